@@ -1,0 +1,124 @@
+"""A game's left-right symmetry: `Mirror` declares it, `Reflection` applies it to one brain's data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from agents.model import Model
+from brains.errors import UserError, suggest
+from brains.specs import BrainSpec
+
+
+class Swaps(Model):
+    swap: list[tuple[int, int]] = Field([], description="Pairs of entries that trade places.")
+
+
+class SignedSwaps(Swaps):
+    negate: list[int] = Field([], description="Entries that change sign, counted after the swaps.")
+
+
+class SensorMirror(SignedSwaps):
+    flip_axes: list[int] = Field([], description="Axes of one frame to reverse, before the swaps.")
+
+
+class Mirror(Model):
+    """What changes when left and right trade places. Entries count through one flattened frame."""
+
+    observations: dict[str | int, SensorMirror] = Field({}, description="By sensor name or index; others stay.")
+    discrete_actions: dict[int, Swaps] = Field({}, description="By branch.")
+    continuous_actions: SignedSwaps = SignedSwaps()
+
+
+@dataclass(frozen=True)
+class SignedPermutation:
+    """mirrored[i] = signs[i] * plain[order[i]]"""
+
+    order: np.ndarray  # [size]
+    signs: np.ndarray | None  # [size] float32; None where all are positive
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:  # [..., size]
+        moved = values.take(self.order, axis=-1)
+        return moved if self.signs is None else moved * self.signs
+
+
+class Reflection:
+    """A `Mirror` that is known to fit a spec and to be its own inverse."""
+
+    def __init__(self, mirror: Mirror, spec: BrainSpec) -> None:
+        self.spec = spec
+        place = f"The mirror of {spec.name!r}"
+        self.sensor_maps: dict[int, SignedPermutation] = {}
+        for key, rule in mirror.observations.items():
+            index = spec.sensor_index(key, place)
+            sensor = spec.sensors[index]
+            if index in self.sensor_maps:
+                raise UserError(f"{place} names sensor {sensor.name!r} twice. Join the two rules.")
+            if rule.negate and sensor.kind == "camera":
+                raise UserError(f"{place}, sensor {sensor.name!r}: a camera's pixels cannot be negated.")
+            self.sensor_maps[index] = _compile(rule, sensor.shape, f"{place}, sensor {sensor.name!r}")
+
+        branches = spec.actions.branches
+        for branch in mirror.discrete_actions.keys() - range(len(branches)):
+            raise UserError(f"{place} names branch {branch}, which it lacks. {suggest(branch, range(len(branches)))}")
+        self.branch_orders = [
+            _compile(mirror.discrete_actions.get(branch, Swaps()), (size,), f"{place}, branch {branch}").order
+            for branch, size in enumerate(branches)
+        ]
+
+        ranges = np.reshape(spec.actions.ranges, (-1, 2))  # [continuous, (low, high)]
+        self.continuous = _compile(mirror.continuous_actions, (len(ranges),), f"{place}, continuous actions")
+        for action in np.flatnonzero(~np.isclose(np.sort(self.continuous(ranges.T).T), ranges).all(axis=1)):
+            raise UserError(f"{place} takes continuous action {action} out of its range {spec.actions.ranges[action]}.")
+
+    def sensors(self, sensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The mirrored view of one array [..., *shape] per sensor."""
+        mirrored = list(sensors)
+        for index, permute in self.sensor_maps.items():
+            array = sensors[index]
+            leading = array.shape[: array.ndim - len(self.spec.sensors[index].shape)]
+            mirrored[index] = permute(array.reshape(*leading, len(permute.order))).reshape(array.shape)
+        return tuple(mirrored)
+
+    def actions(self, actions: np.ndarray) -> np.ndarray:  # [N, width]
+        mirrored = actions.copy()
+        for branch, order in enumerate(self.branch_orders):
+            mirrored[:, branch] = order[actions[:, branch].astype(np.int64)]
+        mirrored[:, len(self.branch_orders) :] = self.continuous(actions[:, len(self.branch_orders) :])
+        return mirrored
+
+    def columns(self, bins: int = 0) -> np.ndarray:
+        """The mirrored column for each of a mask's, followed by `bins` evenly spaced ones per continuous action."""
+        spans = self.spec.actions.spans
+        columns = [order + span.start for order, span in zip(self.branch_orders, spans, strict=True)]
+        for action, source in enumerate(self.continuous.order):
+            negated = self.continuous.signs is not None and self.continuous.signs[action] < 0
+            columns.append(sum(self.spec.actions.branches) + source * bins + np.arange(bins)[:: -1 if negated else 1])
+        return np.concatenate(columns)
+
+
+def _compile(rule: Swaps, shape: tuple[int, ...], place: str) -> SignedPermutation:
+    axes, negate = getattr(rule, "flip_axes", []), getattr(rule, "negate", [])
+    for axis in set(axes) - set(range(len(shape))):
+        raise UserError(f"{place}: a frame of shape {list(shape)} has no axis {axis}.")
+    entries = np.arange(np.prod(shape, dtype=int))
+    swapped = [entry for pair in rule.swap for entry in pair]
+    for entry in swapped + negate:
+        if not 0 <= entry < len(entries):
+            raise UserError(f"{place}: there is no entry {entry}. It has {len(entries)}, counted from 0.")
+    for name, listed in {"flip_axes": axes, "swap": swapped, "negate": negate}.items():
+        if len(set(listed)) < len(listed):
+            raise UserError(f"{place}: `{name}` lists a number twice. To be its own inverse, it may name each once.")
+
+    order = np.flip(entries.reshape(shape), tuple(axes)).flatten()
+    for left, right in rule.swap:
+        order[[left, right]] = order[[right, left]]
+    signs = np.ones(len(order), np.float32)
+    signs[negate] = -1
+    for entry in np.flatnonzero((order[order] != entries) | (signs[order] != signs)):
+        raise UserError(
+            f"{place}: it is not its own inverse, as mirroring twice changes entry {entry}. "
+            "Entries that trade places must be negated both or neither, and swaps must agree with the flips."
+        )
+    return SignedPermutation(order, signs if negate else None)

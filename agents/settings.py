@@ -1,0 +1,169 @@
+"""The validated settings of the learning agents. They serve the config file and the Python keywords alike."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from agents.mirror import Mirror
+from agents.model import Model
+from brains.errors import UserError, suggest
+
+DEFAULT_MAX_STEPS = 500_000
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Hyperparameters(Model):
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate_schedule: Literal["constant", "linear"] = Field(
+        "linear", description="`linear` falls to a twentieth over the run's budget."
+    )
+    adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
+    max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
+    batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
+    buffer_size: int | None = Field(
+        None, ge=16, description="Frames in replay. By default 100,000, or as many as fit in 1 GiB."
+    )
+    buffer_init_steps: int = Field(500, ge=0, description="Steps before the first update.")
+    save_replay_buffer: bool = Field(True, description="Keep replay in the latest checkpoint, for `--resume`.")
+    steps_per_update: float = Field(4.0, gt=0, description="Steps for each batch that is sampled.")
+    samples_per_insert: float | None = Field(
+        None, gt=0, description="Items sampled for each one inserted. Replaces `steps_per_update`."
+    )
+    target_update_period: int = Field(100, ge=1, description="Updates between two copies into the target network.")
+    tau: float | None = Field(
+        None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
+    )
+    n_step: int = Field(3, ge=1, le=1000, description="Rewards summed before bootstrapping.")
+    double: bool = Field(True, description="The online network picks the next action; the target values it.")
+    dueling: bool = Field(True, description="Q = V + A - mean(A).")
+    huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
+    prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
+    priority_exponent: Fraction = Field(0.6, description="Alpha.")
+    importance_exponent: Fraction = Field(0.4, description="Beta at the start. It rises to 1 over the budget.")
+    exploration_schedule: Literal["constant", "linear"] = Field(
+        "linear", description="`constant` stays at `exploration_initial_eps`."
+    )
+    exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
+    exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")
+    exploration_steps: int | None = Field(
+        None, ge=1, description="Steps between the two. By default a fifth of the run's budget."
+    )
+    action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
+
+
+class ApexHyperparameters(Hyperparameters):
+    target_update_samples: int | None = Field(
+        None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
+    )
+
+    @model_validator(mode="after")
+    def _needs_priorities(self) -> "ApexHyperparameters":
+        if not self.prioritized:
+            raise ValueError("Ape-X needs prioritized replay: remove `prioritized: false`, or use dqn")
+        return self
+
+
+class R2D2Hyperparameters(Hyperparameters):
+    learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
+    batch_size: int = Field(32, ge=1, le=65_536, description="Sequences in an update.")
+    steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
+    target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
+    n_step: int = Field(5, ge=1, le=1000, description="Rewards summed before bootstrapping.")
+    priority_exponent: Fraction = Field(0.9, description="Alpha.")
+    importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
+    priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
+    burn_in: int = Field(8, ge=0, le=10_000, description="Earlier frames that only refresh the recurrent state.")
+    sequence_period: int | None = Field(
+        None, ge=1, description="Steps between the starts of two sequences. By default half their length."
+    )
+    stored_state: bool = Field(True, description="Start the burn-in from the actor's state; otherwise from zeros.")
+    previous_reward: bool = Field(False, description="Feed the previous reward to the LSTM. Unity cannot do so.")
+    clip_rewards: bool = Field(False, description="Clip rewards to plus or minus `max_abs_reward`.")
+    max_abs_reward: float = Field(1.0, gt=0, description="The bound for `clip_rewards`.")
+    value_rescaling: bool = Field(True, description="Learn h(Q), with h(x) = sign(x)(sqrt(|x| + 1) - 1) + eps x.")
+    rescaling_epsilon: float = Field(1e-3, ge=0, description="The eps of h.")
+
+
+class Memory(Model):
+    sequence_length: int = Field(32, ge=1, le=10_000, description="Steps trained on in one sequence.")
+    memory_size: int = Field(
+        128, ge=2, le=16_384, multiple_of=2, description="Hidden plus cell state: twice the LSTM's width."
+    )
+
+
+class NetworkSettings(Model):
+    hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
+    num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
+    normalize: bool = Field(False, description="Standardise vector sensors by their running mean and deviation.")
+    encoders: dict[str | int, str] = Field(
+        {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
+    )
+    memory: Memory | None = Field(None, description="The recurrent core. Only R2D2 has one.")
+
+
+class Extrinsic(Model):
+    gamma: Fraction = Field(0.99, description="The discount.")
+    strength: float = Field(1.0, description="The factor on the environment's reward.")
+
+
+class RNDNetwork(Model):
+    hidden_units: int = Field(64, ge=1, le=16_384, description="The width of the random and predicting networks.")
+    num_layers: int = Field(2, ge=1, le=64, description="Their hidden layers.")
+
+
+class RND(Model):
+    strength: float = Field(1.0, ge=0, description="The factor on the bonus.")
+    learning_rate: float = Field(1e-3, gt=0, description="The predictor's step size.")
+    network_settings: RNDNetwork = RNDNetwork()
+
+
+class RewardSignals(Model):
+    extrinsic: Extrinsic = Extrinsic()
+    rnd: RND | None = Field(None, description="Curiosity by random network distillation.")
+
+
+Settings = TypeVar("Settings", bound="DQNSettings")
+
+# Where a flat Python keyword lives in the config's sections.
+_SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
+    ("network_settings",): NetworkSettings,
+    ("network_settings", "memory"): Memory,
+    ("reward_signals",): RewardSignals,
+    ("reward_signals", "extrinsic"): Extrinsic,
+}
+
+
+class DQNSettings(Model):
+    max_steps: int | None = Field(None, ge=1, description="The brain's budget, after which it stops learning.")
+    hyperparameters: Hyperparameters = Hyperparameters()
+    network_settings: NetworkSettings = NetworkSettings()
+    reward_signals: RewardSignals = RewardSignals()
+    mirror: Mirror | None = Field(None, description="The game's symmetry, for mirrored replay.")
+
+    @classmethod
+    def from_keywords(cls: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+        """Settings from whole sections (`network_settings={...}`), their keys (`hidden_units=64`), or both."""
+        sections = {(): cls, ("hyperparameters",): type(cls.model_fields["hyperparameters"].default), **_SECTIONS}
+        homes = {key: path for path, model in sections.items() for key in model.model_fields}
+        for key in keywords.keys() - homes.keys():
+            raise UserError(f"Unknown agent setting {key!r}. {suggest(key, homes)}")
+        tree: dict[str, Any] = {}
+        for key in sorted(keywords, key=lambda key: len(homes[key])):
+            node = tree
+            for section in homes[key]:
+                node[section] = node = dict(node.get(section) or {})
+            node[key] = keywords[key]
+        try:
+            return cls.model_validate(tree)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise UserError("; ".join(faults)) from error
+
+
+class ApexSettings(DQNSettings):
+    hyperparameters: ApexHyperparameters = ApexHyperparameters()
+
+
+class R2D2Settings(DQNSettings):
+    hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()

@@ -1,0 +1,105 @@
+"""The one interface behind which every kind of environment stands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from brains.specs import BrainSpec
+
+# What a row says of its body: it waits for an action, its life is over, or its life met a time limit.
+DECIDES, TERMINATED, TRUNCATED = 0, 1, 2
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """What N bodies of one behaviour report on one tick.
+
+    An id may come twice: its ending, and after that the first decision of its next life. The receiver keeps the
+    arrays, so the sender must not change them afterwards.
+    """
+
+    ids: list[int]  # [N] unique among the behaviour's living bodies
+    status: list[int]  # [N] DECIDES, TERMINATED or TRUNCATED
+    sensors: tuple[np.ndarray, ...]  # [N, *sensor.shape] each, of the sensor's dtype
+    rewards: list[float]  # [N] for the body's previous action; what agents learn from
+    masks: np.ndarray | None = None  # [N, sum(branches)], True = allowed; None allows all
+    teams: list[int] | None = None  # [N]; None is team 0
+    raw_rewards: list[float] | None = None  # [N] what is scored, where a wrapper changed `rewards`
+
+
+@dataclass(slots=True, eq=False)
+class Tick:
+    """One message from an environment. Behaviours with nothing to report are left out."""
+
+    rows: dict[str, Rows]
+    over: bool = False  # it cannot go on without a reset
+    stats: list[tuple[str, float, str]] | None = None  # the game's own (name, value, "mean" | "last" | "sum")
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """An environment parameter that is drawn afresh for each life or episode."""
+
+    kind: Literal["uniform", "gaussian", "multirangeuniform"]
+    values: tuple[float, ...]  # (min, max), (mean, deviation) or (min, max, min, max, ...)
+    seed: int = 0
+
+    def draw(self, rng: np.random.Generator) -> float:
+        if self.kind == "gaussian":
+            return float(rng.normal(self.values[0], self.values[1]))
+        intervals = np.reshape(self.values, (-1, 2))
+        lengths = intervals[:, 1] - intervals[:, 0]
+        low, high = intervals[rng.choice(len(lengths), p=lengths / lengths.sum() if lengths.any() else None)]
+        return float(rng.uniform(low, high))
+
+
+@dataclass(frozen=True)
+class EnvOptions:
+    """How to start one copy of an environment. Each kind reads the options that apply to it."""
+
+    seed: int = 0  # this copy's own
+    copy: int = 0  # its number in the run, which offsets `base_port` and names its log
+    render: bool = False  # `Env.render` will be called
+    env_args: tuple[str, ...] = ()  # a player's extra arguments; KEY=VALUE keywords for other kinds
+    num_areas: int | None = None
+    base_port: int | None = None  # None finds a free port
+    timeout_wait: float = 60.0
+    no_graphics: bool = False
+    time_scale: float | None = None  # None is 20 in training and 1 otherwise
+    width: int | None = None  # None, here and below, is mlagents-learn's value in training and watchable otherwise
+    height: int | None = None
+    quality_level: int | None = None
+    target_frame_rate: int | None = None
+    capture_frame_rate: int | None = None
+    log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
+
+
+class Env(ABC):
+    """One copy of a world in which the bodies of several behaviours decide, each on its own ticks."""
+
+    specs: dict[str, BrainSpec]
+    external = False  # it runs in another process: copies wait for it side by side, and a crash can be survived
+    late_specs = False  # `specs` may grow with any tick
+    mirrors: Mapping[str, Mapping[str, Any]] = {}  # by behaviour, its symmetry as a config's `mirror` section
+
+    @abstractmethod
+    def reset(self, train_mode: bool = True) -> Tick:
+        """Start afresh. Open lives get no ending."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
+        """Go on. `actions` holds, by behaviour, a row [width] for each row of the last tick that DECIDES, in order."""
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:  # noqa: B027 - optional
+        """Change the named environment parameters, from the next reset at the latest."""
+
+    def render(self) -> np.ndarray | None:
+        """A picture, uint8 [height, width, 3], or None if there is none."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Free what it holds. May be called twice, and from another thread while `step` waits."""

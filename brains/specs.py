@@ -1,0 +1,109 @@
+"""What a brain senses and what it can do."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from brains.errors import UserError, suggest
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One observation of a body.
+
+    - vector: float32 of any shape.
+    - one_hot: float32 [n], a discrete observation.
+    - camera: uint8 [channels, height, width], where 255 stands for 1.
+    - buffer: float32 [entities, features], padded with rows of zeros.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> type:
+        return np.uint8 if self.kind == "camera" else np.float32
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))})"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """One action is a row: a choice for each discrete branch, then a value for each continuous range."""
+
+    branches: tuple[int, ...] = ()
+    ranges: tuple[tuple[float, float], ...] = ()  # (low, high), both finite
+    masked: bool = field(default=False, compare=False)  # whether choices can be forbidden
+
+    @property
+    def width(self) -> int:
+        return len(self.branches) + len(self.ranges)
+
+    @property
+    def dtype(self) -> type:
+        return np.float32 if self.ranges else np.int64
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """Each branch's columns in a mask."""
+        ends = np.cumsum(self.branches).tolist()
+        return tuple(slice(end - size, end) for end, size in zip(ends, self.branches, strict=True))
+
+    def random(self, rng: np.random.Generator, count: int, masks: np.ndarray | None = None) -> np.ndarray:
+        """Uniform legal actions [count, width]. `masks` [count, sum(branches)] is True where a choice is allowed."""
+        draws = rng.random((count, sum(self.branches)))
+        if masks is not None:
+            draws = np.where(masks, draws, -1.0)
+        columns = [draws[:, span].argmax(axis=1) for span in self.spans]
+        columns += [rng.uniform(low, high, count) for low, high in self.ranges]
+        return np.array(columns, dtype=self.dtype).reshape(self.width, count).T
+
+    def __str__(self) -> str:
+        parts = [f"discrete {'x'.join(map(str, self.branches))}"] if self.branches else []
+        parts += [f"continuous {len(self.ranges)}"] if self.ranges else []
+        return " + ".join(parts) or "none"
+
+
+@dataclass(frozen=True)
+class BrainSpec:
+    """The sensors and actions of one behaviour."""
+
+    name: str
+    sensors: tuple[Sensor, ...]
+    actions: ActionSpec
+
+    def fits(self, other: "BrainSpec") -> bool:
+        """Whether a network made for one serves the other. Names do not matter."""
+        mine, theirs = ([(sensor.shape, sensor.kind) for sensor in spec.sensors] for spec in (self, other))
+        return mine == theirs and self.actions == other.actions
+
+    def sensor_index(self, key: str | int, place: str) -> int:
+        """The index of the sensor with this name or index. `place` is the setting to blame if there is none."""
+        names = [sensor.name for sensor in self.sensors]
+        if key in names:
+            return names.index(str(key))
+        if str(key).isdecimal() and int(key) < len(names):
+            return int(key)
+        raise UserError(f"{place} names sensor {key!r}, which the brain lacks. {suggest(key, names)}")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "BrainSpec":
+        sensors = tuple(Sensor(item["name"], tuple(item["shape"]), item["kind"]) for item in data["sensors"])
+        actions = data["actions"]
+        ranges = tuple((low, high) for low, high in actions["ranges"])
+        return cls(data["name"], sensors, ActionSpec(tuple(actions["branches"]), ranges, actions["masked"]))
+
+    def __str__(self) -> str:
+        return f"sensors {', '.join(map(str, self.sensors)) or 'none'}; actions {self.actions}"

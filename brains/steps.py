@@ -1,0 +1,131 @@
+"""What the acting loop and the agents hand each other. Everything holds one row per body."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from brains.specs import BrainSpec
+
+
+@dataclass(slots=True, eq=False)
+class States:
+    """What N bodies of one brain observe.
+
+    `len(states)` is N, `states["eyes"]` is one sensor's array, and `np.asarray(states)` is all sensors side by side
+    as float32 [N, D]. Any other index goes to that array.
+    """
+
+    spec: BrainSpec
+    sensors: tuple[np.ndarray, ...]  # [N, *sensor.shape] each, in the spec's order; never changed once made
+    masks: np.ndarray | None  # [N, sum(branches)], True = allowed; None allows all
+    slots: list[int]  # [N] seat in its copy of the environment * copies + copy
+    ages: list[int]  # [N] decisions that the life has made so far; 0 starts a life
+    teams: list[int]  # [N]
+    rewards: list[float]  # [N] the reward for the previous decision; 0 at the start of a life
+    copies: int = 1
+
+    @classmethod
+    def of(cls, spec: BrainSpec, data: Any, *, masks: np.ndarray | None = None, age: int = 0) -> "States":
+        """States from plain data: an array for one sensor, or a tuple or {name: array} for several."""
+        if isinstance(data, States):
+            return data
+        if isinstance(data, dict):
+            data = tuple(data[sensor.name] for sensor in spec.sensors)
+        arrays = data if isinstance(data, tuple) else (data,)
+        sensors = tuple(
+            np.array(array, dtype=sensor.dtype).reshape(-1 if sensor.size else len(array), *sensor.shape)
+            for sensor, array in zip(spec.sensors, arrays, strict=True)
+        )
+        count = len(sensors[0])
+        return cls(spec, sensors, masks, list(range(count)), [age] * count, [0] * count, [0.0] * count)
+
+    @classmethod
+    def join(cls, spec: BrainSpec, rows: Sequence[tuple["States", int]], copies: int = 1) -> "States":
+        """The batch made of the given (batch, row) pairs."""
+        sensors = tuple(
+            np.array([states.sensors[index][row] for states, row in rows], sensor.dtype).reshape(
+                len(rows), *sensor.shape
+            )
+            for index, sensor in enumerate(spec.sensors)
+        )
+        masks = None
+        if any(states.masks is not None for states, _ in rows):
+            allowed = np.ones(sum(spec.actions.branches), bool)
+            masks = np.array([allowed if states.masks is None else states.masks[row] for states, row in rows])
+        return cls(
+            spec,
+            sensors,
+            masks,
+            [states.slots[row] for states, row in rows],
+            [states.ages[row] for states, row in rows],
+            [states.teams[row] for states, row in rows],
+            [states.rewards[row] for states, row in rows],
+            copies,
+        )
+
+    def take(self, rows: Sequence[int]) -> "States":
+        """Only the given rows."""
+        return States(
+            self.spec,
+            tuple(array.take(rows, axis=0) for array in self.sensors),
+            None if self.masks is None else self.masks.take(rows, axis=0),
+            [self.slots[row] for row in rows],
+            [self.ages[row] for row in rows],
+            [self.teams[row] for row in rows],
+            [self.rewards[row] for row in rows],
+            self.copies,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), sum(sensor.size for sensor in self.spec.sensors)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        parts = [
+            array.reshape(len(self), sensor.size) / np.float32(255 if sensor.kind == "camera" else 1)
+            for sensor, array in zip(self.spec.sensors, self.sensors, strict=True)
+        ]
+        return np.concatenate(parts, axis=1, dtype=dtype)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        if isinstance(key, str):
+            return {sensor.name: array for sensor, array in zip(self.spec.sensors, self.sensors, strict=True)}[key]
+        return np.asarray(self)[key]
+
+
+@dataclass(slots=True, eq=False)
+class Action:
+    """An agent's answer to `States`."""
+
+    value: np.ndarray  # [N, width], see ActionSpec
+
+
+@dataclass(slots=True, eq=False)
+class Experience:
+    """N completed steps. A life that is `done` and not `truncated` has no future to bootstrap from."""
+
+    state: States
+    action: np.ndarray  # [N, width]
+    reward: np.ndarray  # [N] after wrappers
+    next_state: States  # the life's last observation where it is done
+    done: np.ndarray  # [N] the life ended here, for any reason
+    truncated: np.ndarray | bool = False  # [N] it ended by a time limit or with the episode
+    t_step: int = 0
+    joint_state: np.ndarray | None = None  # [D of all bodies]; these three come from multi_agent_step_agents_fn
+    joint_action: np.ndarray | None = None  # [width of all bodies]
+    joint_next_state: np.ndarray | None = None  # [D of all bodies]
+
+    def take(self, rows: Sequence[int]) -> "Experience":
+        """Only the given rows."""
+        truncated = np.broadcast_to(self.truncated, len(self.state))
+        action, reward, done, truncated = (
+            np.take(column, rows, axis=0) for column in (self.action, self.reward, self.done, truncated)
+        )
+        joint = self.joint_state, self.joint_action, self.joint_next_state
+        states, next_states = self.state.take(rows), self.next_state.take(rows)
+        return Experience(states, action, reward, next_states, done, truncated, self.t_step, *joint)
