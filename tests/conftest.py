@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of files that Unity wrote: demos/, models/ and configs/."""
+    folder = os.environ.get("TRAINER_TEST_DATA")
+    if not folder:
+        pytest.skip("TRAINER_TEST_DATA does not name a folder of files that Unity wrote")
+    return Path(folder)
