@@ -1,0 +1,127 @@
+"""One behaviour's settings, resolved from the sections that have a say in it."""
+
+import copy
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
+
+from agents.model import Model
+from agents.settings import ApexSettings, DQNSettings, R2D2Settings
+from brains.errors import suggest
+from trainer.config.faults import Places, all_keys, blame, validate
+from trainer.config.tree import Keys, Tree, find, merge, nest, without, without_nulls
+
+AGENTS: dict[str, type[DQNSettings]] = {"dqn": DQNSettings, "apex": ApexSettings, "r2d2": R2D2Settings}
+AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
+
+# By agent, the settings that some agents have and others lack.
+_KEYS = {name: {keys for keys in all_keys(model) if len(keys) == 2} for name, model in AGENTS.items()}
+for _name in ("dqn", "apex"):
+    _KEYS[_name].remove(("network_settings", "memory"))
+_ALL_KEYS = set.union(*_KEYS.values())
+
+
+def is_custom(trainer_type: Any) -> bool:
+    return isinstance(trainer_type, str) and re.fullmatch(r"[\w.]+:[\w.]+", trainer_type) is not None
+
+
+class SelfPlaySettings(Model):
+    save_steps: int = Field(20_000, ge=1, description="Steps between two snapshots of the learning agent.")
+    team_change: int = Field(
+        100_000, ge=1, description="Steps before the other team learns. By default 5 x `save_steps`."
+    )
+    swap_steps: int = Field(2000, ge=1, description="The opponent's steps before another one is drawn.")
+    window: int = Field(10, ge=1, description="Snapshots in the pool.")
+    play_against_latest_model_ratio: float = Field(
+        0.5, ge=0, le=1, description="The chance that the opponent is the current agent."
+    )
+    initial_elo: float = Field(1200.0, description="The rating at the start.")
+
+    @model_validator(mode="after")
+    def _follow_save_steps(self) -> "SelfPlaySettings":
+        if "team_change" not in self.model_fields_set:
+            object.__setattr__(self, "team_change", 5 * self.save_steps)  # the model is frozen
+        return self
+
+
+class BehaviorSettings(Model):
+    trainer_type: str = Field("dqn", description="`dqn`, `apex`, `r2d2`, `random`, or your own `MODULE:CLASS`.")
+    max_steps: int | None = Field(
+        None, ge=1, description="The brain then stops learning. By default 500,000, or a built-in scene's own."
+    )
+    summary_freq: int | None = Field(None, ge=1, description="Steps between two summaries. By default automatic.")
+    checkpoint_interval: int | None = Field(
+        None, ge=1, description="Steps between two checkpoints. By default automatic."
+    )
+    keep_checkpoints: int = Field(5, ge=1, description="How many checkpoints are kept.")
+    init_path: str | None = Field(None, description="A run or checkpoint to take this brain's first weights from.")
+    self_play: SelfPlaySettings | None = Field(None, description="Play against past selves. `{}` turns it on.")
+    hyperparameters: Tree | None = None
+    network_settings: Tree | None = None
+    reward_signals: Tree | None = None
+    mirror: Tree | None = None
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _is_an_agent(cls, name: str) -> str:
+        known = [*AGENTS, "random"]
+        if name not in known and not is_custom(name):
+            raise ValueError(f"unknown agent {name!r}. {suggest(name, known)} Your own is written MODULE:CLASS")
+        return name
+
+    def agent_keywords(self) -> dict[str, Any]:
+        """What was set for the agent, as the keywords of its class."""
+        if self.trainer_type == "random":
+            return {}
+        names = AGENT_SECTIONS if is_custom(self.trainer_type) else ("max_steps", *AGENT_SECTIONS)
+        keywords = {name: copy.deepcopy(value) for name in names if (value := getattr(self, name)) is not None}
+        return {**keywords.pop("hyperparameters", {}), **keywords} if is_custom(self.trainer_type) else keywords
+
+    def spelled_out(self) -> Tree:
+        """These settings as a section, with every default that has a value."""
+        section = {key: value for key, value in self.model_dump(mode="json").items() if value is not None}
+        if self.trainer_type in AGENTS:
+            given = self.agent_keywords()
+            if self.trainer_type == "r2d2":
+                given = merge({"network_settings": {"memory": {}}}, given)
+            section |= AGENTS[self.trainer_type].model_validate(given).model_dump(mode="json", exclude_none=True)
+        return section
+
+
+def free_form_keys(section: Tree) -> list[Keys]:
+    """The hyperparameters in a section that none of our agents has."""
+    given = section.get("hyperparameters")
+    keys = [("hyperparameters", key) for key in given] if isinstance(given, dict) else []
+    return [key for key in keys if key not in _ALL_KEYS]
+
+
+def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[BehaviorSettings, dict[Keys, str]]:
+    """The settings in a merged section, and the keys that were left out, each with the agent that has it."""
+    given = without_nulls(section)
+    if is_custom(given.get("trainer_type")):
+        given |= {name: section[name] for name in AGENT_SECTIONS if name in given}  # None may be a value there
+    for key in [key for key in given if key not in BehaviorSettings.model_fields]:
+        for home in sorted((keys for keys in all_keys(R2D2Settings) if keys[-1] == key), key=len):
+            raise blame(places, roots, (key,), f"unknown key. Its place is {'.'.join(home)}.")
+    settings = validate(BehaviorSettings, given, places, roots)
+    if is_custom(settings.trainer_type):
+        return settings, {}
+
+    # A random brain uses no agent settings, but a misspelt one is still a mistake.
+    agent = "dqn" if settings.trainer_type == "random" else settings.trainer_type
+    sections = {name: given[name] for name in AGENT_SECTIONS if name in given}
+    left_out = {
+        keys: next(other for other in AGENTS if keys in _KEYS[other])
+        for keys in sorted(_ALL_KEYS - _KEYS[agent])
+        if find(sections, keys) is not None
+    }
+    for keys in left_out:
+        sections = without(sections, nest(keys, None))
+    checked = validate(AGENTS[agent], sections, places, roots).model_dump(mode="json", exclude_unset=True)
+    if settings.trainer_type == "random":
+        return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}
+    # An empty `mirror` is still a mirror; the other sections say nothing when they are empty.
+    update = {name: checked.get(name) if name == "mirror" else checked.get(name) or None for name in AGENT_SECTIONS}
+    return settings.model_copy(update=update), left_out

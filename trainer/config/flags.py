@@ -1,0 +1,61 @@
+"""Turns `--agent` and `--set` into keys of the config."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from agents.settings import R2D2Settings
+from brains.errors import UserError, suggest
+from trainer.config.behavior import BehaviorSettings
+from trainer.config.faults import all_keys
+from trainer.config.parameters import behavior_name
+from trainer.config.reader import TEXT_KEYS, parse
+from trainer.config.run import RunConfig
+from trainer.config.tree import Keys, dotted
+
+
+class Override(NamedTuple):
+    keys: Keys
+    value: Any
+    flag: str
+
+
+def agent_overrides(agents: Sequence[str]) -> Iterator[Override]:
+    for text in agents:
+        name, _, agent = (part.strip() for part in text.rpartition("="))
+        if not agent or ("=" in text and not name):
+            raise UserError(f"--agent {text}: write an agent, such as `--agent dqn`, or `--agent BRAIN=r2d2`.")
+        section = ("behaviors", behavior_name(name)) if name else ("default_settings",)
+        yield Override((*section, "trainer_type"), agent, f"--agent {text}")
+
+
+def set_overrides(sets: Sequence[str], behaviors: Collection[str]) -> Iterator[Override]:
+    for text in sets:
+        flag = f"--set {text}"
+        key, equals, value = re.sub(r"^([^=]*)\?team=\d+(?=\.)", r"\1", text).partition("=")
+        if not equals or not key.strip() or not value.strip():
+            raise UserError(f"{flag}: write KEY=VALUE, such as `--set hyperparameters.n_step=5`. `null` unsets a key.")
+        keys = _locate(key.strip(), behaviors, flag)
+        as_text = keys[-1] in TEXT_KEYS and "hyperparameters" not in keys
+        yield Override(keys, parse(value, flag, as_text)[0], flag)
+
+
+def _locate(key: str, behaviors: Collection[str], flag: str) -> Keys:
+    """A behaviour's name may hold dots: it is a known one, or else it ends before the first key of a behaviour."""
+    parts = tuple(key.split("."))
+    if parts[0] in RunConfig.model_fields and parts[0] != "behaviors":
+        return parts
+    parts = parts[parts[0] == "behaviors" :]
+    starts = [at for at, part in enumerate(parts) if part in BehaviorSettings.model_fields]
+    known = [at for at in range(1, len(parts)) if dotted(parts[:at]) in behaviors]
+    for at in [*reversed([at for at in known if at in starts]), *starts, *reversed(known)]:
+        return ("behaviors", dotted(parts[:at]), *parts[at:]) if at else ("default_settings", *parts)
+
+    settings = {dotted(keys) for model in (R2D2Settings, BehaviorSettings) for keys in all_keys(model)}
+    settings |= {dotted(keys) for keys in all_keys(RunConfig) if len(keys) > 1}
+    homes = sorted((setting for setting in settings if setting.split(".")[-1] == parts[-1]), key=len) if parts else []
+    tails = [dotted(parts[at:]) for at in range(len(parts))]
+    for nearest in homes or [match for tail in tails for match in difflib.get_close_matches(tail, settings, n=1)]:
+        raise UserError(f"{flag}: unknown key {key!r}. Did you mean {nearest!r}?")
+    raise UserError(f"{flag}: unknown key {key!r}. {suggest(key, BehaviorSettings.model_fields)}")

@@ -1,0 +1,186 @@
+"""Lays a stored config, a file and the flags over one another."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from brains.errors import UserError
+from trainer.config import mlagents
+from trainer.config.behavior import BehaviorSettings, free_form_keys, is_custom
+from trainer.config.faults import Places, blame, validate
+from trainer.config.flags import Override, agent_overrides, set_overrides
+from trainer.config.parameters import Value, behavior_name
+from trainer.config.reader import read
+from trainer.config.run import FORMAT_VERSION, RunConfig
+from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without, without_nulls
+
+log = logging.getLogger(__name__)
+
+# An empty one of these says nothing. Any other null undoes the value of a weaker layer.
+_CONTAINERS = [("hyperparameters",), ("network_settings",), ("reward_signals",), ("reward_signals", "extrinsic")]
+
+
+def load_config(
+    path: Path | str | None = None,
+    *,
+    base: Mapping[str, Any] | None = None,
+    agents: Sequence[str] = (),
+    sets: Sequence[str] = (),
+    flags: Mapping[str, Any] = {},
+) -> RunConfig:
+    """The config made of these layers, weakest first. What it leaves out is logged.
+
+    `base` is shaped like a config file. Each of `agents` is `TYPE` or `BRAIN=TYPE`, and each of `sets` is
+    `KEY=VALUE`. `flags` has dotted keys from the top, such as `env_settings.seed`; its None values say nothing.
+    """
+    places: Places = {}
+    tree = _tidy(to_jsonable_python(dict(base or {})), places)
+    foreign: list[str] = []
+    if path is not None:
+        written, lines = read(Path(path))
+        places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
+        written, foreign = mlagents.translate(_tidy(written, places))
+        if base is not None:  # the stored run has its agents already
+            for section in _sections(written).values():
+                if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
+                    del section["trainer_type"]
+        parameters = tree["environment_parameters"] | written["environment_parameters"]  # each is replaced whole
+        tree = merge(tree, written) | {"environment_parameters": parameters}
+
+    overrides = list(agent_overrides(agents))
+    named = [override.keys[1] for override in overrides if override.keys[0] == "behaviors"]
+    overrides += set_overrides(sets, [*tree["behaviors"], *named])
+    overrides += [
+        Override(tuple(key.split(".")), to_jsonable_python(value), "The command line")
+        for key, value in flags.items()
+        if value is not None
+    ]
+    switched = _drop_free_form_keys(tree, _override(tree, overrides, {}))
+    tree = _override(tree, overrides, places)
+    _require_agents(tree, places)
+    config = _validate(tree, places)
+
+    if foreign:
+        log.warning("Left out of %s, as they apply only to mlagents-learn's trainers: %s.", path, ", ".join(foreign))
+    if switched:
+        log.warning("Left out, as they were written for another agent class: %s.", ", ".join(switched))
+    _note_unused(config)
+    return config
+
+
+def _without_team(keys: Keys) -> Keys:
+    return (keys[0], behavior_name(keys[1]), *keys[2:]) if keys[0] == "behaviors" and len(keys) > 1 else keys
+
+
+def _sections(tree: Tree) -> dict[Keys, Tree]:
+    own = {("behaviors", name): section for name, section in tree["behaviors"].items()}
+    return {("default_settings",): tree["default_settings"], **own}
+
+
+def _tidy(tree: Tree, places: Places) -> Tree:
+    """One layer with the sections that the later steps count on, and without empty ones or team suffixes."""
+    version = tree.get("format_version")
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        message = f"this config has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade the trainer."
+        raise blame(places, [()], ("format_version",), message)
+
+    def section(value: Any, *keys: str) -> Tree:
+        if not isinstance(value, dict | None):
+            raise blame(places, [()], keys, f"must be a section of `key: value` lines, but is {value!r:.40}.")
+        return value or {}
+
+    def behavior(value: Any, *keys: str) -> Tree:
+        settings = section(value, *keys)
+        for container in _CONTAINERS:
+            if find(settings, container) is None and isinstance(find(settings, container[:-1]), dict):
+                settings = without(settings, nest(container, None))
+        return dict(settings)
+
+    behaviors: Tree = {}
+    for written_name, value in section(tree.get("behaviors"), "behaviors").items():
+        name = behavior_name(written_name)
+        settings = behavior(value, "behaviors", name)
+        if name in BehaviorSettings.model_fields:
+            raise blame(places, [()], ("behaviors", name), "is a setting. Indent it below a behaviour's name.")
+        if behaviors.setdefault(name, settings) != settings:
+            raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
+    return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {
+        "default_settings": behavior(tree.get("default_settings"), "default_settings"),
+        "behaviors": behaviors,
+        "environment_parameters": section(tree.get("environment_parameters"), "environment_parameters"),
+    }
+
+
+def _override(tree: Tree, overrides: list[Override], places: Places) -> Tree:
+    # A flag for one behaviour beats a flag for all, in whichever order they were typed.
+    for keys, value, flag in sorted(overrides, key=lambda override: override.keys[0] == "behaviors"):
+        beaten = [keys]
+        if keys[0] == "default_settings" and isinstance(patch := nest(keys[1:], value), dict):
+            tree = tree | {"behaviors": {name: without(own, patch) for name, own in tree["behaviors"].items()}}
+            beaten += [("behaviors", name, *keys[1:]) for name in tree["behaviors"]]
+        for place in [place for place in places for start in beaten if place[: len(start)] == start]:
+            places.pop(place, None)
+        for length in range(2, len(keys) + 1):
+            places.setdefault(keys[:length], flag)
+        tree = _tidy(merge(tree, nest(keys, value)), places)
+    return tree
+
+
+def _drop_free_form_keys(tree: Tree, overridden: Tree) -> list[str]:
+    """Removes from `tree` what only a user's class takes, where a flag chose one of our agents in its place."""
+    dropped = []
+    for root, section in _sections(tree).items():
+        before, after = (
+            find(layer, (*root, "trainer_type")) or layer["default_settings"].get("trainer_type")
+            for layer in (tree, overridden)
+        )
+        if is_custom(before) and not is_custom(after):
+            for keys in free_form_keys(section):
+                section.update(without(section, nest(keys, None)))
+                dropped.append(dotted(root + keys))
+    return dropped
+
+
+def _require_agents(tree: Tree, places: Places) -> None:
+    for root, section in _sections(tree).items():
+        if (kind := section.get("trainer_type")) in mlagents.FOREIGN_TRAINERS:
+            place = places.get((*root, "trainer_type")) or places.get(root, "The config")
+            raise UserError(
+                f"{place}: {root[-1]} is set up for {kind}, which this trainer does not have. Choose an agent with "
+                "`--agent dqn` (or apex, r2d2), or for each behaviour with `--agent BRAIN=r2d2`. The network, "
+                "gamma, budget, curriculum, self-play and RND carry over."
+            )
+
+
+def _validate(tree: Tree, places: Places) -> RunConfig:
+    parameters = {}
+    for name, given in without_nulls(tree["environment_parameters"]).items():
+        if not (isinstance(given, dict) and given.keys() - Value.model_fields.keys() and "sampler_type" not in given):
+            validate(Value, given, places, [("environment_parameters", name)])  # so that a fault has the written keys
+            given = {"curriculum": [{"value": given}]}
+        parameters[name] = given
+    sections = {key: without_nulls(value) for key, value in tree.items() if key.endswith("_settings")}
+    kept = {"default_settings": tree["default_settings"], "environment_parameters": parameters}
+    config = validate(RunConfig, tree | sections | kept, places)
+    config._places = places
+    for name in (None, *config.behaviors):
+        config.resolve(name)
+    return config
+
+
+def _note_unused(config: RunConfig) -> None:
+    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in (*config.behaviors, None):
+        settings, left_out = config.resolve(name)
+        for keys, owner in left_out.items():
+            who = name or ("any other behaviour" if config.behaviors else "every behaviour")
+            users[dotted(keys), owner].append(f"{who} ({settings.trainer_type})")
+    for (key, owner), names in users.items():
+        log.warning("%s is left out for %s: only %s uses it.", key, ", ".join(names), owner)
+    for name, lessons in config.environment_parameters.items():
+        if lessons.curriculum[-1].completion_criteria:
+            log.warning("The last lesson of %s never ends, so its completion_criteria are left out.", name)

@@ -1,0 +1,96 @@
+"""What only mlagents-learn knows, and how it is taken out of a config."""
+
+from collections import defaultdict
+from typing import Any
+
+from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
+
+FOREIGN_TRAINERS = ("ppo", "sac", "poca", "a2c")
+
+_ON_POLICY = {"beta", "beta_schedule", "epsilon", "epsilon_schedule", "lambd", "num_epoch", "shared_critic"}
+_OFF_POLICY = {"init_entcoef", "reward_signal_steps_per_update", "gamma", "target_update_interval"}
+_NETWORK = {"vis_encode_type", "goal_conditioning_type", "deterministic"}
+_IN_BEHAVIOR: dict[Keys, set[str]] = {
+    (): {"time_horizon", "threaded", "behavioral_cloning", "even_checkpoints", "framework"},
+    ("hyperparameters",): _ON_POLICY | _OFF_POLICY,
+    ("network_settings",): _NETWORK,
+    ("reward_signals",): {"curiosity", "gail"},
+    ("reward_signals", "extrinsic"): {"network_settings"},
+    ("reward_signals", "rnd"): {"gamma", "encoding_size"},
+    ("reward_signals", "rnd", "network_settings"): _NETWORK | {"normalize", "memory"},
+}
+_IN_RUN: dict[Keys, set[str]] = {
+    (): {"debug"},
+    ("env_settings",): {"restarts_rate_limit_n", "restarts_rate_limit_period_s"},
+    ("engine_settings",): {"no_graphics_monitor"},
+    ("checkpoint_settings",): {"load_model", "train_model", "inference"},
+}
+# Hyperparameters that are spelt like ours, but mean something else there or were tuned for another algorithm.
+_TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update"}
+_REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these carry over from SAC
+_REMARKS = {
+    "behavioral_cloning": "there is no imitation learning",
+    "reward_signals.gail": "there is no imitation learning",
+    "reward_signals.curiosity": "see reward_signals.rnd",
+    "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
+    "hyperparameters.target_update_interval": "see target_update_period",
+    "checkpoint_settings.inference": "see `trainer evaluate`",
+}
+
+
+def foreign_keys(parents: Keys) -> set[str]:
+    """The keys that only mlagents-learn has in this section of a behaviour or of the run."""
+    return _IN_BEHAVIOR.get(parents, set()) | _IN_RUN.get(parents, set())
+
+
+def translate(tree: Tree) -> tuple[Tree, list[str]]:
+    """A file's sections without what only mlagents-learn knows, and the keys that were left out."""
+    left_out: set[str] = set()
+    tree = _strip(tree, _IN_RUN, left_out)
+    default, behaviors = tree["default_settings"], tree["behaviors"]
+    default_type = _trainer_type(default)
+    types = {name: _trainer_type(section, default_type) for name, section in behaviors.items()}
+    if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
+        default_type = next(iter(types.values()))  # its hyperparameters were written for these behaviours
+    tree["default_settings"] = _behavior(default, default_type, left_out)
+    tree["behaviors"] = {name: _behavior(section, types[name], left_out) for name, section in behaviors.items()}
+    for name, kind in types.items():
+        if kind in FOREIGN_TRAINERS:
+            tree["behaviors"][name]["trainer_type"] = kind
+    if default_type in FOREIGN_TRAINERS and _trainer_type(default):
+        tree["default_settings"]["trainer_type"] = default_type
+    return tree, [f"{key} ({_REMARKS[key]})" if key in _REMARKS else key for key in sorted(left_out)]
+
+
+def _trainer_type(section: Tree, inherited: Any = None) -> Any:
+    """mlagents-learn's default is PPO, which a section without a type betrays by its hyperparameters."""
+    looks_like_ppo = any(find(section, ("hyperparameters", key)) is not None for key in _ON_POLICY)
+    return section.get("trainer_type") or inherited or ("ppo" if looks_like_ppo else None)
+
+
+def _behavior(section: Tree, trainer_type: Any, left_out: set[str]) -> Tree:
+    foreign = defaultdict(set, _IN_BEHAVIOR)
+    if trainer_type in FOREIGN_TRAINERS:
+        foreign[("hyperparameters",)] = (
+            _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == "sac" else _REPLAY)
+        )
+    elif ":" in str(trainer_type):
+        foreign = defaultdict(set, {(): _IN_BEHAVIOR[()]})  # a user's class may take any setting
+    rnd = ("reward_signals", "rnd")
+    if (
+        foreign[rnd]
+        and (width := find(section, (*rnd, "encoding_size")))
+        and not find(section, (*rnd, "network_settings"))
+    ):
+        section = merge(section, nest(rnd, {"encoding_size": None, "network_settings": {"hidden_units": width}}))
+    return _strip(section, foreign, left_out)
+
+
+def _strip(tree: Tree, foreign: dict[Keys, set[str]], left_out: set[str]) -> Tree:
+    for parents, keys in foreign.items():
+        for key in keys:
+            if find(tree, (*parents, key)) is not None:
+                left_out.add(dotted((*parents, key)))
+        if isinstance(find(tree, parents), dict):
+            tree = without(tree, nest(parents, dict.fromkeys(keys)))
+    return tree

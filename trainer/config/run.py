@@ -1,0 +1,115 @@
+"""A whole run's config."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import Field, PrivateAttr, field_validator
+from pydantic_core import to_jsonable_python
+
+from agents.model import Model
+from brains.envs.base import EnvOptions
+from trainer.config.behavior import AGENT_SECTIONS, BehaviorSettings, free_form_keys, is_custom, resolve
+from trainer.config.faults import Places
+from trainer.config.parameters import Lessons, behavior_name
+from trainer.config.reader import dump
+from trainer.config.sections import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
+from trainer.config.tree import Keys, Tree, dotted, merge, nest, without
+
+FORMAT_VERSION = 1
+
+
+class RunConfig(Model):
+    """Made by `load_config`. The behaviours' sections hold only what was set; `behavior` resolves them."""
+
+    format_version: int = Field(FORMAT_VERSION, ge=1, description="Optional. A newer format is refused.")
+    default_settings: Tree = Field({}, description="A behaviour's keys, for every behaviour.")
+    behaviors: dict[str, Tree] = Field({}, description="By name, a behaviour's own keys.")
+    env_wrappers: list[Any] = Field([], description="Each a name, or `name: {arguments}`.")
+    environment_parameters: dict[str, Lessons] = Field({}, description="By name, a number, sampler or curriculum.")
+    env_settings: EnvSettings = EnvSettings()
+    engine_settings: EngineSettings = EngineSettings()
+    checkpoint_settings: CheckpointSettings = CheckpointSettings()
+    torch_settings: TorchSettings = TorchSettings()
+    run_settings: RunSettings = RunSettings()
+    _places: Places = PrivateAttr(default_factory=dict)
+
+    @field_validator("env_wrappers")
+    @classmethod
+    def _one_wrapper_an_item(cls, wrappers: list[Any]) -> list[Any]:
+        for number, wrapper in enumerate(wrappers, 1):
+            if not (isinstance(wrapper, str) or (isinstance(wrapper, dict) and len(wrapper) == 1)):
+                raise ValueError(f"item {number} must be a name, or one name with its arguments indented below it")
+        return wrappers
+
+    def __eq__(self, other: object) -> bool:
+        """Where the settings were written does not matter."""
+        return isinstance(other, RunConfig) and self.model_dump() == other.model_dump()
+
+    def behavior(self, name: str, defaults: Mapping[str, Any] = {}) -> BehaviorSettings:
+        """The settings of any behaviour, named in the config or not. `defaults` are the weakest section."""
+        return self.resolve(behavior_name(name), defaults)[0]
+
+    def resolve(self, name: str | None, defaults: Mapping[str, Any] = {}) -> tuple[BehaviorSettings, dict[Keys, str]]:
+        """A behaviour's settings, or with None the default ones, and what was left out, with the agent that has it."""
+        inherited, own = self.default_settings, {} if name is None else self.behaviors.get(name, {})
+        scene = to_jsonable_python(dict(defaults))
+        left_out: dict[Keys, str] = {}
+        if is_custom(merge(inherited, own).get("trainer_type")):
+            scene = without(scene, dict.fromkeys(AGENT_SECTIONS))  # those were tuned for our agents
+        elif is_custom(inherited.get("trainer_type")):
+            left_out = dict.fromkeys(free_form_keys(inherited), inherited["trainer_type"])
+            for keys in left_out:
+                inherited = without(inherited, nest(keys, None))
+        roots: list[Keys] = [("default_settings",)] if name is None else [("behaviors", name), ("default_settings",)]
+        settings, others = resolve(merge(scene, merge(inherited, own)), self._places, roots)
+        return settings, left_out | others
+
+    def named_behaviors(self) -> dict[str, str]:
+        """Each behaviour that a section, a flag or a lesson names, with the place that does."""
+        mentions: dict[str, Keys] = {name: ("behaviors", name) for name in self.behaviors}
+        for parameter, lessons in self.environment_parameters.items():
+            for index, lesson in enumerate(lessons.curriculum[:-1]):
+                if criteria := lesson.completion_criteria:
+                    keys = ("environment_parameters", parameter, "curriculum", str(index), "completion_criteria")
+                    mentions.setdefault(criteria.behavior, (*keys, "behavior"))
+        return {
+            name: f"{dotted(keys)} ({self._places[keys]})" if keys in self._places else dotted(keys)
+            for name, keys in mentions.items()
+        }
+
+    def env_options(self) -> EnvOptions:
+        """The options of the first copy."""
+        shared = self.env_settings.model_dump(include={"seed", "env_args", "num_areas", "base_port", "timeout_wait"})
+        return EnvOptions(**shared, **self.engine_settings.model_dump())
+
+    def to_dict(self) -> Tree:
+        """What was set, as plain data that `load_config(base=...)` reads back."""
+        return {"format_version": FORMAT_VERSION, **self.model_dump(mode="json", exclude_unset=True)}
+
+    def to_yaml(self, names: Iterable[str] = (), defaults: Mapping[str, Mapping[str, Any]] = {}) -> str:
+        """The config with its defaults spelled out, for its behaviours and `names`. `defaults` are by behaviour."""
+        tree = self.model_dump(mode="json")
+        tree["environment_parameters"] = {
+            parameter: _shortest(lessons.model_dump(mode="json", exclude_unset=True)["curriculum"])
+            for parameter, lessons in self.environment_parameters.items()
+        }
+        for name in dict.fromkeys([*self.behaviors, *map(behavior_name, names)]):
+            # A null must stay: it undoes a weaker section's value.
+            nulls = _only_nulls(self.behaviors.get(name, {}))
+            tree["behaviors"][name] = merge(nulls, self.behavior(name, defaults.get(name, {})).spelled_out())
+        if not tree["behaviors"]:
+            tree["default_settings"] = merge(_only_nulls(self.default_settings), self.resolve(None)[0].spelled_out())
+        return dump(tree)
+
+
+def _only_nulls(section: Tree) -> Tree:
+    inner = {key: _only_nulls(value) for key, value in section.items() if isinstance(value, dict)}
+    return {key: inner.get(key) for key, value in section.items() if value is None or inner.get(key)}
+
+
+def _shortest(lessons: list[Tree]) -> Any:
+    """A parameter as a user would write it."""
+    for lesson in lessons:
+        if lesson["value"]["sampler_type"] == "constant" and list(lesson["value"]["sampler_parameters"]) == ["value"]:
+            lesson["value"] = lesson["value"]["sampler_parameters"]["value"]
+    return lessons[0]["value"] if len(lessons) == 1 and list(lessons[0]) == ["value"] else {"curriculum": lessons}

@@ -1,0 +1,57 @@
+"""The sections that apply to the whole run."""
+
+from pydantic import Field, field_validator
+
+from agents.model import Model
+
+
+class EnvSettings(Model):
+    env_path: str | None = Field(None, description="The environment, as `--env` takes it.")
+    env_args: tuple[str, ...] = Field((), description="A player's extra arguments; KEY=VALUE for other kinds.")
+    base_port: int | None = Field(None, ge=1, le=65_535, description="The first copy's port. By default a free one.")
+    num_envs: int = Field(1, ge=1, le=4096, description="Copies of the environment.")
+    num_areas: int | None = Field(None, ge=1, lt=2**31, description="Training areas in each copy.")
+    timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for a player's answer.")
+    seed: int = Field(0, ge=-1, lt=2**31, description="Seeds agents, environments and samplers. -1 counts as 0.")
+    max_lifetime_restarts: int = Field(10, ge=-1, description="Restarts of a crashed player. -1 sets no limit.")
+
+    @field_validator("seed")
+    @classmethod
+    def _unset_is_zero(cls, seed: int) -> int:
+        return max(seed, 0)
+
+
+class EngineSettings(Model):
+    no_graphics: bool = Field(False, description="Start a player without rendering. Its cameras then see nothing.")
+    time_scale: float | None = Field(None, gt=0, le=1e6, description="By default 20 in training and 1 otherwise.")
+    width: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
+    height: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
+    quality_level: int | None = Field(None, ge=0, lt=2**31, description="An index into the game's quality settings.")
+    target_frame_rate: int | None = Field(None, ge=-1, lt=2**31, description="Frames a second; -1 sets no limit.")
+    capture_frame_rate: int | None = Field(None, ge=0, lt=2**31, description="Unity's `Time.captureFramerate`.")
+
+
+class CheckpointSettings(Model):
+    run_id: str | None = Field(None, description="The name of the run's folder.")
+    results_dir: str = Field("results", description="The folder that holds the runs.")
+    initialize_from: str | None = Field(None, description="A run to take the first weights from.")
+    resume: bool = Field(False, description="Carry on with the run.")
+    force: bool = Field(False, description="Overwrite the run.")
+
+
+class TorchSettings(Model):
+    device: str = Field("auto", description="`auto`, or a torch device such as `cpu` or `cuda:0`.")
+    threads: int | None = Field(None, ge=1, le=4096, description="Torch's CPU threads. By default automatic.")
+
+
+class RunSettings(Model):
+    steps: int | None = Field(None, ge=1, description="The run's total steps over all brains.")
+    episodes: int | None = Field(None, ge=1, description="The run ends after this many episodes.")
+    max_t: int = Field(10_000, ge=1, description="An episode is cut after this many decisions of one body.")
+    solved_score: float | None = Field(None, description="The run ends when a full window's mean reaches this.")
+    sliding_window_size: int = Field(100, ge=1, le=10**9, description="Episodes in that window.")
+    warmup_episodes: int = Field(0, ge=0, description="Episodes of random play that fill replay first.")
+    mirror: bool = Field(False, description="Use the mirror that a built-in scene declares.")
+    actors: int = Field(0, ge=0, le=4096, description="Remote actors on Ray. With 0, acting is local.")
+    ray_address: str | None = Field(None, description="The Ray cluster to join. By default a local one is started.")
+    evaluation_episodes: int = Field(10, ge=1, description="Episodes in each greedy evaluation during training.")

@@ -1,0 +1,46 @@
+"""A first config for an environment, to be edited."""
+
+from collections.abc import Mapping
+
+from agents.settings import DEFAULT_MAX_STEPS, DQNSettings
+from brains.specs import BrainSpec
+from trainer.config.parameters import behavior_name
+from trainer.config.reader import dump
+
+
+def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> str:
+    """Commented YAML with a section for each behaviour. Until it is edited, it changes no default."""
+    agent = DQNSettings()
+    lines = [
+        "# Train with: trainer train THIS_FILE" + ("" if env else " --env ENV"),
+        "# Remove a # to change a setting. Add --print-config to see them all.",
+        *(["env_settings:", f"  env_path: {_quoted(env)}", ""] if env else [""]),
+        "behaviors:",
+    ]
+    for name, spec in {behavior_name(name): spec for name, spec in specs.items()}.items():
+        described = "".join(character if character.isprintable() else " " for character in str(spec))
+        lines += [
+            f"  {_quoted(name)}:",
+            f"    # {described}",
+            "    trainer_type: dqn  # r2d2 if it must remember; also apex, random",
+            f"    # max_steps: {DEFAULT_MAX_STEPS}",
+            "    hyperparameters:",
+            f"      # learning_rate: {agent.hyperparameters.learning_rate}",
+            f"      # n_step: {agent.hyperparameters.n_step}  # more carries a late reward back sooner",
+        ]
+        if spec.actions.ranges:
+            lines += [f"      # action_bins: {agent.hyperparameters.action_bins}  # for each continuous action"]
+        lines += [
+            "    network_settings:",
+            f"      # hidden_units: {agent.network_settings.hidden_units}",
+            "      # normalize: true  # for sensors that go far beyond -1..1",
+            "    reward_signals:",
+            f"      # extrinsic: {{gamma: {agent.reward_signals.extrinsic.gamma}}}",
+            "      # rnd: {strength: 0.1}  # curiosity, for rare rewards",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    """`text` on one line, in quotes if YAML needs them."""
+    return dump(text, default_style=None if text.isprintable() else '"').splitlines()[0]

@@ -1,0 +1,45 @@
+"""Nested dicts of settings. None of these functions changes its arguments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Tree = dict[str, Any]
+Keys = tuple[str, ...]  # the way from the top of a tree to one of its values
+
+
+def dotted(keys: Keys) -> str:
+    return ".".join(keys)
+
+
+def nest(keys: Keys, value: Any) -> Any:
+    """The tree that holds nothing but `value`, at `keys`."""
+    return {keys[0]: nest(keys[1:], value)} if keys else value
+
+
+def find(tree: Any, keys: Keys) -> Any:
+    """The value at `keys`, or None."""
+    for key in keys:
+        tree = tree.get(key) if isinstance(tree, Mapping) else None
+    return tree
+
+
+def merge(weak: Any, strong: Any) -> Any:
+    """Sections are joined key by key; any other value of `strong` replaces that of `weak`."""
+    if not (isinstance(weak, Mapping) and isinstance(strong, Mapping)):
+        return strong
+    return {**weak, **{key: merge(weak.get(key), value) for key, value in strong.items()}}
+
+
+def without(tree: Tree, other: Tree) -> Tree:
+    """`tree` less every value that `other` has a say in."""
+    return {
+        key: without(value, other[key]) if key in other else value
+        for key, value in tree.items()
+        if key not in other or (isinstance(value, dict) and isinstance(other[key], dict))
+    }
+
+
+def without_nulls(tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: without_nulls(value) for key, value in tree.items() if value is not None}
+    return [without_nulls(item) for item in tree] if isinstance(tree, list) else tree
