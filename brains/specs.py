@@ -24,7 +24,7 @@ class Sensor:
     shape: tuple[int, ...]
     kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -44,11 +44,11 @@ class ActionSpec:
     ranges: tuple[tuple[float, float], ...] = ()  # (low, high), both finite
     masked: bool = field(default=False, compare=False)  # whether choices can be forbidden
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.branches) + len(self.ranges)
 
-    @property
+    @cached_property
     def dtype(self) -> type:
         return np.float32 if self.ranges else np.int64
 

@@ -1,0 +1,86 @@
+"""Turns the environments' rows into checked batches, and back."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from brains.envs.base import Rows
+from brains.errors import UserError
+from brains.specs import BrainSpec
+from brains.steps import States
+
+
+def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
+    """The rows of several copies as one batch, free of NaN. The caller fills in slots and ages."""
+    rewards: list[float] = []
+    teams: list[int] = []
+    for rows in parts:
+        rewards += rows.rewards
+        teams += rows.teams or [0] * len(rows.ids)
+    sensors, masks = parts[0].sensors, parts[0].masks
+    if len(parts) > 1:
+        sensors = tuple(np.concatenate(arrays) for arrays in zip(*[rows.sensors for rows in parts], strict=True))
+        if spec.actions.masked:
+            allowed = np.ones(sum(spec.actions.branches), bool)
+            masks = np.concatenate(
+                [np.tile(allowed, (len(rows.ids), 1)) if rows.masks is None else rows.masks for rows in parts]
+            )
+    # One sum is the quickest way to see that all is well.
+    total = sum(rewards)
+    for array in sensors:
+        if array.dtype.kind == "f":
+            total += float(np.vdot(array, array))
+    if not math.isfinite(total):
+        _report_non_finite(spec, parts)
+    return States(spec, sensors, masks, [0] * len(rewards), [0] * len(rewards), teams, rewards, copies)
+
+
+def _report_non_finite(spec: BrainSpec, parts: list[Rows]) -> None:
+    places = [f"sensor {sensor.name!r}" for sensor in spec.sensors] + ["its reward"]
+    for rows in parts:
+        for place, array in zip(places, [*rows.sensors, np.array(rows.rewards)], strict=True):
+            for row, *entry in np.argwhere(~np.isfinite(array)).tolist():
+                value = "NaN" if np.isnan(array[(row, *entry)]) else "an infinite value"
+                raise UserError(
+                    f"Behaviour {spec.name!r}, agent {rows.ids[row]}, sent {value} in {place}"
+                    f"{f' at {entry}' if entry else ''}. Nothing was learned from it. "
+                    "Look for a division by zero or a diverging simulation in the game."
+                )
+
+
+def as_actions(values: Any, states: States) -> np.ndarray:
+    """A copy of `values` as [N, width] of the spec's type."""
+    spec, count = states.spec.actions, len(states.slots)
+    actions = np.array(values, spec.dtype)
+    if actions.shape == (count, spec.width):
+        return actions
+    if actions.size != count * spec.width:
+        raise UserError(
+            f"Brain {states.spec.name!r} got actions of shape {list(actions.shape)} for {count} waiting bodies. "
+            f"It needs one row for each: shape {[count, spec.width]}."
+        )
+    return actions.reshape(count, spec.width)
+
+
+def gather_decisions(decisions: list[tuple[tuple[States, np.ndarray], int]]) -> tuple[States, np.ndarray]:
+    """The states and actions of ((batch, its actions), row) triples."""
+    first = decisions[0][0]
+    states, actions = first
+    rows = [row for decision, row in decisions if decision is first]
+    if len(rows) < len(decisions):  # they decided on different ticks
+        joined = States.join(states.spec, [(decision[0], row) for decision, row in decisions], states.copies)
+        return joined, np.array([decision[1][row] for decision, row in decisions])
+    if rows == list(range(len(actions))):
+        return states, actions
+    return states.take(rows), actions[rows]
+
+
+def empty_transitions(spec: BrainSpec, copies: int) -> dict[str, Any]:
+    """What a brain reports on a tick that completed none of its steps."""
+    states, flags = States.join(spec, [], copies), np.zeros(0, bool)
+    actions = np.zeros((0, spec.actions.width), spec.actions.dtype)
+    rewards = np.zeros(0)
+    return {"states": states, "actions": actions, "rewards": rewards, "next_states": states} | dict.fromkeys(
+        ("dones", "truncated"), flags
+    )
