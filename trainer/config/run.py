@@ -68,7 +68,7 @@ class RunConfig(Model):
         """Each behaviour that a section, a flag or a lesson names, with the place that does."""
         mentions: dict[str, Keys] = {name: ("behaviors", name) for name in self.behaviors}
         for parameter, lessons in self.environment_parameters.items():
-            for index, lesson in enumerate(lessons.curriculum[:-1]):
+            for index, lesson in enumerate(lessons.curriculum):
                 if criteria := lesson.completion_criteria:
                     keys = ("environment_parameters", parameter, "curriculum", str(index), "completion_criteria")
                     mentions.setdefault(criteria.behavior, (*keys, "behavior"))

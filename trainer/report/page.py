@@ -1,0 +1,163 @@
+"""The report's HTML. It has no script and refers to nothing outside itself."""
+
+import datetime
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brains.errors import UserError
+from trainer.config.tree import Keys, dotted, find
+from trainer.report.charts import color
+from trainer.report.diagnosis import diagnose
+from trainer.report.panels import Key, Panel, main_panels, more_panels
+from trainer.report.runs import Group, Row, read_groups, series
+
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1280px; margin: auto;
+  padding: 1em 1.5em 4em; overflow-wrap: anywhere }
+h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
+.scroll, pre { overflow-x: auto }
+table { border-collapse: collapse; overflow-wrap: normal }
+th, td { padding: .3em 1.4em .3em 0; text-align: left; border-bottom: 1px solid #eee }
+td { font-variant-numeric: tabular-nums }
+.panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(340px, 100%), 1fr)); gap: 1.2em }
+figure { margin: 0; display: grid; grid-row: span 3; grid-template-rows: subgrid; gap: 0; break-inside: avoid }
+figure svg { width: 100%; height: auto }
+small, .legend { display: block; color: #666; font-size: 13px }
+.key { display: inline-block; margin-right: 1em }
+.key i { display: inline-block; width: 1.5em; margin-right: .4em; vertical-align: middle; border-top: 3px solid }
+.key i.dashed { border-top-style: dashed }
+.finding { background: #fff4e5; border-left: 4px solid #d55e00; padding: .5em .9em }
+summary { cursor: pointer; margin: 1em 0; font-weight: 600 }
+pre { background: #f6f6f6; padding: 1em }
+"""
+
+
+def write_report(runs: Sequence[Path], output: Path) -> Path:
+    """Writes one page on these run folders to `output`, and returns its path."""
+    groups, output = read_groups(runs), Path(output)
+    if output.suffix.lower() not in (".html", ".htm"):  # which also keeps a run's own files from being overwritten
+        raise UserError(f"The report is a web page, so {output} must be a file that ends in .html.")
+    page = "\n".join(_page(groups))
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot write the report to {output}: {error.strerror}. Choose another --output.") from error
+    return output
+
+
+def _page(groups: Sequence[Group]) -> Iterator[str]:
+    brains = list(dict.fromkeys(brain for group in groups for run in group.runs for brain in run.rows))
+    yield '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">'
+    yield """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+    yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    yield f"<title>Training report: {escape('; '.join(group.name for group in groups))}</title>"
+    yield f"<style>{_STYLE}</style>\n</head>\n<body>\n<h1>Training report</h1>"
+    yield from _overview(groups, brains)
+    for number, brain in enumerate(brains):
+        yield from _brain(groups, brain, number)
+    yield from _configs(groups)
+    yield "</body>\n</html>\n"
+
+
+def _overview(groups: Sequence[Group], brains: list[str]) -> Iterator[str]:
+    table = [
+        [f'<a href="#brain-{number}">{escape(brain)}</a>', escape(run.name), *_figures(run.rows[brain])]
+        for number, brain in enumerate(brains)
+        for group in groups
+        for run in group.runs
+        if brain in run.rows
+    ]
+    if table:
+        yield _table(["Brain", "Run", "Steps", "Time", "First score", "Latest score", "Best score", "Findings"], table)
+        yield "<small>Each score is the mean over the lives of one summary.</small>"
+    for run in (run for group in groups for run in group.runs if not run.rows):
+        yield f'<p class="finding"><b>{escape(run.name)}</b> has logged nothing yet.</p>'
+
+
+def _figures(rows: Sequence[Row]) -> list[str]:
+    scores = series(rows, "Environment/Cumulative Reward")[1]
+    scores = scores[~np.isnan(scores)]
+    shown = [f"{score:.5g}" for score in (scores[0], scores[-1], scores.max())] if len(scores) else ["none"] * 3
+    time = datetime.timedelta(seconds=round(rows[-1]["seconds"]))
+    return [f"{rows[-1]['step']:,}", str(time), *shown, str(len(diagnose(rows)) or "none")]
+
+
+def _brain(groups: Sequence[Group], brain: str, number: int) -> Iterator[str]:
+    yield f'<h2 id="brain-{number}">{escape(brain)}</h2>'
+    runs = [run for group in groups for run in group.runs]
+    findings: dict[str, list[str]] = {}
+    for run in runs:
+        for finding in diagnose(run.rows[brain]) if brain in run.rows else ():
+            findings.setdefault(finding, []).append(run.name)
+    for finding, names in findings.items():
+        where = f"<b>{escape(', '.join(names))}:</b> " if len(runs) > 1 else ""
+        yield f'<p class="finding">{where}{escape(finding)}</p>'
+
+    main, (more, undrawn) = main_panels(groups, brain), more_panels(groups, brain)
+    if main and len(runs) > 1:
+        keys = [
+            Key(
+                group.name + (f" (median of {seeds} runs, in a band from lowest to highest)" * (seeds > 1)),
+                color(index),
+            )
+            for index, group in enumerate(groups)
+            if (seeds := len(group.rows(brain)))
+        ]
+        yield f"<p>{_legend(keys)}</p>"
+    yield _panels(main)
+    if more:
+        yield f"<details><summary>More measurements</summary>{_panels(more)}"
+        yield f"<p>Only in TensorBoard: {escape(', '.join(undrawn))}</p></details>" if undrawn else "</details>"
+
+
+def _configs(groups: Sequence[Group]) -> Iterator[str]:
+    yield "<h2>Config</h2>"
+    configs = [group.runs[0].config for group in groups]
+    differences = [
+        [escape(dotted(keys)), *map(escape, values)]
+        for keys in dict.fromkeys(keys for config in configs for keys in _leaves(config, ()))
+        if len(set(values := [json.dumps(find(config, keys), ensure_ascii=False) for config in configs])) > 1
+        and keys[:1] != ("checkpoint_settings",)
+    ]
+    if differences:
+        yield _table(["What differs", *(escape(group.runs[0].name) for group in groups)], differences)
+    for run in (run for group in groups for run in group.runs):
+        text = escape(run.config_text) or "This run has no configuration.yaml."
+        yield f"<details><summary>{escape(run.name)}</summary><pre>{text}</pre></details>"
+
+
+def _leaves(tree: Any, keys: Keys) -> Iterator[Keys]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from _leaves(value, (*keys, key))
+    else:
+        yield keys
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    """The cells are HTML already."""
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    body = "\n".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
+    return f'<div class="scroll"><table>\n<tr>{head}</tr>\n{body}\n</table></div>'
+
+
+def _legend(keys: Iterable[Key]) -> str:
+    return "".join(
+        f'<span class="key"><i class="{"dashed" * key.dashed}" style="color: {key.color}"></i>{escape(key.label)}</span>'
+        for key in keys
+    )
+
+
+def _panels(panels: Iterable[Panel]) -> str:
+    figures = "\n".join(
+        f"<figure><figcaption><b>{escape(panel.title)}</b><small>{escape(panel.meaning)}</small></figcaption>"
+        f'{panel.svg}<div class="legend">{_legend(panel.legend)}</div></figure>'
+        for panel in panels
+    )
+    return f'<div class="panels">{figures}</div>'

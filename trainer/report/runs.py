@@ -1,0 +1,136 @@
+"""Reads run folders, also while they are being written, and finds the seeds of one config."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from brains.errors import UserError
+from trainer.config.reader import read
+from trainer.config.tree import Tree, without
+
+FORMAT_VERSION = 1
+Row = Mapping[str, Any]  # one line of metrics.jsonl
+
+_DIFFERS_BETWEEN_SEEDS = {"env_settings": {"seed": None, "base_port": None}, "checkpoint_settings": None}
+
+
+class _Line(BaseModel):
+    brain: str
+    step: int
+    total_steps: int = 0
+    seconds: float = 0.0
+    values: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    config_text: str
+    config: Tree
+    rows: dict[str, list[Row]]  # by brain
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seed."""
+
+    runs: list[Run]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(run.name for run in self.runs)
+
+    def rows(self, brain: str) -> list[list[Row]]:
+        """The brain's rows in each run that has it."""
+        return [run.rows[brain] for run in self.runs if brain in run.rows]
+
+
+def series(rows: Sequence[Row], tag: str) -> tuple[np.ndarray, np.ndarray]:
+    """The steps [N] that have this tag, and its values [N]. One that was not finite is NaN."""
+    points = [(row["step"], row["values"][tag]) for row in rows if tag in row["values"]]
+    steps, values = np.array(points, dtype=float).reshape(-1, 2).T
+    return steps, np.where(np.isfinite(values), values, np.nan)
+
+
+def action_shares(rows: Sequence[Row]) -> dict[int, dict[int, tuple[np.ndarray, np.ndarray]]]:
+    """By branch and choice, the steps [N] and the share [N] of them that it got."""
+    tags: dict[int, dict[int, str]] = {}
+    for tag in {tag for row in rows for tag in row["values"]}:
+        if match := re.fullmatch(r"Actions/Branch (\d+)/(\d+)", tag):
+            tags.setdefault(int(match[1]), {})[int(match[2])] = tag
+    shares = {}
+    for branch, choices in sorted(tags.items()):
+        logged = [row for row in rows if any(tag in row["values"] for tag in choices.values())]
+        steps = np.array([row["step"] for row in logged], dtype=float)
+        shares[branch] = {
+            choice: (steps, np.array([row["values"].get(tag) or 0.0 for row in logged]))
+            for choice, tag in sorted(choices.items())
+        }
+    return shares
+
+
+def read_groups(folders: Sequence[Path]) -> list[Group]:
+    folders = list(dict.fromkeys(Path(folder).resolve() for folder in folders))
+    if not folders:
+        raise UserError("A report needs at least one run, such as results/my-run.")
+    # As many of the last parts of their paths as tell the runs apart.
+    parts = next(
+        count
+        for count in range(1, max(len(folder.parts) for folder in folders) + 1)
+        if len({folder.parts[-count:] for folder in folders}) == len(folders)
+    )
+    groups: dict[str, Group] = {}
+    for folder in folders:
+        run = _read_run(folder, "/".join(folder.parts[-parts:]))
+        shared = without(run.config, _DIFFERS_BETWEEN_SEEDS)
+        key = json.dumps(shared, sort_keys=True) if run.config else str(folder)
+        groups.setdefault(key, Group([])).runs.append(run)
+    return list(groups.values())
+
+
+def _read_run(folder: Path, name: str) -> Run:
+    metrics, config = folder / "metrics.jsonl", folder / "configuration.yaml"
+    if not metrics.is_file():
+        nearby = [*folder.glob("*/metrics.jsonl")] or [*folder.parent.glob("*/metrics.jsonl")]
+        runs = ", ".join(sorted(str(path.parent) for path in nearby)[:20])
+        cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."
+        raise UserError(f"{folder} is not a run, as it has no metrics.jsonl. {cure}")
+    try:
+        rows = _read_rows(metrics)
+        if not config.is_file():
+            return Run(name, "", {}, rows)
+        return Run(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _read_rows(path: Path) -> dict[str, list[Row]]:
+    lines = path.read_bytes().split(b"\n")
+    rows: dict[str, list[Row]] = {}
+    for number, text in enumerate(lines, 1):
+        if not text.strip():
+            continue
+        try:
+            data = json.loads(text)
+            version = data["format_version"] if number == 1 else FORMAT_VERSION
+            line = _Line.model_validate(data) if number > 1 else None
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            if number == len(lines):  # it has no line end yet, so it is still being written
+                break
+            raise UserError(f"{path}, line {number}: this is not a line of metrics. Mend or delete it.") from error
+        if version != FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade it.")
+        if line:
+            kept = rows.setdefault(line.brain, [])
+            # A run that was resumed from an earlier checkpoint makes the later steps again.
+            while line.values and kept and kept[-1]["step"] > line.step:
+                kept.pop()
+            if not kept or line.step >= kept[-1]["step"]:
+                kept.append(line.model_dump())
+    return rows
