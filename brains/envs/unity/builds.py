@@ -1,0 +1,68 @@
+"""From the path that a user typed to the program to start."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from brains.errors import UserError, suggest
+
+SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
+
+_SUFFIXES = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
+_MAGIC = {b"\x7fELF": "Linux", b"MZ": "Windows", b"\xcf\xfa\xed\xfe": "macOS", b"\xca\xfe\xba\xbe": "macOS"}
+_OTHER_FORMS = "--env also takes editor, builtin:NAME, gym:ID, pettingzoo:MODULE and python:MODULE:FACTORY."
+
+
+def find_program(build: Path) -> Path:
+    """The executable of a build that is named by its file (with or without suffix), its folder or its .app."""
+    try:
+        program = _locate(build.expanduser().absolute())
+        with program.open("rb") as file:
+            start = file.read(4)
+    except OSError as error:
+        raise UserError(f"Cannot read the Unity build at {build}: {error}. Check the path and its rights.") from error
+    system = next((system for magic, system in _MAGIC.items() if start.startswith(magic)), None)
+    is_script = program.suffix.lower() in (".bat", ".cmd") if SYSTEM == "Windows" else start.startswith(b"#!")
+    if system is None and not is_script:
+        raise UserError(
+            f"{program} is not a program. Name a build's .x86_64, .exe, .app or folder, unpacked. {_OTHER_FORMS}"
+        )
+    if system not in (None, SYSTEM):
+        raise UserError(f"{program} is a build for {system}, and this is {SYSTEM}. Build the game for {SYSTEM}.")
+    if not os.access(program, os.X_OK):
+        cure = shlex.join(["chmod", "+x", str(program)])
+        raise UserError(f"{program} is not executable, as is usual after unzipping. Run: {cure}")
+    return program
+
+
+def _locate(path: Path) -> Path:
+    if path.is_file():
+        return path
+    if (bundle := path / "Contents" / "MacOS").is_dir():
+        found = [file for file in sorted(bundle.iterdir()) if file.suffix != ".dylib" and file.name[0] != "."]
+    else:
+        beside = [other for other in _builds_in(path.parent) if other.stem == path.name and other != path]
+        found = _best(beside + _builds_in(path))
+    if len(found) > 1:
+        raise UserError(f"{path} stands for several builds. Name one of: {', '.join(map(str, found))}.")
+    if not found:
+        nearby = [other.name for other in _builds_in(path.parent)]
+        hint = f"{suggest(path.name, nearby)} " if nearby else ""
+        raise UserError(f"There is no Unity build {'in' if path.is_dir() else 'at'} {path}. {hint}{_OTHER_FORMS}")
+    return _locate(found[0])
+
+
+def _builds_in(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in (sorted(folder.iterdir()) if folder.is_dir() else [])
+        if (path.suffix in _SUFFIXES or (path.is_file() and (folder / f"{path.name}_Data").is_dir()))
+        and not path.name.startswith(("UnityCrashHandler", "."))
+    ]
+
+
+def _best(builds: list[Path]) -> list[Path]:
+    """Those for this system if there are any, and of a 32-bit and a 64-bit one the latter."""
+    builds = [path for path in builds if _SUFFIXES.get(path.suffix, "Linux") == SYSTEM] or builds
+    return [path for path in builds if path.suffix != ".x86" or path.with_suffix(".x86_64") not in builds]

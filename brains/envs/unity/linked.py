@@ -1,0 +1,80 @@
+"""What the environments of both protocols share."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from brains.envs.base import DECIDES, Env, EnvOptions, Tick
+from brains.envs.unity.images import to_picture
+from brains.envs.unity.link import Link
+from brains.errors import UserError
+from brains.specs import BrainSpec
+
+log = logging.getLogger(__name__)
+
+
+class LinkedEnv(Env):
+    """A game at the other end of a link."""
+
+    external = True
+
+    def __init__(self, link: Link, options: EnvOptions) -> None:
+        self.specs = {}
+        self._link = link
+        self._options = options
+        self._tick = Tick({}, over=True)
+        self._cameras: dict[str, int] = {}  # by behaviour, its first camera's index
+        self._watched: tuple[str, int] | None = None  # the behaviour and id of the body that `render` follows
+        self._picture: np.ndarray | None = None
+
+    @abstractmethod
+    def _decode(self, output: Any) -> Tick: ...
+
+    def _add_spec(self, spec: BrainSpec) -> None:
+        self.specs[spec.name] = spec
+        kinds = [sensor.kind for sensor in spec.sensors]
+        if "camera" in kinds:
+            self._cameras[spec.name] = kinds.index("camera")
+            if self._options.no_graphics and not self._options.copy:
+                log.warning("Behaviour %r has an image sensor, and cameras see nothing under --no-graphics.", spec.name)
+
+    def _exchange(self, message: Any) -> Tick:
+        self._link.send(message)
+        self._tick = self._decode(self._link.receive().unity_output)
+        return self._tick
+
+    def _restart(self, message: Any) -> Tick:
+        if not self._link.our_turn:  # Ctrl-C cut a wait short. The message that was due may hold a spec.
+            self._decode(self._link.receive().unity_output)
+        self._watched = None
+        return self._exchange(message)
+
+    def _checked(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The actions of the behaviours that decide. Unity would silently play zeros for those that are missing."""
+        if self._tick.over:
+            raise UserError("The Unity environment needs a reset before it can step.")
+        checked = {}
+        for name, rows in self._tick.rows.items():
+            if count := rows.status.count(DECIDES):
+                shape = (count, self.specs[name].actions.width)
+                given = np.shape(actions[name]) if name in actions else None
+                if given != shape:
+                    raise UserError(f"Behaviour {name!r} needs actions of shape {shape}, and got {given}.")
+                checked[name] = actions[name]
+        return checked
+
+    def render(self) -> np.ndarray | None:
+        """What one body's camera saw last. Another body takes over when its life ends."""
+        for name, camera in self._cameras.items():
+            if rows := self._tick.rows.get(name):
+                for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+                    if self._watched == (name, body) or (self._watched is None and status == DECIDES):
+                        self._picture = to_picture(rows.sensors[camera][row])
+                        self._watched = (name, body) if status == DECIDES or body in rows.ids[row + 1 :] else None
+        return self._picture
+
+    def close(self) -> None:
+        self._link.close()
