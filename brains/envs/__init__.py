@@ -2,5 +2,22 @@
 
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.sources import open_env
+from brains.envs.wrappers import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, Wrapper
 
-__all__ = ["DECIDES", "TERMINATED", "TRUNCATED", "Env", "EnvOptions", "Rows", "Sampler", "Tick", "open_env"]
+__all__ = [
+    "DECIDES",
+    "TERMINATED",
+    "TRUNCATED",
+    "ActionRepeat",
+    "Env",
+    "EnvOptions",
+    "FrameStack",
+    "RewardClip",
+    "RewardScale",
+    "Rows",
+    "Sampler",
+    "Tick",
+    "TimeLimit",
+    "Wrapper",
+    "open_env",
+]

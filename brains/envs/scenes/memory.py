@@ -25,7 +25,7 @@ class Memory(Scene):
         self.mirrors = {
             "Recaller": {"observations": {"lamps": {"swap": [[0, 1]]}}, "discrete_actions": {0: {"swap": [[0, 1]]}}}
         }
-        self.budgets = {"Recaller": 5000 * max(round(delay), 8)}
+        self.budgets = {"Recaller": 5000 * max(int(delay), 8)}
         self.cues = np.zeros(self.arenas, int)
 
     def restart(self, arenas: np.ndarray) -> None:
