@@ -1,7 +1,7 @@
 """The protocol of 2018 builds (ML-Agents 0.4), such as Udacity's Banana and Soccer."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Api4Env(LinkedEnv):
         if not self._brains:
             raise UserError(f"{link.name} has no brain to train. Build it with a brain whose type is External.")
         for brain in self._brains.values():
-            self._add_spec(_read_spec(brain))
+            self._add_spec(read_spec(brain))
         self._known_parameters = [entry.key for entry in greeting.parameters.entries]
         self._parameters: dict[str, float | Sampler] = {}
         self._rng = np.random.default_rng(options.seed % 2**31)
@@ -75,26 +75,26 @@ class Api4Env(LinkedEnv):
             rows[entry.key] = Rows(
                 ids=[agent.id for agent in ended + deciding],
                 status=[TERMINATED] * len(ended) + [DECIDES] * len(deciding),
-                sensors=self._sensors(entry.key, ended + deciding),
+                sensors=read_sensors(self._brains[entry.key], ended + deciding),
                 rewards=[agent.reward for agent in ended] + [0.0 if agent.done else agent.reward for agent in deciding],
             )
         return Tick(rows, over)
 
-    def _sensors(self, name: str, agents: list[Any]) -> tuple[np.ndarray, ...]:
-        brain = self._brains[name]
-        sensors = [
-            np.stack([decode_pngs(agent.pngs[index], 1 if camera.grey else 3) for agent in agents])
-            for index, camera in enumerate(brain.cameras)
-        ]
-        if brain.observation_size:
-            floats = np.array([agent.floats[:] for agent in agents], dtype=np.float32)  # [N, size * stack]
-            if not brain.continuous_observations:  # [N, stack] numbers of states
-                floats = (floats[:, :, None] == np.arange(brain.observation_size)).astype(np.float32)
-            sensors.append(floats.reshape(len(agents), -1))
-        return tuple(sensors)
+
+def read_sensors(brain: Any, agents: Sequence[Any]) -> tuple[np.ndarray, ...]:
+    sensors = [
+        np.stack([decode_pngs(agent.pngs[index], 1 if camera.grey else 3) for agent in agents])
+        for index, camera in enumerate(brain.cameras)
+    ]
+    if brain.observation_size:
+        floats = np.array([agent.floats[:] for agent in agents], dtype=np.float32)  # [N, size * stack]
+        if not brain.continuous_observations:  # [N, stack] numbers of states
+            floats = (floats[:, :, None] == np.arange(brain.observation_size)).astype(np.float32)
+        sensors.append(floats.reshape(len(agents), -1))
+    return tuple(sensors)
 
 
-def _read_spec(brain: Any) -> BrainSpec:
+def read_spec(brain: Any) -> BrainSpec:
     sensors = [
         Sensor(f"obs_{index}", (1 if camera.grey else 3, camera.height, camera.width), "camera")
         for index, camera in enumerate(brain.cameras)

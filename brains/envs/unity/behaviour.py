@@ -96,8 +96,8 @@ class Behaviour:
         low, high = pixels.min(), pixels.max()
         if not np.isfinite([low, high]).all():
             raise UserError(
-                f"Behaviour {self.spec.name!r}, agent {agent.id}: sensor {sensor.name!r} holds NaN or infinity. "
-                "Mend the code that fills this observation."
+                f"Behaviour {self.spec.name!r}, agent {agent.id}, sent NaN or an infinite value in sensor "
+                f"{sensor.name!r}. Nothing was learned from it. Look for a division by zero in the code that fills it."
             )
         if low < 0 or high > 1:
             self._warn(sensor, "has values outside 0..1, which are clipped: images are kept as bytes. Scale them.")

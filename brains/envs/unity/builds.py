@@ -47,7 +47,7 @@ def _locate(path: Path) -> Path:
     if len(found) > 1:
         raise UserError(f"{path} stands for several builds. Name one of: {', '.join(map(str, found))}.")
     if not found:
-        nearby = [other.name for other in _builds_in(path.parent)]
+        nearby = {other.name if path.suffix else other.stem for other in _builds_in(path.parent)}
         hint = f"{suggest(path.name, nearby)} " if nearby else ""
         raise UserError(f"There is no Unity build {'in' if path.is_dir() else 'at'} {path}. {hint}{_OTHER_FORMS}")
     return _locate(found[0])

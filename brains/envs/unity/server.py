@@ -49,7 +49,7 @@ class Server:
         with socket.create_server(("127.0.0.1", port)) as probe:
             self.port = probe.getsockname()[1]
         hosts = ["127.0.0.1"]
-        if _has_ipv6():
+        if has_ipv6():
             socket.create_server(("::1", self.port), family=socket.AF_INET6).close()
             hosts.append("[::1]")
         handlers = []
@@ -78,7 +78,7 @@ class Server:
         self._worker.shutdown()
 
 
-def _has_ipv6() -> bool:
+def has_ipv6() -> bool:
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
