@@ -11,15 +11,16 @@ from agents.model import Model
 from agents.settings import ApexSettings, DQNSettings, R2D2Settings
 from brains.errors import suggest
 from trainer.config.faults import Places, all_keys, blame, validate
-from trainer.config.tree import Keys, Tree, find, merge, nest, without, without_nulls
+from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
 AGENTS: dict[str, type[DQNSettings]] = {"dqn": DQNSettings, "apex": ApexSettings, "r2d2": R2D2Settings}
 AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
 
 # By agent, the settings that some agents have and others lack.
-_KEYS = {name: {keys for keys in all_keys(model) if len(keys) == 2} for name, model in AGENTS.items()}
-for _name in ("dqn", "apex"):
-    _KEYS[_name].remove(("network_settings", "memory"))
+_KEYS: dict[str, set[Keys]] = {
+    name: {keys for keys in all_keys(model) if len(keys) == 2 and (name == "r2d2" or keys[1] != "memory")}
+    for name, model in AGENTS.items()
+}
 _ALL_KEYS = set.union(*_KEYS.values())
 
 
@@ -63,6 +64,12 @@ class BehaviorSettings(Model):
     reward_signals: Tree | None = None
     mirror: Tree | None = None
 
+    @field_validator("max_steps", mode="before")
+    @classmethod
+    def _may_be_quoted(cls, steps: Any) -> Any:
+        """Tools that rewrite YAML take 5e5 for text, and mlagents-learn accepts it so."""
+        return float(steps) if isinstance(steps, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", steps) else steps
+
     @field_validator("trainer_type")
     @classmethod
     def _is_an_agent(cls, name: str) -> str:
@@ -81,7 +88,7 @@ class BehaviorSettings(Model):
 
     def spelled_out(self) -> Tree:
         """These settings as a section, with every default that has a value."""
-        section = {key: value for key, value in self.model_dump(mode="json").items() if value is not None}
+        section = {key: value for key, value in self.model_dump().items() if value is not None}
         if self.trainer_type in AGENTS:
             given = self.agent_keywords()
             if self.trainer_type == "r2d2":
@@ -99,26 +106,22 @@ def free_form_keys(section: Tree) -> list[Keys]:
 
 def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[BehaviorSettings, dict[Keys, str]]:
     """The settings in a merged section, and the keys that were left out, each with the agent that has it."""
-    given = without_nulls(section)
-    if is_custom(given.get("trainer_type")):
-        given |= {name: section[name] for name in AGENT_SECTIONS if name in given}  # None may be a value there
-    for key in [key for key in given if key not in BehaviorSettings.model_fields]:
+    for key in [key for key in section if key not in BehaviorSettings.model_fields]:
         for home in sorted((keys for keys in all_keys(R2D2Settings) if keys[-1] == key), key=len):
-            raise blame(places, roots, (key,), f"unknown key. Its place is {'.'.join(home)}.")
-    settings = validate(BehaviorSettings, given, places, roots)
+            raise blame(places, roots, (key,), f"unknown key. Its place is {dotted(home)}.")
+    settings = validate(BehaviorSettings, section, places, roots)
     if is_custom(settings.trainer_type):
         return settings, {}
 
     # A random brain uses no agent settings, but a misspelt one is still a mistake.
     agent = "dqn" if settings.trainer_type == "random" else settings.trainer_type
-    sections = {name: given[name] for name in AGENT_SECTIONS if name in given}
-    left_out = {
-        keys: next(other for other in AGENTS if keys in _KEYS[other])
-        for keys in sorted(_ALL_KEYS - _KEYS[agent])
-        if find(sections, keys) is not None
-    }
-    for keys in left_out:
-        sections = without(sections, nest(keys, None))
+    sections = {name: section[name] for name in AGENT_SECTIONS if name in section}
+    left_out = {}
+    for keys in sorted(_ALL_KEYS - _KEYS[agent]):
+        if find(sections, keys) is not None:
+            left_out[keys] = next(other for other in AGENTS if keys in _KEYS[other])
+        if isinstance(sections.get(keys[0]), dict):
+            sections = without(sections, nest(keys, None))
     checked = validate(AGENTS[agent], sections, places, roots).model_dump(mode="json", exclude_unset=True)
     if settings.trainer_type == "random":
         return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}

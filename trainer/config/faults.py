@@ -25,6 +25,7 @@ def blame(places: Places, roots: Sequence[Keys], keys: Keys, message: str) -> Us
 
 
 def validate(model: type[M], data: Any, places: Places, roots: Sequence[Keys] = ((),)) -> M:
+    data = _without_nulls(model, data)
     try:
         settings = model.model_validate(data)
     except ValidationError as error:
@@ -37,6 +38,22 @@ def validate(model: type[M], data: Any, places: Places, roots: Sequence[Keys] = 
     return settings
 
 
+def _without_nulls(annotation: Any, data: Any) -> Any:
+    """Null asks for the default. An unknown key stays, to be refused: `{gamma: 0,99}` has the empty key `99`."""
+    annotation = _bare(annotation)
+    if isinstance(data, dict) and (fields := getattr(annotation, "model_fields", None)):
+        return {
+            key: _without_nulls(fields[key].annotation, value) if key in fields else value
+            for key, value in data.items()
+            if value is not None or key not in fields
+        }
+    if isinstance(data, dict) and get_origin(annotation) is dict:
+        return {key: _without_nulls(get_args(annotation)[1], value) for key, value in data.items()}
+    if isinstance(data, list) and get_origin(annotation) is list:
+        return [_without_nulls(get_args(annotation)[0], item) for item in data]
+    return data
+
+
 def _explain(model: type[BaseModel], keys: Keys, fault: Mapping[str, Any]) -> str:
     match fault["type"]:
         case "extra_forbidden":
@@ -46,11 +63,11 @@ def _explain(model: type[BaseModel], keys: Keys, fault: Mapping[str, Any]) -> st
         case "value_error":
             return f"{str(fault['ctx']['error']).rstrip('.')}."
         case "model_type" | "dict_type":
-            problem = "must be a section of `key: value` lines"
+            problem = "must be a section of `key: value` lines, or {}"
         case "list_type" | "tuple_type":
             problem = "must be a list, such as [a, b]"
         case "int_parsing" | "float_parsing":
-            problem = "must be a number, written like 50000, 0.001 or 5e5"
+            problem = "must be a number, written like 50000, 0.001 or 5e5, without quotes"
         case _:
             problem = fault["msg"].replace("Input should", "must")
     return f"{problem}, but is {reprlib.repr(fault['input'])}."
@@ -60,6 +77,10 @@ def _hint(model: type[BaseModel], keys: Keys) -> str:
     *parents, key = keys
     known = list(getattr(_type_at(model, parents), "model_fields", ()))
     known += difflib.get_close_matches(key, foreign_keys(tuple(parents)) - {key, *known}, n=1, cutoff=0.8)
+    if key.isdecimal():
+        return "If it is the end of a number, write that with a decimal point and no commas."
+    if ":" in key or "=" in key:
+        return "Write `key: value`, with a space after the colon."
     homes = [home for home in all_keys(model) if home[-1] == key]
     moved = f"Its place is {dotted(min(homes, key=len))}. " if homes else ""
     return moved + suggest(key, known)

@@ -16,7 +16,7 @@ from trainer.config.flags import Override, agent_overrides, set_overrides
 from trainer.config.parameters import Value, behavior_name
 from trainer.config.reader import read
 from trainer.config.run import FORMAT_VERSION, RunConfig
-from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without, without_nulls
+from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,13 @@ def load_config(
     places: Places = {}
     tree = _tidy(to_jsonable_python(dict(base or {})), places)
     foreign: list[str] = []
+    doubtful: dict[str, list[str]] = {}
     if path is not None:
         written, lines = read(Path(path))
         places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
-        written, foreign = mlagents.translate(_tidy(written, places))
+        written = _tidy(written, places)
+        doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
+        written, foreign = mlagents.translate(written)
         if base is not None:  # the stored run has its agents already
             for section in _sections(written).values():
                 if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
@@ -66,6 +69,9 @@ def load_config(
 
     if foreign:
         log.warning("Left out of %s, as they apply only to mlagents-learn's trainers: %s.", path, ", ".join(foreign))
+    for name, keys in doubtful.items():
+        if keys:
+            log.warning("%s has keys of PPO. Remove %s too, if they hold PPO's values.", name, ", ".join(keys))
     if switched:
         log.warning("Left out, as they were written for another agent class: %s.", ", ".join(switched))
     _note_unused(config)
@@ -77,7 +83,7 @@ def _without_team(keys: Keys) -> Keys:
 
 
 def _sections(tree: Tree) -> dict[Keys, Tree]:
-    own = {("behaviors", name): section for name, section in tree["behaviors"].items()}
+    own: dict[Keys, Tree] = {("behaviors", name): section for name, section in tree["behaviors"].items()}
     return {("default_settings",): tree["default_settings"], **own}
 
 
@@ -103,9 +109,9 @@ def _tidy(tree: Tree, places: Places) -> Tree:
     behaviors: Tree = {}
     for written_name, value in section(tree.get("behaviors"), "behaviors").items():
         name = behavior_name(written_name)
-        settings = behavior(value, "behaviors", name)
         if name in BehaviorSettings.model_fields:
             raise blame(places, [()], ("behaviors", name), "is a setting. Indent it below a behaviour's name.")
+        settings = behavior(value, "behaviors", name)
         if behaviors.setdefault(name, settings) != settings:
             raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
     return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {
@@ -126,6 +132,10 @@ def _override(tree: Tree, overrides: list[Override], places: Places) -> Tree:
             places.pop(place, None)
         for length in range(2, len(keys) + 1):
             places.setdefault(keys[:length], flag)
+        if keys[0] == "environment_parameters" and len(keys) == 2:
+            tree = without(tree, nest(keys, None))  # a sampler and a curriculum do not mix
+            if value is None:
+                continue
         tree = _tidy(merge(tree, nest(keys, value)), places)
     return tree
 
@@ -158,14 +168,12 @@ def _require_agents(tree: Tree, places: Places) -> None:
 
 def _validate(tree: Tree, places: Places) -> RunConfig:
     parameters = {}
-    for name, given in without_nulls(tree["environment_parameters"]).items():
-        if not (isinstance(given, dict) and given.keys() - Value.model_fields.keys() and "sampler_type" not in given):
+    for name, given in tree["environment_parameters"].items():
+        if not isinstance(given, dict) or any(key.startswith("sampl") for key in given):
             validate(Value, given, places, [("environment_parameters", name)])  # so that a fault has the written keys
             given = {"curriculum": [{"value": given}]}
         parameters[name] = given
-    sections = {key: without_nulls(value) for key, value in tree.items() if key.endswith("_settings")}
-    kept = {"default_settings": tree["default_settings"], "environment_parameters": parameters}
-    config = validate(RunConfig, tree | sections | kept, places)
+    config = validate(RunConfig, tree | {"environment_parameters": parameters}, places)
     config._places = places
     for name in (None, *config.behaviors):
         config.resolve(name)

@@ -51,7 +51,7 @@ def translate(tree: Tree) -> tuple[Tree, list[str]]:
     default_type = _trainer_type(default)
     types = {name: _trainer_type(section, default_type) for name, section in behaviors.items()}
     if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
-        default_type = next(iter(types.values()))  # its hyperparameters were written for these behaviours
+        default_type = min(types.values())  # it was written for these behaviours; SAC, which keeps the most, is last
     tree["default_settings"] = _behavior(default, default_type, left_out)
     tree["behaviors"] = {name: _behavior(section, types[name], left_out) for name, section in behaviors.items()}
     for name, kind in types.items():
@@ -60,6 +60,16 @@ def translate(tree: Tree) -> tuple[Tree, list[str]]:
     if default_type in FOREIGN_TRAINERS and _trainer_type(default):
         tree["default_settings"]["trainer_type"] = default_type
     return tree, [f"{key} ({_REMARKS[key]})" if key in _REMARKS else key for key in sorted(left_out)]
+
+
+def half_converted(section: Tree) -> list[str]:
+    """What may still have PPO's value in a section whose `trainer_type` alone was changed to one of ours."""
+    if (
+        section.get("trainer_type") not in ("dqn", "apex", "r2d2")
+        or _trainer_type(section | {"trainer_type": None}) is None
+    ):
+        return []
+    return [key for key in sorted(_TUNED | _REPLAY) if find(section, ("hyperparameters", key)) is not None]
 
 
 def _trainer_type(section: Tree, inherited: Any = None) -> Any:

@@ -108,6 +108,8 @@ def parse(text: str | bytes, source: str, as_text: bool = False) -> tuple[Any, d
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, [error.context, error.problem]))
         cure = "Use spaces in place of tabs." if r"'\t'" in problem else "Check the indentation, colons and quotes."
+        if "got '?'" in problem:
+            cure = "Within braces, put quotes around a name that holds a question mark."
         if "double-quoted" in problem:
             cure = "Close the quotes, and put a path with backslashes in single quotes."
         raise UserError(f"{source}, line {line}: not valid YAML ({problem}). {cure}") from error
@@ -139,10 +141,13 @@ class _Writer(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
 
 for _tag, _pattern in _Reader.yaml_implicit_resolvers[None]:
     _Writer.add_implicit_resolver(_tag, _pattern, None)
 
 
-def dump(data: Any, **style: Any) -> str:
-    return yaml.dump(data, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=float("inf"), **style)
+def dump(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=float("inf"))

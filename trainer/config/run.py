@@ -57,7 +57,7 @@ class RunConfig(Model):
         if is_custom(merge(inherited, own).get("trainer_type")):
             scene = without(scene, dict.fromkeys(AGENT_SECTIONS))  # those were tuned for our agents
         elif is_custom(inherited.get("trainer_type")):
-            left_out = dict.fromkeys(free_form_keys(inherited), inherited["trainer_type"])
+            left_out = dict.fromkeys(free_form_keys(inherited), str(inherited["trainer_type"]))
             for keys in left_out:
                 inherited = without(inherited, nest(keys, None))
         roots: list[Keys] = [("default_settings",)] if name is None else [("behaviors", name), ("default_settings",)]
@@ -84,15 +84,14 @@ class RunConfig(Model):
 
     def to_dict(self) -> Tree:
         """What was set, as plain data that `load_config(base=...)` reads back."""
-        return {"format_version": FORMAT_VERSION, **self.model_dump(mode="json", exclude_unset=True)}
+        tree = to_jsonable_python(self.model_dump(exclude_unset=True))
+        parameters = {name: _shortest(given["curriculum"]) for name, given in tree["environment_parameters"].items()}
+        return {"format_version": FORMAT_VERSION, **tree, "environment_parameters": parameters}
 
     def to_yaml(self, names: Iterable[str] = (), defaults: Mapping[str, Mapping[str, Any]] = {}) -> str:
         """The config with its defaults spelled out, for its behaviours and `names`. `defaults` are by behaviour."""
-        tree = self.model_dump(mode="json")
-        tree["environment_parameters"] = {
-            parameter: _shortest(lessons.model_dump(mode="json", exclude_unset=True)["curriculum"])
-            for parameter, lessons in self.environment_parameters.items()
-        }
+        tree = to_jsonable_python(self.model_dump())
+        tree["environment_parameters"] = self.to_dict()["environment_parameters"]
         for name in dict.fromkeys([*self.behaviors, *map(behavior_name, names)]):
             # A null must stay: it undoes a weaker section's value.
             nulls = _only_nulls(self.behaviors.get(name, {}))

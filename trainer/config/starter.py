@@ -43,4 +43,4 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
 
 def _quoted(text: str) -> str:
     """`text` on one line, in quotes if YAML needs them."""
-    return dump(text, default_style=None if text.isprintable() else '"').splitlines()[0]
+    return dump(text).splitlines()[0]

@@ -37,9 +37,3 @@ def without(tree: Tree, other: Tree) -> Tree:
         for key, value in tree.items()
         if key not in other or (isinstance(value, dict) and isinstance(other[key], dict))
     }
-
-
-def without_nulls(tree: Any) -> Any:
-    if isinstance(tree, Mapping):
-        return {key: without_nulls(value) for key, value in tree.items() if value is not None}
-    return [without_nulls(item) for item in tree] if isinstance(tree, list) else tree

@@ -149,8 +149,8 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 def _legend(keys: Iterable[Key]) -> str:
     return "".join(
-        f'<span class="key"><i class="{"dashed" * key.dashed}" style="color: {key.color}"></i>{escape(key.label)}</span>'
-        for key in keys
+        f'<span class="key"><i class="{"dashed" * dashed}" style="color: {shade}"></i>{escape(label)}</span>'
+        for label, shade, dashed in keys
     )
 
 

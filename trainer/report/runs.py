@@ -53,8 +53,8 @@ class Group:
 
 def series(rows: Sequence[Row], tag: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps [N] that have this tag, and its values [N]. One that was not finite is NaN."""
-    points = [(row["step"], row["values"][tag]) for row in rows if tag in row["values"]]
-    steps, values = np.array(points, dtype=float).reshape(-1, 2).T
+    latest = {row["step"]: row["values"][tag] for row in rows if tag in row["values"]}
+    steps, values = np.array(list(latest.items()), dtype=float).reshape(-1, 2).T
     return steps, np.where(np.isfinite(values), values, np.nan)
 
 
@@ -66,10 +66,10 @@ def action_shares(rows: Sequence[Row]) -> dict[int, dict[int, tuple[np.ndarray, 
             tags.setdefault(int(match[1]), {})[int(match[2])] = tag
     shares = {}
     for branch, choices in sorted(tags.items()):
-        logged = [row for row in rows if any(tag in row["values"] for tag in choices.values())]
-        steps = np.array([row["step"] for row in logged], dtype=float)
+        logged = {row["step"]: row["values"] for row in rows if any(tag in row["values"] for tag in choices.values())}
+        steps = np.array(list(logged), dtype=float)
         shares[branch] = {
-            choice: (steps, np.array([row["values"].get(tag) or 0.0 for row in logged]))
+            choice: (steps, np.array([values.get(tag) or 0.0 for values in logged.values()]))
             for choice, tag in sorted(choices.items())
         }
     return shares
