@@ -178,7 +178,7 @@ class Wrapped(Env):
     def _rows(self, name: str, rows: Rows) -> Rows:
         if name not in self.hooks:
             return rows
-        changed = self.hooks[name].rows(rows)
+        changed = self.hooks[name].rows(replace(rows))
         if changed.rewards is not rows.rewards:
             self._expect("rewards", name, [np.shape(changed.rewards)], [(len(changed.ids),)])
             changed.raw_rewards = changed.raw_rewards or rows.raw_rewards or rows.rewards

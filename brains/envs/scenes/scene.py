@@ -1,7 +1,7 @@
 """What the built-in scenes share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,10 @@ class Scene(Env):
         status = np.resize(status, len(rewards))
         ended = np.flatnonzero(status)
         rows = self._rows(name, np.where(status, 0.0, rewards))
-        join: Callable[[Any, Any], np.ndarray] = lambda last, new: np.concatenate([last[ended], new])  # noqa: E731
+
+        def join(last: Any, new: Any) -> np.ndarray:
+            return np.concatenate([last[ended], new])
+
         return Rows(
             ended.tolist() + rows.ids,
             status[ended].tolist() + rows.status,
