@@ -163,6 +163,11 @@ def test_teams_share_a_behaviour_and_get_their_own_actions(start):
     assert tally().episodes[-1]["Duelist"] == {body: [2 * (body % 2) - 1] * 2 for body in range(8)}
 
 
+def test_teams_that_differ_cannot_share_a_brain(start):
+    with pytest.raises(UserError, match=r"team 1 has .*discrete 4 .*discrete 3.*different Behavior Names"):
+        start("duel", uneven=True)
+
+
 def test_the_memory_scene_pays_for_a_cue_nine_decisions_back(start):
     env, tally = start("memory")
     history = defaultdict(list)

@@ -15,6 +15,7 @@ class Knobs:
     channels: int = 3  # camera: 1 is grey, and more than 3 are joined images
     size: tuple[int, int] = (20, 24)  # camera: height, width
     brightness: float = 1.0  # camera: a factor on uncompressed pixels
+    uneven: bool = False  # duel: team 1 has one more action
     demo: str | None = None  # demo: the recording's path
     own_channel: bool = False  # write to a side channel that no trainer knows
 

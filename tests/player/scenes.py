@@ -235,6 +235,7 @@ def duel(game):
     bodies = several(game, Duelist, 8)
     for first, second in zip(bodies[::2], bodies[1::2], strict=True):
         first.rival, second.rival, second.team = second, first, 1
+        second.branches = (3 + game.knobs.uneven,)
     return bodies
 
 
