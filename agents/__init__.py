@@ -1,0 +1,10 @@
+"""How a brain learns: the agent contract, and DQN, Ape-X and R2D2 on one replay and one learner."""
+
+from agents.apex import ApexAgent
+from agents.base import Agent, RandomAgent
+from agents.dqn import DQNAgent
+from agents.mirror import Mirror
+from agents.r2d2 import R2D2Agent
+from brains.steps import Action, Experience
+
+__all__ = ["Action", "Agent", "ApexAgent", "DQNAgent", "Experience", "Mirror", "R2D2Agent", "RandomAgent"]

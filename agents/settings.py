@@ -34,7 +34,7 @@ class Hyperparameters(Model):
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
-    n_step: int = Field(3, ge=1, le=1000, description="Rewards summed before bootstrapping.")
+    n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
     huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
@@ -47,7 +47,7 @@ class Hyperparameters(Model):
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")
     exploration_steps: int | None = Field(
-        None, ge=1, description="Steps between the two. By default a fifth of the run's budget."
+        None, ge=1, description="Steps between the two. By default a tenth of the run's budget."
     )
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
@@ -69,11 +69,11 @@ class R2D2Hyperparameters(Hyperparameters):
     batch_size: int = Field(32, ge=1, le=65_536, description="Sequences in an update.")
     steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
     target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
-    n_step: int = Field(5, ge=1, le=1000, description="Rewards summed before bootstrapping.")
+    n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
     priority_exponent: Fraction = Field(0.9, description="Alpha.")
     importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
     priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
-    burn_in: int = Field(8, ge=0, le=10_000, description="Earlier frames that only refresh the recurrent state.")
+    burn_in: int = Field(8, ge=0, le=1024, description="Earlier frames that only refresh the recurrent state.")
     sequence_period: int | None = Field(
         None, ge=1, description="Steps between the starts of two sequences. By default half their length."
     )
@@ -86,7 +86,7 @@ class R2D2Hyperparameters(Hyperparameters):
 
 
 class Memory(Model):
-    sequence_length: int = Field(32, ge=1, le=10_000, description="Steps trained on in one sequence.")
+    sequence_length: int = Field(32, ge=1, le=1024, description="Steps trained on in one sequence.")
     memory_size: int = Field(
         128, ge=2, le=16_384, multiple_of=2, description="Hidden plus cell state: twice the LSTM's width."
     )
@@ -152,7 +152,8 @@ class DQNSettings(Model):
         for key in sorted(keywords, key=lambda key: len(homes[key])):
             node = tree
             for section in homes[key]:
-                node[section] = node = dict(node.get(section) or {})
+                node[section] = dict(node.get(section) or {})
+                node = node[section]
             node[key] = keywords[key]
         try:
             return cls.model_validate(tree)

@@ -50,6 +50,7 @@ class Loop:
         self._episodes_left = [math.inf] * copies.count
         self._rng = np.random.default_rng(seed)
         self._brain_set: BrainSet | None = None
+        self._names: list[str] = []  # its brains, also those whose behaviour has yet to appear
         self._empty: Transitions = {}  # by claimed behaviour
 
     def play(self, brain_set: BrainSet, rules: Rules, episodes: int | None = None) -> Generator[Step, None, None]:
@@ -66,12 +67,12 @@ class Loop:
 
     def attach(self, brain_set: BrainSet) -> None:
         """Let these brains drive from now on."""
-        if brain_set is self._brain_set and len(brain_set) == len(self._empty):
+        if brain_set is self._brain_set and len(brain_set) == len(self._names):
             return
         if not self.copies.envs[0].late_specs:
             for name in set(brain_set.names()) - self.specs.keys():
                 raise UserError(f"The environment has no behaviour {name!r}. {suggest(name, self.specs)}")
-        self._brain_set, self._empty = None, {}
+        self._brain_set, self._names, self._empty = None, brain_set.names(), {}
         for spec in self.specs.values():
             self._claim(brain_set, spec)
         self._brain_set = brain_set
@@ -81,6 +82,7 @@ class Loop:
             self._empty[spec.name] = empty_transitions(spec, self.copies.count)
         elif len(brain_set):
             log.warning("No brain claims behaviour %r, so it acts randomly and is not scored.", spec.name)
+        self._names = brain_set.names()
 
     def stop(self) -> None:
         """Abandon the running episodes, unscored. The next tick resets every copy."""
@@ -162,7 +164,7 @@ class Loop:
             episode = self._episodes[copy]
             if tick is not None:
                 step.t = max(step.t, episode.t)
-                ended = (episode.t and episode.is_over(self._empty, rules)) or tick.over
+                ended = (episode.t and episode.is_over(self._names, rules)) or tick.over
                 if ended or episode.t >= rules.max_t:
                     self._finish(episode, rules, step, hit_max_t=not ended)
         return step

@@ -107,25 +107,34 @@ class Action:
 
 @dataclass(slots=True, eq=False)
 class Experience:
-    """N completed steps. A life that is `done` and not `truncated` has no future to bootstrap from."""
+    """N completed steps. A life that is `done` and not `truncated` has no future to bootstrap from.
+
+    Lists and single values serve for `action`, `reward`, `done` and `truncated`; they become arrays.
+    """
 
     state: States
     action: np.ndarray  # [N, width]
     reward: np.ndarray  # [N] after wrappers
     next_state: States  # the life's last observation where it is done
     done: np.ndarray  # [N] the life ended here, for any reason
-    truncated: np.ndarray | bool = False  # [N] it ended by a time limit or with the episode
+    truncated: np.ndarray = None  # type: ignore[assignment]  # [N] by a time limit or with the episode
     t_step: int = 0
     joint_state: np.ndarray | None = None  # [D of all bodies]; these three come from multi_agent_step_agents_fn
     joint_action: np.ndarray | None = None  # [width of all bodies]
     joint_next_state: np.ndarray | None = None  # [D of all bodies]
 
+    def __post_init__(self) -> None:
+        if type(self.action) is type(self.reward) is type(self.done) is type(self.truncated) is np.ndarray:
+            return
+        self.reward = np.array(self.reward, float).reshape(-1)
+        count = len(self.reward)
+        self.action = np.reshape(getattr(self.action, "value", self.action), (count, -1))
+        self.done, self.truncated = (np.resize(np.array(flag, bool), count) for flag in (self.done, self.truncated))
+
     def take(self, rows: Sequence[int]) -> "Experience":
         """Only the given rows."""
-        truncated = np.broadcast_to(self.truncated, len(self.state))
-        action, reward, done, truncated = (
-            np.take(column, rows, axis=0) for column in (self.action, self.reward, self.done, truncated)
-        )
+        columns = self.action, self.reward, self.done, self.truncated
+        action, reward, done, truncated = (column.take(rows, axis=0) for column in columns)
         joint = self.joint_state, self.joint_action, self.joint_next_state
         states, next_states = self.state.take(rows), self.next_state.take(rows)
         return Experience(states, action, reward, next_states, done, truncated, self.t_step, *joint)

@@ -1,0 +1,173 @@
+"""The one replay: a ring in which each frame is written once, linked to its neighbours in the same life."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import psutil
+
+from agents.sum_tree import SumTree
+from brains.errors import UserError
+
+PRIORITY_EPSILON = 1e-6
+LINK_BYTES = 18  # a frame's links, item flag and share of the tree
+
+
+def check_memory(needed: int, what: str) -> None:
+    free = psutil.virtual_memory().available
+    if needed > free:
+        raise UserError(
+            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
+            "Lower hyperparameters.buffer_size."
+        )
+
+
+class Replay:
+    """A frame holds an observation, and the action and reward that led to it.
+
+    What is sampled is an item: a frame into which the first step of a window leads. Its id is the frame's serial
+    number, which no later frame shares, so a priority that comes too late is noticed.
+    """
+
+    def __init__(self, frame: np.dtype, capacity: int, priority_exponent: float | None = None) -> None:
+        self.capacity = capacity
+        self.nbytes = capacity * (frame.itemsize + LINK_BYTES)
+        check_memory(self.nbytes, f"A replay of {capacity:,} frames")
+        self.frames = np.zeros(capacity, frame)
+        self.written = 0
+        self.items = 0
+        self._bytes = self.frames.view(np.uint8).reshape(capacity, -1)  # far quicker to gather than records
+        # The first and last frames of a life link to themselves, so that a walk comes to rest there.
+        self._previous = np.zeros(capacity, np.int32)
+        self._next = np.zeros(capacity, np.int32)
+        self._is_item = np.zeros(capacity, bool)
+        self._tails: dict[Hashable, int] = {}  # by stream, the serial number of its open life's last frame
+        self._exponent = priority_exponent
+        self._tree = None if priority_exponent is None else SumTree(capacity)
+        self._max_priority = 1.0
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    def add(
+        self,
+        stream: Hashable,
+        starts: bool,
+        frames: np.ndarray,
+        items: np.ndarray,
+        priorities: np.ndarray | None = None,
+    ) -> None:
+        """Append consecutive frames [K] to a stream's life, or start a new one with them.
+
+        items [I] are the indices of those that may be sampled, with priorities [I] or else the highest seen so far.
+        """
+        if (excess := len(frames) - self.capacity) > 0:
+            kept = items >= excess
+            frames, items, starts = frames[excess:], items[kept] - excess, True
+            priorities = None if priorities is None else priorities[kept]
+        rows = np.arange(self.written, self.written + len(frames), dtype=np.int64) % self.capacity
+        if self.written + len(frames) > self.capacity:
+            self._evict(rows[max(self.capacity - self.written, 0) :])
+        self.written += len(frames)
+        self._bytes[rows] = frames.view(np.uint8).reshape(len(frames), -1)
+        self._next[rows[:-1]], self._next[rows[-1]] = rows[1:], rows[-1]
+        self._previous[rows[1:]], self._previous[rows[0]] = rows[:-1], rows[0]
+
+        tail = -1 if starts else self._tails.get(stream, -1)
+        self._tails[stream] = self.written - 1
+        if tail >= max(self.written - self.capacity, 0):
+            self._previous[rows[0]], self._next[tail % self.capacity] = tail % self.capacity, rows[0]
+        elif len(items) and items[0] == 0:  # the frame that its step starts from is gone
+            items, priorities = items[1:], None if priorities is None else priorities[1:]
+        self._is_item[rows[items]] = True
+        self.items += len(items)
+        self._prioritize(rows[items], np.full(len(items), np.nan) if priorities is None else priorities)
+
+    def _evict(self, rows: np.ndarray) -> None:
+        """Forget the oldest frames, and the steps that start from them."""
+        orphans = self._next[rows]
+        self._previous[orphans] = orphans
+        orphans = orphans[(orphans != rows) & self._is_item[orphans]]
+        self._is_item[orphans] = False
+        self.items -= len(orphans)
+        if self._tree:
+            self._tree.set(orphans, 0.0)
+
+    def sample(self, rng: np.random.Generator, count: int, beta: float = 1.0) -> tuple[np.ndarray, np.ndarray | None]:
+        """Rows [count] of items, and their importance weights (N P)^-beta over the largest, if there are priorities."""
+        if not self.items:
+            raise UserError("Replay is empty. Let the agent act first, in a warmup for instance.")
+        if self._tree:
+            rows = self._tree.draw(rng, count)
+            weights = self._tree.weights.take(rows)
+            return rows, ((weights.min() / weights) ** beta).astype(np.float32)
+        size = len(self)
+        while True:
+            rows = (rng.random(2 * count * size // self.items + 16) * size).astype(np.intp)
+            rows = rows[self._is_item.take(rows)]
+            if len(rows) >= count:
+                return rows[:count], None
+
+    def ids(self, rows: np.ndarray) -> np.ndarray:
+        """The serial numbers of the frames now in these rows."""
+        return self.written - 1 - (self.written - 1 - rows) % self.capacity
+
+    def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
+        """Set the priorities |TD| of the items that are still there. One that is not finite changes nothing."""
+        rows = ids % self.capacity
+        fresh = (ids >= self.written - self.capacity) & self._is_item.take(rows) & np.isfinite(priorities)
+        self._prioritize(rows[fresh], priorities[fresh])
+
+    def _prioritize(self, rows: np.ndarray, priorities: np.ndarray) -> None:
+        if self._tree and len(rows):
+            priorities = np.abs(priorities, dtype=np.float64)
+            if not (highest := float(priorities.max())) < np.inf:  # unknown ones count as the highest so far
+                priorities = np.where(np.isfinite(priorities), priorities, self._max_priority)
+                highest = float(priorities.max())
+            self._max_priority = max(self._max_priority, highest)
+            self._tree.set(rows, (priorities + PRIORITY_EPSILON) ** self._exponent)
+
+    def window(self, items: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows [1 + steps, B] of the frames of each item's window, and which steps [steps, B] are real.
+
+        A window that meets the end of its life repeats the last row.
+        """
+        rows = np.empty((1 + steps, len(items)), np.int32)
+        rows[0], rows[1] = self._previous.take(items), items
+        for step in range(1, steps):
+            rows[step + 1] = self._next.take(rows[step])
+        return rows, rows[1:] != rows[:-1]
+
+    def history(self, starts: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows [steps, B] of the frames before `starts` [B], and how many [B] of the last ones are real."""
+        rows = np.empty((steps + 1, len(starts)), np.int32)
+        rows[steps] = starts
+        for step in range(steps, 0, -1):
+            rows[step - 1] = self._previous.take(rows[step])
+        return rows[:-1], (rows[1:] != rows[:-1]).sum(axis=0)
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Copies of the frames in these rows, in their shape."""
+        return self._bytes.take(rows, axis=0).view(self.frames.dtype)[..., 0]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Views, not copies."""
+        state: dict[str, Any] = {name: array[: len(self)] for name, array in self._arrays().items()}
+        state["weights"] = self._tree.weights[: len(self)] if self._tree else None
+        return state | {"written": self.written, "max_priority": self._max_priority}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Open lives stay cut: no later frame joins them."""
+        self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
+        if len(state["frames"]) != len(self):
+            raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
+        self._is_item[:] = False
+        for name, array in self._arrays().items():
+            array[: len(self)] = state[name]
+        self.items = int(self._is_item.sum())
+        if self._tree:
+            self._tree = SumTree(self.capacity)
+            self._tree.set_all(state["weights"])
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {"frames": self._bytes, "previous": self._previous, "next": self._next, "is_item": self._is_item}

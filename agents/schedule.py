@@ -1,0 +1,61 @@
+"""What changes over a run: exploration, the step size and the importance exponent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
+
+EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
+FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
+
+
+def ladder_epsilon(rung: int, rungs: int) -> float:
+    """Ape-X's fixed exploration for actor i of N: 0.4^(1 + 7 i / (N - 1))."""
+    return 0.4 ** (1 + 7 * rung / max(rungs - 1, 1))
+
+
+class Schedule:
+    """Follows the run's progress where a trainer reports it, and else the agent's own steps."""
+
+    def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
+        self.steps = 0
+        self._settings = settings
+        self._budget = max_steps or DEFAULT_MAX_STEPS
+        self._reported: float | None = None
+        self._furthest = 0.0  # a longer or second run does not start exploring anew
+
+    @property
+    def progress(self) -> float:
+        return min(self.steps / self._budget if self._reported is None else self._reported, 1.0)
+
+    def report(self, progress: float) -> None:
+        self._furthest = max(self._furthest, self.progress)
+        self._reported = progress
+
+    @property
+    def epsilon(self) -> float:
+        settings = self._settings
+        first, last = settings.exploration_initial_eps, settings.exploration_final_eps
+        if settings.exploration_schedule == "constant":
+            return first
+        if settings.exploration_steps:
+            share = self.steps / settings.exploration_steps
+        else:
+            share = max(self._furthest, self.progress) / EXPLORING_SHARE
+        return last if share >= 1 else first + (last - first) * share
+
+    @property
+    def learning_rate(self) -> float:
+        if self._settings.learning_rate_schedule == "constant":
+            return self._settings.learning_rate
+        return self._settings.learning_rate * (1 - (1 - FINAL_RATE) * self.progress)
+
+    @property
+    def importance_exponent(self) -> float:
+        return 1 - (1 - self._settings.importance_exponent) * (1 - self.progress)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "reported": self._reported, "furthest": self._furthest}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.steps, self._reported, self._furthest = state["steps"], state["reported"], state["furthest"]

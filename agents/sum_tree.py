@@ -1,0 +1,40 @@
+"""Draws rows in proportion to their weights."""
+
+import numpy as np
+
+FAN_OUT = 32  # wide and shallow: each level costs a few numpy calls, whatever its width
+_ONES = np.ones(FAN_OUT)
+
+
+class SumTree:
+    """Float64 sums that are always made afresh from their children, so that no rounding builds up."""
+
+    def __init__(self, size: int) -> None:
+        self._levels = [np.zeros(-(-size // FAN_OUT) * FAN_OUT)]  # the leaves first
+        while len(self._levels) < 2 or len(self._levels[-1]) > FAN_OUT**2:
+            self._levels.append(np.zeros(-(-len(self._levels[-1]) // FAN_OUT**2) * FAN_OUT))
+        self._families = [level.reshape(-1, FAN_OUT) for level in self._levels[:-1]]  # [parents, FAN_OUT] views
+        self.weights = self._levels[0][:size]  # [size]; change them through `set`
+
+    def set(self, rows: np.ndarray, weights: np.ndarray | float) -> None:
+        self.weights[rows] = weights
+        for families, sums in zip(self._families, self._levels[1:], strict=True):
+            rows = rows // FAN_OUT
+            sums[rows] = families.take(rows, axis=0) @ _ONES
+
+    def set_all(self, weights: np.ndarray) -> None:
+        """Set the first len(weights) rows."""
+        for start in range(0, len(weights), 4096):
+            part = weights[start : start + 4096]
+            self.set(start + np.arange(len(part)), part)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Rows [count], one from each equal share of the top level. A row of weight 0 is never drawn."""
+        # A fresh number for each level leaves no remainder that rounding could push into an empty row.
+        numbers = rng.random((len(self._levels), count)) * (1 - 1e-12)
+        sums = self._levels[-1].cumsum()
+        rows = sums.searchsorted((np.arange(count) + numbers[-1]) * (sums[-1] * (1 - 1e-12) / count), side="right")
+        for families, number in zip(reversed(self._families), numbers, strict=False):
+            sums = families.take(rows, axis=0).cumsum(axis=1)  # [count, FAN_OUT]
+            rows = rows * FAN_OUT + (sums > (number * sums[:, -1])[:, None]).argmax(axis=1)
+        return rows
