@@ -57,8 +57,8 @@ class MirrorVerdict:
         text = f"{self.brain}: nothing in {self.steps:,} random steps contradicts the mirror."
         if self.coverage < 0.8:
             text += (
-                f" But only {self.coverage:.0%} of mirrored situations are like any that arose, and the rest are mostly "
-                "untested. Either the game favours one side, or the mirror makes situations that cannot be."
+                f" But only {self.coverage:.0%} of mirrored situations are like any that arose, and the rest are "
+                "mostly untested. Either the game favours one side, or the mirror makes situations that cannot be."
             )
         if self.unseen:
             text += f" Check by hand {', '.join(self.unseen[:8])}: their mirrored values never arose."

@@ -170,9 +170,10 @@ class Wrapped(Env):
     def _inward(self, name: str, actions: np.ndarray) -> np.ndarray:
         if name not in self.hooks or not self.wrapper._overrides("actions"):
             return actions
+        inner = self.env.specs[name].actions
         # Replay holds the array that the agent chose, so a hook that writes in place gets a copy.
-        changed = np.asarray(self.hooks[name].actions(actions.copy()), self.env.specs[name].actions.dtype)
-        self._expect("actions", name, [changed.shape], [(len(actions), self.env.specs[name].actions.width)])
+        changed: np.ndarray = np.asarray(self.hooks[name].actions(actions.copy()), inner.dtype)
+        self._expect("actions", name, [changed.shape], [(len(actions), inner.width)])
         return changed
 
     def _rows(self, name: str, rows: Rows) -> Rows:
