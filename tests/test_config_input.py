@@ -196,6 +196,9 @@ MISTAKES = [
     (CLEAN.replace("500000", "1:30"), r"max_steps: must be a number"),
     (CLEAN.replace("500000", "9" * 5000), r"max_steps: must be a finite number"),
     (CLEAN.replace("    max", "\tmax"), r"line 3: .*spaces in place of tabs"),
+    (CLEAN.replace("  ", "\xa0\xa0"), r"line 2: .*no-break space"),
+    (CLEAN.replace("max_steps: ", "max_steps:\xa0"), r"no-break spaces"),
+    ('a: "\\U7fffffff"', r"backslashes in single quotes"),
     (CLEAN.encode("cp1252"), r"Save it as UTF-8"),
     (CLEAN + "---\n" + CLEAN, r"line 7: not valid YAML"),
     ('env_settings: {env_path: "C:\\Users\\game.exe"}', r"single quotes"),
@@ -248,6 +251,21 @@ def test_a_misspelt_key_of_ppo_is_an_error(load):
         load(PPO.replace("epsilon", "epsilom"), agents=["dqn"])
 
 
+@pytest.mark.parametrize("kind", ["PPO", "ppo."])
+def test_a_flag_does_not_hide_a_misspelt_type(load, kind):
+    with pytest.raises(UserError, match=r"line 3: .*Did you mean 'ppo'"):
+        load(PPO.replace("ppo", kind), agents=["dqn"])
+
+
+def test_a_parameter_may_be_quoted(load):
+    assert load("environment_parameters: {mass: '1e1'}").to_dict()["environment_parameters"] == {"mass": 10}
+
+
+def test_an_empty_file_gets_a_note(load, caplog):
+    assert load("# nothing") == load_config()
+    assert "is empty" in caplog.text
+
+
 def test_a_missing_file_is_named(tmp_path):
     for path in (tmp_path / "none.yaml", tmp_path):
         with pytest.raises(UserError, match="Cannot read the config"):
@@ -267,6 +285,7 @@ def test_a_missing_file_is_named(tmp_path):
         ("--set Fischä.hyperparameters.learning_rate=0", r"greater than 0"),
         ("--set max_steps", r"write KEY=VALUE"),
         ("--set max_steps=[", r"not valid YAML"),
+        ("--set .max_steps=1", r"joined by dots"),
         ("--agent r2d3", r"Did you mean 'r2d2'"),
         ("--agent ppo", r"--agent dqn"),
         ("--agent Fischä=", r"BRAIN=r2d2"),

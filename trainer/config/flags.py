@@ -10,7 +10,7 @@ from brains.errors import UserError, suggest
 from trainer.config.behavior import BehaviorSettings
 from trainer.config.faults import all_keys
 from trainer.config.parameters import behavior_name
-from trainer.config.reader import TEXT_KEYS, parse
+from trainer.config.reader import MAX_DEPTH, TEXT_KEYS, parse
 from trainer.config.run import RunConfig
 from trainer.config.tree import Keys, dotted
 
@@ -44,6 +44,8 @@ def set_overrides(sets: Sequence[str], behaviors: Collection[str]) -> Iterator[O
 def _locate(key: str, behaviors: Collection[str], flag: str) -> Keys:
     """A behaviour's name may hold dots: it is a known one, or else it ends before the first key of a behaviour."""
     parts = tuple(key.split("."))
+    if len(parts) > MAX_DEPTH or not (parts[0] and parts[-1]):
+        raise UserError(f"{flag}: a key is a few names joined by dots, such as hyperparameters.n_step.")
     if parts[0] in RunConfig.model_fields and parts[0] != "behaviors":
         return parts
     parts = parts[parts[0] == "behaviors" :]

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from brains.errors import UserError
+from brains.errors import UserError, suggest
 from trainer.config import mlagents
-from trainer.config.behavior import BehaviorSettings, free_form_keys, is_custom
+from trainer.config.behavior import AGENTS, BehaviorSettings, free_form_keys, is_custom
 from trainer.config.faults import Places, blame, validate
 from trainer.config.flags import Override, agent_overrides, set_overrides
 from trainer.config.parameters import Value, behavior_name
@@ -44,7 +44,10 @@ def load_config(
     if path is not None:
         written, lines = read(Path(path))
         places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
+        if not written:
+            log.warning("%s is empty, so it changes no setting.", path)
         written = _tidy(written, places)
+        _require_known_types(written, places)
         doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
         written, foreign = mlagents.translate(written)
         if base is not None:  # the stored run has its agents already
@@ -153,6 +156,15 @@ def _drop_free_form_keys(tree: Tree, overridden: Tree) -> list[str]:
                 section.update(without(section, nest(keys, None)))
                 dropped.append(dotted(root + keys))
     return dropped
+
+
+def _require_known_types(tree: Tree, places: Places) -> None:
+    """Also where a flag replaces it, a file's type says what its hyperparameters mean."""
+    known = [*AGENTS, "random", *mlagents.FOREIGN_TRAINERS]
+    for root, section in _sections(tree).items():
+        if (kind := section.get("trainer_type")) is not None and kind not in known and not is_custom(kind):
+            message = f"unknown agent {kind!r}. {suggest(kind, known)} Your own is written MODULE:CLASS."
+            raise blame(places, [root], ("trainer_type",), message)
 
 
 def _require_agents(tree: Tree, places: Places) -> None:

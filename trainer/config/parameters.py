@@ -1,5 +1,6 @@
 """Environment parameters: constants, samplers and lessons, in mlagents-learn's words."""
 
+import contextlib
 import re
 from typing import Annotated, Any, Literal
 
@@ -46,6 +47,9 @@ class Value(Model):
     @model_validator(mode="before")
     @classmethod
     def _from_number(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            with contextlib.suppress(ValueError):
+                data = float(data)
         if isinstance(data, int | float) and not isinstance(data, bool):
             return {"sampler_type": "constant", "sampler_parameters": {"value": data}}
         if not isinstance(data, dict | Value):

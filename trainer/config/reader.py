@@ -88,6 +88,8 @@ class _Reader(yaml.SafeLoader):
                         raise self.fault(key_node, "`<<` takes the alias of a section, such as `<<: *shared`.")
                     merged = {**part, **merged}
                 continue
+            if key != key.strip("\xa0"):
+                raise self.fault(key_node, f"{key!r} has a no-break space, as text from a web page may. Retype it.")
             if key in seen:
                 raise self.fault(key_node, f"duplicate key {dotted((*keys, key))}, also on line {seen[key]}. Keep one.")
             seen[key] = self.lines[(*keys, key)] = line
@@ -108,6 +110,8 @@ def parse(text: str | bytes, source: str, as_text: bool = False) -> tuple[Any, d
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, [error.context, error.problem]))
         cure = "Use spaces in place of tabs." if r"'\t'" in problem else "Check the indentation, colons and quotes."
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            cure = "It holds no-break spaces, as text from a web page may. Replace them with plain ones."
         if "got '?'" in problem:
             cure = "Within braces, put quotes around a name that holds a question mark."
         if "double-quoted" in problem:
@@ -117,6 +121,10 @@ def parse(text: str | bytes, source: str, as_text: bool = False) -> tuple[Any, d
         raise UserError(
             f"{source} is not UTF-8 text ({error.reason} at position {error.position}). Save it as UTF-8."
         ) from error
+    except UserError:
+        raise
+    except (ValueError, OverflowError) as error:  # an escape beyond Unicode
+        raise UserError(f"{source}: not valid YAML ({error}). Put text with backslashes in single quotes.") from error
     return (reader.data(node, (), as_text=as_text) if node else None), reader.lines
 
 
