@@ -9,16 +9,18 @@ from brains.envs.scenes.scene import Scene, View, endings
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
-MOVES = np.array([0, 0.25, -0.25])  # by action: stay, to the player's left, to its right
+MOVES = np.array([0, 0.15, -0.15])  # by action: stay, to the player's left, to its right
 FACING = np.array([[1], [-1]])  # [teams, 1] turns the court so that the team stands at x = -1
-SERVE_SPEED, SPEED_UP, STEEPEST, LIFE = 0.25, 1.15, 0.9, 100
+SERVE_SPEED, SPEED_UP, STEEPEST, LIFE = 0.25, 1.1, 1.8, 100
 
 
 class Duel(Scene):
     """The court spans -1 to 1 both ways. Who misses the ball gets -1 and the other 1.
 
     The ball bounces off the side walls, leaves a paddle at a random slope and gets faster with each return, so even
-    good players seldom draw. Both teams are the behaviour Player, or with `opposed` the behaviours West and East.
+    good players seldom draw. It outruns the paddles, so a player must foresee its bounces.
+
+    Both teams are the behaviour Player, or with `opposed` the behaviours West and East.
     """
 
     tunable = {"paddle": (0.01, 1)}  # noqa: RUF012
@@ -49,15 +51,17 @@ class Duel(Scene):
     def advance(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         choices = np.concatenate([actions[name][:, 0] for name in self.sides]).reshape(2, self.arenas)
         self.paddles = (self.paddles + FACING * MOVES[choices]).clip(-1, 1)
-        balls = self.balls + self.velocities
+        speeds = self.velocities.real
+        to_go = (np.sign(speeds) - self.balls.real) / speeds  # ticks until the ball meets a paddle's line
+        balls = self.balls + np.minimum(to_go, 1) * self.velocities
         bounced = abs(balls.imag) > 1
-        self.balls = balls.real.clip(-1, 1) + 1j * (2 * balls.imag.clip(-1, 1) - balls.imag)
+        self.balls = balls.real + 1j * (2 * balls.imag.clip(-1, 1) - balls.imag)
         self.velocities = np.where(bounced, self.velocities.conj(), self.velocities)
 
-        arrived, at_east = abs(balls.real) >= 1, balls.real > 0
+        arrived, at_east = to_go <= 1, speeds > 0
         missed = arrived & (abs(self.balls.imag - np.where(at_east, self.paddles[1], self.paddles[0])) > self.paddle)
         returned = arrived & ~missed
-        self.velocities[returned] = self._strike((-SPEED_UP * self.velocities.real[returned]).clip(-2, 2))
+        self.velocities[returned] = self._strike((-SPEED_UP * speeds[returned]).clip(-1, 1))
         rewards = np.where(missed, FACING * np.where(at_east, 1.0, -1.0), 0.0)  # [teams, arenas]
         return {name: rewards[teams].ravel() for name, teams in self.sides.items()}, endings(missed, self.ages >= LIFE)
 
