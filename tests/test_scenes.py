@@ -47,7 +47,7 @@ def test_a_scene_keeps_the_contract(name):
         seen.append(sensors[0].sum())
         return random
 
-    assert all(len(lives) >= env.arenas for lives in play(env, 102, watch).values())
+    assert all(len(lives) >= env.arenas for lives in play(env, 106, watch).values())
     picture = env.render()
     assert (picture.dtype, picture.shape[2]) == (np.uint8, 3)
     assert len(np.unique(picture)) > 10
@@ -55,7 +55,7 @@ def test_a_scene_keeps_the_contract(name):
 
     first = list(seen)
     seen.clear()
-    play(scene(name), 102, watch)
+    play(scene(name), 106, watch)
     assert seen == first
 
 
@@ -168,12 +168,15 @@ def test_sides_pays_for_walking_to_the_food(side, going_left):
 
 
 def test_sparse_pays_only_those_who_follow_the_whole_corridor():
-    way = np.resize(sparse.WINDING, 31)
+    way = np.resize(sparse.WINDING, 27)
     lives = play(scene("sparse"), 70, lambda name, sensors, _: way[sensors[0].argmax(axis=1)])["Explorer"]
-    assert (lives[:, :3] == [1, 30, TERMINATED]).all()
-    assert (play(scene("sparse", "arenas=1000"), 121)["Explorer"][:, :3] == [0, 60, TRUNCATED]).all()
+    assert (lives[:, :3] == [1, 26, TERMINATED]).all()
+    lives = play(scene("sparse", "arenas=2000"), 105)["Explorer"]
+    assert (lives[:, 2] == TERMINATED).mean() < 0.002
+    assert lives[:, 0].mean() == pytest.approx(0.01, abs=0.003)
     for action in range(4):
-        assert not play(scene("sparse"), 61, lambda *given, a=action: 0 * given[2] + a)["Explorer"][:, 0].any()
+        lives = play(scene("sparse"), 105, lambda *given, a=action: 0 * given[2] + a)["Explorer"]
+        assert lives[:, 0].max() < 0.06
 
 
 def defend(court):

@@ -1,4 +1,4 @@
-"""builtin:sparse: a winding corridor that pays only at its far end."""
+"""builtin:sparse: a winding corridor that pays next to nothing before its far end."""
 
 from collections.abc import Mapping
 
@@ -10,12 +10,14 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 
 MOVES = np.array([1, 1j, -1, -1j])  # by action: right, up, left, down
 WINDING = [0, 0, 1, 1, 1, 0, 0, 3, 3, 3]  # the way forward, repeated. It turns, so no one action leads there.
+PATIENCE = 4  # decisions in a life for each step of the way: enough to arrive while still exploring
+CRUMB = 0.0005  # for being at the start. Without it, noise in the values alone leads far down the corridor.
 
 
 class Sparse(Scene):
-    """The goal is `length` steps away and a life is twice as long. Walking into a wall wastes a decision."""
+    """The goal is `length` steps away and a life is four times as long. Walking into a wall wastes a decision."""
 
-    def __init__(self, seed: int = 0, arenas: int = 8, length: int = 30) -> None:
+    def __init__(self, seed: int = 0, arenas: int = 8, length: int = 26) -> None:
         super().__init__(seed, arenas)
         self.length = int(checked("length", length, 1, 1000, whole=True))
         sensors = (Sensor("cell", (self.length + 1,), "one_hot"),)
@@ -32,7 +34,7 @@ class Sparse(Scene):
         forward, back = aims == self.path[self.cells + 1], aims == self.path[np.maximum(self.cells - 1, 0)]
         self.cells = self.cells + forward - back
         arrived = self.cells == self.length
-        return {"Explorer": 1.0 * arrived}, endings(arrived, self.ages >= 2 * self.length)
+        return {"Explorer": arrived + CRUMB * (self.cells == 0)}, endings(arrived, self.ages >= PATIENCE * self.length)
 
     def observe(self, name: str) -> View:
         return ((self.cells[:, None] == np.arange(self.length + 1)).astype(np.float32),), None
