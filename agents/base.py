@@ -20,6 +20,8 @@ class Agent(ABC):
     training = True
     warming_up = False
     max_steps: int | None = None  # its brain's budget, if it has one
+    explores_forever = False  # if so, its training scores understate it, and the run is judged on greedy play
+    takes_spec = True  # as its constructor's first argument
 
     def __init__(self, spec: BrainSpec | None = None, *, seed: int | None = None) -> None:
         self.spec = spec
@@ -65,6 +67,10 @@ class Agent(ABC):
 
     def metrics(self) -> dict[str, float]:
         """Figures to log, by TensorBoard tag, for the time since the last call."""
+        return {}
+
+    def keywords(self) -> dict[str, Any]:
+        """Its constructor's keywords as plain data, so that a checkpoint can make it again."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:

@@ -26,8 +26,6 @@ DEFAULT_BYTES = 2**30
 class DQNAgent(QActor):
     """Deep Q-learning: double, dueling, n-step and prioritized unless switched off."""
 
-    explores_forever = False  # if so, training scores understate it, and it is judged on greedy play
-
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         hyper, rnd = self.hyperparameters, self.settings.reward_signals.rnd

@@ -1,5 +1,6 @@
 """Finds the user's own code by its MODULE:NAME."""
 
+import importlib.util
 import pkgutil
 import sys
 from pathlib import Path
@@ -28,3 +29,13 @@ def import_object(reference: str, place: str, base: type | None = None) -> Any:
 def reference_to(cls: type) -> str:
     """The MODULE:NAME under which `import_object` finds `cls` again."""
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def is_in_working_folder(module: str) -> bool:
+    """Whether importing `module` would run the user's own file in the working folder, and nothing installed."""
+    top = module.partition(".")[0]
+    found = importlib.util.find_spec(top) if top.isidentifier() else None
+    if found is None:  # `import_object` looks in the working folder last
+        return True
+    places = found.submodule_search_locations or [found.origin or "/"]
+    return all(Path(place).parent == Path.cwd() for place in places)

@@ -32,6 +32,7 @@ class Step:
     """What one tick brought."""
 
     transitions: Transitions  # for every brain, though it may have no rows
+    counts: dict[str, int]  # of those rows, where there are any
     t: int
     lives: list[Life]
     results: list[Result]
@@ -60,10 +61,14 @@ class Loop:
         if episodes is not None:
             self._episodes_left = [len(range(copy, episodes, self.copies.count)) for copy in range(self.copies.count)]
         try:
-            while self.waiting or any(self._episodes_left) or any(episode.running for episode in self._episodes):
+            while any(self._episodes_left) or self.playing:
                 yield self.tick(rules)
         finally:
             self.stop()
+
+    @property
+    def playing(self) -> bool:
+        return any(episode.running for episode in self._episodes)
 
     def attach(self, brain_set: BrainSet) -> None:
         """Let these brains drive from now on."""
@@ -77,10 +82,18 @@ class Loop:
             self._claim(brain_set, spec)
         self._brain_set = brain_set
 
+    def meet(self, specs: Mapping[str, BrainSpec]) -> None:
+        """Take note of behaviours that have appeared."""
+        for name, spec in specs.items():
+            if name not in self.specs:
+                self.specs[name] = spec
+                if self._brain_set is not None:
+                    self._claim(self._brain_set, spec)
+
     def _claim(self, brain_set: BrainSet, spec: BrainSpec) -> None:
         if brain_set.claim(spec):
             self._empty[spec.name] = empty_transitions(spec, self.copies.count)
-        elif len(brain_set):
+        else:
             log.warning("No brain claims behaviour %r, so it acts randomly and is not scored.", spec.name)
         self._names = brain_set.names()
 
@@ -138,7 +151,7 @@ class Loop:
         self.waiting = {}
 
     def _take_in(self, answers: list[tuple[int, Tick | None]], rules: Rules) -> Step:
-        step = Step({}, 0, [], [], [])
+        step = Step({}, {}, 0, [], [], [])
         parts: dict[str, list[tuple[Episode, Rows]]] = {}
         for copy, tick in answers:
             episode = self._episodes[copy]
@@ -149,9 +162,7 @@ class Loop:
                 continue
             for name, rows in tick.rows.items():
                 if name not in self.specs:
-                    self.specs[name] = self.copies.envs[copy].specs[name]
-                    if self._brain_set is not None:
-                        self._claim(self._brain_set, self.specs[name])
+                    self.meet(self.copies.envs[copy].specs)
                 parts.setdefault(name, []).append((episode, rows))
             if tick.stats:
                 step.stats += tick.stats
@@ -215,6 +226,7 @@ class Loop:
         if claimed and completed:
             states, actions = gather_decisions(decisions)
             next_states = arrived if len(completed) > row else arrived.take(completed)
+            step.counts[name] = len(completed)
             step.transitions[name] = {
                 "states": states,
                 "actions": actions,

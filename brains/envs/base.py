@@ -48,6 +48,14 @@ class Sampler:
     values: tuple[float, ...]  # (min, max), (mean, deviation) or (min, max, min, max, ...)
     seed: int = 0
 
+    @property
+    def mean(self) -> float:
+        if self.kind == "gaussian":
+            return self.values[0]
+        intervals = np.reshape(self.values, (-1, 2))
+        lengths = intervals[:, 1] - intervals[:, 0]
+        return float(np.average(intervals.mean(axis=1), weights=lengths if lengths.any() else None))
+
     def draw(self, rng: np.random.Generator) -> float:
         if self.kind == "gaussian":
             return float(rng.normal(self.values[0], self.values[1]))

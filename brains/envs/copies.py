@@ -26,9 +26,10 @@ class Copies:
     answer together, so that a seed gives one run; they too step on threads if they turn out to be slow.
     """
 
-    def __init__(self, open_copy: Callable[[int, int], Env], count: int = 1, max_restarts: int = 0) -> None:
+    def __init__(self, open_copy: Callable[[int, int], Env], count: int = 1, max_restarts: float = 0) -> None:
         self.count = count
         self.restarts = 0
+        self.exchanging = False  # while it is, no agent is halfway through anything
         self.envs: list[Env] = []
         self._open_copy = open_copy
         self._max_restarts = max_restarts
@@ -68,14 +69,21 @@ class Copies:
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
         """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
-        if not self._threaded:
-            start = time.perf_counter()
-            answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
-            if len(answers) > 1:
-                self._timings.append((time.perf_counter() - start) / len(answers))
-                self._threaded = len(self._timings) == self._timings.maxlen and min(self._timings) > SLOW_STEP
-            return answers
+        self.exchanging = True
+        try:
+            return self._side_by_side(requests, everyone) if self._threaded else self._in_turn(requests)
+        finally:
+            self.exchanging = False
 
+    def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
+        start = time.perf_counter()
+        answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
+        if len(answers) > 1:
+            self._timings.append((time.perf_counter() - start) / len(answers))
+            self._threaded = len(self._timings) == self._timings.maxlen and min(self._timings) > SLOW_STEP
+        return answers
+
+    def _side_by_side(self, requests: Mapping[int, Request], everyone: bool) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
         self._running |= {self._pool.submit(self._serve, copy, request): copy for copy, request in requests.items()}
         goal = FIRST_COMPLETED if self.external and not everyone else ALL_COMPLETED
@@ -111,7 +119,7 @@ class Copies:
                         f"Gave up after {self.restarts} restarts (env_settings.max_lifetime_restarts). {error}"
                     ) from error
                 launch = self.restarts = self.restarts + 1
-            log.warning("%s\nStarting it again (%d of at most %d).", error, launch, self._max_restarts)
+            log.warning("%s\nStarting it again (%d of at most %g).", error, launch, self._max_restarts)
             try:
                 self.envs[copy] = self._open_copy(copy, launch)
             except EnvError as again:

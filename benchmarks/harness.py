@@ -1,0 +1,36 @@
+"""Runs one trial in a fresh, single-threaded process, and keeps the results."""
+
+import json
+import os
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+
+
+def trial(function: str, **arguments: object) -> dict:
+    """The arguments, and what `benchmarks.<function>` returns for them."""
+    command = [sys.executable, "-m", "benchmarks.harness", function, json.dumps(arguments)]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | ONE_THREAD, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{function} {arguments} failed:\n{done.stderr}")
+    row = {"trial": function, **arguments, **json.loads(done.stdout.splitlines()[-1])}
+    print({key: value for key, value in row.items() if key != "curve"}, flush=True)
+    return row
+
+
+def save(name: str, rows: list[dict]) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+
+
+def load(name: str) -> list[dict]:
+    return [json.loads(line) for line in (RESULTS / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
+if __name__ == "__main__":
+    print(json.dumps(pkgutil.resolve_name(f"benchmarks.{sys.argv[1]}")(**json.loads(sys.argv[2]))))

@@ -1,0 +1,248 @@
+"""The `trainer` command. It imports the packages only once a command runs, so that --help is quick."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+ENV_HELP = "A Unity build, editor, builtin:NAME, gym:ID, pettingzoo:MODULE or python:MODULE:FACTORY."
+
+# By the config's section, the flags that set one of its keys: (spellings, key, type, help).
+FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
+    "run_settings": [
+        ("--steps", "steps", float, "The run's total steps over all brains. By default 500,000 for each."),
+        ("--episodes", "episodes", int, "Stop after this many episodes."),
+        ("--max-t", "max_t", int, "Cut an episode after this many decisions of one body. [10,000]"),
+        ("--solved-score", "solved_score", float, "Stop when the mean of 100 episodes reaches this."),
+        ("--warmup-episodes", "warmup_episodes", int, "Fill replay by random play first."),
+        ("--mirror", "mirror", bool, "Use the mirror that a built-in scene declares."),
+        ("--actors", "actors", int, "Act on this many Ray actors (apex and r2d2)."),
+        ("--ray-address", "ray_address", str, "Join this Ray cluster."),
+    ],
+    "checkpoint_settings": [
+        ("--run-id", "run_id", str, "The run's folder. By default named after the environment."),
+        ("--results-dir", "results_dir", str, "The folder that holds the runs. [results]"),
+        ("--resume", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
+        ("--force", "force", bool, "Overwrite the run."),
+        ("--initialize-from", "initialize_from", str, "Start from another run's weights."),
+    ],
+    "env_settings": [
+        ("--env", "env_path", str, ENV_HELP),
+        ("--seed", "seed", int, "Seeds the agents and the environment."),
+        ("--num-envs", "num_envs", int, "Copies of the environment."),
+        ("--num-areas", "num_areas", int, "Training areas in each copy."),
+        ("--base-port", "base_port", int, "The first copy's port. By default a free one."),
+        ("--timeout-wait", "timeout_wait", float, "Seconds to wait for a player. [60]"),
+        ("--max-lifetime-restarts", "max_lifetime_restarts", int, "Restarts of a crashed player. [10]"),
+    ],
+    "engine_settings": [
+        ("--no-graphics", "no_graphics", bool, "Start a player without a window. Its cameras then see nothing."),
+        ("--time-scale", "time_scale", float, "The game's speed. [20 in training, else 1]"),
+        ("--width", "width", int, "Of the player's window."),
+        ("--height", "height", int, "Of the player's window."),
+        ("--quality-level", "quality_level", int, "An index into the game's quality settings."),
+        ("--target-frame-rate", "target_frame_rate", int, "Unity's Application.targetFrameRate."),
+        ("--capture-frame-rate", "capture_frame_rate", int, "Unity's Time.captureFramerate."),
+    ],
+    "torch_settings": [("--device --torch-device", "device", str, "auto, cpu, cuda, ... [auto]")],
+}
+KEYS = {key: f"{section}.{key}" for section, flags in FLAGS.items() for _, key, _, _ in flags}
+
+
+def config_flags(*names: str) -> Callable:
+    """Adds the flags of these sections, and those for these keys. One that is not given is None."""
+
+    def add(command: Callable) -> Callable:
+        for section, flags in reversed(FLAGS.items()):
+            for spellings, key, kind, text in reversed(flags):
+                if section in names or key in names:
+                    metavar = {int: "N", float: "N" if key == "steps" else "X", str: spellings.split("-")[-1].upper()}
+                    shape = {"is_flag": True} if kind is bool else {"type": kind, "metavar": metavar[kind]}
+                    command = click.option(*spellings.split(), key, default=None, help=text, **shape)(command)
+        return command
+
+    return add
+
+
+class Command(click.Command):
+    """Takes --debug, turns a user's mistake into one message, and gives --env-args all that follows it."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        if self.takes_env:
+            text = "The rest of the line goes to the player; KEY=VALUE for other environments."
+            self.params.append(click.Option(["--env-args"], metavar="...", help=text))
+        self.params.append(click.Option(["--debug"], is_flag=True, help="Show the traceback of an error."))
+
+    @property
+    def takes_env(self) -> bool:
+        return any(option.name == "env_path" for option in self.params)
+
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        split = next((i for i, argument in enumerate(arguments) if argument.split("=")[0] == "--env-args"), None)
+        if split is None or not self.takes_env:
+            return super().parse_args(context, arguments)
+        left = super().parse_args(context, arguments[:split])
+        context.params["env_args"] = [*arguments[split].split("=", 1)[1:], *arguments[split + 1 :]]
+        return left
+
+    def invoke(self, context: click.Context) -> Any:
+        debug = context.params.pop("debug") or context.find_root().params.get("debug")
+        try:
+            from brains import EnvError, UserError
+            from trainer.progress import NoteHandler
+        except KeyboardInterrupt:
+            context.exit(128 + signal.SIGINT)
+        handler, logs = NoteHandler(), [logging.getLogger(name) for name in ("agents", "brains", "trainer")]
+        for log in logs:
+            log.setLevel(logging.INFO)
+            log.addHandler(handler)
+            log.propagate = False
+        try:
+            return super().invoke(context)
+        except (UserError, EnvError, OSError) as error:
+            if debug:
+                raise
+            raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt as interrupt:
+            context.exit(128 + getattr(interrupt, "signal", signal.SIGINT))
+        finally:
+            for log in logs:
+                log.removeHandler(handler)
+                log.propagate = True
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--debug", is_flag=True, hidden=True)
+@click.version_option(package_name="multibrain-trainer")
+def main(debug: bool) -> None:
+    """Teaches each behaviour of a Unity ML-Agents game its own brain: DQN, Ape-X or R2D2.
+
+    \b
+    Examples:
+      trainer train                                 the built-in pond, in a minute or so
+      trainer train --env builds/Soccer.x86_64      every behaviour of a build
+      trainer evaluate --checkpoint results/pond
+      trainer report results/pond
+    """
+    for stream in (sys.stdout, sys.stderr):  # a name that the console cannot show must not end a run
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+
+
+main.command_class = Command
+
+
+@main.command()
+@click.argument("config", required=False, type=click.Path(path_type=Path))
+@click.option("--agent", "agents", multiple=True, metavar="[BRAIN=]TYPE", help="dqn, apex, r2d2, random, MODULE:CLASS.")
+@click.option("--set", "sets", multiple=True, metavar="[BRAIN.]KEY=VALUE", help="Change one key of the config.")
+@config_flags(*FLAGS)
+@click.option("--print-config", is_flag=True, help="Print the resolved config, and start nothing.")
+def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_config: bool, **flags: Any) -> None:
+    """Train a brain for each behaviour. CONFIG is a file in mlagents-learn's format.
+
+    \b
+    Examples:
+      trainer train --env builds/Soccer.x86_64 --run-id soccer --num-envs 4
+      trainer train config.yaml --env editor --agent dqn
+      trainer train --env gym:CartPole-v1 --steps 100000 --set hyperparameters.n_step=5
+      trainer train --agent Fish=r2d2 --mirror
+      trainer train --run-id soccer --resume
+    """
+    from trainer import commands
+
+    resolved = commands.training_config(config, agents, sets, _dotted(flags))
+    if print_config:
+        click.echo(commands.config_text(resolved), nl=False)
+    else:
+        commands.train(resolved, click.echo)
+
+
+@main.command()
+@click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
+@click.option("--episodes", default=10, show_default=True, type=click.IntRange(min=1), metavar="N")
+@click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
+@config_flags("env_settings", "engine_settings", "torch_settings", "max_t")
+def evaluate(checkpoint: str, episodes: int, best: bool, as_json: bool, video: Path | None, **flags: Any) -> None:
+    """Score a checkpoint by greedy play, in the environment that it was trained in.
+
+    \b
+    Examples:
+      trainer evaluate --checkpoint results/pond --video pond.gif
+      trainer evaluate --checkpoint results/soccer --best --no-graphics --time-scale 20 --json
+    """
+    from trainer import commands, texts
+
+    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags))
+    click.echo(json.dumps(evaluation.to_dict()) if as_json else texts.evaluation_table(evaluation))
+
+
+@main.command()
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--write-config", type=click.Path(dir_okay=False, path_type=Path), help="Write a starter config.")
+@click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test its mirrors on the game.")
+@config_flags("env_path", "seed", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale")
+def inspect(as_json: bool, write_config: Path | None, check_mirror: Path | None, **flags: Any) -> None:
+    """List an environment's behaviours, with their sensors and actions.
+
+    \b
+    Examples:
+      trainer inspect --env builds/Soccer.x86_64 --write-config soccer.yaml
+      trainer inspect --env builtin:pond --check-mirror examples/pond_mirror.yaml
+    """
+    from trainer import commands, texts
+
+    found = commands.inspect(_dotted(flags), write_config, check_mirror)
+    click.echo(json.dumps(found.to_dict()) if as_json else texts.inspection(found))
+    if not all(verdict.ok for verdict in found.verdicts):
+        sys.exit(1)
+
+
+@main.command()
+@click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
+@click.option("--output", required=True, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
+def export(checkpoint: str, output: Path, best: bool) -> None:
+    """Write each brain of a checkpoint as <Brain>.onnx, for Unity.
+
+    \b
+    Example:
+      trainer export --checkpoint results/soccer --best --output Assets/Models
+    """
+    from trainer import commands
+
+    for path in commands.export(checkpoint, output, best):
+        click.echo(path)
+
+
+@main.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path))
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="[report.html, inside a single run]")
+def report(runs: tuple[Path, ...], output: Path | None) -> None:
+    """Write one HTML page with the curves of some runs, and what looks wrong with them.
+
+    \b
+    Examples:
+      trainer report results/pond
+      trainer report results/seed-0 results/seed-1 results/seed-2 --output seeds.html
+    """
+    from trainer.report import write_report
+
+    click.echo(write_report(runs, output or (runs[0] if len(runs) == 1 else Path()) / "report.html"))
+
+
+def _dotted(flags: dict[str, Any]) -> dict[str, Any]:
+    keys = KEYS | {"env_args": "env_settings.env_args"}
+    return {keys[key]: value for key, value in flags.items() if value is not None}
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""From a trainer's arguments, and from a checkpoint, to a config and an environment."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agents.device import choose_device
+from brains.envs.sources import is_build
+from brains.errors import UserError, suggest
+from brains.imports import is_in_working_folder
+from trainer.assembly import fixed_changes
+from trainer.config import RunConfig, load_config
+from trainer.config.tree import merge, without
+from trainer.saving import Checkpoint
+
+DEFAULT_ENV = "builtin:pond"
+
+# By a keyword of `Trainer`, its key in the config.
+KEYWORDS = {
+    key: f"{section}.{key}"
+    for section in ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
+    for key in type(RunConfig.model_fields[section].default).model_fields
+} | {key: f"run_settings.{key}" for key in ("actors", "ray_address", "evaluation_episodes")}
+KEYWORDS["environment_parameters"] = "environment_parameters"
+
+
+def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunConfig, Any]:
+    """The config with the keywords on top, and the environment: the argument, else the config's, else None."""
+    for key in settings.keys() - KEYWORDS.keys():
+        raise UserError(f"Trainer has no setting {key!r}. {suggest(key, KEYWORDS)}")
+    flags = {KEYWORDS[key]: value for key, value in settings.items() if value is not None}
+    if isinstance(env, str | Path) and not (isinstance(config, RunConfig) and env == config.env_settings.env_path):
+        flags["env_settings.env_path"] = str(env)
+    if isinstance(config, str | Path):
+        config = load_config(config, flags=flags)
+    elif flags or not isinstance(config, RunConfig):
+        config = load_config(base=config.to_dict() if isinstance(config, RunConfig) else config, flags=flags)
+    place = config.checkpoint_settings
+    if place.resume and place.run_id is None:
+        raise UserError("Resuming needs the run_id of the run.")
+    choose_device(config.torch_settings.device)
+    return config, config.env_settings.env_path if env is None else env
+
+
+def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
+    """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
+    base, given = dict(stored.config), new.to_dict()
+    environment = dict(base.get("env_settings", {}))
+    if source is None:
+        source = _stored_env(stored, environment)
+    elif not isinstance(source, str | Path) or env_path(source) != environment.get("env_path"):
+        # Arguments are for the environment that they were given to, or for a new build of the same game.
+        same_kind = is_build(source) and is_build(environment.get("env_path"))
+        environment = {k: v for k, v in environment.items() if k != "env_path" and (k != "env_args" or same_kind)}
+    if not learning:  # a game is watched alone, in its window, at its normal speed
+        environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
+        base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
+        base["run_settings"] = {"max_t": load_config(base=stored.config).run_settings.max_t}
+    base["env_settings"] = environment
+    # What is now set for all behaviours beats what was stored for one.
+    stored_sections = base.get("behaviors", {}).items()
+    base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
+    parameters = base["environment_parameters"] | given["environment_parameters"]
+    config = load_config(base=merge(base, given) | {"environment_parameters": parameters})
+    if learning:
+        before = load_config(base=stored.config)
+        changes = [
+            f"behaviors.{name}.{change}"
+            for name in stored.names()
+            for change in fixed_changes(before.behavior(name), config.behavior(name))
+        ]
+        changes += ["env_wrappers"] * (before.env_wrappers != config.env_wrappers)
+        changes += ["env_settings.seed"] * (before.env_settings.seed != config.env_settings.seed)
+        if changes:
+            raise UserError(
+                f"A resumed run cannot change {', '.join(changes)}. Leave that as it was, or start a new run, "
+                "which --initialize-from can give the old one's weights."
+            )
+    return config, source
+
+
+def _stored_env(stored: Checkpoint, environment: Mapping[str, Any]) -> str:
+    source = environment.get("env_path")
+    if source is None:
+        raise UserError(f"{stored.path} was trained on an environment object. Name one with --env, or pass `env`.")
+    # Any installed function with any arguments would be code that the checkpoint runs.
+    if source.startswith("python:") and environment.get("env_args") and not is_in_working_folder(source.split(":")[1]):
+        raise UserError(
+            f"{stored.path} would call {source!r} with {environment['env_args']}. If you trust that, pass --env {source}."
+        )
+    return source
+
+
+def env_path(source: str | Path) -> str:
+    """As a checkpoint stores it: a build is found again from any folder."""
+    return str(Path(source).absolute()) if is_build(source) else str(source)

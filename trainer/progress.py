@@ -1,0 +1,70 @@
+"""Shows how a run goes: a bar on a terminal, and plain lines elsewhere. All of it on stderr."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+from tqdm import tqdm
+
+from trainer.callbacks import default_end_of_episode_score_display_fn
+from trainer.scores import Scores
+
+LINE_SECONDS = 10
+
+
+class Progress:
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+        self._bar = None
+        if shown and sys.stderr.isatty():
+            layout = "{percentage:3.0f}%|{bar:14}| {elapsed}<{remaining}  {desc}"
+            self._bar = tqdm(total=1.0, bar_format=layout, dynamic_ncols=True, smoothing=0)
+        self._started = self._last = time.monotonic()
+        self._first: tuple[float, int] | None = None  # the share and steps that a resumed run starts with
+        self._status = ""
+
+    def show(self, display: Callable[..., str | None], episode: int, score: float, scores: Scores) -> None:
+        """The default display's line joins the bar, and a user's own lines scroll above it."""
+        line = display(episode, score, scores)
+        if display is default_end_of_episode_score_display_fn:
+            self._status = line or ""
+        elif line:
+            tqdm.write(str(line), file=sys.stderr)
+
+    @property
+    def is_due(self) -> bool:
+        return self._first is None or time.monotonic() - self._last > (LINE_SECONDS if self._bar is None else 0.2)
+
+    def update(self, share: float, steps: int, scores: Mapping[str, float]) -> None:
+        """`scores` are each brain's recent mean."""
+        now = self._last = time.monotonic()
+        if self._first is None:
+            self._first = share, steps
+        if not self._shown or steps == self._first[1]:
+            return
+        rate = (steps - self._first[1]) / max(now - self._started, 1e-9)
+        parts = [f"{printable(name)} {score:.3g}" for name, score in scores.items()]
+        text = " | ".join(filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", self._status]))
+        if self._bar is None:
+            tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(now - self._started)} | {text}", file=sys.stderr)
+        else:
+            self._bar.initial, self._bar.n = self._first[0], min(share, 1)
+            self._bar.set_description_str(text)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class NoteHandler(logging.Handler):
+    """Writes the packages' notes above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Note: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + "\n".join(map(printable, self.format(record).splitlines())), file=sys.stderr)
+
+
+def printable(name: str) -> str:
+    """A name from a build or config, with nothing in it that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)

@@ -1,0 +1,124 @@
+"""The running environment of a trainer or actor: its copies, the acting loop on them, and the behaviours found."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from brains.envs.base import Env, EnvOptions
+from brains.envs.copies import Copies
+from brains.envs.sources import open_env
+from brains.envs.wrappers import wrap
+from brains.envs.wrapping import Wrapper
+from brains.errors import UserError, suggest
+from brains.loop import Loop
+from brains.rules import Rules
+from brains.specs import BrainSpec
+
+log = logging.getLogger(__name__)
+
+QUIET_TICKS = 100  # of random play without a new behaviour, after which we take it that all have shown up
+PATIENT_TICKS = 2000  # the same, for a behaviour that was asked for by name
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to start any copy of an environment. It can travel to another process."""
+
+    source: Any
+    options: EnvOptions
+    wrappers: Sequence[Wrapper] = ()
+    count: int = 1
+    max_restarts: int = 0  # -1 sets no limit
+
+    @property
+    def is_object(self) -> bool:
+        """Whether the source is one environment, and no way to make them."""
+        return hasattr(self.source, "reset") and not isinstance(self.source, type)
+
+    def open(self, number: int, launch: int = 0) -> Env:
+        """Copy `number`, counted from that of the options, with its own seed and port. A restart gets a new seed."""
+        number += self.options.copy
+        seed = (self.options.seed + 1009 * number + 1_000_003 * launch) % 2**31
+        source = self.source
+        if self.is_object and number:
+            try:
+                source = copy.deepcopy(source)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise UserError(
+                    f"The environment cannot be copied ({error}). Pass a function that makes it."
+                ) from error
+        env = open_env(source, replace(self.options, seed=seed, copy=number))
+        try:
+            return wrap(env, self.wrappers)
+        except BaseException:
+            env.close()
+            raise
+
+
+class Specs(dict[str, BrainSpec]):
+    """The behaviours by name. Asking for one that is not there yet plays on for it."""
+
+    def __init__(self, known: Mapping[str, BrainSpec], look_for: Callable[[str], BrainSpec | None]) -> None:
+        super().__init__(known)
+        self._look_for = look_for
+
+    def __missing__(self, name: str) -> BrainSpec:
+        if spec := self._look_for(name):
+            return spec
+        raise UnknownBehaviour(f"The environment has no behaviour {name!r}. {suggest(name, self)}")
+
+
+class UnknownBehaviour(UserError, KeyError):
+    __str__ = UserError.__str__
+
+
+class World:
+    def __init__(self, recipe: Recipe) -> None:
+        if recipe.count > 1 and recipe.source == "editor":
+            raise UserError("The Editor plays one copy only. Leave out --num-envs, or make a build.")
+        self.recipe = recipe
+        restarts = 0 if recipe.is_object else math.inf if recipe.max_restarts < 0 else recipe.max_restarts
+        self.copies = Copies(recipe.open, recipe.count, restarts)
+        self.loop = Loop(self.copies, recipe.options.seed)
+        self._quiet = 0  # the longest that random play has gone on without a new behaviour
+
+    @property
+    def env(self) -> Env:
+        return self.copies.envs[0]
+
+    @property
+    def name(self) -> str:
+        source = self.recipe.source
+        return str(source) if isinstance(source, str | Path) else f"a {type(source).__name__} object"
+
+    def specs(self) -> Specs:
+        self._scout(QUIET_TICKS)
+        return Specs(self.loop.specs, lambda name: self._scout(PATIENT_TICKS, [name]).get(name))
+
+    def expect(self, names: Mapping[str, str]) -> None:
+        """Check behaviours that the user named, each with the place that does."""
+        known = self._scout(PATIENT_TICKS, names) if names else {}
+        for name in sorted(names.keys() - known.keys()):
+            if not self.env.late_specs or known.keys() - names.keys():
+                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {suggest(name, known)}")
+            log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
+
+    def _scout(self, patience: int, wanted: Collection[str] = ()) -> Mapping[str, BrainSpec]:
+        """Unity describes a behaviour with its first body, so play randomly until the wanted or all seem there."""
+        specs = self.loop.specs
+        if self.env.late_specs and self._quiet < patience and not (wanted and specs.keys() >= set(wanted)):
+            scout, quiet = Loop(self.copies, self.recipe.options.seed), 0
+            self.loop.stop()
+            while quiet < patience and not (wanted and specs.keys() >= set(wanted)):
+                scout.tick(Rules(), everyone=True)
+                quiet = quiet + 1 if specs.keys() >= scout.specs.keys() else 0
+                self.loop.meet(scout.specs)
+            self._quiet = max(self._quiet, quiet)
+        return specs
+
+    def close(self) -> None:
+        self.copies.close()
