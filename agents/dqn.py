@@ -16,6 +16,7 @@ from agents.networks import Batch
 from agents.recorder import Piece
 from agents.replay import LINK_BYTES, Replay
 from agents.returns import n_step, sequence_priorities
+from agents.schedule import ladder_epsilon
 from agents.statistics import Statistics
 from brains.specs import BrainSpec
 
@@ -25,6 +26,8 @@ DEFAULT_BYTES = 2**30
 
 class DQNAgent(QActor):
     """Deep Q-learning: double, dueling, n-step and prioritized unless switched off."""
+
+    remote_actors = 0  # how many act in its place now
 
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
@@ -139,7 +142,8 @@ class DQNAgent(QActor):
 
     def metrics(self) -> dict[str, float]:
         figures = self._statistics.take(bounded=not self.curiosity)
-        figures["Policy/Epsilon"] = float(np.mean(self._epsilon([])))
+        ladder = [ladder_epsilon(rung, self.remote_actors) for rung in range(self.remote_actors)]
+        figures["Policy/Epsilon"] = float(np.mean(ladder or self._epsilon([])))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate
         figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
         if self._batches:

@@ -83,9 +83,9 @@ class Training:
                         break
                 check_interrupts()
             if self._greedy and not run.solved and run.steps > self._judged:
-                self._weigh(self.source.verdict(wait=True))
                 self._judge()
-                self._weigh(self.source.verdict(wait=True))
+            while not run.solved and (verdict := self.source.verdict(wait=True)):
+                self._weigh(verdict)
 
     @property
     def _greedy(self) -> bool:

@@ -35,6 +35,7 @@ class Copies:
         self._max_restarts = max_restarts
         self._parameters: dict[str, float | Sampler] = {}
         self._stale: set[int] = set()  # copies that have yet to hear of new parameters
+        self._resting: set[int] = set()  # closed until their next request
         self._pool = ThreadPoolExecutor(count, "env")
         self._running: dict[Future[Tick | None], int] = {}
         self._timings: deque[float] = deque(maxlen=8)
@@ -66,6 +67,15 @@ class Copies:
         """Each copy hears of them before its next step or reset."""
         self._parameters.update(parameters)
         self._stale = set(range(self.count)) if self._parameters else set()
+
+    def rest(self) -> None:
+        """End the copies that run in other processes. The next request to each, a reset, starts it again."""
+        if self.busy:
+            self.exchange({}, everyone=True)
+        if self.external:
+            self._resting = set(range(self.count))
+            for env in self.envs:
+                env.close()
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
         """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
@@ -99,6 +109,11 @@ class Copies:
     def _serve(self, copy: int, request: Request) -> Tick | None:
         env = self.envs[copy]
         try:
+            if copy in self._resting and not self._closed:
+                env = self.envs[copy] = self._open_copy(copy, self.restarts)
+                self._resting.discard(copy)
+                if self._parameters:
+                    self._stale.add(copy)
             if copy in self._stale:
                 self._stale.discard(copy)
                 env.set_parameters(dict(self._parameters))
@@ -109,6 +124,7 @@ class Copies:
 
     def _restart(self, copy: int, error: EnvError) -> None:
         while True:
+            self._resting.discard(copy)
             with suppress(EnvError):
                 self.envs[copy].close()
             with self._lock:
