@@ -34,6 +34,7 @@ class Result(NamedTuple):
     t: int
     score: float
     hit_max_t: bool
+    cut_lives: int = 0  # scored ones that were still open
 
 
 @dataclass(slots=True, eq=False)
@@ -78,7 +79,7 @@ class Episode:
         self.new_ending = False
         self.seats: dict[str, list[Seat]] = defaultdict(list)
         self.seat_of: dict[str, dict[int, Seat]] = defaultdict(dict)  # by behaviour and the id that last sat there
-        self._sums: dict[str, np.ndarray] = {}
+        self._sums: dict[str, tuple[list[int], np.ndarray]] = {}  # by brain, slots and the callback's total for them
 
     def begin(self) -> None:
         self.running, self.t, self.new_ending, self._sums = True, 0, False, {}
@@ -107,13 +108,16 @@ class Episode:
     def accumulate(self, name: str, rules: Rules) -> None:
         """Pass this tick's scored rewards through the user's callback."""
         seats = self._played(name)
-        result = np.asarray(rules.accumulate_rewards(np.array([seat.scored_reward for seat in seats])), float)
+        slots = [seat.slot for seat in seats]
+        result = np.array(rules.accumulate_rewards(np.array([seat.scored_reward for seat in seats])), float)
         for seat in seats:
             seat.scored_reward = 0.0
-        total = self._sums.get(name, np.zeros_like(result))
-        if total.ndim == 1 and len(total) < len(result):  # slots have joined
-            total = np.pad(total, (0, len(result) - len(total)))
-        self._sums[name] = total + result
+        known, total = self._sums.get(name, (slots, np.zeros_like(result)))
+        if len(known) < len(slots) and result.shape[:1] == (len(slots),):  # slots have joined, anywhere in the order
+            result[np.isin(slots, known)] += total
+        else:
+            result += total
+        self._sums[name] = slots, result
 
     def is_over(self, names: Iterable[str], rules: Rules) -> bool:
         """Ask the criteria. A brain that has no body yet counts as one that is not done, so that it gets its turn."""
@@ -128,6 +132,6 @@ class Episode:
     def brain_scores(self, names: Iterable[str], rules: Rules) -> dict[str, Any]:
         """By brain, the summed rewards of its slots' first lives."""
         if rules.accumulate_rewards is not default_brain_reward_accumulation_fn:
-            return self._sums
+            return {name: total for name, (_, total) in self._sums.items()}
         scores = {name: [seat.first_score for seat in self._played(name)] for name in names}
         return {name: np.array(slots, float) for name, slots in scores.items() if slots}

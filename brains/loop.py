@@ -184,10 +184,12 @@ class Loop:
         """Match one behaviour's rows to their seats: each completes a decision, waits for one, or both."""
         arrived = join_rows(self.specs[name], [rows for _, rows in parts], self.copies.count)
         claimed = name in self._empty
-        completed, decisions, endings, deciding, seats = [], [], [], [], []
+        own_accumulation = rules.accumulate_rewards is not default_brain_reward_accumulation_fn
+        completed: list[int] = []
+        decisions, endings, deciding, seats = [], [], [], []
         row = -1
         for episode, rows in parts:
-            seat_of = episode.seat_of[name]
+            seat_of, before = episode.seat_of[name], len(completed)
             for body, status, raw in zip(rows.ids, rows.status, rows.raw_rewards or rows.rewards, strict=False):
                 row += 1
                 seat = seat_of.get(body)
@@ -218,7 +220,7 @@ class Loop:
                 if status == DECIDES:
                     deciding.append(row)
                     seats.append(seat)
-            if claimed and episode.t and rules.accumulate_rewards is not default_brain_reward_accumulation_fn:
+            if own_accumulation and claimed and len(completed) > before:
                 episode.accumulate(name, rules)
 
         if deciding:
@@ -238,6 +240,7 @@ class Loop:
 
     def _finish(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
         """Truncate the copy's open lives and score its episode."""
+        lives_before = len(step.lives)
         for name, rows in step.transitions.items():
             for row, slot in enumerate(rows["states"].slots):
                 if slot % self.copies.count == episode.copy and not rows["dones"][row]:
@@ -246,7 +249,7 @@ class Loop:
             cut = [seat.end(name, cut=True) for seat in episode.seats[name] if seat.alive]
             step.lives += [life for life in cut if life.scored]
         score = float(rules.score_episode(episode.brain_scores(self._empty, rules)))
-        step.results.append(Result(episode.copy, episode.t, score, hit_max_t))
+        step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(step.lives) - lives_before))
         self._abandon(episode)
         for name, (states, seats) in list(self.waiting.items()):
             if rows_left := [row for row, seat in enumerate(seats) if seat.alive]:

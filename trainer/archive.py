@@ -1,42 +1,61 @@
 """Writes a run into its folder as it goes: config, metrics, checkpoints and models."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trainer.checkpoint import replacing, without_replay, write_checkpoint
+from trainer.checkpoint import check_storable, replacing, without_replay, write_checkpoint
 from trainer.config import RunConfig
 from trainer.evaluation import Weights
 from trainer.metrics import MetricsLog, read_rows
-from trainer.run import Run
+from trainer.run import Budget, Run
 from trainer.run_folder import RunFolder
 from trainer.saving import checkpoint_tree
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_SECONDS = 300  # at most, unless `checkpoint_interval` is set
+
 
 class Archive:
-    """`config` gives the run's config as it stands, with a section for each brain."""
+    """`config` gives the run's config as it stands, with a section for each brain. Nothing is touched before `open`."""
 
-    def __init__(self, folder: RunFolder, run: Run, config: Callable[[], RunConfig]) -> None:
+    def __init__(self, folder: RunFolder, run: Run, config: Callable[[], RunConfig], carries_on: bool) -> None:
         self.folder = folder
+        self.is_open = False
         self._run = run
         self._config = config
-        if not run.metric_rows:  # only now, when all input has proved good, does an old run go
+        self._carries_on = carries_on
+        self._saved_at = time.monotonic()
+
+    def open(self) -> None:
+        """Take the place of an old run, or else drop the metrics that came after the checkpoint."""
+        if self.is_open:
+            return
+        folder, run = self.folder, self._run
+        check_storable(self._tree())
+        if not self._carries_on:
             folder.clear(row["brain"] for row in read_rows(folder.metrics))
         self._metrics = MetricsLog(folder, run.metric_rows)
-        self.announced = {row["brain"] for row in read_rows(folder.metrics)}
+        self._announced = {row["brain"] for row in read_rows(folder.metrics)}
         self._write_config()
+        self.announce()
+        if not self._carries_on:
+            self.save_latest()
+        self.is_open = True
 
     def _write_config(self) -> None:
         with replacing(self.folder.configuration) as file:
             file.write(self._config().to_yaml(self._run.brain_set.names()).encode())
 
-    def announce(self, brain: str) -> None:
-        """A first row, so that a brain that never gets a step can be told from one that was never there."""
-        self.announced.add(brain)
-        self.log(brain, {})
-        self._write_config()
+    def announce(self) -> None:
+        """A first row for each new brain, so that one that never gets a step can be told from one that is not there."""
+        for name in self._run.brain_set.names():
+            if name not in self._announced:
+                self._announced.add(name)
+                self.log(name, {})
+                self._write_config()
 
     def log(self, brain: str, values: Mapping[str, float]) -> None:
         run = self._run
@@ -55,13 +74,32 @@ class Archive:
     def _tree(self) -> dict[str, Any]:
         return checkpoint_tree(self._run, self._config())
 
+    def save_if_due(self, budget: Budget) -> None:
+        overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        for ledger in self._run.all_ledgers():
+            given = ledger.settings.checkpoint_interval
+            interval = given or int(max(budget.horizon(ledger) // 5, 1000))
+            if ledger.steps // interval > ledger.checkpointed // interval or (overdue and not given):
+                self.save_latest()
+                return
+
     def save_latest(self) -> None:
         """Only the latest holds replay."""
         run, tree = self._run, self._tree()
         write_checkpoint(self.folder.latest, tree)
         if run.steps:
             write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
-            self.folder.prune(max(ledger.settings.keep_checkpoints for ledger in run.ledgers.values()), run.steps)
+            self.folder.prune(max(ledger.settings.keep_checkpoints for ledger in run.all_ledgers()), run.steps)
+        for ledger in run.all_ledgers():
+            ledger.checkpointed = ledger.steps
+        self._saved_at = time.monotonic()
+
+    def finish(self) -> None:
+        """The checkpoints come first, as they cannot be made again."""
+        self.save_latest()
+        if not self.folder.best.exists():
+            self.save_best()
+        self.export_models()
 
     def save_best(self, weights: Weights | None = None) -> None:
         tree = without_replay(self._tree())

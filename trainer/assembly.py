@@ -54,14 +54,21 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
 
 
 def describe_agent(agent: Agent) -> dict[str, Any]:
-    """The section of a config that makes an agent like this one."""
+    """The section of a config that makes an agent like this one, whatever a later release takes as its defaults."""
     names = {cls: name for name, cls in AGENTS.items()}
-    section: dict[str, Any] = {"trainer_type": names.get(type(agent)) or reference_to(type(agent))}
+    # A class made inside a function cannot be imported, but its name must still be one that a config can hold.
+    reference = reference_to(type(agent)).replace("<locals>", "locals")
+    section: dict[str, Any] = {"trainer_type": names.get(type(agent), reference)}
+    if agent.max_steps:
+        section["max_steps"] = agent.max_steps
     if not isinstance(agent, DQNAgent):
-        return section | {"hyperparameters": agent.keywords(), "max_steps": agent.max_steps}
-    section |= agent.settings.model_dump(mode="json", exclude_unset=True)
+        return section | {"hyperparameters": agent.keywords()}
+    section |= agent.settings.model_dump(mode="json", exclude={"max_steps"})
+    section["hyperparameters"]["buffer_size"] = agent.replay.capacity
+    if isinstance(agent, R2D2Agent):
+        section["network_settings"]["memory"] = {"sequence_length": agent.trace, "memory_size": agent.memory_size}
     if agent.encoders:
-        section.setdefault("network_settings", {})["encoders"] = {
+        section["network_settings"]["encoders"] = {
             str(key): made if isinstance(made, str) else reference_to(made if inspect.isclass(made) else type(made))
             for key, made in agent.encoders.items()
         }

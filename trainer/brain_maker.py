@@ -4,24 +4,19 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from agents import DQNAgent
+from agents import Agent, DQNAgent
 from agents.replay import check_memory
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from trainer.assembly import describe_agent, make_agent
+from trainer.assembly import AGENTS, describe_agent, make_agent
 from trainer.config import RunConfig, load_config
+from trainer.config.behavior import AGENT_SECTIONS
 from trainer.configuring import env_path
 from trainer.saving import Checkpoint
 from trainer.world import World
 
 log = logging.getLogger(__name__)
-
-
-def check_fit(brain_set: BrainSet, world: World) -> None:
-    """Raises if a brain was made for other sensors or actions."""
-    for spec in world.loop.specs.values():
-        brain_set.claim(spec)
 
 
 class BrainMaker:
@@ -37,18 +32,24 @@ class BrainMaker:
     def make_brain_set(self) -> BrainSet:
         """A brain for each behaviour, those that appear late included."""
         config, world = self._config, self._world
-        specs = world.specs()
+        world.specs()
         world.expect(config.named_behaviors())
-        for name in config.named_behaviors().keys() - config.behaviors.keys() - world.loop.specs.keys():
-            raise UserError(f"A lesson waits for behaviour {name!r}, which does not exist. {suggest(name, specs)}")
         if config.run_settings.mirror and not world.env.mirrors and not self._has_mirror():
             raise UserError(f"--mirror needs a scene that declares one, and {world.name} does not. Write a `mirror`.")
         brain_set = BrainSet(factory=self.make_brain)
-        check_fit(brain_set, world)
+        self.check(brain_set)
+        self._check_lessons(brain_set)
         for path, donor in self._donors.items():
             if not set(donor.names()) & set(brain_set.names()):
                 raise UserError(f"{path} has none of this environment's brains. It has: {', '.join(donor.names())}.")
         return brain_set
+
+    def _check_lessons(self, brain_set: BrainSet) -> None:
+        """A lesson that waits for no brain would never end."""
+        for name, place in self._config.named_behaviors().items():
+            if name not in self._config.behaviors and name not in brain_set:
+                known = suggest(name, brain_set.names())
+                raise UserError(f"{place}: a lesson waits for behaviour {name!r}, which has no brain. {known}")
 
     def _has_mirror(self) -> bool:
         return any(self._config.behavior(name).mirror is not None for name in self._world.loop.specs)
@@ -74,14 +75,25 @@ class BrainMaker:
         self._made.update(brains)
         return BrainSet(brains, self.make_brain if learning else None)
 
-    def give_specs(self, brain_set: BrainSet) -> None:
-        """A user's agent need not know its spec, but a checkpoint does."""
-        for name, brain in brain_set:
-            for agent in brain.agents:
-                agent.spec = agent.spec or self._world.loop.specs.get(name)
+    def check(self, brain_set: BrainSet) -> None:
+        """Raises unless these brains can play in the world."""
+        world = self._world
+        if not isinstance(brain_set, BrainSet):
+            raise UserError(f"Pass the brains as BrainSet([Brain(NAME, [agent])]), not a {type(brain_set).__name__}.")
+        if not len(brain_set) and not brain_set.factory:
+            raise UserError(f"The BrainSet is empty. The behaviours are: {', '.join(world.specs())}.")
+        for agent in brain_set.agents():
+            if not isinstance(agent, Agent):
+                raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
+        world.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
+        for spec in world.loop.specs.values():
+            brain = brain_set.claim(spec)
+            for agent in brain.agents if brain else ():
+                agent.spec = agent.spec or spec  # a user's agent need not know it, but a checkpoint does
 
     def check_ready(self, brain_set: BrainSet, exports: bool) -> None:
         """Before training: all replays must fit at once, and the user should know what Unity will not reproduce."""
+        self._check_lessons(brain_set)
         replays = [agent.replay for agent in brain_set.agents() if isinstance(agent, DQNAgent)]
         check_memory(sum(r.nbytes - r.nbytes * len(r) // r.capacity for r in replays), "The brains' replays together")
         if exports:
@@ -100,14 +112,16 @@ class BrainMaker:
         tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": path}
         if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(recipe.wrappers):
             tree["env_wrappers"] = [wrapper.entry() for wrapper in recipe.wrappers]
+        # A copy of the config must not overwrite or resume a run unasked.
+        place = tree.get("checkpoint_settings", {})
+        tree["checkpoint_settings"] = {key: value for key, value in place.items() if key not in ("force", "resume")}
         sections = tree["behaviors"] = dict(tree.get("behaviors", {}))
         for name, brain in brain_set:
-            section = sections.get(name, {})
-            if brain in self._made:
+            section, agent = sections.get(name, {}), brain.agents[0]
+            if brain in self._made and type(agent) not in AGENTS.values():  # only the config knows its keywords
                 sections[name] = section | self._scene_mirror(name)
             else:
-                unset = dict.fromkeys(("hyperparameters", "network_settings", "reward_signals", "mirror"))
-                kept = {key: value for key, value in section.items() if key not in unset}
-                sections[name] = kept | describe_agent(brain.agents[0])
-        self._described = brain_set.brains(), load_config(base=tree)
+                kept = {key: value for key, value in section.items() if key not in AGENT_SECTIONS}
+                sections[name] = kept | describe_agent(agent)
+        self._described = brain_set.brains(), load_config(base=tree, notes=False)
         return self._described[1]

@@ -46,6 +46,11 @@ def cannot_write(path: Path, error: OSError) -> SaveError:
     )
 
 
+def check_storable(tree: Mapping[str, Any]) -> None:
+    """Raises if `write_checkpoint` could not write this."""
+    _encode(tree, [], "checkpoint")
+
+
 def write_checkpoint(path: Path, tree: Mapping[str, Any]) -> None:
     arrays: list[np.ndarray] = []
     text = json.dumps({"format_version": FORMAT_VERSION, **_encode(tree, arrays, "checkpoint")})

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from agents import Mirror
+from brains.brain import BrainSet
 from brains.envs.sources import is_build, scene_defaults
 from brains.envs.wrappers import make_wrappers
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from trainer import texts
 from trainer.config import RunConfig, load_config, starter_config
-from trainer.configuring import DEFAULT_ENV
+from trainer.configuring import DEFAULT_ENV, resumed_config
 from trainer.evaluation import Evaluation
 from trainer.mirror_check import MirrorVerdict, check_mirror
-from trainer.run_folder import file_name, new_run_id, runs_in
+from trainer.run_folder import file_name, find_checkpoint, new_run_id, runs_in
 from trainer.saving import Checkpoint
 from trainer.trainer import Trainer
 from trainer.world import Recipe, World
@@ -27,29 +28,37 @@ log = logging.getLogger(__name__)
 
 
 def training_config(
-    path: Path | None, agents: Sequence[str], sets: Sequence[str], flags: Mapping[str, Any]
+    path: Path | None = None, agents: Sequence[str] = (), sets: Sequence[str] = (), flags: Mapping[str, Any] = {}
 ) -> RunConfig:
-    """The file and the flags as one config with a run id, on top of the stored one if the run is resumed."""
-    logging.disable(logging.WARNING)  # this first reading only finds the run, so its notes would come twice
-    try:
-        first = load_config(path, agents=["dqn"], flags=flags)
-    finally:
-        logging.disable(logging.NOTSET)
-    place, source = first.checkpoint_settings, first.env_settings.env_path
-    results, stem, base = Path(place.results_dir), _run_stem(source or DEFAULT_ENV), None
-    run_id = place.run_id
-    if place.resume:
-        if run_id is None:
-            runs = [
-                run for run in runs_in(results) if not source or re.fullmatch(rf"{re.escape(stem)}(-\d+)?", run.name)
-            ]
-            run_id = runs[-1].name if runs else stem
-        base = Checkpoint(results / run_id).config
-        # Trainer decides whether the stored environment and its arguments apply.
-        base["env_settings"] = {k: v for k, v in base["env_settings"].items() if k not in ("env_path", "env_args")}
-    elif run_id is None:
-        run_id = stem if place.force else new_run_id(results, stem)
+    """The file and the flags as one config with a run id. `Trainer` lays it over that of a resumed run."""
+    run_sets = [text for text in sets if text.startswith(("checkpoint_settings.", "env_settings."))]
+    whereabouts = _config_without_agents(path, flags, run_sets)
+    place, base = whereabouts.checkpoint_settings, None
+    run_id = _default_run_id(whereabouts) if place.run_id is None else place.run_id
+    if place.resume:  # which keys are valid depends on the run's agents
+        stored = Checkpoint(Path(place.results_dir) / run_id).config
+        sections = {name: _agent_of(section) for name, section in stored["behaviors"].items()}
+        base = {"default_settings": _agent_of(stored["default_settings"]), "behaviors": sections}
     return load_config(path, base=base, agents=agents, sets=sets, flags={**flags, "checkpoint_settings.run_id": run_id})
+
+
+def _config_without_agents(path: Path | None, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> RunConfig:
+    """For when only the environment and the run's place matter, and a file for PPO will do."""
+    return load_config(path, agents=["dqn"], sets=sets, flags=flags, notes=False)
+
+
+def _agent_of(section: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key == "trainer_type"}
+
+
+def _default_run_id(config: RunConfig) -> str:
+    """The environment's name, made unique for a new run. To resume, the newest run of that environment, or of any."""
+    place, source = config.checkpoint_settings, config.env_settings.env_path
+    results, stem = Path(place.results_dir), _run_stem(source or DEFAULT_ENV)
+    if not place.resume:
+        return stem if place.force else new_run_id(results, stem)
+    pattern = rf"{re.escape(stem)}(-\d+)?" if source else ".*"
+    return next((run.name for run in reversed(runs_in(results)) if re.fullmatch(pattern, run.name)), stem)
 
 
 def _run_stem(source: str) -> str:
@@ -58,7 +67,10 @@ def _run_stem(source: str) -> str:
 
 def config_text(config: RunConfig) -> str:
     """The config with every default spelled out."""
-    source = config.env_settings.env_path or (None if config.checkpoint_settings.resume else DEFAULT_ENV)
+    place, source = config.checkpoint_settings, config.env_settings.env_path
+    if place.resume:
+        config, source = resumed_config(Checkpoint(Path(place.results_dir) / str(place.run_id)), config, source)
+    source = source or DEFAULT_ENV
     scene = scene_defaults(source, config.env_settings.env_args).get("behaviors", {})
     return config.to_yaml(scene, {} if config.run_settings.steps or config.run_settings.episodes else scene)
 
@@ -66,9 +78,12 @@ def config_text(config: RunConfig) -> str:
 def train(config: RunConfig, show: Callable[[str], None]) -> None:
     """Train as the config says. `show` gets the closing table, also after Ctrl-C."""
     with Trainer(config=config) as trainer:
-        settings, brain_set, run = trainer.config.run_settings, trainer.brain_set, trainer._run
-        assert run and trainer.run_dir
-        log.info("%s", texts.opening(trainer._world, run, trainer.run_dir))
+        workspace, settings, folder = trainer.workspace, trainer.config.run_settings, trainer.run_dir
+        if folder is None:
+            raise UserError("Give the run a checkpoint_settings.run_id, as training_config does.")
+        run = workspace.own_run()
+        brain_set = run.brain_set
+        log.info("%s", texts.opening(workspace.world, run, folder))
         steps = settings.steps and settings.steps - run.steps
         episodes = settings.episodes and settings.episodes - run.episodes
         before = run.steps
@@ -78,21 +93,22 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
             window = settings.sliding_window_size
             trainer.train(brain_set, settings.solved_score, episodes, settings.max_t, window, steps=steps)
         except KeyboardInterrupt:
-            if trainer._archive:
-                show(texts.closing(run, trainer.run_dir, interrupted=True))
+            if workspace.archive and workspace.archive.is_open:
+                show(texts.closing(run, folder, interrupted=True))
             raise
         if run.steps == before:
             log.warning("The run has spent its budget. Raise --steps, --episodes or max_steps to go on.")
-        show(texts.closing(run, trainer.run_dir, interrupted=False))
+        show(texts.closing(run, folder, interrupted=False))
 
 
 def evaluate(
     checkpoint: str | Path, episodes: int, best: bool = False, video: Path | None = None, flags: Mapping[str, Any] = {}
 ) -> Evaluation:
-    stored = Checkpoint(checkpoint, best)
-    keywords = {"config": load_config(flags=flags), "render": video is not None}
-    with Trainer._from(stored, None, keywords, learning=False) as trainer:
-        log.info("Evaluating %s, from step %s, in %s.", stored.path, f"{stored.steps:,}", trainer._world.name)
+    """Score a checkpoint in the environment that it names, or in that of `flags`."""
+    config = load_config(flags=flags)
+    with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
+        file, steps = find_checkpoint(checkpoint, best), trainer.workspace.own_run().steps
+        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.world.name)
         trainer.evaluate(trainer.brain_set, episodes, trainer.config.run_settings.max_t, video=video)
         assert trainer.evaluation
         return trainer.evaluation
@@ -100,11 +116,10 @@ def evaluate(
 
 def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Path]:
     """Write a checkpoint's brains as ONNX files. No environment is started."""
-    from brains.brain import BrainSet
     from trainer.export import export_brain, unity_notes
 
     stored = Checkpoint(checkpoint, best)
-    config = load_config(base=stored.config, flags={"torch_settings.device": "cpu"})
+    config = load_config(base=stored.config, flags={"torch_settings.device": "cpu"}, notes=False)
     brain_set, paths = BrainSet(stored.make_brains(config, learning=False)), []
     stored.fill(brain_set)
     for brain in brain_set.brains():
@@ -132,11 +147,7 @@ def inspect(flags: Mapping[str, Any], write_config: Path | None = None, mirrors_
     """Start the environment and see what is in it."""
     if write_config and write_config.exists():
         raise UserError(f"{write_config} exists already. Choose another name, or delete it first.")
-    logging.disable(logging.WARNING)  # what training would leave out of the config does not matter here
-    try:
-        config = load_config(mirrors_in, agents=["dqn"], flags=flags)
-    finally:
-        logging.disable(logging.NOTSET)
+    config = _config_without_agents(mirrors_in, flags)
     source = config.env_settings.env_path or DEFAULT_ENV
     with closing(World(Recipe(source, config.env_options(), make_wrappers(config.env_wrappers)))) as world:
         world.expect(config.named_behaviors())

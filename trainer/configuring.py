@@ -33,8 +33,10 @@ def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunCo
         flags["env_settings.env_path"] = str(env)
     if isinstance(config, str | Path):
         config = load_config(config, flags=flags)
-    elif flags or not isinstance(config, RunConfig):
-        config = load_config(base=config.to_dict() if isinstance(config, RunConfig) else config, flags=flags)
+    elif not isinstance(config, RunConfig):
+        config = load_config(base=config, flags=flags)
+    elif flags:
+        config = load_config(base=config.to_dict(), flags=flags, notes=False)
     place = config.checkpoint_settings
     if place.resume and place.run_id is None:
         raise UserError("Resuming needs the run_id of the run.")
@@ -44,7 +46,7 @@ def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunCo
 
 def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
-    base, given = dict(stored.config), new.to_dict()
+    base, given, before = dict(stored.config), new.to_dict(), load_config(base=stored.config, notes=False)
     environment = dict(base.get("env_settings", {}))
     if source is None:
         source = _stored_env(stored, environment)
@@ -55,15 +57,14 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     if not learning:  # a game is watched alone, in its window, at its normal speed
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
-        base["run_settings"] = {"max_t": load_config(base=stored.config).run_settings.max_t}
+        base["run_settings"] = {"max_t": before.run_settings.max_t}
     base["env_settings"] = environment
     # What is now set for all behaviours beats what was stored for one.
     stored_sections = base.get("behaviors", {}).items()
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
     parameters = base["environment_parameters"] | given["environment_parameters"]
-    config = load_config(base=merge(base, given) | {"environment_parameters": parameters})
+    config = load_config(base=merge(base, given) | {"environment_parameters": parameters}, notes=False)
     if learning:
-        before = load_config(base=stored.config)
         changes = [
             f"behaviors.{name}.{change}"
             for name in stored.names()
@@ -86,7 +87,8 @@ def _stored_env(stored: Checkpoint, environment: Mapping[str, Any]) -> str:
     # Any installed function with any arguments would be code that the checkpoint runs.
     if source.startswith("python:") and environment.get("env_args") and not is_in_working_folder(source.split(":")[1]):
         raise UserError(
-            f"{stored.path} would call {source!r} with {environment['env_args']}. If you trust that, pass --env {source}."
+            f"{stored.path} would call {source!r} with {environment['env_args']}. "
+            f"If you trust that, pass --env {source}."
         )
     return source
 

@@ -1,5 +1,6 @@
 """Greedy play, and what it scored."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,7 +17,31 @@ from brains.rules import Rules, watch_agents
 from trainer.callbacks import Goal
 from trainer.scores import Scores
 
+log = logging.getLogger(__name__)
+
 Weights = dict[tuple[str, int], dict[str, np.ndarray]]  # by brain and the agent's number in it
+
+
+@dataclass
+class Cuts:
+    """Counts the scored lives, and those of them that max_t cut."""
+
+    lives: int = 0
+    cut: int = 0
+    max_t: int = 0
+    told: bool = False
+
+    def add(self, step: Step) -> None:
+        self.lives += sum(life.scored for life in step.lives)
+        for result in step.results:
+            if result.hit_max_t:
+                self.cut, self.max_t = self.cut + result.cut_lives, result.t
+
+    def warn(self) -> None:
+        """Say once that most are cut."""
+        if self.cut > self.lives / 2 and not self.told:
+            log.warning("Most lives are cut at max_t = %d, which may hide a final reward. Raise --max-t.", self.max_t)
+            self.told = True
 
 
 @dataclass
@@ -26,7 +51,7 @@ class Evaluation:
     episodes: Scores = field(default_factory=Scores)
     lives: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     steps: int = 0
-    cut_lives: int = 0  # by max_t
+    cuts: Cuts = field(default_factory=Cuts)
     weights: Weights = field(default_factory=dict)  # those that played, if the agents have moved on since
 
     @property
@@ -93,7 +118,7 @@ def play_greedily(
             for life in step.lives:
                 if life.scored:
                     evaluation.lives[life.brain].append(life.score)
-                    evaluation.cut_lives += life.cut and any(result.hit_max_t for result in step.results)
+            evaluation.cuts.add(step)
             on_step(step)
             for result in step.results:
                 evaluation.episodes.add(result.score)

@@ -17,8 +17,8 @@ class Terminated(KeyboardInterrupt):
 class Interrupts:
     """Inside the `with`, a signal raises at once only if `is_safe()`, or if it is the second. Else `check` does."""
 
-    def __init__(self) -> None:
-        self.is_safe: Callable[[], bool] = lambda: False
+    def __init__(self, is_safe: Callable[[], bool]) -> None:
+        self.is_safe = is_safe
         self.saving = False  # then even a second one waits
         self._pending: KeyboardInterrupt | None = None
         self._previous: dict[int, Any] = {}

@@ -37,9 +37,6 @@ class Tally:
             self.add("Environment/Episode Length", life.length)
             self.add("Environment/Cut Lives", life.cut)
 
-    def has(self, tag: str) -> bool:
-        return tag in self._sums
-
     def take(self) -> dict[str, float]:
         figures = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}
         self._sums.clear()

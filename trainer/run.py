@@ -28,6 +28,7 @@ class Ledger:
     steps: int = 0  # while it was learning
     summarized: int = 0  # its steps at the last summary
     checkpointed: int = 0
+    speed_mark: tuple[int, float] = (0, 0.0)  # the run's steps and seconds at its last summary
     tally: Tally = field(default_factory=Tally)
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=100))  # the scores of its last lives
 
@@ -60,6 +61,10 @@ class Budget:
         """The steps that the brain's schedules and intervals are fitted to."""
         return min(ledger.max_steps or (self.steps or self.default(ledger.brain.name)), self.steps or math.inf)
 
+    def summary_period(self, ledger: Ledger) -> int:
+        """By default about fifty summaries, at round numbers."""
+        return ledger.settings.summary_freq or int(min(max(self.horizon(ledger) // 5000 * 100, 200), 10_000))
+
 
 class Run:
     """It lasts as long as a trainer goes on with one set of brains, and through checkpoints."""
@@ -80,11 +85,17 @@ class Run:
 
     def ledger(self, name: str) -> Ledger:
         if name not in self.ledgers:
-            self.ledgers[name] = Ledger(self.brain_set[name], self._config.behavior(name))
+            mark = self.steps, self.seconds
+            self.ledgers[name] = Ledger(self.brain_set[name], self._config.behavior(name), speed_mark=mark)
         return self.ledgers[name]
 
     def all_ledgers(self) -> list[Ledger]:
         return [self.ledger(name) for name in self.brain_set.names()]
+
+    def learners(self) -> list[Ledger]:
+        """Those whose budgets the run waits for."""
+        ledgers = self.all_ledgers()
+        return [ledger for ledger in ledgers if ledger.can_learn] or ledgers
 
     def record(self, step: Step) -> None:
         for name, count in step.counts.items():
@@ -94,12 +105,13 @@ class Run:
                 self.steps += count
         for life in step.lives:
             ledger = self.ledger(life.brain)
-            ledger.tally.add_life(life)
+            if ledger.brain.learning:
+                ledger.tally.add_life(life)
             if life.scored:
                 ledger.recent.append(life.score)
                 self.curriculum.record(life.brain, life.score)
         for tag, value, how in step.stats:
-            for ledger in self.ledgers.values():
+            for ledger in self.all_ledgers():
                 ledger.tally.add(tag, value, how)
 
     def progress(self, ledger: Ledger, budget: Budget) -> float:
@@ -122,7 +134,10 @@ class Run:
             figures[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
         if club := self.league.clubs.get(ledger.brain.name):
             figures["Self-play/ELO"] = club.current.elo
-        ledger.summarized = ledger.steps
+        steps, seconds = ledger.speed_mark
+        if self.seconds > seconds:
+            figures["Speed/Steps Per Second"] = (self.steps - steps) / (self.seconds - seconds)
+        ledger.summarized, ledger.speed_mark = ledger.steps, (self.steps, self.seconds)
         return figures
 
     def state_dict(self) -> dict[str, Any]:
@@ -141,7 +156,7 @@ class Run:
         for key in _PLAIN:
             setattr(self, key, state[key])
         self.scores, self.resumed = Scores(scores=state["scores"]), True
-        for name in state["ledgers"].keys() & set(self.brain_set.names()):
+        for name in filter(state["ledgers"].__contains__, self.brain_set.names()):
             ledger, stored = self.ledger(name), state["ledgers"][name]
             ledger.steps = ledger.checkpointed = stored["steps"]
             ledger.summarized = stored["summarized"]

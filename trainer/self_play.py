@@ -125,7 +125,7 @@ class League:
         step.lives = [life for life in step.lives if life.brain not in self.clubs or self._rate(life)]
 
     def _rate(self, life: Life) -> bool:
-        """Move the ratings by a learner's result, which is the sign of its last reward. False for an opponent's life."""
+        """Move the ratings by a learner's result, the sign of its last reward. False for an opponent's life."""
         if (life.team, life.brain) not in self._learning:
             return False
         others = sorted({name for _, name in self._members - self._learning})
@@ -146,7 +146,9 @@ class League:
             if club.since_swap >= club.settings.swap_steps:
                 club.swap(self._rng)
         names = [name for _, name in self._learning if is_learning(name)]
-        if len(self._sides()) < 2 or any(self._turn_steps < self.clubs[name].settings.team_change for name in names):
+        if any(self._turn_steps < self.clubs[name].settings.team_change for name in names):
+            return False
+        if not any(is_learning(name) for _, name in self._members - self._learning):  # nobody waits for a turn
             return False
         self._turn, self._turn_steps = self._turn + 1, 0
         self._choose_side()

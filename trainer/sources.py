@@ -56,12 +56,13 @@ class LocalPlay:
         self._world = world
         self._brain_set = brain_set
         self._league = league
+        self._players = league.field(brain_set) if league else brain_set
         self._plan = plan
         self._verdict: Evaluation | None = None
 
     def steps(self) -> Generator[Step, None, None]:
         brain_set, league, teach = self._brain_set, self._league, self._plan.step_agents
-        steps = self._world.loop.play(league.field(brain_set) if league else brain_set, self._plan.rules)
+        steps = self._world.loop.play(self._players, self._plan.rules)
         try:
             for step in steps:
                 if league:
@@ -92,6 +93,7 @@ class LocalPlay:
             allowed,
             lambda _: check(),
         )
+        self._world.loop.attach(self._players)  # or the opponents would stay off the field
 
     def verdict(self, wait: bool = False) -> Evaluation | None:
         verdict, self._verdict = self._verdict, None

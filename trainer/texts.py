@@ -16,6 +16,7 @@ from trainer.evaluation import Evaluation
 from trainer.metrics import read_rows
 from trainer.progress import printable
 from trainer.report.diagnosis import diagnose
+from trainer.report.runs import series
 from trainer.run import Run
 from trainer.world import World
 
@@ -55,14 +56,14 @@ def closing(run: Run, folder: Path, interrupted: bool) -> str:
     for ledger in run.all_ledgers():
         name = ledger.brain.name
         own = [row for row in logged if row["brain"] == name]
-        tag = "Evaluation/Cumulative Reward"
-        first = next(
-            (row["values"][key] for row in own if (key := "Environment/Cumulative Reward") in row["values"]), None
+        trained, greedy = (
+            series(own, f"{kind}/Cumulative Reward")[1].tolist() for kind in ("Environment", "Evaluation")
         )
-        greedy = [row["values"][tag] for row in own if tag in row["values"]]
+        first = trained[0] if trained else None
         last = greedy[-1] if greedy else np.mean(ledger.recent) if ledger.recent else None
         rows.append([name, f"{ledger.steps:,}", _figure(first), _figure(last) + " (greedy)" * bool(greedy)])
         notes += [printable(f"{name}: {finding}") for finding in diagnose(own) if ledger.can_learn]
+    totals = f"{_count(run.steps, 'step')}, {_count(run.episodes, 'episode')} and {_count(run.seconds, 'second')}"
     outcome = "Interrupted and saved" if interrupted else "Solved" if run.solved else "Done"
     commands = [command("evaluate", "--checkpoint", folder), command("report", folder)]
     if interrupted:
@@ -71,7 +72,7 @@ def closing(run: Run, folder: Path, interrupted: bool) -> str:
     models = sorted(printable(path.name) for path in folder.glob("*.onnx"))
     return "\n".join(
         [
-            f"{outcome} after {run.steps:,} steps, {run.episodes:,} episodes and {run.seconds:,.0f} seconds.\n",
+            f"{outcome} after {totals}.\n",
             table(["Brain", "Steps", "First score", "Last score"], rows),
             *(f"\n{note}" for note in notes),
             *([f"\nModels for Unity, in {folder}: {', '.join(models)}"] if models else []),
@@ -90,7 +91,8 @@ def evaluation_table(evaluation: Evaluation) -> str:
             [name, _figure(mean), interval, *(_figure(figures[key]) for key in ("min", "max")), f"{figures['lives']:,}"]
         )
     header = ["Brain", "Mean", "95% interval", "Min", "Max", "Lives"]
-    return f"{table(header, rows)}\n\nMean score of {len(evaluation.episodes):,} episodes: {_figure(evaluation.mean)}"
+    episodes = _count(len(evaluation.episodes), "episode")
+    return f"{table(header, rows)}\n\nMean score of {episodes}: {_figure(evaluation.mean)}"
 
 
 def inspection(found: Any) -> str:
@@ -101,6 +103,10 @@ def inspection(found: Any) -> str:
     for verdict in found.verdicts:
         lines += ["", str(verdict)]
     return "\n".join(map(printable, lines))
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
 
 
 def _figure(value: Any) -> str:

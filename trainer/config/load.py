@@ -31,8 +31,9 @@ def load_config(
     agents: Sequence[str] = (),
     sets: Sequence[str] = (),
     flags: Mapping[str, Any] = {},
+    notes: bool = True,
 ) -> RunConfig:
-    """The config made of these layers, weakest first. What it leaves out is logged.
+    """The config made of these layers, weakest first. With `notes`, what it leaves out is logged.
 
     `base` is shaped like a config file. Each of `agents` is `TYPE` or `BRAIN=TYPE`, and each of `sets` is
     `KEY=VALUE`. `flags` has dotted keys from the top, such as `env_settings.seed`; its None values say nothing.
@@ -44,7 +45,7 @@ def load_config(
     if path is not None:
         written, lines = read(Path(path))
         places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
-        if not written:
+        if notes and not written:
             log.warning("%s is empty, so it changes no setting.", path)
         written = _tidy(written, places)
         _require_known_types(written, places)
@@ -69,6 +70,8 @@ def load_config(
     tree = _override(tree, overrides, places)
     _require_agents(tree, places)
     config = _validate(tree, places)
+    if not notes:
+        return config
 
     if foreign:
         log.warning("Left out of %s, as they apply only to mlagents-learn's trainers: %s.", path, ", ".join(foreign))

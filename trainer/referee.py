@@ -1,0 +1,86 @@
+"""Decides when a run is solved, and which of its weights are the best."""
+
+import math
+
+from trainer.archive import Archive
+from trainer.callbacks import Goal
+from trainer.evaluation import Evaluation, Weights
+from trainer.interrupts import Interrupts
+from trainer.run import Budget, Run
+from trainer.sources import Source
+
+BEST_EPISODES = 10  # at least, behind a score that counts as the best
+JUDGINGS = 20  # in a run, for agents that never stop exploring
+
+
+class Referee:
+    """Goes by the training episodes, or by greedy play where the agents never stop exploring."""
+
+    def __init__(self, run: Run, source: Source, archive: Archive | None, goal: Goal, interrupts: Interrupts) -> None:
+        self._run = run
+        self._source = source
+        self._archive = archive
+        self._goal = goal
+        self._interrupts = interrupts
+        self._judged = run.steps
+        self._ranked = len(run.scores)  # episodes that have had their chance to be the best
+
+    @property
+    def _greedy(self) -> bool:
+        return self._source.judges_greedily or any(agent.explores_forever for agent in self._run.brain_set.agents())
+
+    def after_episode(self) -> None:
+        self._run.solved = self._goal.score is not None and not self._greedy and self._goal.is_met(self._run.scores)
+
+    def after_lesson(self) -> None:
+        """An easier lesson's scores do not compare."""
+        self._run.best, self._ranked = -math.inf, len(self._run.scores)
+
+    def rank_episodes(self, at_least: int = BEST_EPISODES) -> None:
+        """Give the episodes since the last time their chance, if there are that many."""
+        scores = self._run.scores.scores
+        if len(scores) >= self._ranked + at_least and not self._greedy:
+            recent, self._ranked = scores[min(self._ranked, max(len(scores) - BEST_EPISODES, 0)) :], len(scores)
+            self._rank(sum(recent) / len(recent))
+
+    def judge_if_due(self, budget: Budget, at_boundary: bool) -> None:
+        """Judging may cut the running episodes, so it waits for the end of one, within reason."""
+        run = self._run
+        if self._greedy:
+            horizon = budget.steps or sum(budget.horizon(ledger) for ledger in run.all_ledgers())
+            if budget.episodes and run.episodes:
+                horizon = min(horizon, run.steps * budget.episodes / run.episodes)
+            if run.steps - self._judged >= max(horizon / JUDGINGS * (1 if at_boundary else 4), 1):
+                self._judge()
+            self._weigh(self._source.verdict())
+
+    def judge_last(self) -> None:
+        """Wait for a judging that is under way, and give the final weights theirs."""
+        if self._greedy and not self._run.solved:
+            self._weigh(self._source.verdict(wait=True))
+            if self._run.steps > self._judged and not self._run.solved:
+                self._judge()
+                self._weigh(self._source.verdict(wait=True))
+
+    def _judge(self) -> None:
+        self._source.start_judging(self._run.steps - self._judged, self._interrupts.check)
+        self._judged = self._run.steps
+
+    def _weigh(self, verdict: Evaluation | None) -> None:
+        run = self._run
+        if verdict is None or run.solved:
+            return
+        for name, scores in verdict.lives.items():
+            run.ledger(name).tally.add("Evaluation/Cumulative Reward", sum(scores) / len(scores), "last")
+        run.solved = self._goal.is_met(verdict.episodes)
+        if run.solved:  # keep the weights that solved it
+            for (name, number), weights in verdict.weights.items():
+                run.brain_set[name].agents[number].set_weights(weights)
+        self._rank(verdict.mean, verdict.weights)
+
+    def _rank(self, score: float, weights: Weights | None = None) -> None:
+        # In self-play the opponent grows too, so a score says nothing, and the newest is taken as the best.
+        if score >= self._run.best or self._run.league.clubs:
+            self._run.best = score
+            if self._archive:
+                self._archive.save_best(weights)

@@ -1,0 +1,123 @@
+"""What a `Trainer` holds: the running world, the run folder, and the run of its brains."""
+
+import math
+import random
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from brains.brain import BrainSet
+from brains.envs.wrappers import make_wrappers
+from brains.envs.wrapping import Wrapper
+from brains.errors import UserError
+from trainer.archive import Archive
+from trainer.brain_maker import BrainMaker
+from trainer.checkpoint import write_checkpoint
+from trainer.config import RunConfig
+from trainer.configuring import DEFAULT_ENV, resumed_config
+from trainer.curriculum import Curriculum
+from trainer.run import Run
+from trainer.run_folder import RunFolder
+from trainer.saving import Checkpoint, checkpoint_tree
+from trainer.world import Recipe, World
+
+
+class Workspace:
+    """Locks the run's folder and starts the environment. A resumed run goes into the first brains that it meets."""
+
+    def __init__(self, config: RunConfig, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> None:
+        self.config = config
+        self.folder: RunFolder | None = None
+        self.run: Run | None = None
+        self.archive: Archive | None = None
+        self._resuming: Checkpoint | None = None
+        with ExitStack() as stack:
+            place = config.checkpoint_settings
+            if place.run_id is not None:
+                folder = RunFolder(Path(place.results_dir), place.run_id, place.resume, place.force)
+                self.folder = stack.enter_context(closing(folder))
+                if place.resume:
+                    self._resuming = Checkpoint(folder.path, replay=True)
+                    self.config, source = resumed_config(self._resuming, config, source)
+            seed = self.config.env_settings.seed
+            for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
+                seeder(seed)
+            self.world = stack.enter_context(closing(World(self._recipe(source, wrappers, render))))
+            self.world.copies.set_parameters(Curriculum(self.config.environment_parameters, seed).parameters())
+            self.maker = BrainMaker(self.world, self.config)
+            self._resources = stack.pop_all()
+
+    def _recipe(self, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> Recipe:
+        settings = self.config.env_settings
+        seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
+        log_dir = self.folder.logs if self.folder else None
+        return Recipe(
+            DEFAULT_ENV if source is None else source,
+            replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
+            make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
+            settings.num_envs,
+            settings.max_lifetime_restarts,
+        )
+
+    def own_run(self) -> Run:
+        """The current run. If there is none yet, its brains are made from the checkpoint or the config."""
+        if self._resuming:
+            return self.restore(self._resuming)
+        return self.run or self._start(self.maker.make_brain_set())
+
+    def admit(self, brain_set: BrainSet) -> None:
+        """Get these brains ready to play here."""
+        if self._resuming:
+            self.restore(self._resuming, brain_set)
+        self.maker.check(brain_set)
+
+    def run_of(self, brain_set: BrainSet) -> Run:
+        self.admit(brain_set)
+        return self.run if self.run and self.run.brain_set is brain_set else self._start(brain_set)
+
+    def _start(self, brain_set: BrainSet, carries_on: bool = False) -> Run:
+        archive, folder = self.archive, self.folder
+        if folder and archive and not carries_on and (archive.is_open or self.config.checkpoint_settings.resume):
+            raise UserError(
+                f"{folder.path} holds the run of other brains. Go on with trainer.brain_set, "
+                "or use a new Trainer with another run_id."
+            )
+        self.run = Run(brain_set, self.config)
+        self.archive = folder and Archive(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
+        return self.run
+
+    def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> Run:
+        """Carry on from a checkpoint, with the given brains or with new ones like its own."""
+        self.world.expect(dict.fromkeys(stored.names(), str(stored.path)))
+        if brain_set is None:
+            brain_set = self.maker.adopt(stored.make_brains(self.config, learning), learning)
+        self.maker.check(brain_set)
+        stored.fill(brain_set)
+        is_own = self.folder is not None and stored.path.resolve().parent == self.folder.checkpoints.resolve()
+        run = self._start(brain_set, carries_on=is_own)
+        stored.restore_run(run, generators=learning)
+        if not is_own:
+            run.metric_rows, run.best = 0, -math.inf  # they speak of another folder
+        self.world.copies.set_parameters(run.curriculum.parameters())
+        self._resuming = None
+        return run
+
+    def save(self, path: str | Path | None, brain_set: BrainSet | None) -> Path:
+        run = self.own_run() if brain_set is None else self.run_of(brain_set)
+        if path is not None:
+            file = Path(path) / "latest.ckpt" if Path(path).is_dir() else Path(path)
+            write_checkpoint(file, checkpoint_tree(run, self.maker.describe(run.brain_set)))
+            return file
+        if self.archive is None:
+            raise UserError("Say where to save: pass a path, or give the Trainer a run_id.")
+        self.archive.open()
+        self.archive.save_latest()
+        return self.archive.folder.latest
+
+    def close(self) -> None:
+        self._resources.close()
