@@ -50,7 +50,7 @@ class QActor(Agent):
             raise UserError(f"{type(self).__name__} needs its behaviour's spec first: trainer.specs[NAME].")
         super().__init__(spec, seed=seed)
         self.settings: Any = self.Settings.from_keywords(settings)
-        self.hyperparameters = self.settings.hyperparameters
+        self.hyperparameters: Any = self.settings.hyperparameters
         self.max_steps = self.settings.max_steps
         self.gamma = self.settings.reward_signals.extrinsic.gamma
         self._configure()
@@ -76,6 +76,8 @@ class QActor(Agent):
 
     def _configure(self) -> None:
         """Read what the shape of the network and of its windows depends on."""
+        if self.settings.network_settings.memory:
+            raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
 
     def _start_acting(self) -> None:
         lookahead = self.trace + self.hyperparameters.n_step

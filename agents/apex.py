@@ -55,7 +55,8 @@ class ApexAgent(DQNAgent):
 
     def update(self, batch: Mapping[str, Any] | None = None) -> tuple[float, np.ndarray]:
         """Learn from the batch, or from the agent's own replay. Returns the weighted loss and each item's own [B]."""
-        loss = self._learn_from_replay() if batch is None else self._learn(self._read(batch))[0]
+        self._drawn = []  # drawn by priorities that the caller may since have changed
+        loss = self._learn_from_replay(1) if batch is None else self._learn(self._read(batch))[0]
         return loss.total, loss.steps[0]
 
     def get_td_loss(self, batch: Mapping[str, Any]) -> tuple[float, np.ndarray]:
@@ -69,7 +70,7 @@ class ApexAgent(DQNAgent):
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
-        items, batch = self._sample(learn=False)
+        items, batch = self._sample(self.hyperparameters.batch_size, learn=False)
         first, last = batch.frames
         return {
             "indices": self.replay.ids(items),

@@ -44,7 +44,7 @@ class Dense(nn.Module):
         """Take views of the parameters and their gradients, once they are where they will stay."""
         layers = list(zip(self.weights, self.biases, strict=True))
         self._layers = [(native(weight), native(bias)) for weight, bias in layers]
-        self._gradients = [(native(weight.grad), native(bias.grad)) for weight, bias in layers]
+        self._gradients = [(native(weight.grad), native(bias.grad)[None]) for weight, bias in layers]
         self._mix = None if self.mix is None else native(self.mix)
         self._device = self.weights[0].device
         self._library: Any = np if isinstance(self._layers[0][0], np.ndarray) else torch
@@ -84,7 +84,7 @@ class Dense(nn.Module):
 
 
 def _activations(x: Array, layers: list[tuple[Array, Array]], mix: Array | None) -> list[Array]:
-    activations = []
+    activations: list[Array] = []
     for weight, bias in layers:
         if activations:
             x = np.maximum(x, _zeros(x.shape), out=x) if type(x) is np.ndarray else x.relu_()
@@ -103,4 +103,4 @@ def _zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def _ones(count: int, library: Any, device: torch.device) -> Array:
-    return np.ones(count, np.float32) if library is np else torch.ones(count, device=device)
+    return np.ones((1, count), np.float32) if library is np else torch.ones(1, count, device=device)

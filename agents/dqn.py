@@ -41,6 +41,10 @@ class DQNAgent(QActor):
             self.curiosity = Curiosity(spec, rnd, self.network.device) if rnd else None
         self._statistics = Statistics(self.grid, self.gamma)
         self._owed = 0.0  # batches
+        # For small frames, drawing costs a third of an update, and hardly more for four batches than for one.
+        small = self.layout.dtype.itemsize <= 2048 and not (self.layout.recurrent or self.curiosity)
+        self._batches_per_draw = 4 if small else 1
+        self._drawn: list[tuple[slice, Batch]] = []
         self._loss_sum, self._batches, self._inserted = 0.0, 0, 0  # since the last `metrics`
 
     def _samples_per_sync(self) -> int:
@@ -57,7 +61,7 @@ class DQNAgent(QActor):
     def actor(self, seed: int, rung: tuple[int, int] | None = None) -> "DQNAgent":
         """A copy on the CPU that only acts. What it is taught piles up in its `outbox`, for `receive`."""
         actor = copy.copy(self)
-        for name in ("replay", "learner", "curiosity", "_statistics"):
+        for name in ("replay", "learner", "curiosity", "_statistics", "_drawn"):
             setattr(actor, name, None)
         actor.network = copy.deepcopy(self.network)
         actor.network.flatten(torch.device("cpu"))
@@ -87,7 +91,7 @@ class DQNAgent(QActor):
             self._owed += steps / hyper.steps_per_update
         while self._owed > 1 - 1e-9:
             self._owed -= 1
-            self._learn_from_replay()
+            self._learn_from_replay(self._batches_per_draw)
 
     def _store(self, stream: Hashable, piece: Piece) -> None:
         # An actor knows no bonus, so its priorities would hide just the frames that are new.
@@ -98,13 +102,19 @@ class DQNAgent(QActor):
             self.curiosity.observe(self.layout.sensors(piece.frames))
         self._statistics.add(stream, piece, self.learning_rewards(piece.frames["reward"]))
 
-    def _learn_from_replay(self) -> Loss:
-        items, batch = self._sample(learn=True)
+    def _learn_from_replay(self, count: int) -> Loss:
+        """Learn from the next of `count` batches that are drawn together. After the last, set all their priorities."""
+        if not self._drawn:
+            items, windows = self._sample(self.hyperparameters.batch_size * count, learn=True)
+            self._ids, self._priorities = self.replay.ids(items), np.empty(len(items))
+            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
+            self._drawn = [(share, windows.columns(share) if count > 1 else windows) for share in shares]
+        share, batch = self._drawn.pop()
         loss, errors = self._learn(batch)
         if batch.weights is not None:
-            if batch.lengths is not None:
-                errors = sequence_priorities(errors, batch.lengths, self.priority_max_weight)
-            self.replay.update_priorities(self.replay.ids(items), errors.ravel())
+            self._priorities[share] = sequence_priorities(errors, batch.lengths, self.priority_max_weight)
+            if not self._drawn:
+                self.replay.update_priorities(self._ids, self._priorities)
         return loss
 
     def _learn(self, batch: Batch) -> tuple[Loss, np.ndarray]:
@@ -123,10 +133,10 @@ class DQNAgent(QActor):
         self._batches += 1
         return loss, errors
 
-    def _sample(self, learn: bool) -> tuple[np.ndarray, Batch]:
-        """The rows [B] of some items, and their windows. With `learn`, curiosity learns from them."""
+    def _sample(self, count: int, learn: bool) -> tuple[np.ndarray, Batch]:
+        """The rows [count] of some items, and their windows. With `learn`, curiosity learns from them."""
         hyper = self.hyperparameters
-        items, weights = self.replay.sample(self._sampling_rng, hyper.batch_size, self.schedule.importance_exponent)
+        items, weights = self.replay.sample(self._sampling_rng, count, self.schedule.importance_exponent)
         rows, real = self.replay.window(items, self.trace + hyper.n_step - 1)
         rewards = self.learning_rewards(self.replay.frames["reward"][rows[1:]]) * real
         if self.curiosity:
@@ -180,7 +190,7 @@ class DQNAgent(QActor):
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])
         self._sampling_rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
-        self._owed = state["owed"]
+        self._owed, self._drawn = state["owed"], []
         if state.get("replay"):
             self.replay.load_state_dict(state["replay"])
         self._start_acting()

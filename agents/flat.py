@@ -55,7 +55,7 @@ def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
 
 
 class Adam:
-    """Adam with a bound on the gradient's length. It calls torch's fused kernel, as its wrapper costs five times more."""
+    """Adam with a bound on the gradient's length. It calls torch's fused kernel itself, which is five times quicker."""
 
     def __init__(self, module: FlatModule, epsilon: float = 1e-8, max_norm: float = math.inf) -> None:
         self._module = module

@@ -18,7 +18,7 @@ class ActionGrid:
         self.starts = np.cumsum([0, *self.sizes[:-1]])  # [D]
         self.spans = [slice(start, start + size) for start, size in zip(self.starts.tolist(), self.sizes, strict=True)]
         choices = [np.arange(size) for size in actions.branches] + [np.linspace(*span, bins) for span in actions.ranges]
-        self.values = np.concatenate(choices).astype(actions.dtype)  # [A] what the environment gets for each column
+        self.values: np.ndarray = np.concatenate(choices).astype(actions.dtype)  # [A] each column's action
         self._free_columns = self.width - sum(actions.branches)
 
     def columns(self, actions: np.ndarray) -> np.ndarray:

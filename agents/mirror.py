@@ -21,6 +21,7 @@ class SignedSwaps(Swaps):
 
 class SensorMirror(SignedSwaps):
     flip_axes: list[int] = Field([], description="Axes of one frame to reverse, before the swaps.")
+    block_size: int = Field(1, ge=1, description="`swap` moves blocks of this many entries, such as whole rays.")
 
 
 class Mirror(Model):
@@ -72,6 +73,10 @@ class Reflection:
         for action in np.flatnonzero(~np.isclose(np.sort(self.continuous(ranges.T).T), ranges).all(axis=1)):
             raise UserError(f"{place} takes continuous action {action} out of its range {spec.actions.ranges[action]}.")
 
+        maps = [*self.sensor_maps.values(), self.continuous, *(SignedPermutation(o, None) for o in self.branch_orders)]
+        if not any(each.signs is not None or (np.diff(each.order) != 1).any() for each in maps):
+            raise UserError(f"{place} changes nothing. Name the sensors and actions that trade sides, or remove it.")
+
     def sensors(self, sensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """The mirrored view of one array [..., *shape] per sensor."""
         mirrored = list(sensors)
@@ -103,7 +108,11 @@ def _compile(rule: Swaps, shape: tuple[int, ...], place: str) -> SignedPermutati
     for axis in set(axes) - set(range(len(shape))):
         raise UserError(f"{place}: a frame of shape {list(shape)} has no axis {axis}.")
     entries = np.arange(np.prod(shape, dtype=int))
-    swapped = [entry for pair in rule.swap for entry in pair]
+    block = getattr(rule, "block_size", 1)
+    if len(entries) % block:
+        raise UserError(f"{place}: its {len(entries)} entries do not make blocks of {block}.")
+    pairs = [(left * block + i, right * block + i) for left, right in rule.swap for i in range(block)]
+    swapped = [entry for pair in pairs for entry in pair]
     for entry in swapped + negate:
         if not 0 <= entry < len(entries):
             raise UserError(f"{place}: there is no entry {entry}. It has {len(entries)}, counted from 0.")
@@ -112,7 +121,7 @@ def _compile(rule: Swaps, shape: tuple[int, ...], place: str) -> SignedPermutati
             raise UserError(f"{place}: `{name}` lists a number twice. To be its own inverse, it may name each once.")
 
     order = np.flip(entries.reshape(shape), tuple(axes)).flatten()
-    for left, right in rule.swap:
+    for left, right in pairs:
         order[[left, right]] = order[[right, left]]
     signs = np.ones(len(order), np.float32)
     signs[negate] = -1

@@ -32,6 +32,11 @@ class Batch:
     history: np.ndarray | None = None  # [burn-in, B] the frames before frame 0
     history_lengths: np.ndarray | None = None  # [B] how many of the last ones are real
 
+    def columns(self, share: slice) -> "Batch":
+        """Some of the windows of a batch of single steps."""
+        weights = None if self.weights is None else self.weights[share]
+        return Batch(self.frames[:, share], self.returns[:, share], self.discounts[:, share], weights)
+
 
 class Prediction(NamedTuple):
     """A network's values for the N = T x B steps of a batch."""

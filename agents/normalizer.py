@@ -16,6 +16,8 @@ class Normalizer(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    shift: np.ndarray  # these two are made from the buffers
+    scale: np.ndarray
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -46,5 +48,5 @@ class Normalizer(nn.Module):
 
 
 def _refresh(normalizer: Normalizer, *_: object) -> None:
-    normalizer.shift = normalizer.mean.numpy().astype(np.float32)  # type: ignore[assignment]
-    normalizer.scale = (1 / np.sqrt(normalizer.variance.numpy() + 1e-8)).astype(np.float32)  # type: ignore[assignment]
+    normalizer.shift = normalizer.mean.numpy().astype(np.float32)
+    normalizer.scale = (1 / np.sqrt(normalizer.variance.numpy() + 1e-8)).astype(np.float32)

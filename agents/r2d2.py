@@ -82,7 +82,8 @@ class R2D2Agent(DQNAgent):
         q, memories = self.network.act(sensors, actions, rewards, memories)
         memories = memories.reshape(-1, count, self.memory_size).swapaxes(0, 1)
         for slot, age, before, after in zip(state.slots, state.ages, inputs, memories, strict=True):
-            self._thoughts[slot] = _Thought(age, before, after, self._blank[1])
+            last = self._thoughts.get(slot)
+            self._thoughts[slot] = _Thought(age, before, after, last.action if last else self._blank[1])
         return self.rescaling[1](q[:count]) if self.rescaling else q[:count]
 
     def _note_choice(self, state: States, columns: np.ndarray) -> None:
@@ -97,10 +98,8 @@ class R2D2Agent(DQNAgent):
 
     def step(self, experience: Experience) -> None:
         state = _with_ages(experience.state)
-        chosen_here = all(slot in self._acted for slot in state.slots)
         super().step(experience)
-        if not chosen_here:
-            self._note_choice(state, self.grid.columns(experience.action))
+        self._note_choice(state, self.grid.columns(experience.action))  # a user may have overruled its own
 
     def learning_rewards(self, rewards: np.ndarray) -> np.ndarray:
         bound = self.hyperparameters.max_abs_reward

@@ -36,7 +36,6 @@ class Replay:
         self.frames = np.zeros(capacity, frame)
         self.written = 0
         self.items = 0
-        self._bytes = self.frames.view(np.uint8).reshape(capacity, -1)  # far quicker to gather than records
         # The first and last frames of a life link to themselves, so that a walk comes to rest there.
         self._previous = np.zeros(capacity, np.int32)
         self._next = np.zeros(capacity, np.int32)
@@ -45,6 +44,11 @@ class Replay:
         self._exponent = priority_exponent
         self._tree = None if priority_exponent is None else SumTree(capacity)
         self._max_priority = 1.0
+
+    @property
+    def _bytes(self) -> np.ndarray:
+        """[capacity, bytes], which is far quicker to gather than records are."""
+        return self.frames.view(np.uint8).reshape(self.capacity, -1)
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)

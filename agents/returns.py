@@ -47,6 +47,8 @@ def unscale(y: np.ndarray, epsilon: float = 1e-3) -> np.ndarray:
     return signed_s * (np.abs(signed_s) + 2)
 
 
-def sequence_priorities(errors: np.ndarray, lengths: np.ndarray, max_weight: float) -> np.ndarray:
+def sequence_priorities(errors: np.ndarray, lengths: np.ndarray | None, max_weight: float) -> np.ndarray:
     """eta max|TD| + (1 - eta) mean|TD| over each sequence's real steps. errors [T, B] is 0 past lengths [B]."""
+    if lengths is None or len(errors) == 1:
+        return errors[0]
     return max_weight * errors.max(axis=0) + (1 - max_weight) * errors.sum(axis=0) / np.minimum(lengths, len(errors))

@@ -38,7 +38,7 @@ class Statistics:
 
     def take(self, bounded: bool) -> dict[str, float]:
         """The figures since the last call. Q-values are `bounded` by the rewards unless a bonus adds to them."""
-        figures = {}
+        figures: dict[str, float] = {}
         if self._counts.any():
             for branch, span in enumerate(self._grid.spans):
                 shares = self._counts[span] / self._counts[span].sum()

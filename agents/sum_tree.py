@@ -1,5 +1,7 @@
 """Draws rows in proportion to their weights."""
 
+from itertools import pairwise
+
 import numpy as np
 
 FAN_OUT = 32  # wide and shallow: each level costs a few numpy calls, whatever its width
@@ -13,14 +15,18 @@ class SumTree:
         self._levels = [np.zeros(-(-size // FAN_OUT) * FAN_OUT)]  # the leaves first
         while len(self._levels) < 2 or len(self._levels[-1]) > FAN_OUT**2:
             self._levels.append(np.zeros(-(-len(self._levels[-1]) // FAN_OUT**2) * FAN_OUT))
-        self._families = [level.reshape(-1, FAN_OUT) for level in self._levels[:-1]]  # [parents, FAN_OUT] views
-        self.weights = self._levels[0][:size]  # [size]; change them through `set`
+        self._size = size
+
+    @property
+    def weights(self) -> np.ndarray:
+        """[size]. Change them through `set`."""
+        return self._levels[0][: self._size]
 
     def set(self, rows: np.ndarray, weights: np.ndarray | float) -> None:
         self.weights[rows] = weights
-        for families, sums in zip(self._families, self._levels[1:], strict=True):
+        for children, sums in pairwise(self._levels):
             rows = rows // FAN_OUT
-            sums[rows] = families.take(rows, axis=0) @ _ONES
+            sums[rows] = children.reshape(-1, FAN_OUT).take(rows, axis=0) @ _ONES
 
     def set_all(self, weights: np.ndarray) -> None:
         """Set the first len(weights) rows."""
@@ -34,7 +40,7 @@ class SumTree:
         numbers = rng.random((len(self._levels), count)) * (1 - 1e-12)
         sums = self._levels[-1].cumsum()
         rows = sums.searchsorted((np.arange(count) + numbers[-1]) * (sums[-1] * (1 - 1e-12) / count), side="right")
-        for families, number in zip(reversed(self._families), numbers, strict=False):
-            sums = families.take(rows, axis=0).cumsum(axis=1)  # [count, FAN_OUT]
+        for children, number in zip(self._levels[-2::-1], numbers, strict=False):
+            sums = children.reshape(-1, FAN_OUT).take(rows, axis=0).cumsum(axis=1)  # [count, FAN_OUT]
             rows = rows * FAN_OUT + (sums > (number * sums[:, -1])[:, None]).argmax(axis=1)
         return rows

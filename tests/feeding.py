@@ -1,0 +1,93 @@
+"""Feeds agents made-up lives, with no environment."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from brains import ActionSpec, BrainSpec, Experience, Sensor, States
+
+PLAIN = BrainSpec("Plain", (Sensor("x", (3,)),), ActionSpec((3,)))
+RICH = BrainSpec(
+    "Rich",
+    (Sensor("eyes", (4, 2, 2)), Sensor("body", (3,))),
+    ActionSpec((3, 2), ((-1.0, 1.0),), masked=True),
+)
+RICH_MIRROR = {
+    "observations": {"eyes": {"flip_axes": [0, 2]}, "body": {"negate": [0], "swap": [[1, 2]]}},
+    "discrete_actions": {0: {"swap": [[1, 2]]}},
+    "continuous_actions": {"negate": [0]},
+}
+SMALL = {"hidden_units": 16, "batch_size": 8, "buffer_size": 2000, "action_bins": 3, "seed": 0}
+
+
+def random_states(spec, rng, slots, ages, rewards=None):
+    count = len(slots)
+    sensors = tuple(
+        rng.integers(256, size=(count, *sensor.shape), dtype=np.uint8)
+        if sensor.kind == "camera"
+        else rng.normal(size=(count, *sensor.shape)).astype(np.float32)
+        for sensor in spec.sensors
+    )
+    masks = None
+    if spec.actions.masked:
+        masks = rng.random((count, sum(spec.actions.branches))) < 0.6
+        for span in spec.actions.spans:
+            masks[np.arange(count), rng.integers(span.start, span.stop, count)] = True
+    return States(spec, sensors, masks, list(slots), list(ages), [0] * count, list(rewards or [0.0] * count))
+
+
+@dataclass(eq=False)
+class Life:
+    states: list  # one more than the actions
+    actions: list = field(default_factory=list)
+    rewards: list = field(default_factory=list)
+    terminal: bool = False
+
+
+def live(agent, rng, length, terminal, slot=0, life=None):
+    """A generator that makes one step of a random life for each `next`, so that lives can be interleaved."""
+    life = life or Life([])
+    life.states.append(random_states(agent.spec, rng, [slot], [0]))
+    for age in range(1, length + 1):
+        state, reward, last = life.states[-1], float(np.float32(rng.normal())), age == length
+        action = agent.get_action(state).value
+        life.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
+        life.actions.append(action[0])
+        life.rewards.append(reward)
+        life.terminal = last and terminal
+        agent.step(Experience(state, action, [reward], life.states[-1], [last], [last and not terminal]))
+        yield life
+
+
+def feed(agent, plan, seed=0, learn=False):
+    """Play the lives of `plan`, a list of (slot, length, terminal). Different slots take turns."""
+    rng, lives, queues = np.random.default_rng(seed), [], {}
+    agent.set_warmup(not learn)
+    for slot, length, terminal in plan:
+        lives.append(Life([]))
+        queues.setdefault(slot, []).append(live(agent, rng, length, terminal, slot, lives[-1]))
+    while queues:
+        slot = list(queues)[rng.integers(len(queues))]
+        if next(queues[slot][0], None) is None:
+            queues[slot].pop(0)
+            if not queues[slot]:
+                del queues[slot]
+    agent.set_warmup(False)
+    return lives
+
+
+def find(lives, frame):
+    """The life and age of a stored frame, known by its first sensor's random values."""
+    return next(
+        (life, age)
+        for life in lives
+        for age, state in enumerate(life.states)
+        if np.array_equal(state.sensors[0][0], frame["sensor0"])
+    )
+
+
+def unsettle(agent, seed=1):
+    """Make the target network differ from the online one, and both from zero."""
+    rng = np.random.default_rng(seed)
+    for network in (agent.network, agent.learner.target):
+        network.flat.numpy()[:] += rng.normal(0, 0.15, len(network.flat)).astype(np.float32)
