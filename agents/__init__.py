@@ -3,8 +3,21 @@
 from agents.apex import ApexAgent
 from agents.base import Agent, RandomAgent
 from agents.dqn import DQNAgent
+from agents.hooks import HookAgent, State, Transitions
 from agents.mirror import Mirror
 from agents.r2d2 import R2D2Agent
 from brains.steps import Action, Experience
 
-__all__ = ["Action", "Agent", "ApexAgent", "DQNAgent", "Experience", "Mirror", "R2D2Agent", "RandomAgent"]
+__all__ = [
+    "Action",
+    "Agent",
+    "ApexAgent",
+    "DQNAgent",
+    "Experience",
+    "HookAgent",
+    "Mirror",
+    "R2D2Agent",
+    "RandomAgent",
+    "State",
+    "Transitions",
+]

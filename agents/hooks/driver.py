@@ -1,0 +1,180 @@
+"""Turns the acting loop's batches into calls of hooks, one body at a time."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from agents.base import Agent
+from agents.hooks.bodies import Body, State
+from agents.hooks.maths import as_array
+from agents.hooks.transitions import Transition, Transitions
+from brains.errors import UserError
+from brains.steps import Action, Experience, States
+
+
+class HookDriver(Agent):
+    """The half of `HookAgent` that meets the agent contract. To it, an episode is one life of one body."""
+
+    takes_spec = False
+
+    def __init__(self, state: int | State, transitions: int | Transitions, seed: int | None) -> None:
+        super().__init__(seed=seed)
+        self.transitions = transitions if isinstance(transitions, Transitions) else Transitions(transitions)
+        self.episode = 0  # training episodes begun
+        self.episode_step = 0  # steps that this body has completed in its episode
+        self.global_step = 0  # training steps of all bodies
+        self.slot: int | None = None  # the body that a hook is called for
+        self.mask: np.ndarray | None = None  # [sum(branches)] what its newest state allows
+        self._state_form = state if isinstance(state, State) else State(state)
+        self._open_lives: dict[int, Body] = {}
+        self._has_started = False
+
+    @abstractmethod
+    def act(self, state: Any) -> Any:
+        """One body's action: an int for one discrete branch, or else a value for each branch and range."""
+
+    def init(self) -> None:
+        """Make tables and networks here. It runs once, when `self.spec` is known, and before a checkpoint is loaded."""
+
+    def reset(self, state: Any) -> None:
+        """An episode starts in `state`, in training or in a test."""
+
+    def observe(self, transition: Transition) -> None:
+        """Learn from one step. Training only."""
+
+    def _no_hook(self) -> None:
+        pass
+
+    on_step_begin = on_step_end = on_episode_begin = on_episode_end = _no_hook
+    on_train_step_begin = on_train_step_end = on_train_episode_begin = on_train_episode_end = _no_hook
+    on_test_step_begin = on_test_step_end = on_test_episode_begin = on_test_episode_end = _no_hook
+
+    def get_action(self, state: States) -> Action:
+        actions = []
+        for slot, body in self._deciding(state):
+            with self._turn_of(slot, body):
+                self._fire("step_begin")
+                actions.append(self._checked(self.act(body.state())))
+        assert self.spec
+        return Action(np.array(actions, self.spec.actions.dtype).reshape(len(actions), self.spec.actions.width))
+
+    def get_random_action(self, state: States) -> Action:
+        for slot, body in self._deciding(state):
+            with self._turn_of(slot, body):
+                self._fire("step_begin")
+        return super().get_random_action(self._as_states(state))
+
+    def step(self, experience: Experience) -> None:
+        self._follow(experience, self.training)
+
+    def watch(self, experience: Experience) -> None:
+        self._follow(experience, learn=False)
+
+    def end_lives(self, slots: Sequence[int]) -> None:
+        for slot in slots:
+            if body := self._open_lives.pop(slot, None):
+                with self._turn_of(slot, body):
+                    if self.training:
+                        self.transitions.end_life()
+                    if body.steps:  # a hook could learn nothing from an episode without a step
+                        self._fire("episode_end")
+
+    def set_mode(self, mode: Literal["train", "eval"]) -> None:
+        if self.training != (mode == "train"):  # an episode ends in the mode that it began in
+            self.end_lives(list(self._open_lives))
+        super().set_mode(mode)
+
+    def _start(self) -> None:
+        if self._has_started or self.spec is None:
+            return
+        self._has_started = True
+        self.transitions.rng = self.rng
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
+            self.init()
+
+    def _as_states(self, data: Any) -> States:
+        if self.spec is None:
+            if not isinstance(data, States):
+                raise UserError("The agent does not know its sensors yet. Pass States, or set agent.spec first.")
+            self.spec = data.spec
+        self._start()
+        return States.of(self.spec, data)
+
+    def _deciding(self, data: Any) -> Iterator[tuple[int, Body]]:
+        """Each row's slot and body, once it has seen the row. Plain arrays carry on the open lives."""
+        states = self._as_states(data)
+        for row, (slot, age) in enumerate(zip(states.slots, states.ages, strict=True)):
+            body = self._open_lives.get(slot)
+            if body and states is not data:
+                age = body.age
+            if body and age >= body.age:
+                body.see(states, row, age)
+            else:
+                self.end_lives([slot])  # in case nobody told of the last life's end
+                body = self._open_lives[slot] = Body(self._state_form)
+                body.see(states, row, age)
+                self._begin(slot, body)
+            yield slot, body
+
+    def _begin(self, slot: int, body: Body) -> None:
+        if not self.warming_up:
+            self.episode += self.training
+            with self._turn_of(slot, body):
+                self.reset(body.state())
+                self._fire("episode_begin")
+
+    def _follow(self, experience: Experience, learn: bool) -> None:
+        after = self._as_states(experience.next_state)
+        is_one_choice = len(after.spec.actions.branches) == after.spec.actions.width == 1
+        for row, (slot, body) in enumerate(self._deciding(experience.state)):
+            state, done = body.state(), bool(experience.done[row])
+            body.see(after, row, body.age + 1)
+            body.steps += 1
+            with self._turn_of(slot, body):
+                if learn:
+                    action = int(experience.action[row, 0]) if is_one_choice else experience.action[row].copy()
+                    reward, truncated = float(experience.reward[row]), bool(experience.truncated[row])
+                    transition = Transition(state, action, reward, body.state(), done, truncated)
+                    self.transitions.add(transition)
+                    if not self.warming_up:
+                        self.global_step += 1
+                        self.observe(transition)
+                self._fire("step_end")
+            if done:
+                self.end_lives([slot])
+
+    @contextmanager
+    def _turn_of(self, slot: int, body: Body) -> Iterator[None]:
+        self.slot = self.transitions.slot = slot
+        self.mask, self.episode_step = body.mask, body.steps
+        try:
+            yield
+        finally:
+            self.slot = self.transitions.slot = self.mask = None
+
+    def _fire(self, event: str) -> None:
+        if not self.warming_up:
+            for prefix in ("on_", "on_train_") if self.training else ("on_test_",):
+                getattr(self, prefix + event)()
+
+    def _checked(self, action: Any) -> np.ndarray:
+        assert self.spec
+        actions = self.spec.actions
+        try:
+            row = as_array(action)  # None becomes NaN
+        except (TypeError, ValueError):
+            row = np.zeros(0)
+        in_range = all(
+            0 <= choice < size and not choice % 1 for choice, size in zip(row, actions.branches, strict=False)
+        )
+        if len(row) != actions.width or not in_range or not np.isfinite(row).all():
+            raise UserError(
+                f"{type(self).__name__}.act returned {action!r}, but {self.spec.name!r} acts with {actions}. "
+                "Return one body's action: a choice from 0 for each branch, then a number for each continuous action."
+            )
+        return row

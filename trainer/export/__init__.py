@@ -1,0 +1,49 @@
+"""Writes a brain as the ONNX file that Unity loads."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from agents import DQNAgent, RandomAgent
+from brains.brain import Brain
+from brains.envs.wrapping import Wrapper
+from trainer.checkpoint import replacing
+from trainer.run_folder import file_name
+
+log = logging.getLogger(__name__)
+
+
+def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
+    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no Q-network."""
+    agent = brain.agents[0]
+    if not isinstance(agent, DQNAgent):
+        if not isinstance(agent, RandomAgent):
+            log.info("%r gets no ONNX file: only dqn, apex and r2d2 export, not %s.", brain.name, type(agent).__name__)
+        return []
+    from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
+
+    model = unity_model(agent, brain.name)
+    path = Path(folder) / f"{file_name(brain.name)}.onnx"
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+    if len(brain.agents) > 1:
+        log.info("%s holds the first of the %d agents of %r.", path.name, len(brain.agents), brain.name)
+    return [path]
+
+
+def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
+    """The ways in which the exported model would play differently from the brain."""
+    agent, name = brain.agents[0], brain.name
+    if not isinstance(agent, DQNAgent):
+        return []
+    notes = [note for wrapper in wrappers if (note := wrapper.unity_note(name))]
+    if getattr(agent.network, "previous_reward", False):
+        notes.append(
+            f"{name!r} takes its previous reward as an input, which Unity cannot feed. The exported model always "
+            "sees 0 there. Set hyperparameters.previous_reward to false for a model that plays as it was trained."
+        )
+    if len(brain.agents) > 1:
+        notes.append(f"{name!r} has an agent for each slot. The exported model plays every body as the first does.")
+    if not type(agent).get_action.__module__.startswith("agents."):
+        notes.append(f"{name!r} has its own get_action. The exported model only picks the highest Q-values.")
+    return notes
