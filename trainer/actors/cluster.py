@@ -1,0 +1,92 @@
+"""Starts a Ray on this machine, or joins a cluster."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import grpc
+import psutil
+
+from brains.errors import EnvError, UserError
+
+PROBE_SECONDS = 5
+ACTOR_BYTES = 200 * 2**20  # less than Python, torch and Ray take in each actor, before any environment
+
+_QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+_LOCAL_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray on loopback
+    "RAY_worker_niceness": "0",  # or on a busy machine the actors would starve, and pass for hung
+}
+
+
+def import_ray() -> Any:
+    try:
+        import ray
+    except ImportError as error:
+        raise UserError(
+            '--actors needs Ray. In your clone of this project, run: pip install ".[ray]"\n'
+            "On one machine, --num-envs works without it."
+        ) from error
+    return ray
+
+
+@contextmanager
+def running_ray(address: str | None, processes: int) -> Iterator[None]:
+    """A Ray that the user's script has started is used as it is, and left running."""
+    ray = import_ray()
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            with _keeping_sigterm():
+                if address:
+                    _join(ray, address)
+                else:
+                    _start(ray, processes)
+        yield
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray installs a handler of its own, and leaves it there."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _start(ray: Any, processes: int) -> None:
+    if processes * ACTOR_BYTES > (free := psutil.virtual_memory().available):
+        raise UserError(
+            f"{processes - 1} actors and an evaluator take over {processes * ACTOR_BYTES / 2**30:,.1f} GiB of memory, "
+            f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs for more copies in each."
+        )
+    # Ray read the loopback switch when it was imported. Its own processes get it from the environment.
+    with patch.dict(os.environ, _LOCAL_ENVIRONMENT), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        try:
+            ray.init("local", num_cpus=processes, num_gpus=0, include_dashboard=False, **_QUIET)
+        except (RuntimeError, TimeoutError) as error:
+            raise EnvError(f"Ray did not start ({error}). Try again, or use --num-envs without --actors.") from error
+
+
+def _join(ray: Any, address: str) -> None:
+    cure = "Give the HOST:PORT that `ray start --head` printed, and run the trainer on a node of that cluster."
+    if "://" in address:
+        raise UserError(f"--ray-address: {address} is an address for Ray's client or dashboard. {cure}")
+    if address != "auto":  # Ray itself would keep trying for many minutes
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            try:
+                grpc.channel_ready_future(channel).result(PROBE_SECONDS)
+            except grpc.FutureTimeoutError:
+                raise UserError(f"--ray-address: no Ray answers at {address}. {cure}") from None
+    try:
+        ray.init(address, **_QUIET)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise UserError(f"--ray-address: cannot join {address} ({error.__cause__ or error}). {cure}") from error

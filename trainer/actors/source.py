@@ -1,0 +1,232 @@
+"""The learner's side: it hands out weights, learns from what comes back, and replaces actors that fail."""
+
+import logging
+import math
+import zlib
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents import DQNAgent, RandomAgent
+from brains.brain import Brain
+from brains.envs.base import Sampler
+from brains.errors import EnvError
+from brains.loop import Step
+from brains.specs import BrainSpec
+from trainer.actors.checks import check_brain, check_run
+from trainer.actors.cluster import import_ray, running_ray
+from trainer.actors.host import Home
+from trainer.actors.messages import Job, Orders, Report, learners
+from trainer.actors.remote import Remote, dismiss, pack, poll
+from trainer.config import RunConfig
+from trainer.configuring import env_path
+from trainer.evaluation import Evaluation, Weights
+from trainer.run import Run
+from trainer.sources import Plan
+from trainer.world import World
+
+log = logging.getLogger(__name__)
+
+# An actor plays one stretch while the learner takes in the one before. Then it waits, which bounds every queue.
+CALLS_IN_FLIGHT = 2
+
+
+def agent_seed(seed: int, actor: int, brain: str, number: int) -> int:
+    """For an actor's copy of the brain's agent `number`."""
+    return int(np.random.SeedSequence([seed, actor, zlib.crc32(brain.encode()), number]).generate_state(1)[0])
+
+
+class Actors:
+    """N exploring actors and one greedy evaluator, each with its own copies of the environment."""
+
+    judges_greedily = True
+
+    def __init__(self, world: World, run: Run, config: RunConfig, plan: Plan) -> None:
+        """Returns once all have opened their environments, so that a run that cannot start overwrites nothing."""
+        self._world, self._run, self._plan = world, run, plan
+        self._count = config.run_settings.actors
+        self._limit = math.inf if world.recipe.max_restarts < 0 else world.recipe.max_restarts
+        self._failures = 0
+        self._notes: set[str] = set()
+        self._parameters: dict[str, float | Sampler] = {}
+        self._lesson = self._restarts = 0  # how often the parameters have changed, and the episodes been abandoned
+        self._weights: Any = None  # Ray's reference to those that the actors get
+        self._reports = 0
+        self._unjudged: int | None = None  # steps, if a judging is wanted
+        self._on_trial: tuple[int, Weights, int] | None = None  # the steps, weights and lesson of the running one
+        self._verdicts: deque[Evaluation] = deque()
+        self._check: Callable[[], None] = lambda: None
+        self._remotes: list[Remote] = []  # the evaluator is the last
+
+        check_run(world, run.brain_set, config)
+        self._ray = import_ray()
+        pack(self._job(0, 0), [self._acting_copy(brain, 0, 0) for brain in run.brain_set.brains()])
+        self._home = Home.here()
+        world.loop.stop()
+        if not world.recipe.is_object:  # which could not be opened again
+            world.copies.rest()
+        with ExitStack() as stack:
+            stack.enter_context(running_ray(config.run_settings.ray_address, self._count + 1))
+            stack.callback(dismiss, self._remotes)
+            stack.callback(self._tell_agents, 0)
+            self._tell_agents(self._count)
+            for number in range(self._count + 1):
+                self._remotes.append(self._launch(number))
+            while any(remote.calls for remote in self._remotes):
+                for remote, report, _ in poll(self._remotes):
+                    self._attend(remote, report)
+            self._resources = stack.pop_all()
+
+    def _tell_agents(self, count: int) -> None:
+        for agent in learners(self._run.brain_set).values():
+            agent.remote_actors = count
+
+    def _seed(self, launch: int) -> int:
+        """Neither a restart nor a second `train` plays the same episodes again."""
+        return (self._world.recipe.options.seed + (self._run.steps + 1_000_003 * launch)) % 2**31
+
+    def _job(self, number: int, launch: int) -> Job:
+        recipe = self._world.recipe
+        logs = recipe.options.log_dir and recipe.options.log_dir.absolute()
+        options = replace(recipe.options, seed=self._seed(launch), copy=number * recipe.count, log_dir=logs)
+        source = env_path(recipe.source) if isinstance(recipe.source, str | Path) else recipe.source
+        # Restarts are left to the learner, so that one limit holds for the whole run.
+        recipe = replace(recipe, source=source, options=replace(options, render=False), max_restarts=0)
+        return Job(recipe, self._plan, self._run.brain_set.factory is not None)
+
+    def _launch(self, number: int) -> Remote:
+        name = f"Actor {number}" if number < self._count else "The evaluator"
+        return Remote(name, number, self._failures, self._home, self._job(number, self._failures))
+
+    def _acting_copy(self, brain: Brain, number: int, launch: int) -> Brain:
+        rung, agents = (min(number, self._count - 1), self._count), []
+        for index, agent in enumerate(brain.agents):
+            seed = agent_seed(self._seed(launch), number, brain.name, index)
+            agents.append(agent.actor(seed, rung) if isinstance(agent, DQNAgent) else RandomAgent(seed=seed))
+        return Brain(brain.name, agents)
+
+    def _orders(self, remote: Remote) -> Orders:
+        brain_set = self._run.brain_set
+        new = {
+            name: self._acting_copy(brain_set[name], remote.number, remote.launch) if name in brain_set else None
+            for name in [*brain_set.names(), *self._world.loop.specs]
+            if name not in remote.known
+        }
+        remote.known.update(new)
+        return Orders(new, {name: brain.learning for name, brain in brain_set}, self._parameters, self._restarts)
+
+    def _snapshot(self) -> Weights:
+        return {key: agent.get_weights() for key, agent in learners(self._run.brain_set).items()}
+
+    def steps(self) -> Generator[Step, None, None]:
+        while True:
+            for remote in self._remotes[:-1]:
+                self._keep_busy(remote)
+            reports = poll(self._remotes)
+            for remote, report, lesson in reports:
+                yield from self._learn(remote, report, lesson)
+                self._attend(remote, report)
+                if remote.number < self._count:
+                    self._keep_busy(self._remotes[remote.number])
+            if not any(report.deliveries for _, report, _ in reports):
+                yield Step({}, {}, 0, [], [], [])  # the consumer's chance to see to Ctrl-C
+
+    def _keep_busy(self, remote: Remote) -> None:
+        while len(remote.calls) < CALLS_IN_FLIGHT:
+            if self._weights is None or self._reports >= self._count:  # once for a round of all actors
+                self._weights, self._reports = self._ray.put(self._snapshot()), 0
+            remote.send("play", self._orders(remote), weights=self._weights, lesson=self._lesson)
+
+    def _learn(self, remote: Remote, report: Report, lesson: int) -> Iterator[Step]:
+        self._reports += bool(report.deliveries)
+        for step, harvest in report.deliveries:
+            for (name, number), pieces, steps in harvest:
+                if (brain := self._run.brain_set[name]).learning:
+                    brain.agents[number].schedule.steps += steps
+                    brain.agents[number].receive(pieces, steps, (remote.number, remote.launch, name))
+            if lesson != self._lesson:  # an easier lesson's scores must not complete this one
+                step.lives = []
+            yield step
+
+    def _attend(self, remote: Remote, report: Report) -> None:
+        """See to all of a report but its steps."""
+        for level, note in report.notes:
+            if note not in self._notes:  # most would come from every actor
+                self._notes.add(note)
+                log.log(level, "%s: %s", remote.name, note)
+        if report.stranger:
+            self._welcome(report.stranger)
+        if report.failure:
+            self._replace(remote, report.failure)
+        if remote.number == self._count:
+            self._follow_judging(report)
+
+    def _welcome(self, spec: BrainSpec) -> None:
+        if spec.name not in self._world.loop.specs:
+            if brain := self._run.brain_set.claim(spec):
+                check_brain(brain)
+                self._tell_agents(self._count)
+            self._world.loop.meet({spec.name: spec})
+
+    def _replace(self, remote: Remote, failure: str) -> None:
+        remote.kill()
+        if self._failures >= self._limit:
+            raise EnvError(
+                f"Gave up after {self._failures} restarts (env_settings.max_lifetime_restarts). "
+                f"{remote.name} failed. {failure}"
+            )
+        self._failures += 1
+        log.warning(
+            "%s failed. %s\nStarting it again (%d of at most %g).", remote.name, failure, self._failures, self._limit
+        )
+        self._remotes[remote.number] = self._launch(remote.number)
+
+    def is_waiting(self) -> bool:
+        """Ray's waits turn any signal into Ctrl-C. They are short, so a signal can wait for their end."""
+        return False
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self._parameters = self._parameters | dict(parameters)
+        self._lesson += 1
+        self._world.copies.set_parameters(parameters)  # for an evaluation after training
+
+    def restart(self) -> None:
+        self._restarts += 1
+
+    def start_judging(self, steps_since: int, check: Callable[[], None]) -> None:
+        """If the evaluator is busy, it next takes the weights that are newest then."""
+        self._check = check
+        self._unjudged = (self._unjudged or 0) + steps_since
+        self._follow_judging(Report())
+
+    def _follow_judging(self, report: Report) -> None:
+        evaluator = self._remotes[-1]
+        if self._on_trial and (report.verdict or report.stranger or report.failure):
+            (steps, weights, lesson), self._on_trial = self._on_trial, None
+            if report.verdict and lesson == self._lesson:
+                self._verdicts.append(replace(report.verdict, weights=weights))
+            else:  # cut short, or of a lesson that is over
+                self._unjudged = max(self._unjudged or 0, steps)
+        if evaluator.calls:
+            return
+        if self._on_trial:
+            evaluator.send("listen")
+        elif self._unjudged is not None:
+            weights = self._snapshot()
+            evaluator.send("judge", self._orders(evaluator), self._unjudged, weights=weights)
+            self._on_trial, self._unjudged = (self._unjudged, weights, self._lesson), None
+
+    def verdict(self, wait: bool = False) -> Evaluation | None:
+        while wait and not self._verdicts and (self._on_trial or self._unjudged is not None):
+            self._check()
+            for remote, report, _ in poll(self._remotes[-1:]):
+                self._attend(remote, report)
+        return self._verdicts.popleft() if self._verdicts else None
+
+    def close(self) -> None:
+        self._resources.close()

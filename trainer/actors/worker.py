@@ -1,0 +1,149 @@
+"""An actor's side: the acting loop on its own copies of the environment. It knows nothing of Ray."""
+
+import threading
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import replace
+
+from brains.brain import BrainSet
+from brains.errors import EnvError
+from brains.loop import Step
+from brains.specs import BrainSpec
+from trainer.actors.messages import Delivery, Job, Key, Orders, Report, learners
+from trainer.evaluation import Weights
+from trainer.sources import LocalPlay
+from trainer.world import World
+
+# A report goes out at whichever comes first.
+REPORT_STEPS = 200
+REPORT_SECONDS = 0.5
+
+
+class _Stranger(Exception):
+    """Abandons the running episodes, which could not be scored without the new behaviour's brain."""
+
+
+class Worker:
+    """Each call returns soon, unless the environment hangs. That is how the learner tells."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._brain_set = BrainSet(factory=self._meet if job.asks_for_brains else None)
+        self._agents = learners(self._brain_set)
+        self._taught: dict[Key, int] = {}  # each agent's steps at the last delivery
+        self._unclaimed: set[str] = set()
+        self._stranger: BrainSpec | None = None
+        self._orders = Orders({}, {}, {}, 0)
+        self._world: World | None = None
+        self._steps: Generator[Step, None, None] | None = None
+        self._judging: Future[None] | None = None
+        self._moved = threading.Event()  # the judging has made a step
+        self._closed = False
+
+    def open(self) -> Report:
+        with self._reporting() as report:
+            self._world = World(self._job.recipe)
+            self._play = LocalPlay(self._world, self._brain_set, None, self._job.plan)
+        return report
+
+    def play(self, orders: Orders, weights: Weights | None = None) -> Report:
+        """Explore for a while. The running episodes go on from one call to the next."""
+        with self._reporting() as report:
+            self._obey(orders, weights)
+            steps, self._steps = self._steps or self._play.steps(), None  # an exception finishes the generator
+            end, count = time.monotonic() + REPORT_SECONDS, 0
+            for step in steps:
+                self._deliver(step, report)
+                count += sum(step.counts.values())
+                if count >= REPORT_STEPS or time.monotonic() > end:
+                    break
+            self._steps = steps
+        self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of lives that were cut
+        return report
+
+    def judge(self, orders: Orders, steps_since: int, weights: Weights | None = None) -> Report:
+        """Start greedy play in the background. `listen` gets the verdict, if this call does not."""
+        with self._reporting() as report:
+            self._obey(orders, weights)
+            pool = ThreadPoolExecutor(1, "judge")
+            self._judging = pool.submit(self._play.start_judging, steps_since, self._note_step)
+            pool.shutdown(wait=False)
+            return self.listen()
+        return report
+
+    def listen(self) -> Report:
+        """Wait for the verdict, or else for a sign that the judging goes on."""
+        assert self._judging
+        self._moved.clear()
+        with self._reporting() as report:
+            while not wait([self._judging], REPORT_SECONDS).done:
+                if self._moved.is_set():
+                    return report
+            self._judging.result()
+            report.verdict = self._play.verdict()
+        return report
+
+    def close(self) -> Report:
+        self._closed = True
+        if self._world:
+            self._world.close()
+        return Report()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[Report]:
+        report = Report()
+        try:
+            yield report
+        except _Stranger:
+            report.stranger = self._stranger
+        except EnvError as error:
+            report.failure = str(error)
+            self.close()
+
+    def _obey(self, orders: Orders, weights: Weights | None) -> None:
+        if self._closed:
+            raise EnvError("The environment is closed.")
+        if orders.new_brains and self._steps:  # the loop takes on brains when it starts
+            self._steps.close()
+            self._steps = None
+        for name, brain in orders.new_brains.items():
+            if brain:
+                self._brain_set.add(brain)
+            else:
+                self._unclaimed.add(name)
+        self._agents = learners(self._brain_set)
+        self._taught = {key: agent.schedule.steps for key, agent in self._agents.items()}
+        for key, arrays in (weights or {}).items():
+            self._agents[key].set_weights(arrays)
+        for name, brain in self._brain_set:
+            brain.learning = orders.learning[name]
+            for agent in brain.agents:
+                agent.set_mode("train" if brain.learning else "eval")
+        if orders.parameters != self._orders.parameters:
+            self._play.set_parameters(orders.parameters)
+        if orders.restarts != self._orders.restarts:
+            self._play.restart()
+        self._orders = orders
+        if self._stranger and self._stranger.name not in {*self._brain_set.names(), *self._unclaimed}:
+            raise _Stranger  # these orders left before the learner heard of it
+
+    def _meet(self, spec: BrainSpec) -> None:
+        if spec.name not in self._unclaimed:
+            self._stranger = spec
+            raise _Stranger
+
+    def _deliver(self, step: Step, report: Report) -> None:
+        harvest = []
+        for key, agent in self._agents.items():
+            if (taught := agent.schedule.steps - self._taught[key]) or agent.outbox:
+                harvest.append((key, agent.outbox, taught))
+                agent.outbox, self._taught[key] = [], agent.schedule.steps
+        if harvest or step.counts or step.lives or step.results or step.stats:
+            report.deliveries.append(Delivery(replace(step, transitions={}), harvest))
+
+    def _note_step(self) -> None:
+        if self._closed:
+            raise EnvError("The environment is closed.")
+        self._moved.set()
