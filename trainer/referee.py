@@ -57,10 +57,10 @@ class Referee:
     def judge_last(self) -> None:
         """Wait for a judging that is under way, and give the final weights theirs."""
         if self._greedy and not self._run.solved:
-            self._weigh(self._source.verdict(wait=True))
-            if self._run.steps > self._judged and not self._run.solved:
+            if self._run.steps > self._judged:
                 self._judge()
-                self._weigh(self._source.verdict(wait=True))
+            while not self._run.solved and (verdict := self._source.verdict(wait=True)):
+                self._weigh(verdict)
 
     def _judge(self) -> None:
         self._source.start_judging(self._run.steps - self._judged, self._interrupts.check)
