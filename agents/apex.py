@@ -73,7 +73,7 @@ class ApexAgent(DQNAgent):
         items, batch = self._sample(self.hyperparameters.batch_size, learn=False)
         first, last = batch.frames
         return {
-            "indices": self.replay.ids(items),
+            "indices": self.replay.serials(items),
             "states": self._states(first),
             "actions": self.grid.values[last["action"]],
             "rewards": batch.returns[0],
@@ -86,9 +86,9 @@ class ApexAgent(DQNAgent):
     def update_priorities(self, indices: Any, priorities: Any) -> None:
         """Set the priorities of sampled items. Those that replay has since overwritten are passed over."""
         indices = np.asarray(indices, np.int64).ravel()
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.replay.written:
-            raise UserError("update_priorities takes the `indices` that sample() returned.")
-        self.replay.update_priorities(indices, np.broadcast_to(np.asarray(priorities, float).ravel(), indices.shape))
+        priorities = np.broadcast_to(np.abs(np.asarray(priorities, float)).ravel(), indices.shape)
+        kept = self.replay.holds(indices)
+        self.replay.update_priorities(indices[kept] % self.replay.capacity, priorities[kept], self.replay.written)
 
     def _states(self, frames: np.ndarray) -> States:
         masks = self.layout.masks(frames)

@@ -106,7 +106,7 @@ class DQNAgent(QActor):
         """Learn from the next of `count` batches that are drawn together. After the last, set all their priorities."""
         if not self._drawn:
             items, windows = self._sample(self.hyperparameters.batch_size * count, learn=True)
-            self._ids, self._priorities = self.replay.ids(items), np.empty(len(items))
+            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
             shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
             self._drawn = [(share, windows.columns(share) if count > 1 else windows) for share in shares]
         share, batch = self._drawn.pop()
@@ -114,7 +114,7 @@ class DQNAgent(QActor):
         if batch.weights is not None:
             self._priorities[share] = sequence_priorities(errors, batch.lengths, self.priority_max_weight)
             if not self._drawn:
-                self.replay.update_priorities(self._ids, self._priorities)
+                self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
         return loss
 
     def _learn(self, batch: Batch) -> tuple[Loss, np.ndarray]:
@@ -146,7 +146,8 @@ class DQNAgent(QActor):
     def _batch(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray, weights: np.ndarray | None) -> Batch:
         """The windows in rows [1 + steps, B] as single steps from their first frame to their last."""
         frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
-        frames["action"][1] = self.replay.frames["action"][rows[1]]
+        if len(rewards) > 1:
+            frames["action"][1] = self.replay.frames["action"][rows[1]]
         returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.gamma, len(rewards))
         return Batch(frames, returns, discounts, weights)
 

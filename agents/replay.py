@@ -25,8 +25,8 @@ def check_memory(needed: int, what: str) -> None:
 class Replay:
     """A frame holds an observation, and the action and reward that led to it.
 
-    What is sampled is an item: a frame into which the first step of a window leads. Its id is the frame's serial
-    number, which no later frame shares, so a priority that comes too late is noticed.
+    What is sampled is an item: a frame into which the first step of a window leads. Frames have serial numbers, by
+    which an overwritten frame, or a priority that comes too late, is noticed.
     """
 
     def __init__(self, frame: np.dtype, capacity: int, priority_exponent: float | None = None) -> None:
@@ -104,7 +104,7 @@ class Replay:
         if self._tree:
             rows = self._tree.draw(rng, count)
             weights = self._tree.weights.take(rows)
-            return rows, ((weights.min() / weights) ** beta).astype(np.float32)
+            return rows, (np.minimum.reduce(weights) / weights).astype(np.float32) ** beta
         size = len(self)
         while True:
             rows = (rng.random(2 * count * size // self.items + 16) * size).astype(np.intp)
@@ -112,20 +112,27 @@ class Replay:
             if len(rows) >= count:
                 return rows[:count], None
 
-    def ids(self, rows: np.ndarray) -> np.ndarray:
+    def serials(self, rows: np.ndarray) -> np.ndarray:
         """The serial numbers of the frames now in these rows."""
         return self.written - 1 - (self.written - 1 - rows) % self.capacity
 
-    def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
-        """Set the priorities |TD| of the items that are still there. One that is not finite changes nothing."""
-        rows = ids % self.capacity
-        fresh = (ids >= self.written - self.capacity) & self._is_item.take(rows) & np.isfinite(priorities)
-        self._prioritize(rows[fresh], priorities[fresh])
+    def holds(self, serials: np.ndarray) -> np.ndarray:
+        """Whether the frames with these serial numbers are items here."""
+        rows = serials % self.capacity
+        return self._is_item.take(rows) & (self.serials(rows) == serials)
+
+    def update_priorities(self, rows: np.ndarray, priorities: np.ndarray, drawn_at: int) -> None:
+        """Set the priorities |TD| of items that were drawn when `written` was `drawn_at`, if they are still there."""
+        if drawn_at < self.written > self.capacity:
+            fresh = (self.serials(rows) < drawn_at) & self._is_item.take(rows)
+            rows, priorities = rows[fresh], priorities[fresh]
+        self._prioritize(rows, priorities)
 
     def _prioritize(self, rows: np.ndarray, priorities: np.ndarray) -> None:
+        """A priority that is not finite counts as the highest so far."""
         if self._tree and len(rows):
-            priorities = np.abs(priorities, dtype=np.float64)
-            if not (highest := float(priorities.max())) < np.inf:  # unknown ones count as the highest so far
+            highest = float(np.maximum.reduce(priorities))
+            if not highest < np.inf:
                 priorities = np.where(np.isfinite(priorities), priorities, self._max_priority)
                 highest = float(priorities.max())
             self._max_priority = max(self._max_priority, highest)
@@ -136,7 +143,7 @@ class Replay:
 
         A window that meets the end of its life repeats the last row.
         """
-        rows = np.empty((1 + steps, len(items)), np.int32)
+        rows = np.empty((1 + steps, len(items)), np.intp)
         rows[0], rows[1] = self._previous.take(items), items
         for step in range(1, steps):
             rows[step + 1] = self._next.take(rows[step])
@@ -144,7 +151,7 @@ class Replay:
 
     def history(self, starts: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows [steps, B] of the frames before `starts` [B], and how many [B] of the last ones are real."""
-        rows = np.empty((steps + 1, len(starts)), np.int32)
+        rows = np.empty((steps + 1, len(starts)), np.intp)
         rows[steps] = starts
         for step in range(steps, 0, -1):
             rows[step - 1] = self._previous.take(rows[step])

@@ -17,19 +17,19 @@ def n_step(
     rewards [T + n - 1, B] must be 0 past each window's length [B]. terminal [B] is that of its last frame.
     The results are [T, B], and mean nothing where t >= length.
     """
-    band, powers, t = _discounts(len(rewards), gamma, n)
-    ends = np.minimum(t + n, lengths)
+    band, powers, t, full_ends = _discounts(len(rewards), gamma, n)
+    ends = np.minimum(full_ends, lengths)
     discounts = powers.take(ends - t, mode="clip")
     discounts[terminal & (ends == lengths)] = 0
     return band @ rewards, discounts, ends
 
 
 @lru_cache(maxsize=256)
-def _discounts(rewards: int, gamma: float, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _discounts(rewards: int, gamma: float, n: int) -> tuple[np.ndarray, ...]:
     t = np.arange(rewards - n + 1)[:, None]  # [T, 1]
     lag = np.arange(rewards) - t  # [T, T + n - 1]
     powers = (gamma ** np.arange(n + 1)).astype(np.float32)  # [n + 1]
-    return np.where((lag >= 0) & (lag < n), powers.take(lag, mode="clip"), np.float32(0)), powers, t
+    return np.where((lag >= 0) & (lag < n), powers.take(lag, mode="clip"), np.float32(0)), powers, t, t + n
 
 
 def rescale(x: np.ndarray, epsilon: float = 1e-3) -> np.ndarray:

@@ -30,14 +30,14 @@ class Hyperparameters(Model):
     samples_per_insert: float | None = Field(
         None, gt=0, description="Items sampled for each one inserted. Replaces `steps_per_update`."
     )
-    target_update_period: int = Field(100, ge=1, description="Updates between two copies into the target network.")
+    target_update_period: int = Field(50, ge=1, description="Updates between two copies into the target network.")
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
-    huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
+    huber: bool = Field(False, description="Huber loss with threshold 1; otherwise half the squared error.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
     importance_exponent: Fraction = Field(0.4, description="Beta at the start. It rises to 1 over the budget.")
@@ -53,6 +53,7 @@ class Hyperparameters(Model):
 
 
 class ApexHyperparameters(Hyperparameters):
+    huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )
@@ -66,7 +67,7 @@ class ApexHyperparameters(Hyperparameters):
 
 class R2D2Hyperparameters(Hyperparameters):
     learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
-    batch_size: int = Field(32, ge=1, le=65_536, description="Sequences in an update.")
+    batch_size: int = Field(16, ge=1, le=65_536, description="Sequences in an update.")
     steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
     target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
     n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
@@ -95,7 +96,7 @@ class Memory(Model):
 class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
-    normalize: bool = Field(False, description="Standardise vector sensors by their running mean and deviation.")
+    normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )

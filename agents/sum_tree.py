@@ -23,7 +23,7 @@ class SumTree:
         return self._levels[0][: self._size]
 
     def set(self, rows: np.ndarray, weights: np.ndarray | float) -> None:
-        self.weights[rows] = weights
+        self._levels[0][rows] = weights
         for children, sums in pairwise(self._levels):
             rows = rows // FAN_OUT
             sums[rows] = children.reshape(-1, FAN_OUT).take(rows, axis=0) @ _ONES
@@ -37,10 +37,11 @@ class SumTree:
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows [count], one from each equal share of the top level. A row of weight 0 is never drawn."""
         # A fresh number for each level leaves no remainder that rounding could push into an empty row.
-        numbers = rng.random((len(self._levels), count)) * (1 - 1e-12)
-        sums = self._levels[-1].cumsum()
+        numbers = rng.random((len(self._levels), count))  # below 1, so that each times a sum is below that sum
+        sums = np.add.accumulate(self._levels[-1])
         rows = sums.searchsorted((np.arange(count) + numbers[-1]) * (sums[-1] * (1 - 1e-12) / count), side="right")
-        for children, number in zip(self._levels[-2::-1], numbers, strict=False):
-            sums = children.reshape(-1, FAN_OUT).take(rows, axis=0).cumsum(axis=1)  # [count, FAN_OUT]
-            rows = rows * FAN_OUT + (sums > (number * sums[:, -1])[:, None]).argmax(axis=1)
+        for level in range(len(self._levels) - 2, -1, -1):
+            sums = np.add.accumulate(self._levels[level].reshape(-1, FAN_OUT).take(rows, axis=0), 1)  # [count, FAN_OUT]
+            rows *= FAN_OUT
+            rows += (sums > (numbers[level] * sums[:, -1])[:, None]).argmax(1)
         return rows

@@ -17,7 +17,7 @@ RICH_MIRROR = {
     "discrete_actions": {0: {"swap": [[1, 2]]}},
     "continuous_actions": {"negate": [0]},
 }
-SMALL = {"hidden_units": 16, "batch_size": 8, "buffer_size": 2000, "action_bins": 3, "seed": 0}
+SMALL = {"hidden_units": 16, "batch_size": 8, "buffer_size": 2000, "action_bins": 3, "normalize": False, "seed": 0}
 
 
 def random_states(spec, rng, slots, ages, rewards=None):

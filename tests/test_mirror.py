@@ -73,7 +73,7 @@ def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cl
         (first, errors), (second, others) = seen[-2:]
         assert first != second
         larger = np.maximum(errors, others).max(axis=0)
-        assert agent.replay._tree.weights[agent._ids] == pytest.approx(larger, abs=1e-4)
+        assert agent.replay._tree.weights[agent._items] == pytest.approx(larger, abs=1e-4)
     assert agent.num_updates == 80
     assert 10 < sum(plain for plain, _ in seen[::2]) < 30
 
@@ -81,7 +81,7 @@ def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cl
 def test_observation_statistics_see_both_sides():
     means = []
     for mirror in (RICH_MIRROR, None):
-        agent = DQNAgent(RICH, **SMALL, mirror=mirror, normalize=True)
+        agent = DQNAgent(RICH, **SMALL | {"normalize": True}, mirror=mirror)
         feed(agent, PLAN)
         means.append(agent.network.normalizers["1"].mean.numpy())
     plain = means[1]

@@ -13,7 +13,7 @@ from .feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, find, random_states,
 from .test_learner import gradient_of, huber, slow_errors, slow_features, slow_q, slow_value
 
 PLAN = [(0, 15, True), (1, 3, False), (0, 1, True), (1, 11, False)]
-SHORT = SMALL | {"memory_size": 8, "sequence_length": 4, "gamma": 0.9, "max_grad_norm": 1e9}
+SHORT = SMALL | {"memory_size": 8, "sequence_length": 4, "gamma": 0.9, "huber": True, "max_grad_norm": 1e9}
 
 
 def h(x):

@@ -115,12 +115,12 @@ def test_the_tree_draws_only_filled_rows_at_any_size(size):
     assert counts / counts.sum() == pytest.approx(weights / weights.sum(), abs=0.012)
 
 
-def test_a_late_or_non_finite_priority_changes_nothing():
+def test_a_late_priority_changes_nothing_and_one_that_is_not_finite_counts_as_the_highest():
     replay = filled([1, 1, 1, 1, 1], exponent=1.0)
-    ids = replay.ids(np.array([2, 3, 4, 5]))
+    rows, drawn_at = np.array([2, 3, 4, 5]), replay.written
     replay.add(0, False, np.arange(3).view(FRAME), np.arange(3), np.full(3, 2.0))  # overwrites rows 0 to 2
-    replay.update_priorities(ids, np.array([50, 50, np.nan, 7]))
-    assert replay._tree.weights == pytest.approx([2, 2, 2, 0, 1, 7], abs=1e-5)
+    replay.update_priorities(rows, np.array([50, 50, np.nan, 7]), drawn_at)
+    assert replay._tree.weights == pytest.approx([2, 2, 2, 0, 2, 7], abs=1e-5)
 
 
 def test_new_items_get_the_highest_priority_so_far():
