@@ -36,12 +36,15 @@ class Body:
         self.age = -1  # of its newest observation
         self.mask = np.ones(0, bool)  # [sum(branches)] for that observation
         self._form = form
+        self._source: tuple[States, int] | None = None  # the batch and row that it came in
         self._sensors: list[np.ndarray] = []
         self._frames: deque[Any] = deque(maxlen=max(form.size, 1))
 
     def see(self, states: States, row: int, age: int) -> None:
         """Take in an observation. Each comes twice, as the end of one step and as the start of the next."""
-        sensors = [array[row] for array in states.sensors]
+        if self._source == (states, row) and age == self.age:
+            return
+        self._source, sensors = (states, row), [array[row] for array in states.sensors]
         self.mask = (
             np.ones(sum(states.spec.actions.branches), bool) if states.masks is None else states.masks[row].copy()
         )

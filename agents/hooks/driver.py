@@ -1,5 +1,6 @@
 """Turns the acting loop's batches into calls of hooks, one body at a time."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -162,17 +163,17 @@ class HookDriver(Agent):
             for prefix in ("on_", "on_train_") if self.training else ("on_test_",):
                 getattr(self, prefix + event)()
 
-    def _checked(self, action: Any) -> np.ndarray:
+    def _checked(self, action: Any) -> list[float]:
         assert self.spec
         actions = self.spec.actions
         try:
-            row = as_array(action)  # None becomes NaN
+            row = as_array(action).tolist()  # None becomes NaN
         except (TypeError, ValueError):
-            row = np.zeros(0)
+            row = []
         in_range = all(
             0 <= choice < size and not choice % 1 for choice, size in zip(row, actions.branches, strict=False)
         )
-        if len(row) != actions.width or not in_range or not np.isfinite(row).all():
+        if len(row) != actions.width or not in_range or not math.isfinite(sum(row)):
             raise UserError(
                 f"{type(self).__name__}.act returned {action!r}, but {self.spec.name!r} acts with {actions}. "
                 "Return one body's action: a choice from 0 for each branch, then a number for each continuous action."

@@ -1,5 +1,6 @@
 """Returns, TD errors and exploration for hook agents, as stateless functions. Time is the first axis."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,11 @@ def td_zero(values: Any, next_values: Any, rewards: Any, dones: Any, gamma: floa
 
 def choose(values: np.ndarray, allowed: np.ndarray, explore: bool, rng: np.random.Generator | None) -> int:
     """Any allowed choice, or a best one. Ties fall at random, so that a table of zeros does not walk into one wall."""
-    choices = np.flatnonzero(allowed)
+    choices = allowed.nonzero()[0]
     if not len(choices):
         choices = np.arange(len(values))
     if not explore:
-        if np.isnan(best := values[choices].max()):
+        if math.isnan(best := (values := values[choices]).max()):
             raise ValueError("epsilon_greedy got a NaN among its values. Learning has probably diverged.")
-        choices = choices[values[choices] == best]
+        choices = choices[values == best]
     return int(choices[rng.integers(len(choices)) if rng and len(choices) > 1 else 0])

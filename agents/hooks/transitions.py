@@ -1,6 +1,5 @@
 """A hook agent's memory of recent steps, kept apart for each body."""
 
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -48,8 +47,9 @@ class Transitions:
 
     def add(self, transition: Transition) -> None:
         state, action, reward, next_state, done = transition
-        kept = self._by_slot.setdefault(self.slot or 0, deque(maxlen=sys.maxsize if self.size < 0 else self.size))
-        kept.append(Transition(copied(state), copied(action), reward, copied(next_state), done))
+        if (slot := self.slot or 0) not in self._by_slot:
+            self._by_slot[slot] = deque(maxlen=None if self.size < 0 else self.size)
+        self._by_slot[slot].append(Transition(copied(state), copied(action), reward, copied(next_state), done))
 
     def end_life(self) -> None:
         """The body's life was cut after its last transition."""

@@ -3,6 +3,7 @@
 import io
 import logging
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -33,7 +34,9 @@ def unity_model(agent: DQNAgent, name: str) -> onnx.ModelProto:
 
 def _trace(policy: Policy, opset: int, bodies: int = 2) -> onnx.ModelProto:
     file = io.BytesIO()
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+    # On a failure torch prints its whole graph to stdout, from C++, and has no switch for that.
+    no_dump = mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None, create=True)
+    with no_dump, warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")  # torch would rather use its newer exporter, which cannot write these opsets
         torch.onnx.export(
             policy,
