@@ -52,7 +52,7 @@ def _report_non_finite(spec: BrainSpec, parts: list[Rows]) -> None:
 def as_actions(values: Any, states: States) -> np.ndarray:
     """A copy of `values` as [N, width] of the spec's type."""
     spec, count = states.spec.actions, len(states.slots)
-    actions = np.array(values, spec.dtype)
+    actions: np.ndarray = np.array(values, spec.dtype)
     if actions.shape == (count, spec.width):
         return actions
     if actions.size != count * spec.width:
@@ -79,7 +79,7 @@ def gather_decisions(decisions: list[tuple[tuple[States, np.ndarray], int]]) -> 
 def empty_transitions(spec: BrainSpec, copies: int) -> dict[str, Any]:
     """What a brain reports on a tick that completed none of its steps."""
     states, flags = States.join(spec, [], copies), np.zeros(0, bool)
-    actions = np.zeros((0, spec.actions.width), spec.actions.dtype)
+    actions: np.ndarray = np.zeros((0, spec.actions.width), spec.actions.dtype)
     rewards = np.zeros(0)
     return {"states": states, "actions": actions, "rewards": rewards, "next_states": states} | dict.fromkeys(
         ("dones", "truncated"), flags

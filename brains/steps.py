@@ -34,7 +34,7 @@ class States:
         if isinstance(data, dict):
             data = tuple(data[sensor.name] for sensor in spec.sensors)
         arrays = data if isinstance(data, tuple) else (data,)
-        sensors = tuple(
+        sensors: tuple[np.ndarray, ...] = tuple(
             np.array(array, dtype=sensor.dtype).reshape(-1 if sensor.size else len(array), *sensor.shape)
             for sensor, array in zip(spec.sensors, arrays, strict=True)
         )
@@ -44,7 +44,7 @@ class States:
     @classmethod
     def join(cls, spec: BrainSpec, rows: Sequence[tuple["States", int]], copies: int = 1) -> "States":
         """The batch made of the given (batch, row) pairs."""
-        sensors = tuple(
+        sensors: tuple[np.ndarray, ...] = tuple(
             np.array([states.sensors[index][row] for states, row in rows], sensor.dtype).reshape(
                 len(rows), *sensor.shape
             )

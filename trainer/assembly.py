@@ -112,7 +112,7 @@ def fixed_changes(before: BehaviorSettings, after: BehaviorSettings) -> list[str
 
 
 def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in section.items():
         leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return leaves

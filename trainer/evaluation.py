@@ -68,7 +68,7 @@ class Evaluation:
         return t * float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+        figures: dict[str, Callable[..., Any]] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
         brains = {
             name: {key: float(figure(scores)) for key, figure in figures.items()} | {"lives": len(scores)}
             for name, scores in sorted(self.lives.items())

@@ -55,12 +55,12 @@ class Referee:
             self._weigh(self._source.verdict())
 
     def judge_last(self) -> None:
-        """Wait for a judging that is under way, and give the final weights theirs."""
-        if self._greedy and not self._run.solved:
-            if self._run.steps > self._judged:
-                self._judge()
-            while not self._run.solved and (verdict := self._source.verdict(wait=True)):
-                self._weigh(verdict)
+        """Give the final weights their judging, and wait for all that are under way."""
+        run = self._run
+        if self._greedy and not run.solved and run.steps > self._judged:
+            self._judge()
+        while not run.solved and (verdict := self._source.verdict(wait=True)):
+            self._weigh(verdict)
 
     def _judge(self) -> None:
         self._source.start_judging(self._run.steps - self._judged, self._interrupts.check)

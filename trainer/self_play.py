@@ -59,7 +59,7 @@ class Club(Brain):
 
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
         learns = np.array(self._league.learners(self.name, states.teams))
-        values = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
+        values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
         for agent, rows in ((self.agents[0], np.flatnonzero(learns)), (self._frozen, np.flatnonzero(~learns))):
             if len(rows):
                 values[rows] = agent.get_action(states.take(rows.tolist())).value

@@ -88,7 +88,8 @@ class Workspace:
                 "or use a new Trainer with another run_id."
             )
         self.run = Run(brain_set, self.config)
-        self.archive = folder and Archive(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
+        if folder:
+            self.archive = Archive(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
         return self.run
 
     def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> Run:
