@@ -335,6 +335,21 @@ def test_a_seed_gives_one_run_whatever_is_tested_between():
     assert starts(0, 0) == starts(0, 1) != starts(1, 0) and len(set(starts(0, 0))) == 2
 
 
+def test_a_hook_may_run_a_test():
+    class Examined(Idle):
+        def on_episode_end(self):
+            self.parameters.append((self.test(1, Count(5)), self.slot, len(self.transitions)))
+
+    agent = Examined(transitions=-1, parameters=[])
+    assert agent.train(2, Count()) == [3, 3] and agent.parameters == [([5], 0, 3), ([5], 0, 6)]
+
+
+def test_two_behaviours_cannot_share_one_as_their_slots_would_clash():
+    agent = Idle()
+    with Trainer("builtin:duel", env_args=["opposed=true"]) as trainer, pytest.raises(UserError, match="share a hook"):
+        trainer.warmup(BrainSet([Brain(name, [agent]) for name in trainer.specs]), 1)
+
+
 class Hoarder(Idle):
     def __init__(self, rate=0.1, **settings):
         super().__init__(**settings)
@@ -400,7 +415,8 @@ from trainer.checkpoint import read_checkpoint
 import cli
 def run(line):
     cli.main(line.split(), standalone_mode=False)
-    [brain] = [brain for brain in read_checkpoint("results/a/checkpoints/latest.ckpt")["brains"] if brain["name"] == "Fish"]
+    brains = read_checkpoint("results/a/checkpoints/latest.ckpt")["brains"]
+    [brain] = [brain for brain in brains if brain["name"] == "Fish"]
     return brain["agents"][0]["state"]["attributes"]
 first = run("train --env builtin:pond --agent Fish=mine:Mine --agent Frog=random --set Fish.hyperparameters.gamma=0.5"
             " --steps 300 --run-id a")

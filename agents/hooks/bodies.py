@@ -31,7 +31,8 @@ class State:
 class Body:
     """The open life in one slot."""
 
-    def __init__(self, form: State) -> None:
+    def __init__(self, form: State, behaviour: str) -> None:
+        self.behaviour = behaviour
         self.steps = 0
         self.age = -1  # of its newest observation
         self.mask = np.ones(0, bool)  # [sum(branches)] for that observation

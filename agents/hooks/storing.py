@@ -3,7 +3,6 @@
 Numbers, text, arrays and tensors stand for themselves. Anything else becomes a pair of its kind and its content.
 """
 
-import json
 from collections import deque
 from typing import Any
 
@@ -81,13 +80,12 @@ def _fill(stored: Any, present: Any) -> Any:
 
 def plain(value: Any) -> Any:
     """A copy of `value` as a config could give it."""
-
-    def number(item: Any) -> Any:
-        if not isinstance(item, np.number | np.bool_):
-            raise Unstorable(type(item).__name__)
-        return item.item()
-
-    try:
-        return json.loads(json.dumps(value, default=number))
-    except TypeError as error:  # also for a key that is a tuple
-        raise Unstorable(type(value).__name__) from error
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if type(value) in (list, tuple):
+        return [plain(item) for item in value]
+    if type(value) is dict and all(isinstance(key, int | str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    raise Unstorable(type(value).__name__)
