@@ -127,7 +127,8 @@ class Actors:
         while True:
             for remote in self._remotes[:-1]:
                 self._keep_busy(remote)
-            reports = poll(self._remotes)
+            # The evaluator comes first, as the consumer may stop at any step and ask for its verdict.
+            reports = poll([self._remotes[-1], *self._remotes[:-1]])
             for remote, report, lesson in reports:
                 yield from self._learn(remote, report, lesson)
                 self._attend(remote, report)
@@ -193,6 +194,7 @@ class Actors:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._parameters = self._parameters | dict(parameters)
         self._lesson += 1
+        self._verdicts.clear()
         self._world.copies.set_parameters(parameters)  # for an evaluation after training
 
     def restart(self) -> None:
