@@ -90,6 +90,7 @@ class BrainSet:
             self.add(brain)
         brain = self._brains.get(spec.name)
         for agent in brain.agents if brain else ():
+            agent.spec = agent.spec or spec  # a user's agent need not know it, but a checkpoint does
             if isinstance(agent.spec, BrainSpec) and not agent.spec.fits(spec):
                 raise UserError(
                     f"Brain {spec.name!r} does not fit this environment. It was made for {agent.spec}, "

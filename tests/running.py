@@ -12,6 +12,10 @@ from cli import main
 from trainer.checkpoint import read_checkpoint
 
 SMALL = {"network_settings": {"hidden_units": 16}, "hyperparameters": {"buffer_init_steps": 100, "batch_size": 16}}
+QUICK = (
+    "--max-t 10 --set network_settings.hidden_units=16 "
+    "--set hyperparameters.buffer_init_steps=100 --set hyperparameters.steps_per_update=4"
+)
 
 
 def run(line, *more, code=0):

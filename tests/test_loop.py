@@ -173,7 +173,7 @@ def test_an_unclaimed_behaviour_is_reported_once_and_acts_randomly(caplog):
 
 
 def test_a_brain_for_no_behaviour_is_refused():
-    with pytest.raises(UserError, match="no behaviour 'Fsh'. Did you mean 'Fish'"):
+    with pytest.raises(UserError, match=r"no behaviour 'Fsh'\. Did you mean 'Fish'"):
         play([Scripted(lockstep(Fish=[2]))], echoes("Fsh"))
 
 

@@ -111,11 +111,12 @@ def test_each_brain_stops_at_its_own_budget_and_the_run_when_all_have():
     first, second = brain_set.agents()
     assert (len(first.experiences), len(first.watched), len(second.experiences)) == (5, 4, 9)
     assert first.training
+    assert brain_set["A"].learning
 
 
 def test_warmup_fills_replay_and_nothing_learns():
     with Trainer("builtin:pond") as trainer:
-        brain_set = brains_for(trainer)
+        brain_set = brains_for(trainer, normalize=False)
         agent = brain_set["Fish"].agents[0]
         before = plain(agent.get_weights())
         trainer.warmup(brain_set, n_episodes=2, max_t=10)
@@ -307,6 +308,13 @@ def test_an_agent_that_never_stops_exploring_is_judged_on_greedy_play(tmp_path):
 def test_a_mistake_in_a_script_gets_its_cure(call, words):
     with Trainer("builtin:pond") as trainer, pytest.raises(UserError, match=words):
         call(trainer)
+
+
+def test_two_brains_cannot_share_an_agent_that_follows_lives():
+    trainer, _, _ = scripted(A=[2], B=[2])
+    agent = DQNAgent(trainer.specs["A"], **SMALL)
+    with pytest.raises(UserError, match="A and B share one agent"):
+        trainer.warmup(BrainSet([Brain("A", [agent]), Brain("B", [agent])]))
 
 
 def test_scores_slide_and_plot(tmp_path):

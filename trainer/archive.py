@@ -77,8 +77,7 @@ class Archive:
     def save_if_due(self, budget: Budget) -> None:
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         for ledger in self._run.all_ledgers():
-            given = ledger.settings.checkpoint_interval
-            interval = given or int(max(budget.horizon(ledger) // 5, 1000))
+            given, interval = ledger.settings.checkpoint_interval, budget.checkpoint_interval(ledger)
             if ledger.steps // interval > ledger.checkpointed // interval or (overdue and not given):
                 self.save_latest()
                 return

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from agents import Agent, DQNAgent
+from agents import Agent, DQNAgent, HookAgent
 from agents.replay import check_memory
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
@@ -85,11 +85,14 @@ class BrainMaker:
         for agent in brain_set.agents():
             if not isinstance(agent, Agent):
                 raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
+            names = [name for name, brain in brain_set if any(agent is other for other in brain.agents)]
+            if len(names) > 1 and isinstance(agent, DQNAgent | HookAgent):  # they tell lives apart by slot alone
+                raise UserError(
+                    f"{' and '.join(names)} share one agent, which would mix their lives. Give each its own."
+                )
         world.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
         for spec in world.loop.specs.values():
-            brain = brain_set.claim(spec)
-            for agent in brain.agents if brain else ():
-                agent.spec = agent.spec or spec  # a user's agent need not know it, but a checkpoint does
+            brain_set.claim(spec)
 
     def check_ready(self, brain_set: BrainSet, exports: bool) -> None:
         """Before training: all replays must fit at once, and the user should know what Unity will not reproduce."""

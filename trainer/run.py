@@ -65,6 +65,9 @@ class Budget:
         """By default about fifty summaries, at round numbers."""
         return ledger.settings.summary_freq or int(min(max(self.horizon(ledger) // 5000 * 100, 200), 10_000))
 
+    def checkpoint_interval(self, ledger: Ledger) -> int:
+        return ledger.settings.checkpoint_interval or int(max(self.horizon(ledger) // 5, 1000))
+
 
 class Run:
     """It lasts as long as a trainer goes on with one set of brains, and through checkpoints."""

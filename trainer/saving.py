@@ -68,6 +68,10 @@ class Checkpoint:
     def names(self) -> list[str]:
         return list(self._brains)
 
+    def lacking_in(self, brain_set: BrainSet) -> list[str]:
+        """The brains that have played, and that `brain_set` has no place for."""
+        return [name for name, stored in self._brains.items() if stored["spec"] and name not in brain_set]
+
     def make_brains(self, config: RunConfig, learning: bool) -> list[Brain]:
         """New brains like the stored ones. Those that will not be `learning` get next to no replay."""
         brains = []
@@ -91,12 +95,14 @@ class Checkpoint:
 
     def fill(self, brain_set: BrainSet) -> None:
         """Give the agents all that was stored of them."""
-        for name, brain in brain_set:
-            if name in self._brains:
-                with self._blamed():
-                    for agent, stored in self._pairs(brain):
-                        agent.load_state_dict(stored["state"])
-                        stored["state"] = None  # a replay may be most of the memory
+        with self._blamed():
+            pairs = [pair for name, brain in brain_set if name in self._brains for pair in self._pairs(brain)]
+            if any(stored["has_replay"] != isinstance(agent, DQNAgent) for agent, stored in pairs):
+                raise UserError("it holds another kind of agent. Use the kind that was trained.")
+            for agent, stored in pairs:
+                agent.load_state_dict(stored["state"])
+        for _, stored in pairs:
+            stored["state"] = None  # a replay may be most of the memory
 
     def lend_weights(self, brain: Brain) -> None:
         """Start a new brain from the stored one of its name."""

@@ -154,8 +154,9 @@ class Training:
         waits = [CHECK_STEPS, (self.budget.steps or math.inf) - self.run.steps]
         for ledger in self.run.all_ledgers():
             if ledger.brain.learning:
-                period = self.budget.summary_period(ledger)
-                waits += [period - ledger.steps % period, self.budget.limit(ledger) - ledger.steps]
+                periods = self.budget.summary_period(ledger), self.budget.checkpoint_interval(ledger)
+                waits += [period - ledger.steps % period for period in periods]
+                waits.append(self.budget.limit(ledger) - ledger.steps)
         return int(min(waits))
 
     def _summarize(self, ledger: Ledger) -> None:
@@ -164,6 +165,8 @@ class Training:
             self.archive.log(ledger.brain.name, figures)
 
     def _wrap_up(self) -> None:
+        for brain in self.run.brain_set.brains():
+            brain.learning = True  # the budget does not bind a warmup or a loop that the user runs next
         if not self._begun:
             return
         self._interrupts.saving = True

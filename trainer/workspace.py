@@ -98,8 +98,11 @@ class Workspace:
         if brain_set is None:
             brain_set = self.maker.adopt(stored.make_brains(self.config, learning), learning)
         self.maker.check(brain_set)
-        stored.fill(brain_set)
         is_own = self.folder is not None and stored.path.resolve().parent == self.folder.checkpoints.resolve()
+        lacking = stored.lacking_in(brain_set)
+        if lacking and (is_own or lacking == stored.names()):  # the next save would lose them, or nothing would load
+            raise UserError(f"{stored.path} holds brains that this BrainSet lacks: {', '.join(lacking)}. Add them.")
+        stored.fill(brain_set)
         run = self._start(brain_set, carries_on=is_own)
         stored.restore_run(run, generators=learning)
         if not is_own:
