@@ -5,16 +5,18 @@ Run this file, or from its folder: trainer train --env gym:CartPole-v1 --agent r
 
 import numpy as np
 import torch
+from torch import nn
 
 from agents import HookAgent
 
 
 class Reinforce(HookAgent):
-    def __init__(self, alpha=0.02, **settings):
+    def __init__(self, alpha=0.003, **settings):
         super().__init__(transitions=-1, alpha=alpha, **settings)
 
     def init(self):
-        self.policy = torch.nn.Linear(self.spec.sensors[0].size, self.spec.actions.branches[0])
+        inputs, choices = self.spec.sensors[0].size, self.spec.actions.branches[0]
+        self.policy = nn.Sequential(nn.Linear(inputs, 128), nn.Tanh(), nn.Linear(128, choices))
         self.optimizer = torch.optim.Adam(self.policy.parameters(), self.alpha)
 
     def act(self, state):

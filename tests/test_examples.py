@@ -33,7 +33,7 @@ def test_reinforce_balances_the_pole_and_does_not_with_shuffled_returns(example)
     learner, control = (
         kind(env="gym:CartPole-v1", seed=0).train(-1, max_steps=10_000) for kind in (reinforce, Shuffled)
     )
-    assert np.mean(learner[-20:]) > 80 and np.mean(control[-20:]) < 50
+    assert np.mean(learner[-20:]) > 120 and np.mean(control[-20:]) < 50
 
 
 def test_two_brains_use_their_callbacks(example, capsys):

@@ -346,7 +346,7 @@ def test_a_hook_may_run_a_test():
 
 def test_two_behaviours_cannot_share_one_as_their_slots_would_clash():
     agent = Idle()
-    with Trainer("builtin:duel", env_args=["opposed=true"]) as trainer, pytest.raises(UserError, match="share a hook"):
+    with Trainer("builtin:duel", env_args=["opposed=true"]) as trainer, pytest.raises(UserError, match="share one"):
         trainer.warmup(BrainSet([Brain(name, [agent]) for name in trainer.specs]), 1)
 
 

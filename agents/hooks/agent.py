@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -66,7 +65,7 @@ class HookAgent(HookDriver):
     ) -> None:
         super().__init__(state, transitions, seed)
         for name, value in (("gamma", gamma), ("lambd", lambd)):
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            if not isinstance(value, int | float | np.number) or not 0 <= float(value) <= 1:
                 raise UserError(f"{name} must be a number from 0 to 1, not {value!r}.")
         self.env, self.gamma, self.alpha, self.lambd = env, gamma, alpha, lambd
         self.parameters = {} if parameters is None else parameters

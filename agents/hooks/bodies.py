@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ class State:
     """
 
     def __init__(self, size: int = 0) -> None:
-        if not isinstance(size, Integral) or size < 0:
+        if not isinstance(size, int | np.integer) or size < 0:
             raise UserError(f"state must be a State, or how many observations to stack (0 for none), not {size!r}.")
         self.size = int(size)
 
@@ -31,8 +30,7 @@ class State:
 class Body:
     """The open life in one slot."""
 
-    def __init__(self, form: State, behaviour: str) -> None:
-        self.behaviour = behaviour
+    def __init__(self, form: State) -> None:
         self.steps = 0
         self.age = -1  # of its newest observation
         self.mask = np.ones(0, bool)  # [sum(branches)] for that observation

@@ -111,15 +111,13 @@ class HookDriver(Agent):
         states = self._as_states(data)
         for row, (slot, age) in enumerate(zip(states.slots, states.ages, strict=True)):
             body = self._open_lives.get(slot)
-            if body and body.behaviour != states.spec.name and states is data:
-                raise UserError(f"{body.behaviour!r} and {states.spec.name!r} share a hook agent. Give each its own.")
             if body and states is not data:
                 age = body.age
             if body and age >= body.age:
                 body.see(states, row, age)
             else:
                 self.end_lives([slot])  # in case nobody told of the last life's end
-                body = self._open_lives[slot] = Body(self._state_form, states.spec.name)
+                body = self._open_lives[slot] = Body(self._state_form)
                 body.see(states, row, age)
                 self._begin(slot, body)
             yield slot, body

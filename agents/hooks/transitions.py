@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Transitions:
     """
 
     def __init__(self, size: int = 1) -> None:
-        if not isinstance(size, Integral) or size < -1:
+        if not isinstance(size, int | np.integer) or size < -1:
             raise UserError(f"transitions must be a Transitions, or how many to keep (-1 for all), not {size!r}.")
         self.size = int(size)
         self.slot: int | None = None  # the body whose hook is running
