@@ -3,9 +3,12 @@
 import logging
 import os
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -48,6 +51,8 @@ def running_ray(address: str | None, processes: int) -> Iterator[None]:
                     _join(ray, address)
                 else:
                     _start(ray, processes)
+                    stack.enter_context(_sweeper())  # leaving it closes its input
+                    stack.callback(ray.shutdown)  # which comes first, so that Ray ends in good order
         yield
 
 
@@ -74,6 +79,16 @@ def _start(ray: Any, processes: int) -> None:
             ray.init("local", num_cpus=processes, num_gpus=0, include_dashboard=False, **_QUIET)
         except (RuntimeError, TimeoutError) as error:
             raise EnvError(f"Ray did not start ({error}). Try again, or use --num-envs without --actors.") from error
+
+
+def _sweeper() -> subprocess.Popen:
+    pids = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name().startswith("raylet"):
+                pids += [str(process.pid) for process in child.children()]
+    command = [sys.executable, str(Path(__file__).with_name("sweeper.py")), *pids]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
 
 
 def _join(ray: Any, address: str) -> None:

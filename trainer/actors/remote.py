@@ -1,6 +1,7 @@
 """The learner's handle on one launch of an actor: its calls in flight, and whether it still answers."""
 
 import pickle
+import textwrap
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -60,8 +61,8 @@ class Remote:
                 raise UserError(f"{self.name}: {error.cause}") from error
             raise
         except self._ray.exceptions.RayError as error:
-            reason = str(error).strip().splitlines()[-1]
-            return Report(failure=f"Its process or its machine is gone. Ray says: {reason:.200}"), lesson
+            reason = textwrap.shorten(str(error).strip().splitlines()[-1], 160)
+            return Report(failure=f"Its process or its machine is gone. Ray says: {reason}"), lesson
 
     def _is_overdue(self) -> bool:
         now = time.monotonic()
