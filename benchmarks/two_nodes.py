@@ -63,7 +63,9 @@ def main() -> None:
     if not isolated("benchmarks.two_nodes"):
         return
     os.environ |= harness.ONE_THREAD | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_worker_niceness": "0"}
-    os.environ["PYTHONUNBUFFERED"] = "1"
+    # In its usual folder, the killed head would leave its address for the next `ray.init()` to find.
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ |= {"RAY_TMPDIR": scratch.name, "PYTHONUNBUFFERED": "1"}
     head = node(f"{START} --head --node-ip-address=10.0.0.1 --include-dashboard=false")
     network = "ip link set lo up; ip address add 10.0.0.2/24 dev there; ip link set there up"
     second = node(f"{network}; {START} --address={ADDRESS} --node-ip-address=10.0.0.2", "--net")
@@ -80,6 +82,7 @@ def main() -> None:
     finally:
         head.kill()
         second.kill()
+        scratch.cleanup()
     print(row)
     harness.save("two_nodes", [row])
 

@@ -500,7 +500,7 @@ def in_the_users_ray():
     import ray
 
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
-    ray.init(num_cpus=1, include_dashboard=False)  # fewer than the actor and the evaluator
+    ray.init("local", num_cpus=1, include_dashboard=False)  # fewer than the actor and the evaluator
     found = {"twin": frames_here_and_there(), "faults": killed_then_hung_then_killed()}
     Path("found.json").write_text(json.dumps(found | {"still running": ray.is_initialized()}))
 
