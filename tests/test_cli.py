@@ -120,6 +120,13 @@ def test_inspect_finds_late_behaviours_and_writes_a_config_that_trains(tmp_path)
     assert "actions: discrete 5, which masks can forbid" in run("inspect --env builtin:pond").stdout
 
 
+def test_mirror_takes_the_scenes_own_and_says_where_it_cannot():
+    result = run("train --steps 50 --mirror --agent Frog=tests.test_trainer:Bare")
+    assert "Fish: dqn, mirrored" in result.stderr
+    assert "--mirror is left out for 'Frog'" in result.stderr
+    assert "Fish: dqn, mirrored" in run("train --resume --steps 100").stderr
+
+
 def test_a_note_comes_once():
     result = run(f"train --steps 50 --set Fish.hyperparameters.burn_in=4 --seed 1 {QUICK}")
     assert result.stderr.count("burn_in is left out") == 1
@@ -177,7 +184,8 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(tmp_path):
         ("train --agent agents:RandomAgent --set hyperparameters.sed=1", "Did you mean 'seed'"),
         ("train --set hyperparameters.learning_rat=1", "Did you mean 'learning_rate'"),
         ("train --set hyperparameters.buffer_size=1e13", "Lower hyperparameters.buffer_size"),
-        ("train --set environment_parameters.nothing=1 --set self_play={} --agent random", "Self-play needs"),
+        ("train --set self_play={} --agent random", "Self-play needs"),
+        ("train --set environment_parameters.drfit=1", "Did you mean 'drift'"),
         ("train --steps 0", "steps"),
         ("train --steps nan", "steps"),
         ("train --device gpu", "gpu"),
@@ -198,6 +206,11 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(tmp_path):
 def test_bad_input_gets_one_message_and_leaves_nothing(line, words, tmp_path):
     assert words in refused(line)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_results_folder_that_is_a_file_is_refused():
+    Path("results").touch()
+    assert "Choose another --results-dir" in refused("train")
 
 
 def test_debug_shows_the_traceback():
@@ -273,6 +286,10 @@ def test_initialize_from_takes_the_weights_and_nothing_else(trained):
     before = files("results/old")
     run(f"train --initialize-from old --run-id new --steps 20 --seed 5 {QUICK}")
     old, new = (latest(f"results/{name}")["brains"][0]["agents"][0]["state"] for name in ("old", "new"))
-    assert plain(old["weights"]) == plain(new["weights"])
+    for name, weights in old["weights"].items():
+        if name.endswith(".count"):  # a normaliser goes on counting
+            assert new["weights"][name] > weights
+        elif not name.startswith("normalizers"):
+            assert plain(new["weights"][name]) == plain(weights)
     assert new["replay"]["written"] < 100 < old["replay"]["written"]
     assert files("results/old") == before

@@ -1,5 +1,6 @@
 """The run folder: resuming, and surviving signals, full disks, other trainers and odd names."""
 
+import json
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents import DQNAgent, R2D2Agent
+from agents import Action, DQNAgent, R2D2Agent
 from agents.settings import NetworkSettings
 from brains import Brain, BrainSet, UserError
 from tests.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
@@ -129,12 +130,15 @@ def test_a_checkpoint_does_not_depend_on_the_defaults():
 
 def test_a_changed_setting_applies_or_is_named():
     run(f"train --steps 200 --agent Frog=r2d2 {QUICK}")
+    Path("apex.yaml").write_text("default_settings: {trainer_type: apex}")
     before = files("results")
     for flags, words in [
         ("--set network_settings.hidden_units=32", "behaviors.Fish.network_settings.hidden_units (16 -> 32)"),
         ("--set Frog.hyperparameters.buffer_size=99", "behaviors.Frog.hyperparameters.buffer_size"),
         ("--agent Fish=apex", "trainer_type (dqn -> apex)"),
         ("--set env_wrappers=[reward_clip]", "env_wrappers"),
+        ("apex.yaml", "trainer_type (dqn -> apex)"),
+        ("--mirror", "--mirror"),
         ("--seed 1", "env_settings.seed"),
         ("--force", "Give one of them"),
     ]:
@@ -229,6 +233,11 @@ def test_a_second_trainer_is_refused_while_the_first_has_the_folder():
     run("train --run-id pond --resume --steps 20")
 
 
+class Mute(Echo):
+    def get_action(self, state):
+        return Action(np.zeros(0))
+
+
 def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
     run(f"train --run-id run --steps 300 {QUICK}")
     mine = [Path("results/run", name) for name in ("notes.txt", "Mine.onnx", "checkpoints/keep.ckpt", "tensorboard/x")]
@@ -239,6 +248,7 @@ def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
     for flags in (
         "--env builtin:pnod",
         "--agent Fsh=dqn",
+        "--agent tests.test_runs:Mute",
         "--agent random --set self_play={}",
         "--env builtin:duel --set environment_parameters.paddle=9",
     ):
@@ -260,8 +270,9 @@ def test_a_state_that_cannot_be_stored_is_refused_before_an_old_run_goes():
 
     run("train --run-id run --steps 20")
     before = files("results")
-    with Trainer(run_id="run", force=True) as trainer, pytest.raises(UserError, match="things is a set"):
-        trainer.train(BrainSet([Brain("Fish", [Hoarder()])]))
+    trainer = Trainer(Scripted(lockstep(A=[2])), run_id="run", force=True)
+    with trainer, pytest.raises(UserError, match="things is a set"):
+        trainer.train(BrainSet([Brain("A", [Hoarder()])]))
     assert files("results") == before
 
 
@@ -290,3 +301,24 @@ def test_a_checkpoint_keeps_what_json_lacks():
     read = read_checkpoint(Path("odd.ckpt"))["run"]
     assert plain(read) == plain(tree)
     assert read[1, 2][1] == (None, float("inf"))
+
+
+def test_a_run_stored_in_format_1_opens_and_resumes():
+    """The files are never made again: a release that cannot read them breaks its users' runs.
+
+    They hold two opposed brains of builtin:duel in self-play, with normalisers, a mirror, curiosity, a wrapper and a
+    lesson, and what each brain then made of the observation 0, 1/14, ..., 13/14.
+    """
+    data = Path(__file__).parent / "data"
+    Path("results/old/checkpoints").mkdir(parents=True)
+    shutil.copy(data / "format-1.ckpt", "results/old/checkpoints/latest.ckpt")
+    with Trainer.load("results/old", learning=False) as trainer:
+        for name, expected in json.loads((data / "format-1.json").read_text()).items():
+            values = trainer.brain_set[name].agents[0].q_values(np.arange(14) / 14)
+            np.testing.assert_allclose(values, expected, atol=1e-5)
+    before = latest("results/old")
+    assert "Resuming at step 400" in run("train --run-id old --resume --steps 800").stderr
+    for old, new in zip(before["brains"], latest("results/old")["brains"], strict=True):
+        old, new = old["agents"][0]["state"], new["agents"][0]["state"]
+        assert new["replay"]["written"] > old["replay"]["written"] + 100
+        assert plain(new["weights"]) != plain(old["weights"])

@@ -67,8 +67,12 @@ class BrainMaker:
         return brain
 
     def _scene_mirror(self, name: str) -> dict[str, Any]:
-        wanted = self._config.run_settings.mirror and self._config.behavior(name).mirror is None
-        return {"mirror": self._world.env.mirrors[name]} if wanted and name in self._world.env.mirrors else {}
+        settings, mirrors = self._config.behavior(name), self._world.env.mirrors
+        if not self._config.run_settings.mirror or settings.mirror is not None or name not in mirrors:
+            return {}
+        if settings.trainer_type not in AGENTS:
+            log.warning("--mirror is left out for %r. Give a class of your own a `mirror` section.", name)
+        return {"mirror": mirrors[name]}
 
     def adopt(self, brains: list[Brain], learning: bool) -> BrainSet:
         """The set of brains that a checkpoint's config made."""
@@ -122,7 +126,7 @@ class BrainMaker:
         for name, brain in brain_set:
             section, agent = sections.get(name, {}), brain.agents[0]
             if brain in self._made and type(agent) not in AGENTS.values():  # only the config knows its keywords
-                sections[name] = section | self._scene_mirror(name)
+                sections[name] = section
             else:
                 kept = {key: value for key, value in section.items() if key not in AGENT_SECTIONS}
                 sections[name] = kept | describe_agent(agent)

@@ -36,9 +36,7 @@ def training_config(
     place, base = whereabouts.checkpoint_settings, None
     run_id = _default_run_id(whereabouts) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
-        stored = Checkpoint(Path(place.results_dir) / run_id).config
-        sections = {name: _agent_of(section) for name, section in stored["behaviors"].items()}
-        base = {"default_settings": _agent_of(stored["default_settings"]), "behaviors": sections}
+        base = _agent_types(Checkpoint(Path(place.results_dir) / run_id).config)
     return load_config(path, base=base, agents=agents, sets=sets, flags={**flags, "checkpoint_settings.run_id": run_id})
 
 
@@ -47,8 +45,12 @@ def _config_without_agents(path: Path | None, flags: Mapping[str, Any], sets: Se
     return load_config(path, agents=["dqn"], sets=sets, flags=flags, notes=False)
 
 
-def _agent_of(section: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in section.items() if key == "trainer_type"}
+def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The least config that gives each behaviour its stored agent, so that a file's other default still shows."""
+    default = stored["default_settings"].get("trainer_type", "dqn")
+    types = {name: section.get("trainer_type", default) for name, section in stored["behaviors"].items()}
+    own = {name: {} if kind == default else {"trainer_type": kind} for name, kind in types.items()}
+    return {"default_settings": {"trainer_type": default}, "behaviors": own}
 
 
 def _default_run_id(config: RunConfig) -> str:

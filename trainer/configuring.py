@@ -72,6 +72,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
         ]
         changes += ["env_wrappers"] * (before.env_wrappers != config.env_wrappers)
         changes += ["env_settings.seed"] * (before.env_settings.seed != config.env_settings.seed)
+        changes += ["--mirror"] * (before.run_settings.mirror != config.run_settings.mirror)
         if changes:
             raise UserError(
                 f"A resumed run cannot change {', '.join(changes)}. Leave that as it was, or start a new run, "

@@ -10,7 +10,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from brains.errors import UserError, suggest
-from trainer.checkpoint import cannot_write
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.I)
 _NUMBERED = re.compile(r"step-(\d+)\.ckpt")
@@ -73,7 +72,7 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"Another trainer is using {self.path}. Stop it, or choose another --run-id.") from error
         except OSError as error:
-            raise cannot_write(self.path, error) from error
+            raise UserError(f"Cannot use {self.path}: {error.strerror}. Choose another --results-dir.") from error
         if not (resume or force) and any(path.exists() for path in (self.configuration, self.metrics, self.latest)):
             self.close()
             raise UserError(

@@ -44,7 +44,7 @@ def opening(world: World, run: Run, folder: Path) -> str:
         about = describe_agent(agent)["trainer_type"]
         if isinstance(agent, DQNAgent):
             about += ", mirrored" * bool(agent.layout.reflection) + ", curious" * bool(agent.curiosity)
-            replay = f"replay of {agent.replay.capacity:,} frames ({agent.replay.nbytes / 2**20:,.0f} MiB)"
+            replay = f"replay of {agent.replay.capacity:,} frames ({math.ceil(agent.replay.nbytes / 2**20):,} MiB)"
             about += f" on {agent.network.device}; {replay}"
         lines += [f"  {name}: {about}", f"    {agent.spec}"]
     return "\n".join(map(printable, lines))

@@ -61,14 +61,14 @@ class Training:
             return
         with closing(self.source.steps()) as steps:
             for step in steps:
-                if not self._begun:
+                if not self._begun and (step.counts or step.results):
                     self._begin()
                 run.record(step)
                 if step.lives:
                     self._cuts.add(step)
                 if step.results:
                     self._end_episodes(step)
-                if step.results or run.steps >= next_check:
+                if self._begun and (step.results or run.steps >= next_check):
                     self._referee.judge_if_due(self.budget, at_boundary=bool(step.results))
                     if not self._attend():
                         break
@@ -77,7 +77,7 @@ class Training:
             self._referee.judge_last()
 
     def _begin(self) -> None:
-        """The environment has answered, so all input has proved good, and an old run may go."""
+        """A first step is made, so all input has proved good, and an old run may go."""
         if self.archive:
             self.archive.open()
         self._begun = True
