@@ -39,7 +39,11 @@ pytest.importorskip("ray")
 
 ROOT = Path(__file__).parents[1]
 APEX = {"default_settings": {"trainer_type": "apex"}}
-IDLE = {"trainer_type": "apex", "hyperparameters": {"buffer_init_steps": 10**9}}  # it stores, and never learns
+IDLE = {  # it stores, and neither its weights nor its normalisers ever move
+    "trainer_type": "apex",
+    "hyperparameters": {"buffer_init_steps": 10**9},
+    "network_settings": {"normalize": False},
+}
 
 
 class Counter(gymnasium.Env):
@@ -433,7 +437,7 @@ def frames_here_and_there():
         default_step_agents_fn(brain_set, transitions if t % 20 < 15 else {}, t)
 
     config = {
-        "default_settings": IDLE | {"network_settings": {"normalize": False}},  # normalisers move with each frame
+        "default_settings": IDLE,
         "behaviors": {"Fish": {"trainer_type": "r2d2"}},
         "run_settings": {"mirror": True},
     }
