@@ -50,7 +50,8 @@ def test_links_lead_to_a_page_and_heading():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else []
+            text = target.read_text(encoding="utf-8") if anchor and target.is_file() else ""
+            headings = re.findall(r"^#+ (.*)", text, re.M)
             anchors = ["", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)]
             if not target.exists() or anchor not in anchors:
                 broken.append(f"{page.name}: {file}#{anchor}")

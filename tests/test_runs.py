@@ -306,7 +306,7 @@ def test_a_checkpoint_keeps_what_json_lacks():
 def test_a_run_stored_in_format_1_opens_and_resumes():
     """The files are never made again: a release that cannot read them breaks its users' runs.
 
-    They hold two opposed brains of builtin:duel in self-play, with normalisers, a mirror, curiosity, a wrapper and a
+    They hold two opposed brains of builtin:duel in self-play, with a normaliser, a mirror, curiosity, a wrapper and a
     lesson, and what each brain then made of the observation 0, 1/14, ..., 13/14.
     """
     data = Path(__file__).parent / "data"
