@@ -185,8 +185,8 @@ class DQNAgent(QActor):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.set_weights(state["weights"])
         self.learner.load_state_dict(state["learner"])
+        super().set_weights(state["weights"])  # second, as the target shares its normalisers and may hold later ones
         self.schedule.load_state_dict(state["schedule"])
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])
