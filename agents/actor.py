@@ -19,7 +19,7 @@ from agents.networks import QNetwork
 from agents.recorder import Piece, Recorder
 from agents.returns import n_step, sequence_priorities
 from agents.schedule import Schedule, ladder_epsilon
-from agents.settings import DQNSettings
+from agents.settings import DQNSettings, QSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
@@ -28,7 +28,7 @@ from brains.steps import Action, Experience, States
 class QActor(Agent):
     """Acts epsilon-greedily on a Q-network, and turns its steps into pieces of replay."""
 
-    Settings: ClassVar[type[DQNSettings]] = DQNSettings
+    Settings: ClassVar[type[QSettings]] = DQNSettings
     Network: ClassVar[type[QNetwork]] = QNetwork
     spec: BrainSpec
     # The shape of a window, which R2D2 changes.

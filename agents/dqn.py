@@ -137,7 +137,8 @@ class DQNAgent(QActor):
         """The rows [count] of some items, and their windows. With `learn`, curiosity learns from them."""
         hyper = self.hyperparameters
         items, weights = self.replay.sample(self._sampling_rng, count, self.schedule.importance_exponent)
-        rows, real = self.replay.window(items, self.trace + hyper.n_step - 1)
+        barred = "explored" if getattr(hyper, "cut_at_exploration", False) else None
+        rows, real = self.replay.window(items, self.trace + hyper.n_step - 1, barred)
         rewards = self.learning_rewards(self.replay.frames["reward"][rows[1:]]) * real
         if self.curiosity:
             rewards[real] += self.curiosity.bonus(self.layout.sensors(self.replay.gather(rows[1:][real])), learn)

@@ -15,6 +15,7 @@ class FrameLayout:
     """A frame is a numpy record:
 
     - reward, action [D]: the step that led here, with the action as columns of the grid
+    - explored: that action was not the actor's greedy one
     - terminal: the life ended here for good
     - sensor0, sensor1, ...
     - mask [A], if the brain has masks
@@ -28,7 +29,8 @@ class FrameLayout:
         self.sensor_fields = [f"sensor{index}" for index in range(len(spec.sensors))]
         self.masked = spec.actions.masked
         self.recurrent = memory_size > 0
-        fields: list[tuple] = [("reward", np.float32), ("action", np.int32, (len(grid.sizes),)), ("terminal", bool)]
+        fields: list[tuple] = [("reward", np.float32), ("action", np.int32, (len(grid.sizes),))]
+        fields += [("explored", bool), ("terminal", bool)]
         fields += [(name, s.dtype, s.shape) for name, s in zip(self.sensor_fields, spec.sensors, strict=True)]
         if self.masked:
             fields.append(("mask", bool, (grid.width,)))

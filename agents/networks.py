@@ -14,7 +14,7 @@ from agents.flat import FlatModule
 from agents.frames import FrameLayout
 from agents.grid import ActionGrid
 from agents.normalizer import Normalizer
-from agents.settings import DQNSettings
+from agents.settings import QSettings
 from brains.specs import BrainSpec
 
 
@@ -54,7 +54,7 @@ class QNetwork(FlatModule):
         spec: BrainSpec,
         grid: ActionGrid,
         layout: FrameLayout,
-        settings: DQNSettings,
+        settings: QSettings,
         encoders: Mapping[str | int, Any],
         device: torch.device,
     ) -> None:

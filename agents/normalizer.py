@@ -49,4 +49,6 @@ class Normalizer(nn.Module):
 
 def _refresh(normalizer: Normalizer, *_: object) -> None:
     normalizer.shift = normalizer.mean.numpy().astype(np.float32)
-    normalizer.scale = (1 / np.sqrt(normalizer.variance.numpy() + 1e-8)).astype(np.float32)
+    variance = normalizer.variance.numpy()
+    # An entry that has never varied has no scale yet, and its first change should not arrive as a shock.
+    normalizer.scale = (np.where(variance > 1e-12, variance, 1) ** -0.5).astype(np.float32)

@@ -101,6 +101,7 @@ class Recorder:
         size = len(frames) if ends else len(frames) - self._lookahead
         first_item = (1 - life.position) % self._period if life.position else 1
         items, values = np.arange(first_item, size, self._period), np.array(q)
+        frames["explored"] = (frames["action"] != self._grid.best(values)).any(axis=1)
         priorities = self._prioritize(frames, values, items) if len(items) else None
         q_taken = self._grid.value_of(values, frames["action"])[:size]
         piece = Piece(slot, life.position, ends, frames[:size], q_taken, items, priorities)

@@ -138,15 +138,16 @@ class Replay:
             self._max_priority = max(self._max_priority, highest)
             self._tree.set(rows, (priorities + PRIORITY_EPSILON) ** self._exponent)
 
-    def window(self, items: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def window(self, items: np.ndarray, steps: int, barred: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The rows [1 + steps, B] of the frames of each item's window, and which steps [steps, B] are real.
 
-        A window that meets the end of its life repeats the last row.
+        A window that meets the end of its life, or a later frame whose flag `barred` is set, repeats its last row.
         """
         rows = np.empty((1 + steps, len(items)), np.intp)
         rows[0], rows[1] = self._previous.take(items), items
         for step in range(1, steps):
-            rows[step + 1] = self._next.take(rows[step])
+            following = self._next.take(rows[step])
+            rows[step + 1] = np.where(self.frames[barred][following], rows[step], following) if barred else following
         return rows, rows[1:] != rows[:-1]
 
     def history(self, starts: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:

@@ -52,6 +52,12 @@ class Hyperparameters(Model):
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
 
+class DQNHyperparameters(Hyperparameters):
+    cut_at_exploration: bool = Field(
+        True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
+    )
+
+
 class ApexHyperparameters(Hyperparameters):
     huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
     target_update_samples: int | None = Field(
@@ -124,7 +130,7 @@ class RewardSignals(Model):
     rnd: RND | None = Field(None, description="Curiosity by random network distillation.")
 
 
-Settings = TypeVar("Settings", bound="DQNSettings")
+Settings = TypeVar("Settings", bound="QSettings")
 
 # Where a flat Python keyword lives in the config's sections.
 _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
@@ -135,7 +141,7 @@ _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
 }
 
 
-class DQNSettings(Model):
+class QSettings(Model):
     max_steps: int | None = Field(None, ge=1, description="The brain's budget, after which it stops learning.")
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: NetworkSettings = NetworkSettings()
@@ -163,9 +169,13 @@ class DQNSettings(Model):
             raise UserError("; ".join(faults)) from error
 
 
-class ApexSettings(DQNSettings):
+class DQNSettings(QSettings):
+    hyperparameters: DQNHyperparameters = DQNHyperparameters()
+
+
+class ApexSettings(QSettings):
     hyperparameters: ApexHyperparameters = ApexHyperparameters()
 
 
-class R2D2Settings(DQNSettings):
+class R2D2Settings(QSettings):
     hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()

@@ -29,7 +29,17 @@ def save(name: str, rows: list[dict]) -> None:
 
 
 def load(name: str) -> list[dict]:
-    return [json.loads(line) for line in (RESULTS / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+    path = RESULTS / f"{name}.jsonl"
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()] if path.exists() else []
+
+
+def need(results: str, function: str, **arguments: object) -> None:
+    """Add a long trial to the results unless it is there, so that a benchmark can be stopped and started again."""
+    if not any(row.items() >= {"trial": function, **arguments}.items() for row in load(results)):
+        row = trial(function, **arguments)
+        RESULTS.mkdir(exist_ok=True)
+        with (RESULTS / f"{results}.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
 
 
 if __name__ == "__main__":

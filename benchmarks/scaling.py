@@ -1,6 +1,6 @@
 """Steps a second with more copies and more actors on a player that takes 10 ms a step, and what the learner can take.
 
-Run `python -m benchmarks.scaling` on Linux. Ray asks cloud metadata addresses, so it gets a network of its own.
+It needs Linux. Ray asks cloud metadata addresses, so it gets a network of its own.
 """
 
 import os

@@ -41,6 +41,7 @@ class Life:
     states: list  # one more than the actions
     actions: list = field(default_factory=list)
     rewards: list = field(default_factory=list)
+    greedy: list = field(default_factory=list)
     terminal: bool = False
 
 
@@ -53,6 +54,7 @@ def live(agent, rng, length, terminal, slot=0, life=None):
         action = agent.get_action(state).value
         life.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
         life.actions.append(action[0])
+        life.greedy.append(np.array_equal(agent.grid.values[agent.grid.best(agent.q_values(state))], action))
         life.rewards.append(reward)
         life.terminal = last and terminal
         agent.step(Experience(state, action, [reward], life.states[-1], [last], [last and not terminal]))

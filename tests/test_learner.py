@@ -70,7 +70,7 @@ def gradient_of(agent, loss):
 @given(spec=st.sampled_from([PLAIN, RICH, MIXED]), switches=st.tuples(*[st.booleans()] * 4), n=st.integers(1, 4))
 def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n):
     switches = dict(zip(("double", "dueling", "huber", "prioritized"), switches, strict=True))
-    agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9)
+    agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
     lives = feed(agent, PLAN)
     unsettle(agent)
     _, batch = agent._sample(8, learn=False)
@@ -239,6 +239,12 @@ def test_the_normalizer_matches_numpy_over_all_that_it_saw(sizes):
         normalizer.update(part)
     assert normalizer.mean.numpy() == pytest.approx(values.mean(axis=0, dtype=float))
     assert normalizer.variance.numpy() == pytest.approx(values.var(axis=0, dtype=float))
+
+
+def test_an_entry_that_never_varied_is_shifted_and_not_scaled():
+    normalizer = Normalizer((2,))
+    normalizer.update(np.float32([[3, 1], [3, 5]]))
+    assert normalizer.standardise(np.float32([[3.5, 7]])).tolist() == [[0.5, 2]]
 
 
 class Noisy(torch.nn.Module):

@@ -74,14 +74,18 @@ def test_windows_match_a_list_of_lives_through_wrap_around(capacity, pieces, per
     n=st.integers(1, 5),
     capacity=st.integers(16, 120),
     gamma=st.sampled_from([0.0, 0.5, 0.99, 1.0]),
+    cut=st.booleans(),
 )
-def test_n_step_targets_match_a_loop_over_each_life(plan, n, capacity, gamma):
-    agent = DQNAgent(PLAIN, **SMALL | {"n_step": n, "buffer_size": capacity, "gamma": gamma})
+def test_n_step_targets_match_a_loop_over_each_life(plan, n, capacity, gamma, cut):
+    keywords = SMALL | {"buffer_size": capacity, "exploration_initial_eps": 0.4}
+    agent = DQNAgent(PLAIN, **keywords, n_step=n, gamma=gamma, cut_at_exploration=cut)
     lives = feed(agent, plan)
     _, batch = agent._sample(24, learn=False)
     for b in range(24):
         life, age = find(lives, batch.frames[0, b])
         rewards = life.rewards[age : age + n]
+        if cut and False in life.greedy[age + 1 : age + n]:
+            rewards = rewards[: life.greedy.index(False, age + 1) - age]
         ends = age + len(rewards) == len(life.rewards)
         assert find(lives, batch.frames[1, b]) == (life, age + len(rewards))
         assert batch.frames["action"][1, b] == life.actions[age]
@@ -131,7 +135,7 @@ def test_new_items_get_the_highest_priority_so_far():
 
 
 def test_a_step_that_never_reached_the_agent_breaks_the_window():
-    agent, rng = DQNAgent(PLAIN, **SMALL, n_step=3, gamma=1.0), np.random.default_rng(0)
+    agent, rng = DQNAgent(PLAIN, **SMALL, n_step=3, gamma=1.0, cut_at_exploration=False), np.random.default_rng(0)
     states = [random_states(PLAIN, rng, [0], [age]) for age in range(5)]
     for age in (0, 1, 3):
         agent.step(Experience(states[age], [0], [10.0**age], states[age + 1], [age == 3]))
@@ -139,7 +143,7 @@ def test_a_step_that_never_reached_the_agent_breaks_the_window():
 
 
 def test_plain_arrays_are_linked_until_they_are_done():
-    agent = DQNAgent(PLAIN, **SMALL, n_step=2, gamma=1.0)
+    agent = DQNAgent(PLAIN, **SMALL, n_step=2, gamma=1.0, cut_at_exploration=False)
     for reward, done in [(1, False), (10, False), (100, True), (1000, True)]:
         observation = np.full(3, reward, np.float32)
         agent.step(Experience(observation, agent.get_action(observation), reward, observation, done))

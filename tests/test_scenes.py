@@ -164,7 +164,7 @@ def test_sides_pays_for_walking_to_the_food(side, going_left):
 
     assert score(lambda name, sensors, _: 1 + sensors[0].argmax(axis=1)).min() == 1
     assert set(score(lambda name, sensors, random: 0 * random + 1)) == going_left
-    assert 0.15 < score(lambda name, sensors, random: random).mean() < 0.3
+    assert 0.1 < score(lambda name, sensors, random: random).mean() < 0.2
 
 
 def test_sparse_pays_only_those_who_follow_the_whole_corridor():

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import Field, field_validator, model_validator
 
 from agents.model import Model
-from agents.settings import ApexSettings, DQNSettings, R2D2Settings
+from agents.settings import ApexSettings, DQNSettings, QSettings, R2D2Settings
 from brains.errors import suggest
 from trainer.config.faults import Places, all_keys, blame, validate
 from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
-AGENTS: dict[str, type[DQNSettings]] = {"dqn": DQNSettings, "apex": ApexSettings, "r2d2": R2D2Settings}
+AGENTS: dict[str, type[QSettings]] = {"dqn": DQNSettings, "apex": ApexSettings, "r2d2": R2D2Settings}
 AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
 
 # By agent, the settings that some agents have and others lack.

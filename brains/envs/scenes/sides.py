@@ -15,7 +15,11 @@ NEAREST, FARTHEST, LIFE = 2, 4, 8
 
 
 class Sides(Scene):
-    """Food lies two to four steps away on one `side` of a line. Reaching it within eight decisions pays 1."""
+    """Food lies two to four steps away on one `side` of a line. Reaching it within eight decisions pays 1.
+
+    A pit lies one step to the other side. So the side that is never seen is not just unknown but feared, and a
+    network does not go there by luck.
+    """
 
     def __init__(self, seed: int = 0, arenas: int = 16, side: str = "left") -> None:
         super().__init__(seed, arenas)
@@ -42,7 +46,7 @@ class Sides(Scene):
         self.moves = MOVES[actions["Forager"][:, 0]]
         self.places += self.moves
         fed = self.places == self.food
-        return {"Forager": 1.0 * fed}, endings(fed, self.ages >= LIFE)
+        return {"Forager": 1.0 * fed}, endings(fed | (self.places * self.food < 0), self.ages >= LIFE)
 
     def observe(self, name: str) -> View:
         offsets = (self.food - self.places)[:, None]

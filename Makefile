@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/.with-product
+	$(BIN)/trainer train
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: $(VENV)/.with-benchmarks
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The tests are run against this torch. The package itself takes any from 2.6.
+$(VENV)/.with-product: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet torch==2.13.0 --editable .
+	touch $@
+
+$(VENV)/.with-%: $(VENV)/.with-product
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[test,$*]"
+	touch $@

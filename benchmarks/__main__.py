@@ -1,0 +1,11 @@
+"""python -m benchmarks [NAME ...] runs these benchmarks, or all."""
+
+import importlib
+import sys
+
+NAMES = ["speed", "race", "scaling", "survival", "learning", "classic", "figures"]
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark {name!r}. Known: {', '.join(NAMES)}.")
+    importlib.import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,91 @@
+"""Draws the docs' curves from the results, and prints the tables of docs/benchmarks.md."""
+
+from collections import defaultdict
+from statistics import median
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.cartpole_speed import STEPS
+from benchmarks.harness import ROOT, load
+
+POND_SCORE = 11
+
+
+def grouped(rows: list[dict], *keys: str) -> dict:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row.get(key) for key in keys)].append(row)
+    return groups
+
+
+def spread(values: list[float], form: str = ".2f") -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def draw(name: str, panels: dict[str, dict[str, list]]) -> None:
+    """By panel and label, each seed's [step, score] pairs. Shows their median, and the band of all."""
+    figure = Figure(figsize=(max(3.2 * len(panels), 5.5), 3), layout="constrained")
+    for axes, (title, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        for label, curves in lines.items():
+            if curves:
+                steps = np.linspace(max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves), 60)
+                scores = np.array([np.interp(steps, *zip(*curve, strict=True)) for curve in curves])
+                axes.plot(steps / 1000, np.median(scores, axis=0), label=label)
+                axes.fill_between(steps / 1000, scores.min(axis=0), scores.max(axis=0), alpha=0.2, linewidth=0)
+        axes.set(title=title, xlabel="thousand steps")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False, loc="lower right")
+    figure.axes[0].set_ylabel("training score")
+    (ROOT / "docs" / "img").mkdir(exist_ok=True)
+    figure.savefig(ROOT / "docs" / "img" / f"{name}.png", dpi=90)
+
+
+def curves(rows: list[dict], brain: str | None = None) -> list:
+    return [row["curve"][brain or next(iter(row["curve"]))] for row in rows]
+
+
+def steps_to(score: float, curve: list) -> float:
+    """When the mean of three summaries in a row first reaches the score."""
+    steps, scores = zip(*curve, strict=True)
+    reached = np.flatnonzero(np.convolve(scores, np.ones(3) / 3, "valid") >= score)
+    return steps[reached[0] + 2] if len(reached) else float("inf")
+
+
+def learning() -> None:
+    claims = defaultdict(list, {name: rows for (name,), rows in grouped(load("learning"), "name").items()})
+    for name, rows in claims.items():
+        scores = ", ".join(f"{brain} {spread([row['brains'][brain] for row in rows])}" for brain in rows[0]["brains"])
+        print(f"| {name} | {len(rows)} | {scores} |")
+    for name in ("pond, mirrored", "pond, plain"):
+        print(name, f"steps to {POND_SCORE}:", [steps_to(POND_SCORE, curve) for curve in curves(claims[name], "Fish")])
+    tasks = ("memory, delay 8", "memory, delay 30", "stand-in memory", "POPGym")
+    draw("memory", {task: {agent: curves(claims[f"{task}, {agent}"]) for agent in ("R2D2", "DQN")} for task in tasks})
+    draw("mirror", {"Fish": {kind: curves(claims[f"pond, {kind}"], "Fish") for kind in ("mirrored", "plain")}})
+    pair = claims["stand-in pair, Ape-X"]
+    draw("apex", {"Ape-X, explorers included": {brain: curves(pair, brain) for brain in ("Walker", "Lifter")}})
+
+
+def classic() -> None:
+    groups = grouped(load("classic"), "task", "trial")
+    for (task, trial), rows in sorted(groups.items(), key=str):
+        scores, seconds = ([row[key] for row in rows] for key in ("score", "cpu"))
+        print(f"| {task} | {trial} | {len(rows)} | {spread(scores, '.1f')} | {median(seconds):.0f} |")
+    tasks = sorted({task for task, _ in groups if task})
+    draw("classic", {t: {k: curves(groups[t, f"ours:classic_{k}"]) for k in ("tuned", "default")} for t in tasks})
+
+
+def speed() -> None:
+    rows = load("speed")
+    for work, runs in grouped([row for row in rows if "envs" in row], "envs", "width", "extras").items():
+        ours, peer = runs[::2], runs[1::2]
+        rates = [STEPS / median(row["wall"] for row in side) for side in (ours, peer)]
+        ratios = spread([theirs["wall"] / own["wall"] for own, theirs in zip(ours, peer, strict=True)], ".1f")
+        print(f"| {work} | {peer[0]['trial']} | {rates[0]:,.0f} | {rates[1]:,.0f} | {ratios} |")
+    print(*(row for row in rows if "envs" not in row), *load("race"), *load("scaling"), *load("survival"), sep="\n")
+
+
+def main() -> None:
+    learning()
+    classic()
+    speed()

@@ -1,0 +1,7 @@
+env_settings:
+  env_path: gym:CartPole-v1
+default_settings:
+  max_steps: 50000
+  hyperparameters:
+    n_step: 5
+    huber: true
