@@ -109,9 +109,8 @@ def test_what_cannot_be_checked_is_not_passed():
     short = check(Pond(), "Fish", steps=300)
     assert not short.ok
     assert "too little data" in str(short)
-    [empty] = check_mirror(Duel(), {"Player": Mirror()}, steps=1500)
-    assert not empty.ok
-    assert "changes nothing" in str(empty)
+    with pytest.raises(UserError, match="changes nothing"):
+        check_mirror(Duel(), {"Player": Mirror()}, steps=1500)
 
     with pytest.raises(UserError, match="Did you mean 'Fish'"):
         check_mirror(Pond(), {"fish": Mirror()})

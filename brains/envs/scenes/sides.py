@@ -56,7 +56,8 @@ class Sides(Scene):
     def render(self) -> np.ndarray:
         canvas = Canvas(320, 80, reach=LIFE + 1)
         for place in range(-LIFE, LIFE + 1):
-            canvas.box(place, 0.45, 0.45, SLATE)
+            if place != -np.sign(self.food[0]):  # the pit
+                canvas.box(place, 0.45, 0.45, SLATE)
         canvas.disc(self.food[0], 0.25, GOLD)
         canvas.disc(self.places[0], 0.38, CORAL)
         return canvas.picture()
