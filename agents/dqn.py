@@ -28,6 +28,7 @@ class DQNAgent(QActor):
     """Deep Q-learning: double, dueling, n-step and prioritized unless switched off."""
 
     remote_actors = 0  # how many act in its place now
+    postpones_updates = False  # until `catch_up`
 
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
@@ -66,7 +67,7 @@ class DQNAgent(QActor):
         actor.network = copy.deepcopy(self.network)
         actor.network.flatten(torch.device("cpu"))
         actor.rng, actor.rung, actor.schedule = np.random.default_rng(seed), rung, copy.copy(self.schedule)
-        actor.outbox, actor.encoders = [], {}
+        actor.outbox, actor.encoders, actor._owed = [], {}, 0.0
         actor._start_acting()
         return actor
 
@@ -89,6 +90,11 @@ class DQNAgent(QActor):
             self._owed += inserted * hyper.samples_per_insert / hyper.batch_size
         else:
             self._owed += steps / hyper.steps_per_update
+        if not self.postpones_updates:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Make the updates that are owed."""
         while self._owed > 1 - 1e-9:
             self._owed -= 1
             self._learn_from_replay(self._batches_per_draw)

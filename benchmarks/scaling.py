@@ -24,7 +24,7 @@ from trainer.callbacks import Goal
 from trainer.sources import Plan
 from trainer.world import Recipe
 
-SLOW_PLAYER = {"scene": "hybrid", "bodies": 1, "sleep": 0.01}
+SLOW_PLAYER = {"scene": "continuous", "bodies": 1, "sleep": 0.01}
 
 
 def isolated(module: str) -> bool:
@@ -37,7 +37,7 @@ def isolated(module: str) -> bool:
     return False
 
 
-def copies(count: int, slow: bool = False, steps: int = 400) -> dict:
+def copies(count: int, slow: bool = False, bodies: int = 1, steps: int = 600) -> dict:
     """DQN on `count` copies. With `slow`, the last takes ten times as long."""
     made: Counter[int] = Counter()
 
@@ -46,12 +46,14 @@ def copies(count: int, slow: bool = False, steps: int = 400) -> dict:
         default_step_agents_fn(brain_set, transitions, t)
 
     with tempfile.TemporaryDirectory() as folder:
-        builds = [make_build(folder, **SLOW_PLAYER)] * count
+        builds = [make_build(folder, **SLOW_PLAYER | {"bodies": bodies})] * count
         if slow:
             builds[-1] = make_build(folder, name="Slow", **SLOW_PLAYER | {"sleep": 0.1})
         with Trainer(lambda: open_env(builds.pop(0), EnvOptions()), num_envs=count, progress=False) as trainer:
             brain_set = trainer.brain_set
-            seconds = trainer.train(brain_set, n_episodes=None, step_agents_fn=teach, steps=steps * count).seconds
+            seconds = trainer.train(
+                brain_set, n_episodes=None, step_agents_fn=teach, steps=steps * count * bodies
+            ).seconds
     each = sorted(round(total / seconds, 1) for total in made.values())
     return {"steps_per_second": made.total() / seconds, "each_copy": each}
 
@@ -98,7 +100,8 @@ def learner(agent: str, reports: int = 40) -> dict:
 
 def main() -> None:
     if isolated("benchmarks.scaling"):
-        rows = [harness.trial("scaling:copies", count=count) for count in (1, 4)]
+        rows = [harness.trial("scaling:copies", count=count) for count in (1, 4) * 3]
+        rows += [harness.trial("scaling:copies", count=count, bodies=8, steps=300) for count in (1, 4)]
         rows += [harness.trial("scaling:copies", count=4, slow=True)]
         rows += [harness.trial("scaling:actors", count=count) for count in (1, 2, 4, 8)]
         rows += [harness.trial("scaling:learner", agent=agent) for agent in ("apex", "r2d2")]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from agents import DQNAgent
 from brains.brain import BrainSet
 from brains.envs.base import Sampler
 from brains.loop import Step
@@ -62,7 +63,9 @@ class LocalPlay:
 
     def steps(self) -> Generator[Step, None, None]:
         brain_set, league, teach = self._brain_set, self._league, self._plan.step_agents
-        steps = self._world.loop.play(self._players, self._plan.rules)
+        steps, copies = self._world.loop.play(self._players, self._plan.rules), self._world.copies
+        if copies.external:  # the game and the networks then work at the same time
+            copies.meanwhile = self._catch_up
         try:
             for step in steps:
                 if league:
@@ -71,7 +74,15 @@ class LocalPlay:
                     teach(brain_set, step.transitions, step.t)
                 yield step
         finally:
+            copies.meanwhile = None
+            self._catch_up(postpone=False)
             steps.close()
+
+    def _catch_up(self, postpone: bool = True) -> None:
+        for agent in self._brain_set.agents():
+            if isinstance(agent, DQNAgent):
+                agent.postpones_updates = postpone
+                agent.catch_up()
 
     def is_waiting(self) -> bool:
         return self._world.copies.exchanging

@@ -16,6 +16,7 @@ from brains.errors import EnvError
 log = logging.getLogger(__name__)
 
 Request = Mapping[str, np.ndarray] | bool  # actions, or the train_mode of a reset
+SENDING = 0.0005  # seconds that it takes to get a request on its way
 SLOW_STEP = 0.002  # seconds; quicker steps gain nothing from threads
 
 
@@ -30,6 +31,7 @@ class Copies:
         self.count = count
         self.restarts = 0
         self.exchanging = False  # while it is, no agent is halfway through anything
+        self.meanwhile: Callable[[], None] | None = None  # work for the time in which copies step on their threads
         self.envs: list[Env] = []
         self._open_copy = open_copy
         self._max_restarts = max_restarts
@@ -47,7 +49,7 @@ class Copies:
             self.close()
             raise
         self.external = self.envs[0].external
-        self._threaded = self.external and count > 1
+        self._threaded = self.external
 
     def _open_all(self) -> None:
         self.envs.append(self._open_copy(0, 0))
@@ -79,9 +81,15 @@ class Copies:
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
         """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
+        if self._threaded:
+            self._running |= {self._pool.submit(self._serve, copy, asked): copy for copy, asked in requests.items()}
+            if self.meanwhile:
+                # The threads need the interpreter to send, and would wait long for it once the work has begun.
+                wait(self._running, SENDING * len(requests), FIRST_COMPLETED)
+                self.meanwhile()
         self.exchanging = True
         try:
-            return self._side_by_side(requests, everyone) if self._threaded else self._in_turn(requests)
+            return self._collect(everyone) if self._threaded else self._in_turn(requests)
         finally:
             self.exchanging = False
 
@@ -93,9 +101,8 @@ class Copies:
             self._threaded = len(self._timings) == self._timings.maxlen and min(self._timings) > SLOW_STEP
         return answers
 
-    def _side_by_side(self, requests: Mapping[int, Request], everyone: bool) -> list[tuple[int, Tick | None]]:
+    def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
-        self._running |= {self._pool.submit(self._serve, copy, request): copy for copy, request in requests.items()}
         goal = FIRST_COMPLETED if self.external and not everyone else ALL_COMPLETED
         while True:  # in short waits, as Windows delivers no Ctrl-C during one
             done, late = wait(self._running, 0.25, goal)
