@@ -1,6 +1,6 @@
 """Finds the user's own code by its MODULE:NAME."""
 
-import importlib.util
+import inspect
 import pkgutil
 import sys
 from pathlib import Path
@@ -31,11 +31,12 @@ def reference_to(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def is_in_working_folder(module: str) -> bool:
-    """Whether importing `module` would run the user's own file in the working folder, and nothing installed."""
-    top = module.partition(".")[0]
-    found = importlib.util.find_spec(top) if top.isidentifier() else None
-    if found is None:  # `import_object` looks in the working folder last
-        return True
-    places = found.submodule_search_locations or [found.origin or "/"]
-    return all(Path(place).parent == Path.cwd() for place in places)
+def is_users_own(reference: str, place: str) -> bool:
+    """Whether MODULE:NAME is a function or class written in MODULE.py in the working folder, and not imported there."""
+    module, _, name = reference.partition(":")
+    file = Path.cwd() / f"{module}.py"
+    if not (module.isidentifier() and name.isidentifier() and file.is_file()):
+        return False
+    found = import_object(reference, place)
+    is_written_there = (inspect.isfunction(found) or inspect.isclass(found)) and found.__module__ == module
+    return is_written_there and file.samefile(inspect.getfile(sys.modules[module]))

@@ -20,6 +20,7 @@ import yaml
 from brains import UserError
 from tests.player import make_build, read_tally
 from tests.running import QUICK, board, curve, files, latest, plain, refused, run
+from trainer.checkpoint import write_checkpoint
 
 ROOT = Path(__file__).parents[1]
 
@@ -271,6 +272,34 @@ def test_a_bad_checkpoint_is_refused_and_runs_no_code(trained):
     for old, new, words in [(b'version": 1', b'version": 2', "has format 2"), (b'"weights"', b'"w"', "is damaged")]:
         rewritten(good, lambda _, data, file, old=old, new=new: file.write(data.replace(old, new)))
         assert words in refused("evaluate --checkpoint bad.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments"),
+    [
+        ("python:subprocess:getoutput", ["cmd=echo > ran"]),
+        ("python:own_game:subprocess.getoutput", ["cmd=echo > ran"]),
+        ("python:own_game:getoutput", ["cmd=echo > ran"]),
+        ("python:own_tools.shell:run", ["cmd=echo > ran"]),
+        (sys.executable, ["-c", "open('ran', 'w')"]),
+    ],
+)
+def test_a_checkpoints_arguments_go_only_to_a_game(source, arguments, monkeypatch):
+    Path("own_game.py").write_text(
+        "import subprocess\nfrom subprocess import getoutput\nfrom brains.envs.scenes import Memory\n"
+        "def make(delay):\n    return Memory(delay=delay)\n"
+    )
+    Path("own_tools").mkdir()
+    Path("own_tools/shell.py").write_text("import os\ndef run(cmd):\n    os.system(cmd)\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    sys.modules.pop("own_game", None)
+    run("train --env python:own_game:make --steps 20 --run-id own --env-args delay=1")
+    run("evaluate --checkpoint results/own --episodes 1")
+    tree = latest("results/own")
+    tree["config"]["env_settings"] |= {"env_path": source, "env_args": arguments}
+    write_checkpoint(Path("bad.ckpt"), tree)
+    assert "If you trust that" in refused("evaluate --checkpoint bad.ckpt")
+    assert not Path("ran").exists()
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(trained):

@@ -1,13 +1,13 @@
 """From a trainer's arguments, and from a checkpoint, to a config and an environment."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from agents.device import choose_device
 from brains.envs.sources import is_build
 from brains.errors import UserError, suggest
-from brains.imports import is_in_working_folder
+from brains.imports import is_users_own
 from trainer.assembly import fixed_changes
 from trainer.config import RunConfig, load_config
 from trainer.config.tree import merge, without
@@ -85,13 +85,22 @@ def _stored_env(stored: Checkpoint, environment: Mapping[str, Any]) -> str:
     source = environment.get("env_path")
     if source is None:
         raise UserError(f"{stored.path} was trained on an environment object. Name one with --env, or pass `env`.")
-    # Any installed function with any arguments would be code that the checkpoint runs.
-    if source.startswith("python:") and environment.get("env_args") and not is_in_working_folder(source.split(":")[1]):
-        raise UserError(
-            f"{stored.path} would call {source!r} with {environment['env_args']}. "
-            f"If you trust that, pass --env {source}."
-        )
+    arguments = environment.get("env_args") or []
+    on_another_machine = PureWindowsPath(source).drive.startswith("\\\\")
+    if on_another_machine or (arguments and not _may_take_stored_arguments(source)):
+        raise UserError(f"{stored.path} would run {source!r} with {arguments}. If you trust that, pass --env {source}.")
     return source
+
+
+def _may_take_stored_arguments(source: str) -> bool:
+    """Any function or program with any arguments would be code that the checkpoint runs."""
+    if source.startswith("python:"):
+        return is_users_own(source.removeprefix("python:"), "The checkpoint's environment")
+    if is_build(source):
+        from brains.envs.unity.builds import find_program, is_unity_player
+
+        return is_unity_player(find_program(Path(source)))
+    return True
 
 
 def env_path(source: str | Path) -> str:

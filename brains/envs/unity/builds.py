@@ -36,6 +36,12 @@ def find_program(build: Path) -> Path:
     return program
 
 
+def is_unity_player(program: Path) -> bool:
+    """Whether it has a name or a data folder that only Unity gives."""
+    folders = program.with_name(f"{program.stem}_Data"), program.parent.parent / "Resources" / "Data"
+    return _SUFFIXES.get(program.suffix) == "Linux" or any(folder.is_dir() for folder in folders)
+
+
 def _locate(path: Path) -> Path:
     if path.is_file():
         return path
