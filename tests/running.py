@@ -1,5 +1,6 @@
 """What the tests of whole runs share."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def refused(line, *more):
 
 
 def latest(folder):
-    return read_checkpoint(Path(folder) / "checkpoints" / "latest.ckpt")
+    """A copy, as Windows could not replace a file that is still mapped."""
+    return copy.deepcopy(read_checkpoint(Path(folder) / "checkpoints" / "latest.ckpt"))
 
 
 def curve(folder, brain, tag):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents import Action, DQNAgent, R2D2Agent
+from agents import Action, DQNAgent, R2D2Agent, RandomAgent
 from agents.settings import NetworkSettings
 from brains import Brain, BrainSet, UserError
 from tests.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
@@ -176,6 +177,69 @@ def test_the_best_checkpoint_is_of_the_best_episodes():
         )
     best = read_checkpoint(Path("results/run/checkpoints/best.ckpt"))["run"]
     assert (best["episodes"], best["best"]) == (20, 5)
+
+
+def test_a_best_checkpoint_from_just_before_a_kill_gives_way_only_to_a_better_one():
+    def train(score, **place):
+        with Trainer(Scripted(lockstep(A=[2])), run_id="run", progress=False, **place) as trainer:
+            trainer.train(echoes("A"), n_episodes=10, episode_reward_accumulation_fn=lambda _: score)
+        return read_checkpoint(Path("results/run/checkpoints/best.ckpt"))["run"]["best"]
+
+    assert train(1) == 1
+    shutil.copy("results/run/checkpoints/latest.ckpt", "earlier.ckpt")
+    assert train(5, resume=True) == 5
+    shutil.copy("earlier.ckpt", "results/run/checkpoints/latest.ckpt")
+    assert (train(2, resume=True), train(6, resume=True)) == (5, 6)
+
+
+def test_loading_holds_replay_once_and_notices_damage_in_it():
+    with pond(hyperparameters={"buffer_size": 10_000}) as trainer:
+        replay = trainer.brain_set["Fish"].agents[0].replay
+        frames = np.zeros(replay.capacity, replay.frames.dtype)
+        frames["reward"] = np.arange(len(frames))
+        replay.add(0, True, frames, np.arange(1, len(frames)))
+        file = trainer.save("full.ckpt")
+    tracemalloc.start()
+    try:
+        stored = read_checkpoint(file)["brains"][0]["agents"][0]["state"]["replay"]["frames"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < frames.nbytes / 2
+    assert stored.tobytes() == frames.tobytes()
+    Path("bad.ckpt").write_bytes(file.read_bytes().replace(frames[5000].tobytes(), frames[5001].tobytes()))
+    with pytest.raises(UserError, match="is damaged"):
+        read_checkpoint(Path("bad.ckpt"))
+
+
+def test_on_windows_a_save_outlasts_a_reader(monkeypatch):
+    def refusing(method, name, times):
+        refusals = iter(range(times))
+
+        def call(path, *arguments, **keywords):
+            if path.name.startswith(name) and path.exists() and next(refusals, None) is not None:
+                raise PermissionError(13, "Access is denied")
+            return method(path, *arguments, **keywords)
+
+        return call
+
+    run("train --steps 20 --set keep_checkpoints=1")
+    monkeypatch.setattr("trainer.checkpoint.WINDOWS", True)
+    monkeypatch.setattr(Path, "replace", refusing(Path.replace, "latest", 3))
+    monkeypatch.setattr(Path, "unlink", refusing(Path.unlink, "step-", 1))
+    run("train --resume --steps 100")
+    assert latest("results/pond")["run"]["steps"] >= 100
+
+
+class Terminator(RandomAgent):
+    def step(self, experience):
+        if experience.t_step == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_after_sigterm_the_command_saves_and_exits_with_143():
+    assert "Interrupted and saved" in run("train --agent tests.test_runs:Terminator", code=143).stdout
+    assert latest("results/pond")["run"]["steps"] > 0
 
 
 @posix_only

@@ -3,15 +3,17 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from brains.errors import UserError
 from trainer.checkpoint import check_storable, replacing, without_replay, write_checkpoint
 from trainer.config import RunConfig
 from trainer.evaluation import Weights
 from trainer.metrics import MetricsLog, read_rows
 from trainer.run import Budget, Run
 from trainer.run_folder import RunFolder
-from trainer.saving import checkpoint_tree
+from trainer.saving import Checkpoint, checkpoint_tree
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +101,13 @@ class Archive:
         if not self.folder.best.exists():
             self.save_best()
         self.export_models()
+
+    def recall_best(self) -> None:
+        """A kill can leave a best.ckpt that is newer than the checkpoint. Only a better score may replace it."""
+        with suppress(UserError):  # there is none, or none worth keeping
+            stored = Checkpoint(self.folder.path, best=True)
+            if stored.steps > self._run.steps:
+                self._run.best = stored.best
 
     def save_best(self, weights: Weights | None = None) -> None:
         tree = without_replay(self._tree())

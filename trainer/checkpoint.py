@@ -2,9 +2,11 @@
 
 import json
 import os
+import struct
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +17,9 @@ from brains.errors import UserError
 
 FORMAT_VERSION = 1
 TREE = "checkpoint.json"
+WINDOWS = os.name == "nt"
+READER_SECONDS = 60  # that a save waits for another program to let go of the old file
+_ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the two fields between it and a member's bytes
 
 
 class SaveError(UserError):
@@ -32,11 +37,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from error
+
+
+def _rename(partial: Path, path: Path) -> None:
+    """Windows refuses while the old file is open, as it is to an evaluation or a virus scanner."""
+    for _ in range(READER_SECONDS * 10 if WINDOWS else 0):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.1)
+    partial.replace(path)
 
 
 def cannot_write(path: Path, error: OSError) -> SaveError:
@@ -62,7 +77,7 @@ def write_checkpoint(path: Path, tree: Mapping[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path, replay: bool = True) -> dict[str, Any]:
-    """The tree. Without `replay`, the agents' replays stay unread."""
+    """The tree. A replay's frames stay in the file until they are used. Without `replay`, none of it is read."""
     try:
         with zipfile.ZipFile(path) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
@@ -123,6 +138,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
                 if member.read(1):
                     raise ValueError(f"array {number} is longer than its header says")
                 return array
+        case {"frames": {"$array": number}, "is_item": _, "max_priority": _}:  # a replay
+            return _decode(value | {"frames": None}, archive) | {"frames": _map_frames(archive, f"{number}.npy")}
         case {"$tensor": number}:
             return torch.from_numpy(_decode({"$array": number}, archive))
         case {"$tuple": items}:
@@ -134,3 +151,20 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
         case list():
             return [_decode(item, archive) for item in value]
     return value
+
+
+def _map_frames(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """uint8 [frames, bytes] as a view of the file, so that a replay that fills the memory can still be loaded."""
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        (count, width), _, _ = np.lib.format.read_array_header_1_0(member)
+        header = member.tell()
+        while member.read(2**16):  # for its checksum
+            pass
+        if member.tell() != header + count * width:
+            raise ValueError(f"{name} does not have the size that its header says")
+    file, start = archive.fp, archive.getinfo(name).header_offset
+    assert file
+    file.seek(start)
+    start += _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size)))
+    return np.memmap(file, np.uint8, "r", start + header, (count, width)) if count else np.zeros((0, width), np.uint8)

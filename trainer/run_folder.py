@@ -93,7 +93,8 @@ class RunFolder:
         """Keep the newest numbered checkpoints up to `steps`. Later ones are of a future that a resume undid."""
         past = [path for path in self._all_numbered() if path <= self.numbered(steps)]
         for path in {*self._all_numbered(), *self.checkpoints.glob("*.ckpt.partial")} - {*past[-keep:]}:
-            path.unlink()
+            with suppress(PermissionError):  # on Windows, someone is reading it; it goes the next time
+                path.unlink()
 
     def clear(self, brains: Iterable[str]) -> None:
         """Remove the checkpoints and models of an earlier run with these brains, and nothing else."""

@@ -54,7 +54,7 @@ class Checkpoint:
             self.config: dict[str, Any] = dict(self._tree["config"])
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
-            self.steps, self.episodes = self._tree["run"]["steps"], self._tree["run"]["episodes"]
+            self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

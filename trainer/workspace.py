@@ -105,7 +105,9 @@ class Workspace:
         stored.fill(brain_set)
         run = self._start(brain_set, carries_on=is_own)
         stored.restore_run(run, generators=learning)
-        if not is_own:
+        if self.archive and is_own:
+            self.archive.recall_best()
+        else:
             run.metric_rows, run.best = 0, -math.inf  # they speak of another folder
         self.world.copies.set_parameters(run.curriculum.parameters())
         self._resuming = None
