@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from agents.flat import Adam, get_weights, set_weights
 from agents.grid import ActionGrid, forbid
@@ -109,8 +110,8 @@ class Learner:
 
     def sync_target(self, share: float = 1.0) -> None:
         self.target.flat.lerp_(self.online.flat, share)
-        if self.online.encoder.has_custom:  # batch statistics and the like
-            for theirs, ours in zip(self.target.encoder.buffers(), self.online.encoder.buffers(), strict=True):
+        if self.online.encoder.has_custom:
+            for theirs, ours in zip(_untrained(self.target), _untrained(self.online), strict=True):
                 theirs.copy_(ours)
 
     def state_dict(self) -> dict[str, Any]:
@@ -120,6 +121,11 @@ class Learner:
         set_weights(self.target, state["target"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.samples = state["samples"]
+
+
+def _untrained(network: QNetwork) -> list[Tensor]:
+    """What a user's encoder holds outside the flat vector: batch statistics, frozen layers and the like."""
+    return [*network.encoder.buffers(), *(each for each in network.encoder.parameters() if not each.requires_grad)]
 
 
 def _mean_of_branches(values: np.ndarray) -> np.ndarray:  # [N, D] -> [N] or [N, 1]

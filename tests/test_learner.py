@@ -256,6 +256,13 @@ class Noisy(torch.nn.Module):
         return self.layers(x)
 
 
+def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
+    old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
+    new.set_weights(old.get_weights())
+    sensors = (np.float32([[1, 2, 3]]),)
+    assert np.array_equal(new.learner.target.q_values(sensors), old.q_values(sensors))
+
+
 def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
     encoder = Noisy((3,))
     before = encoder.layers[0].weight.detach().clone()

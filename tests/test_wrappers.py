@@ -170,11 +170,13 @@ class Gallery(Env):
             Sensor("eye", (2, 2, 3), "camera"),
             Sensor("foes", (2, 2), "buffer"),
             Sensor("cell", (3,), "one_hot"),
+            Sensor("rays", (6,)),
         )
         self.specs = {"Guard": BrainSpec("Guard", sensors, ActionSpec((2,)))}
         self.mirrors = {
             "Guard": {"observations": {"eye": {"flip_axes": [2]}, 1: {"negate": [0, 2]}, "cell": {"swap": [[0, 2]]}}}
         }
+        self.mirrors["Guard"]["observations"]["rays"] = {"block_size": 2, "swap": [[1, 2]]}
         self.rng = np.random.default_rng(0)
 
     def reset(self, train_mode=True):

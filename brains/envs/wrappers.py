@@ -118,9 +118,11 @@ class FrameStack(Wrapper):
             if sensor.kind == "camera" and 0 in axes:  # reversing the channels would now reverse time as well
                 return None
             if sensor.kind != "buffer":
+                block = rule.get("block_size", 1)
                 observations[key] = {
                     "flip_axes": [axis + (sensor.kind != "camera") for axis in axes],
-                    "swap": [[start + left, start + right] for start in starts for left, right in rule.get("swap", [])],
+                    "block_size": block,
+                    "swap": [[start // block + at for at in pair] for start in starts for pair in rule.get("swap", [])],
                     "negate": [start + entry for start in starts for entry in rule.get("negate", [])],
                 }
         return {**mirror, "observations": observations}
