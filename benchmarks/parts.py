@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -34,16 +35,23 @@ def fill(agent: DQNAgent, rng: np.random.Generator, life: int = 1000) -> None:
 
 
 def replay() -> dict:
-    """Draw one batch of 64 one-step transitions with their weights, and update their priorities."""
+    """Draw one batch of 64 one-step transitions with their weights, and update their priorities.
+
+    In training we draw four batches at once, so that is timed too.
+    """
     import cpprb
 
     rng = np.random.default_rng(0)
-    priorities = rng.random(64)
+    priorities = rng.random(4 * 64)
 
-    def ours(rows: int):
-        agent = DQNAgent(SPEC, buffer_size=rows, n_step=1, batch_size=64)
+    def ours(rows: int, counts: tuple[int, ...]) -> list:
+        agent = DQNAgent(SPEC, buffer_size=rows, n_step=1)
         fill(agent, rng)
-        return lambda: agent.replay.update_priorities(agent._sample(64, False)[0], priorities, agent.replay.written)
+
+        def draw(count: int) -> None:
+            agent.replay.update_priorities(agent._sample(count, False)[0], priorities[:count], agent.replay.written)
+
+        return [partial(draw, count) for count in counts]
 
     fields = {"obs": {"shape": 37}, "act": {}, "rew": {}, "next_obs": {"shape": 37}, "done": {}}
     theirs = cpprb.PrioritizedReplayBuffer(1_000_000, fields)
@@ -52,9 +60,10 @@ def replay() -> dict:
         theirs.add(obs=observations, act=column, rew=column, next_obs=observations, done=column, priorities=column)
 
     def peer() -> None:
-        theirs.update_priorities(theirs.sample(64, beta=0.4)["indexes"], priorities)
+        theirs.update_priorities(theirs.sample(64, beta=0.4)["indexes"], priorities[:64])
 
-    return in_turns({"ours": ours(1_000_000), "ours_100k": ours(100_000), "cpprb": peer}, calls=300)
+    (one, four), [small] = ours(1_000_000, (64, 4 * 64)), ours(100_000, (64,))
+    return in_turns({"ours": one, "ours_four_at_once": four, "ours_100k": small, "cpprb": peer}, calls=300)
 
 
 def r2d2(width: int, batch: int, trace: int, burn_in: int, calls: int) -> dict:
