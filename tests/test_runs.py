@@ -82,7 +82,8 @@ def test_a_script_resumes_into_the_brains_that_it_makes():
         with Trainer("builtin:sides", run_id="run", progress=False, **place) as trainer:
             ((name, spec),) = trainer.specs.items()
             agent = R2D2Agent(spec, rescaling=(np.arcsinh, np.sinh), **SMALL)
-            scores = trainer.train(BrainSet([Brain(name, [agent])]), n_episodes=2, max_t=5).scores.scores
+            length = {"max_t": 5, "end_episode_criteria": lambda flags: False}  # the same, however it plays
+            scores = trainer.train(BrainSet([Brain(name, [agent])]), n_episodes=2, **length).scores.scores
             with pytest.raises(UserError, match="holds the run of other brains"):
                 trainer.train(BrainSet([Brain(name, [Echo()])]))
         return scores, agent.schedule.steps
