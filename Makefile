@@ -22,7 +22,7 @@ benchmarks: $(VENV)/.with-benchmarks
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# The tests are run against this torch. The package itself takes any from 2.6.
+# The tests are run against this torch. The package itself takes 2.6 to 2.14.
 $(VENV)/.with-product: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet torch==2.13.0 --editable .
 	touch $@

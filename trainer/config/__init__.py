@@ -4,5 +4,3 @@ from trainer.config.behavior import BehaviorSettings, SelfPlaySettings
 from trainer.config.load import load_config
 from trainer.config.run import RunConfig
 from trainer.config.starter import starter_config
-
-__all__ = ["BehaviorSettings", "RunConfig", "SelfPlaySettings", "load_config", "starter_config"]
