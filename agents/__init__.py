@@ -3,7 +3,9 @@
 from agents.apex import ApexAgent
 from agents.base import Agent, RandomAgent
 from agents.dqn import DQNAgent
-from agents.hooks import HookAgent, State, Transitions
+from agents.hooks.agent import HookAgent
+from agents.hooks.bodies import State
+from agents.hooks.transitions import Transitions
 from agents.mirror import Mirror
 from agents.r2d2 import R2D2Agent
 from brains.steps import Action, Experience

@@ -6,8 +6,9 @@ import pytest
 
 from brains.errors import UserError
 from trainer.config import load_config
-from trainer.report import diagnose, write_report
+from trainer.report import write_report
 from trainer.report.charts import MAX_POINTS, spread
+from trainer.report.diagnosis import diagnose
 from trainer.report.runs import read_groups, series
 
 SCORE = "Environment/Cumulative Reward"

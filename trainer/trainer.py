@@ -174,7 +174,7 @@ class Trainer:
             return LocalPlay(self._world, run.brain_set, run.league if self_play else None, plan)
         if self_play:
             raise UserError("Self-play does not run on remote actors. Use --num-envs in place of --actors.")
-        from trainer.actors import Actors
+        from trainer.actors.source import Actors
 
         return stack.enter_context(closing(Actors(self._world, run, self.config, plan)))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from brains.envs.base import Env, EnvOptions
 from brains.envs.copies import Copies
-from brains.envs.sources import open_env
+from brains.envs.sources import is_env_object, open_env
 from brains.envs.wrappers import wrap
 from brains.envs.wrapping import Wrapper
 from brains.errors import UserError, suggest
@@ -36,8 +36,7 @@ class Recipe:
 
     @property
     def is_object(self) -> bool:
-        """Whether the source is one environment, and no way to make them."""
-        return hasattr(self.source, "reset") and not isinstance(self.source, type)
+        return is_env_object(self.source)
 
     def open(self, number: int, launch: int = 0) -> Env:
         """Copy `number`, counted from that of the options, with its own seed and port. A restart gets a new seed."""

@@ -9,6 +9,7 @@ from agents.base import Agent
 from brains.brain import Brain, BrainSet
 from brains.envs import EnvOptions, open_env
 from brains.envs.copies import Copies
+from brains.envs.sources import is_env_object
 from brains.errors import UserError
 from brains.loop import Loop
 from brains.rules import Rules, default_step_agents_fn, watch_agents
@@ -44,13 +45,12 @@ def play(
         return Brain(spec.name, [agent])
 
     brain_set, scores = BrainSet(factory=make_brain), []
-    is_object = hasattr(source, "reset") and not isinstance(source, type)
     has_window = show is not None and isinstance(source, str) and source.startswith(("gym:", "pettingzoo:"))
     options = EnvOptions(seed, env_args=("render_mode=human",) if has_window else ())
     teach = default_step_agents_fn if agent.training else watch_agents
     with ExitStack() as stack:
         copies = Copies(lambda *_: open_env(source, options))
-        if not is_object:  # which stays the user's to close
+        if not is_env_object(source):  # which stays the user's to close
             stack.callback(copies.close)
         steps = Loop(copies, seed).play(
             brain_set, Rules(max_t, train_mode=not show), None if count == math.inf else int(count)

@@ -2,7 +2,8 @@
 
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.sources import open_env
-from brains.envs.wrappers import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, Wrapper
+from brains.envs.wrappers import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, wrap
+from brains.envs.wrapping import Wrapper
 
 __all__ = [
     "DECIDES",
@@ -20,4 +21,5 @@ __all__ = [
     "TimeLimit",
     "Wrapper",
     "open_env",
+    "wrap",
 ]

@@ -19,8 +19,7 @@ KINDS = ("builtin", "gym", "pettingzoo", "python")
 def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B008 - frozen
     """Start one copy of `source`: anything `--env` takes, an environment object, or a function that makes one."""
     if not isinstance(source, str | Path):
-        is_factory = inspect.isclass(source) or (callable(source) and not hasattr(source, "reset"))
-        return _adapt(source() if is_factory else source, options)
+        return _adapt(source() if callable(source) and not is_env_object(source) else source, options)
 
     kind, name = _split(source)
     if kind in ("build", "editor"):
@@ -46,6 +45,11 @@ def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B
     if not callable(factory):
         raise UserError(f"--env: {name!r} is not a function or class. Write python:MODULE:FACTORY.")
     return _adapt(call_with(factory, keywords, f"--env-args of {source}"), options)
+
+
+def is_env_object(source: Any) -> bool:
+    """Whether `source` is one environment, and no way to make them."""
+    return hasattr(source, "reset") and not isinstance(source, type)
 
 
 def is_build(source: Any) -> bool:

@@ -16,8 +16,6 @@ from brains.errors import UserError, suggest
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
 
-__all__ = ["ActionRepeat", "FrameStack", "RewardClip", "RewardScale", "TimeLimit", "Wrapper", "make_wrappers", "wrap"]
-
 
 class RewardClip(Wrapper):
     """Keeps each reward between `min_r` and `max_r`."""

@@ -33,7 +33,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
         lines += [
             "    network_settings:",
             f"      # hidden_units: {agent.network_settings.hidden_units}",
-            "      # normalize: true  # for sensors that go far beyond -1..1",
+            f"      # num_layers: {agent.network_settings.num_layers}",
             "    reward_signals:",
             f"      # extrinsic: {{gamma: {agent.reward_signals.extrinsic.gamma}}}",
             "      # rnd: {strength: 0.1}  # curiosity, for rare rewards",

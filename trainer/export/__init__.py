@@ -10,6 +10,8 @@ from brains.envs.wrapping import Wrapper
 from trainer.checkpoint import replacing
 from trainer.run_folder import file_name
 
+__all__ = ["export_brain"]
+
 log = logging.getLogger(__name__)
 
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from brains.errors import UserError
 from trainer.config.reader import read
 from trainer.config.tree import Tree, without
+from trainer.metrics import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
 _DIFFERS_BETWEEN_SEEDS = {"env_settings": {"seed": None, "base_port": None}, "checkpoint_settings": None}

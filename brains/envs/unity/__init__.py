@@ -8,8 +8,6 @@ from brains.envs.unity.link import Link
 from brains.envs.unity.protocols import API4_METHOD, CURRENT_METHOD
 from brains.errors import UserError
 
-__all__ = ["open_unity"]
-
 
 def open_unity(build: Path | None, options: EnvOptions) -> Env:
     """Start `build`, or wait for the Editor if it is None. The player's first call tells which protocol it speaks."""

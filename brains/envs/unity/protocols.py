@@ -11,7 +11,7 @@ API4_METHOD = "/communicator_objects.UnityToExternal/Exchange"
 
 # Both protocols share these.
 OK, QUIT = 200, 400  # a header's status
-STEP, RESET = 0, 1  # an input's command
+RESET = 1  # an input's command, which is otherwise a step
 
 # The fields of API-4 that we use, as number: "type name", with [] for a list. A map is a list of entries on the wire.
 # Fields that live on in today's protocol go by today's names.
