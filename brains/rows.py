@@ -15,7 +15,12 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
     """The rows of several copies as one batch, free of NaN. The caller fills in slots and ages."""
     rewards: list[float] = []
     teams: list[int] = []
+    total = 0.0  # one sum is the quickest way to see that all is finite
     for rows in parts:
+        if rows.raw_rewards:
+            total += sum(rows.raw_rewards)
+        if rows.masks is not None and not spec.actions.masked:  # replay has no room for it, so targets would be wrong
+            raise UserError(f"Behaviour {spec.name!r} sent an action mask, but had none at its first reset. Add one.")
         rewards += rows.rewards
         teams += rows.teams or [0] * len(rows.ids)
     sensors, masks = parts[0].sensors, parts[0].masks
@@ -26,8 +31,7 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
             masks = np.concatenate(
                 [np.tile(allowed, (len(rows.ids), 1)) if rows.masks is None else rows.masks for rows in parts]
             )
-    # One sum is the quickest way to see that all is well.
-    total = sum(rewards)
+    total += sum(rewards)
     for array in sensors:
         if array.dtype.kind == "f":
             total += float(np.vdot(array, array))
@@ -37,9 +41,10 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
 
 
 def _report_non_finite(spec: BrainSpec, parts: list[Rows]) -> None:
-    places = [f"sensor {sensor.name!r}" for sensor in spec.sensors] + ["its reward"]
+    places = [f"sensor {sensor.name!r}" for sensor in spec.sensors] + ["its reward"] * 2
     for rows in parts:
-        for place, array in zip(places, [*rows.sensors, np.array(rows.rewards)], strict=True):
+        rewards = np.array([rows.rewards, rows.raw_rewards or rows.rewards])
+        for place, array in zip(places, [*rows.sensors, *rewards], strict=True):
             for row, *entry in np.argwhere(~np.isfinite(array)).tolist():
                 value = "NaN" if np.isnan(array[(row, *entry)]) else "an infinite value"
                 raise UserError(

@@ -326,3 +326,25 @@ def test_scores_slide_and_plot(tmp_path):
     assert (scores.scores, scores.get_mean_sliding_scores()) == ([1, 2, 6], 4)
     assert not np.array_equal(np.asarray(Image.open(scores.save_plot(tmp_path / "scores.png"))), blank)
     assert "$\\frac{" in scores.save_plot(tmp_path / "scores.svg", title="$\\frac{$").read_text()
+
+
+class Surprising(gymnasium.Wrapper):
+    """CartPole whose steps bring what its reset did not."""
+
+    def __init__(self, reward, info):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.surprise = reward, info
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = self.env.step(action)
+        return observation, self.surprise[0], terminated, truncated, self.surprise[1]
+
+
+@pytest.mark.parametrize(
+    ("reward", "info", "message"),
+    [(np.inf, {}, "infinite value in its reward"), (1.0, {"action_mask": [1, 0]}, "none at its first reset")],
+)
+def test_what_a_wrapper_or_replay_would_hide_is_refused(reward, info, message):
+    trainer = Trainer(Surprising(reward, info), wrappers=[RewardClip()], progress=False)
+    with trainer, pytest.raises(UserError, match=message):
+        trainer.train(trainer.brain_set, n_episodes=1)
