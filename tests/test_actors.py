@@ -135,7 +135,7 @@ def test_without_ray_the_message_has_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with (
         Trainer("builtin:pond", config=APEX, actors=1) as trainer,
-        pytest.raises(UserError, match=r'pip install "\.\[ray\]"'),
+        pytest.raises(UserError, match="pip install ray"),
     ):
         trainer.train(trainer.brain_set)
 

@@ -234,7 +234,7 @@ def test_mistakes_are_explained(source, keywords, message):
 
 def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setattr(zoo, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"pip install .*\[pettingzoo\]"):
+    with pytest.raises(UserError, match="pip install pettingzoo"):
         open_env("pettingzoo:mpe2.simple_v3")
 
 

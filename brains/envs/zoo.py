@@ -20,7 +20,7 @@ from brains.specs import BrainSpec
 def make_zoo(name: str, keywords: dict[str, Any], render: bool) -> Any:
     """The `parallel_env` of the named module."""
     if find_spec("pettingzoo") is None:
-        raise UserError('PettingZoo is not installed. Install it with: pip install "multibrain-trainer[pettingzoo]"')
+        raise UserError("PettingZoo is not installed. Run: pip install pettingzoo")
     factory = getattr(import_object(name, "--env"), "parallel_env", None)
     if factory is None:
         raise UserError(
