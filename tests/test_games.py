@@ -86,6 +86,7 @@ def test_lessons_and_samplers_reach_the_player_are_logged_and_resume(tmp_path):
     assert lessons == sorted(lessons)
     assert lessons[-1] == 2 > lessons[0]
     assert {value for _, value in curve("results/Game", "Lifter", "Environment/Parameter/mass")} == {2}
+    assert not curve("results/Game", "Lifter", "Environment/Lesson Number/mass")
 
 
 def test_a_lesson_for_no_behaviour_is_an_error():

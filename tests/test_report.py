@@ -97,6 +97,12 @@ def test_the_band_is_the_range_around_the_median_and_invents_no_steps():
     assert levels.tolist() == [[0, 1, 1, 1], [0.5, 5, 10, 1], [1, 100, 100, 1]]
 
 
+def test_seeds_that_log_a_few_steps_apart_all_count_at_the_ends():
+    steps = np.array([500.0, 1000, 1500])
+    _, (low, median, high) = spread([(steps, np.zeros(3)), (steps + 3, np.full(3, 2.0))])
+    assert (set(low), set(median), set(high)) == ({0}, {1}, {2})
+
+
 def test_a_long_curve_is_thinned_by_averaging():
     steps, levels = spread([(np.arange(MAX_POINTS * 10.0), np.arange(MAX_POINTS * 10.0) % 2)])
     assert len(steps) == MAX_POINTS and (levels == 0.5).all()
@@ -134,6 +140,13 @@ def test_bad_input_is_named(tmp_path):
         with pytest.raises(UserError, match=message):
             write_report([run], output)
     assert not output.exists()
+
+
+def test_a_bare_run_id_is_answered_with_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_run(tmp_path / "results" / "first", rows())
+    with pytest.raises(UserError, match=r"These are: results.first\."):
+        write_report(["first"], tmp_path / "report.html")
 
 
 def changed(*changes):

@@ -40,6 +40,10 @@ class Curriculum:
         """Each parameter's current lesson, counted from 0."""
         return dict(self._numbers)
 
+    def has_lessons(self, name: str) -> bool:
+        """Whether this parameter is more than one constant or sampler."""
+        return len(self._lessons[name]) > 1
+
     def record(self, behavior: str, score: float) -> None:
         """A life of this behaviour has ended with this score."""
         if behavior in self._scores:

@@ -133,7 +133,8 @@ class Run:
                 agents.add(tag, value)
         figures = ledger.tally.take() | agents.take()
         for name, value in self.curriculum.parameters().items():
-            figures[f"Environment/Lesson Number/{name}"] = self.curriculum.lessons()[name]
+            if self.curriculum.has_lessons(name):
+                figures[f"Environment/Lesson Number/{name}"] = self.curriculum.lessons()[name]
             figures[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
         if club := self.league.clubs.get(ledger.brain.name):
             figures["Self-play/ELO"] = club.current.elo

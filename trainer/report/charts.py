@@ -42,12 +42,19 @@ class Curve:
 
 
 def align(seeds: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
-    """Common steps [N] and each seed's values [seeds, N] there. They are NaN outside the steps that it made."""
+    """Common steps [N] and each seed's values [seeds, N] there. They are NaN well outside the steps that it made."""
     seeds = [_thin(*seed) for seed in seeds]
     steps = np.unique(np.concatenate([steps for steps, _ in seeds]))
     if len(steps) > MAX_POINTS:
         steps = steps[np.linspace(0, len(steps) - 1, MAX_POINTS).round().astype(int)]
-    return steps, np.array([np.interp(steps, *seed, left=np.nan, right=np.nan) for seed in seeds])
+    return steps, np.array([_values_at(steps, *seed) for seed in seeds])
+
+
+def _values_at(wanted: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Seeds log a few steps apart. So an end holds for half an interval, or the median would jump to one seed there."""
+    reach = np.median(np.diff(steps)) / 2 if len(steps) > 1 else 0
+    is_near = (steps[0] - reach <= wanted) & (wanted <= steps[-1] + reach)
+    return np.where(is_near, np.interp(wanted, steps, values), np.nan)
 
 
 def spread(seeds: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:

@@ -97,8 +97,8 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
 def _read_run(folder: Path, name: str) -> Run:
     metrics, config = folder / "metrics.jsonl", folder / "configuration.yaml"
     if not metrics.is_file():
-        nearby = [*folder.glob("*/metrics.jsonl")] or [*folder.parent.glob("*/metrics.jsonl")]
-        runs = ", ".join(sorted(str(path.parent) for path in nearby)[:20])
+        inside, beside, usual = ([*place.glob("*/metrics.jsonl")] for place in (folder, folder.parent, Path("results")))
+        runs = ", ".join(sorted(str(path.parent) for path in inside or beside or usual)[:20])
         cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."
         raise UserError(f"{folder} is not a run, as it has no metrics.jsonl. {cure}")
     try:
