@@ -23,6 +23,8 @@ class Brain:
     """One behaviour and its agents: one that all bodies share, or one for each slot of a copy."""
 
     def __init__(self, name: str, agents: Sequence[Driver]) -> None:
+        if not isinstance(agents, Iterable):
+            raise UserError(f"A brain takes its agents in a list: Brain({name!r}, [agent]).")
         self.name = name
         self.agents: list[Any] = list(agents)
         self.learning = True  # false once its budget is spent

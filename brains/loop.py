@@ -17,6 +17,7 @@ from brains.rows import as_actions, empty_transitions, gather_decisions, join_ro
 from brains.rules import (
     Rules,
     Transitions,
+    as_score,
     default_brain_reward_accumulation_fn,
     default_preprocess_brain_actions_for_env_fn,
     join_actions,
@@ -248,7 +249,7 @@ class Loop:
             self._tell_cut(name, [seat for seat in episode.seats[name] if seat.decision])
             cut = [seat.end(name, cut=True) for seat in episode.seats[name] if seat.alive]
             step.lives += [life for life in cut if life.scored]
-        score = float(rules.score_episode(episode.brain_scores(self._empty, rules)))
+        score = as_score(rules.score_episode(episode.brain_scores(self._empty, rules)))
         step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(step.lives) - lives_before))
         self._abandon(episode)
         for name, (states, seats) in list(self.waiting.items()):

@@ -1,5 +1,6 @@
 """The rules of an episode, with the callbacks that change them and their defaults."""
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from brains.brain import BrainSet
+from brains.errors import UserError
 from brains.steps import Action, Experience
 
 Transitions = dict[str, dict[str, Any]]  # by brain: states, actions, rewards, next_states, dones, truncated
@@ -23,6 +25,16 @@ def default_episode_reward_accumulation_fn(brain_scores: Mapping[str, Any]) -> f
     """The mean over brains of the mean over slots."""
     means = [np.add.reduce(scores, axis=None) / np.size(scores) for scores in brain_scores.values()]
     return float(sum(means) / max(len(means), 1))
+
+
+def as_score(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"episode_reward_accumulation_fn must return one number, not {reprlib.repr(value)}. "
+            "It gets an array for each brain, so take a mean or a maximum."
+        ) from error
 
 
 def default_preprocess_brain_actions_for_env_fn(brain_actions: Mapping[str, Sequence[Action]]) -> dict[str, np.ndarray]:

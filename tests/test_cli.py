@@ -173,6 +173,12 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(tmp_path):
     ("line", "words"),
     [
         ("train --env builds/Missing.x86_64", "Missing"),
+        ("train --env pond", "Did you mean 'builtin:pond'"),
+        ("train --env CartPole-v1", "Did you mean 'gym:CartPole-v1'"),
+        ("train --env Editor", "Did you mean 'editor'"),
+        ("train builds/Game.x86_64", "Put --env before it"),
+        ("train gym:CartPole-v1", "goes after --env"),
+        ("train --agent Walker=dqn", "give --env BUILD or --env editor"),
         ("train --env builtin:pnod", "Did you mean 'pond'"),
         ("train --env gym:CartPol-v1", "CartPole"),
         ("train --env gim:CartPole-v1", "Did you mean 'gym:'"),

@@ -270,6 +270,9 @@ def test_a_missing_file_is_named(tmp_path):
     for path in (tmp_path / "none.yaml", tmp_path):
         with pytest.raises(UserError, match="Cannot read the config"):
             load_config(path)
+    (tmp_path / "game.yaml").touch()
+    with pytest.raises(UserError, match=r"Did you mean 'game\.yaml'"):
+        load_config(tmp_path / "game.yml")
 
 
 @pytest.mark.parametrize(

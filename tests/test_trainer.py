@@ -303,6 +303,10 @@ def test_an_agent_that_never_stops_exploring_is_judged_on_greedy_play(tmp_path):
         (lambda t: t.save(), "Say where to save"),
         (lambda t: echoes("Fish", "Fish"), "two brains named"),
         (lambda t: Brain("Fish", []), "needs an agent"),
+        (lambda t: Brain("Fish", RandomAgent()), "in a list"),
+        (lambda t: t.mirrors["fish"], "no mirror for 'fish'. Did you mean 'Fish'"),
+        (lambda t: Trainer(env_args="drift=0"), "^The arguments: env_settings.env_args: must be a list"),
+        (lambda t: t.evaluate(t.brain_set, 1, 2, episode_reward_accumulation_fn=lambda s: s["Fish"]), "one number"),
     ],
 )
 def test_a_mistake_in_a_script_gets_its_cure(call, words):

@@ -77,6 +77,7 @@ def test_a_build_is_found_by_file_stem_or_folder(tmp_path, monkeypatch, system, 
     ("typed", "message"),
     [
         ("two/Socer", r"no Unity build at .*Did you mean 'Soccer'.*gym:ID"),
+        ("just unziped", "Did you mean 'just unzipped'"),
         ("nowhere/at/all", r"no Unity build at .*builtin:NAME"),
         ("notes", "no Unity build in"),
         ("two", r"several builds.*Soccer.x86_64.*Tennis.x86_64"),
@@ -95,6 +96,7 @@ def test_a_bad_build_gets_its_cure(tmp_path, monkeypatch, typed, message):
     write(tmp_path / "windows/G.exe", EXE)
     write(tmp_path / "mac/G.app/Contents/MacOS/G", MACH_O)
     write(tmp_path / "just unzipped/G.x86_64", ELF, 0o644)
+    (tmp_path / "just unzipped/G_Data").mkdir()
     with pytest.raises(UserError, match=message):
         open_unity(tmp_path / typed, EnvOptions())
 

@@ -16,13 +16,13 @@ from brains.errors import UserError
 from brains.specs import BrainSpec
 from trainer import texts
 from trainer.config import RunConfig, load_config, starter_config
-from trainer.configuring import DEFAULT_ENV, resumed_config
+from trainer.configuring import resumed_config
 from trainer.evaluation import Evaluation
 from trainer.mirror_check import MirrorVerdict, check_mirror
 from trainer.run_folder import file_name, find_checkpoint, new_run_id, runs_in
 from trainer.saving import Checkpoint
 from trainer.trainer import Trainer
-from trainer.world import Recipe, World
+from trainer.world import DEFAULT_ENV, Recipe, World
 
 log = logging.getLogger(__name__)
 

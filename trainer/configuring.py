@@ -13,8 +13,6 @@ from trainer.config import RunConfig, load_config
 from trainer.config.tree import merge, without
 from trainer.saving import Checkpoint
 
-DEFAULT_ENV = "builtin:pond"
-
 # By a keyword of `Trainer`, its key in the config.
 KEYWORDS = {
     key: f"{section}.{key}"

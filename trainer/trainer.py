@@ -41,6 +41,7 @@ from trainer.sources import LocalPlay, Plan, Source
 from trainer.threads import fitting_threads
 from trainer.training import Training
 from trainer.workspace import Workspace
+from trainer.world import Mirrors
 
 
 class TrainResult(NamedTuple):
@@ -84,7 +85,7 @@ class Trainer:
     @property
     def mirrors(self) -> Mapping[str, Mapping[str, Any]]:
         """The symmetries that a built-in scene declares, by behaviour, as an agent's `mirror` takes them."""
-        return self._world.env.mirrors
+        return Mirrors(self._world.env.mirrors)
 
     @property
     def brain_set(self) -> BrainSet:

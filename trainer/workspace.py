@@ -19,12 +19,12 @@ from trainer.archive import Archive
 from trainer.brain_maker import BrainMaker
 from trainer.checkpoint import write_checkpoint
 from trainer.config import RunConfig
-from trainer.configuring import DEFAULT_ENV, resumed_config
+from trainer.configuring import resumed_config
 from trainer.curriculum import Curriculum
 from trainer.run import Run
 from trainer.run_folder import RunFolder
 from trainer.saving import Checkpoint, checkpoint_tree
-from trainer.world import Recipe, World
+from trainer.world import DEFAULT_ENV, Recipe, World
 
 
 class Workspace:

@@ -20,6 +20,7 @@ from brains.specs import BrainSpec
 
 log = logging.getLogger(__name__)
 
+DEFAULT_ENV = "builtin:pond"
 QUIET_TICKS = 100  # of random play without a new behaviour, after which we take it that all have shown up
 PATIENT_TICKS = 2000  # the same, for a behaviour that was asked for by name
 
@@ -71,6 +72,14 @@ class Specs(dict[str, BrainSpec]):
         raise UnknownBehaviour(f"The environment has no behaviour {name!r}. {suggest(name, self)}")
 
 
+class Mirrors(dict[str, Mapping[str, Any]]):
+    """The mirrors that a scene declares, by behaviour."""
+
+    def __missing__(self, name: str) -> Mapping[str, Any]:
+        cure = suggest(name, self) if self else "Write one with agents.Mirror."
+        raise UnknownBehaviour(f"The environment declares no mirror for {name!r}. {cure}")
+
+
 class UnknownBehaviour(UserError, KeyError):
     __str__ = UserError.__str__
 
@@ -103,7 +112,10 @@ class World:
         known = self._scout(PATIENT_TICKS, names) if names else {}
         for name in sorted(names.keys() - known.keys()):
             if not self.env.late_specs or known.keys() - names.keys():
-                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {suggest(name, known)}")
+                cure = suggest(name, known)
+                if self.name == DEFAULT_ENV:  # mlagents-learn takes no --env to mean the Editor
+                    cure += f" This is {DEFAULT_ENV}, the default. For your game, give --env BUILD or --env editor."
+                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {cure}")
             log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
 
     def _scout(self, patience: int, wanted: Collection[str] = ()) -> Mapping[str, BrainSpec]:

@@ -62,7 +62,7 @@ def load_config(
     named = [override.keys[1] for override in overrides if override.keys[0] == "behaviors"]
     overrides += set_overrides(sets, [*tree["behaviors"], *named])
     overrides += [
-        Override(tuple(key.split(".")), to_jsonable_python(value), "The command line")
+        Override(tuple(key.split(".")), to_jsonable_python(value), "The arguments")
         for key, value in flags.items()
         if value is not None
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from brains.errors import UserError
+from brains.errors import UserError, suggest
 from trainer.config.tree import Keys, Tree, dotted
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 32
@@ -130,11 +130,18 @@ def parse(text: str | bytes, source: str, as_text: bool = False) -> tuple[Any, d
 
 def read(path: Path) -> tuple[Tree, dict[Keys, int]]:
     """A config file's sections, and the line of each key."""
+    if path.suffix in (".x86_64", ".exe", ".app"):
+        raise UserError(f"{path} is a build, and no config. Put --env before it.")
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UserError(f"Cannot read the config {path}: {error.strerror}. Give the path of a YAML file.") from error
+        nearby = {other.name for other in path.parent.glob("*.y*ml")} - {path.name}
+        hint = f"{suggest(path.name, nearby)} " if nearby else ""
+        raise UserError(
+            f"Cannot read the config {path}: {error.strerror}. {hint}"
+            "Give the path of a YAML file. An environment goes after --env, and a path with spaces in quotes."
+        ) from error
     if len(text) > MAX_BYTES:
         raise UserError(f"{path} is too large: a config may have 1 MB. Is it the right file?")
     tree, lines = parse(text, str(path))

@@ -53,10 +53,23 @@ def _locate(path: Path) -> Path:
     if len(found) > 1:
         raise UserError(f"{path} stands for several builds. Name one of: {', '.join(map(str, found))}.")
     if not found:
-        nearby = {other.name if path.suffix else other.stem for other in _builds_in(path.parent)}
-        hint = f"{suggest(path.name, nearby)} " if nearby else ""
-        raise UserError(f"There is no Unity build {'in' if path.is_dir() else 'at'} {path}. {hint}{_OTHER_FORMS}")
+        place = "in" if path.is_dir() else "at"
+        raise UserError(f"There is no Unity build {place} {path}. {_hint(path)}{_OTHER_FORMS}")
     return _locate(found[0])
+
+
+def _hint(path: Path) -> str:
+    """What may have been meant: another kind of environment without its prefix, or a build nearby."""
+    import gymnasium
+
+    from brains.envs.scenes import SCENES
+
+    for form in ("editor", *(f"builtin:{name}" for name in SCENES), *(f"gym:{name}" for name in gymnasium.registry)):
+        if path.parent == Path.cwd() and path.name.lower() == form.rpartition(":")[2].lower():
+            return f"Did you mean {form!r}? "
+    nearby = {other.name if path.suffix else other.stem for other in _builds_in(path.parent)}
+    nearby |= {data.parent.name for data in path.parent.glob("*/*_Data")} - {path.name}
+    return f"{suggest(path.name, nearby)} " if nearby else ""
 
 
 def _builds_in(folder: Path) -> list[Path]:
