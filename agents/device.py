@@ -14,5 +14,7 @@ def choose_device(name: str | torch.device) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0].partition(". ")[0]
-        raise UserError(f"Device {name!r} cannot be used ({reason}). Try auto, cpu or cuda.") from error
+        raise UserError(
+            f"Device {name!r} cannot be used ({reason}). Use auto or cpu, or install a torch that supports it."
+        ) from error
     return device

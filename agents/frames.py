@@ -16,7 +16,7 @@ class FrameLayout:
 
     - reward, action [D]: the step that led here, with the action as columns of the grid
     - explored: that action was not the actor's greedy one
-    - terminal: the life ended here for good
+    - terminal, truncated: the life ended here, for good or by a time limit
     - sensor0, sensor1, ...
     - mask [A], if the brain has masks
     - memory [views, M], if it is recurrent: the actor's state before this frame, and its twin for the mirrored view
@@ -30,7 +30,7 @@ class FrameLayout:
         self.masked = spec.actions.masked
         self.recurrent = memory_size > 0
         fields: list[tuple] = [("reward", np.float32), ("action", np.int32, (len(grid.sizes),))]
-        fields += [("explored", bool), ("terminal", bool)]
+        fields += [("explored", bool), ("terminal", bool), ("truncated", bool)]
         fields += [(name, s.dtype, s.shape) for name, s in zip(self.sensor_fields, spec.sensors, strict=True)]
         if self.masked:
             fields.append(("mask", bool, (grid.width,)))

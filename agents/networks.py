@@ -132,6 +132,7 @@ class RecurrentQNetwork(QNetwork):
         hidden, width = network.hidden_units, self.layout.dtype["memory"].shape[-1] // 2
         self.previous_reward = settings.hyperparameters.previous_reward
         self.stored_state = settings.hyperparameters.stored_state
+        self.n_step = settings.hyperparameters.n_step
         self.columns = grid.width
         self.embed = nn.Linear(self.encoder.width, hidden)
         self.lstm = nn.LSTM(hidden + grid.width + self.previous_reward, width)
@@ -188,14 +189,34 @@ class RecurrentQNetwork(QNetwork):
             memory[columns] = self._unroll(inputs, memory[columns])[1]
         return memory
 
+    @torch.no_grad()
+    def _as_if_earlier(
+        self, inputs: Tensor, embedded: Tensor, memory: Tensor, last: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """The values [C, A] of the frames `last` [C] of these columns, had each come n steps earlier.
+
+        An LSTM can count, and no step starts at the age of a time limit. Its values there are never trained, and they
+        drift upwards until stalling looks best. Going back n steps, not one, discounts that loop by gamma^n.
+        """
+        places, each = np.maximum(last - self.n_step, 0), np.arange(len(columns))
+        moved = inputs[: places.max() + 1, columns]  # [T, C, I], a copy
+        moved[places, each] = inputs[last, columns]
+        outputs = self._unroll(moved, memory[columns])[0][places, each]
+        return to_numpy(self._run_head(torch.cat([outputs, embedded[last, columns]], dim=1))[-1])
+
     def predict(self, batch: Batch, starts: bool, ends: bool, train: bool = False) -> Prediction:
-        assert batch.ends is not None
+        assert batch.ends is not None and batch.lengths is not None
         steps, count = batch.returns.shape
         memory = self._burn_in(batch)
         with torch.set_grad_enabled(train):
             embedded, inputs = self._frame_inputs(batch.frames, train)
             features = torch.cat([self._unroll(inputs, memory)[0], embedded], dim=2).flatten(0, 1)  # [L x B, width]
         q, backpropagate = self._through_head(features)  # [L x B, A]
-        q_t = q.take((batch.ends * count + np.arange(count)).ravel(), axis=0)
+        by_frame = q.reshape(*batch.frames.shape, -1).copy()
+        columns = np.flatnonzero(batch.frames["truncated"][batch.lengths, np.arange(count)])
+        if ends and len(columns):
+            last = batch.lengths[columns]
+            by_frame[last, columns] = self._as_if_earlier(inputs, embedded, memory, last, columns)
+        q_t = by_frame[batch.ends, np.arange(count)].reshape(steps * count, -1)
         padding = (0, len(q) - steps * count), (0, 0)
         return Prediction(q[: steps * count], q_t, lambda gradient: backpropagate(np.pad(gradient, padding)))

@@ -90,7 +90,7 @@ class Recorder:
         actions, rewards, q, memories, masks, *sensors = zip(*life.rows, strict=True)
         frames = np.zeros(len(rewards), self._layout.dtype)
         frames["action"], frames["reward"] = self._grid.columns(np.array(actions)), rewards
-        frames["terminal"][-1] = terminal
+        frames["terminal"][-1], frames["truncated"][-1] = terminal, ends and not terminal
         self._layout.set_sensors(frames, sensors)
         if self._layout.masked:
             frames["mask"] = masks

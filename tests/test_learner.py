@@ -309,7 +309,7 @@ def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
         ({"learnig_rate": 1}, "Did you mean 'learning_rate'"),
         ({"gamma": 1.5}, "reward_signals.extrinsic.gamma"),
         ({"memory_size": 64}, "R2D2Agent"),
-        ({"device": "gpu"}, "Try auto, cpu or cuda"),
+        ({"device": "gpu"}, "Use auto or cpu"),
     ],
 )
 def test_a_wrong_keyword_is_named(keywords, message):

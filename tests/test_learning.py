@@ -74,7 +74,7 @@ def test_r2d2_remembers_a_cue_and_dqn_cannot():
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
 def test_only_a_mirrored_agent_finds_food_on_the_side_that_it_never_saw(cls):
     for mirrored in (True, False):
-        brain_set, left, _ = learn("builtin:sides", cls, 4000, episodes=2, mirrored=mirrored)
+        brain_set, left, _ = learn("builtin:sides", cls, 12_000, episodes=2, mirrored=mirrored)
         with Trainer("builtin:sides", env_args=["side=right"], progress=False) as trainer:
             right = scores(trainer, brain_set, 4)["Forager"]
         assert left["Forager"] >= 0.95
