@@ -1,4 +1,4 @@
-"""What memory, mirroring, curiosity and Ape-X are for: five seeds of each claim, and of its control."""
+"""What each agent, mirroring and curiosity are for: five seeds of each claim, and of its control."""
 
 from benchmarks.harness import need
 
@@ -9,6 +9,7 @@ SPARSE = ["--env", "builtin:sparse"]
 POND = ["--agent", "Frog=random", "--set", "Fish.max_steps=40000", "--set", "summary_freq=1600"]
 
 CLAIMS = {
+    "CartPole, DQN": {"flags": ["--env", "gym:CartPole-v1", "--steps", 100_000], "episodes": 100},
     "memory, delay 8, R2D2": {"flags": [*MEMORY, "--agent", "r2d2", "--steps", 40_000], "episodes": 20},
     "memory, delay 8, DQN": {"flags": [*MEMORY, "--steps", 40_000], "episodes": 20},
     "memory, delay 30, R2D2": {

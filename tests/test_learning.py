@@ -54,7 +54,7 @@ def test_both_brains_of_the_pond_improve():
 
 
 def test_cartpole_is_solved():
-    _, greedy, chance = learn("gym:CartPole-v1", DQNAgent, 40_000)
+    _, greedy, chance = learn("gym:CartPole-v1", DQNAgent, 100_000)
     assert chance["CartPole-v1"] < 50
     assert greedy["CartPole-v1"] >= 475
 

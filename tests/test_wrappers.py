@@ -213,7 +213,12 @@ def test_the_mirror_of_a_stack_is_the_stack_of_mirrored_frames(source, name):
 
 def test_stacked_shapes():
     sensors = wrap(Gallery(), [FrameStack(3)]).specs["Guard"].sensors
-    assert sensors == (Sensor("eye", (6, 2, 3), "camera"), Sensor("foes", (2, 2), "buffer"), Sensor("cell", (3, 3)))
+    assert sensors == (
+        Sensor("eye", (6, 2, 3), "camera"),
+        Sensor("foes", (2, 2), "buffer"),
+        Sensor("cell", (3, 3)),
+        Sensor("rays", (3, 6)),
+    )
 
 
 class Blinkers(Wrapper):
