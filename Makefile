@@ -8,7 +8,7 @@ demo: $(VENV)/.with-product
 	$(BIN)/trainer train
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Draws the docs' curves from the results, and prints the tables of docs/benchmarks.md."""
 
 from collections import defaultdict
+from itertools import product
 from statistics import median
 
 import numpy as np
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.cartpole_speed import STEPS
 from benchmarks.harness import ROOT, load
 
-POND_SCORE = 11
+POND_SCORES = (10, 11)
 
 
 def grouped(rows: list[dict], *keys: str) -> dict:
@@ -57,8 +58,8 @@ def learning() -> None:
     for name, rows in claims.items():
         scores = ", ".join(f"{brain} {spread([row['brains'][brain] for row in rows])}" for brain in rows[0]["brains"])
         print(f"| {name} | {len(rows)} | {scores} |")
-    for name in ("pond, mirrored", "pond, plain"):
-        print(name, f"steps to {POND_SCORE}:", [steps_to(POND_SCORE, curve) for curve in curves(claims[name], "Fish")])
+    for score, name in product(POND_SCORES, ("pond, mirrored", "pond, plain")):
+        print(name, f"steps to {score}:", sorted(steps_to(score, curve) for curve in curves(claims[name], "Fish")))
     tasks = ("memory, delay 8", "memory, delay 30", "stand-in memory", "POPGym")
     draw("memory", {task: {agent: curves(claims[f"{task}, {agent}"]) for agent in ("R2D2", "DQN")} for task in tasks})
     draw("mirror", {"Fish": {kind: curves(claims[f"pond, {kind}"], "Fish") for kind in ("mirrored", "plain")}})
