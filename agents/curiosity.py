@@ -26,9 +26,12 @@ class _Network(FlatModule):
 class Curiosity:
     """The bonus is computed when a frame is sampled, so that it never goes stale in replay."""
 
-    def __init__(self, spec: BrainSpec, settings: RND, device: torch.device) -> None:
+    def __init__(self, spec: BrainSpec, settings: RND, gamma: float, device: torch.device) -> None:
         self._sensors = spec.sensors
         self._settings = settings
+        # A discounted sum of independent errors has 1 / sqrt(1 - gamma^2) times their deviation. Dividing by that of
+        # the sum, as the paper does, keeps the values near `strength`; larger ones would long outlast the novelty.
+        self._gain = np.float32(settings.strength * math.sqrt(1 - min(gamma, 0.999) ** 2))
         inputs = self._flatten([np.zeros((1, *sensor.shape), sensor.dtype) for sensor in spec.sensors]).shape[1]
         network = settings.network_settings
         widths = [inputs] + [network.hidden_units] * (network.num_layers + 1)
@@ -51,7 +54,7 @@ class Curiosity:
         self._normalizer.update(self._flatten(sensors))
 
     def bonus(self, sensors: Sequence[np.ndarray], learn: bool) -> np.ndarray:
-        """strength x mean squared error / its running deviation, [N]. With `learn`, the predictor learns from these."""
+        """strength x mean squared error / the deviation of its returns, [N]. With `learn`, the predictor learns."""
         inputs = self._normalizer.standardise(self._flatten(sensors))
         activations = self.predictor.layers.run(inputs)
         misses = to_numpy(activations[-1] - self.random.layers.run(inputs)[-1])  # [N, width]
@@ -60,7 +63,7 @@ class Curiosity:
             self.predictor.layers.backpropagate(activations, misses * (2 / misses.size))
             self._optimizer.step(self._settings.learning_rate)
             self._errors.update(errors)
-        bonus = errors * (self._errors.scale * np.float32(self._settings.strength))
+        bonus = errors * (self._errors.scale * self._gain)
         if learn:
             self.loss, self.mean_bonus = float(errors.mean()), float(bonus.mean())
         return bonus

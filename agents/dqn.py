@@ -39,7 +39,7 @@ class DQNAgent(QActor):
         self._sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
-            self.curiosity = Curiosity(spec, rnd, self.network.device) if rnd else None
+            self.curiosity = Curiosity(spec, rnd, self.gamma, self.network.device) if rnd else None
         self._statistics = Statistics(self.grid, self.gamma)
         self._owed = 0.0  # batches
         # For small frames, drawing costs a third of an update, and hardly more for four batches than for one.

@@ -15,7 +15,7 @@ CAMERA = BrainSpec("Eye", (Sensor("camera", (3, 48, 48), "camera"),), ActionSpec
 @pytest.mark.parametrize("spec", [PLAIN, CAMERA])
 def test_the_bonus_fades_for_what_was_seen_and_stays_for_what_is_new(spec):
     torch.manual_seed(0)
-    curiosity, rng = Curiosity(spec, RND(), torch.device("cpu")), np.random.default_rng(0)
+    curiosity, rng = Curiosity(spec, RND(), 0.99, torch.device("cpu")), np.random.default_rng(0)
     seen, new = (random_states(spec, rng, range(8), [0] * 8).sensors for _ in range(2))
     curiosity.observe(seen)
     frozen, first = curiosity.random.flat.clone(), curiosity.bonus(seen, learn=True)
@@ -28,7 +28,7 @@ def test_the_bonus_fades_for_what_was_seen_and_stays_for_what_is_new(spec):
 
 def test_the_bonus_by_its_formula():
     torch.manual_seed(0)
-    curiosity = Curiosity(PLAIN, RND(strength=0.3), torch.device("cpu"))
+    curiosity = Curiosity(PLAIN, RND(strength=0.3), 0.8, torch.device("cpu"))
     seen = np.random.default_rng(0).normal(7, 3, (50, 3)).astype(np.float32)
     curiosity.observe([seen])
     asked = np.vstack([seen, [1e4, 0, 0]]).astype(np.float32)
@@ -36,7 +36,7 @@ def test_the_bonus_by_its_formula():
     errors = (
         (curiosity.predictor.layers(inputs) - curiosity.random.layers(inputs)).square().mean(dim=1).detach().numpy()
     )
-    assert curiosity.bonus([asked], learn=True) == pytest.approx(0.3 * errors / errors.std(), rel=1e-3)
+    assert curiosity.bonus([asked], learn=True) == pytest.approx(0.3 * 0.6 * errors / errors.std(), rel=1e-3)
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])

@@ -66,13 +66,16 @@ def test_every_flag_is_documented():
 
 def test_the_logged_tags_are_the_documented_ones(tmp_path):
     small = {"hyperparameters": {"buffer_init_steps": 50}, "network_settings": {"hidden_units": 8}, "self_play": {}}
+    halfway = {"behavior": "West", "measure": "progress", "threshold": 0.5}
     config = {
         "default_settings": small | {"max_steps": 400},
         "behaviors": {
             "West": {"trainer_type": "apex"},
             "East": {"trainer_type": "r2d2", "reward_signals": {"rnd": {}}},
         },
-        "environment_parameters": {"paddle": 0.3},
+        "environment_parameters": {
+            "paddle": {"curriculum": [{"value": 0.3, "completion_criteria": halfway}, {"value": 0.2}]}
+        },
     }
     place = {"run_id": "run", "results_dir": tmp_path, "progress": False}
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], **place) as trainer:
