@@ -14,7 +14,7 @@ from agents.flat import FlatModule
 from agents.frames import FrameLayout
 from agents.grid import ActionGrid
 from agents.normalizer import Normalizer
-from agents.settings import QSettings
+from agents.settings import Memory, QSettings
 from brains.specs import BrainSpec
 
 
@@ -137,7 +137,7 @@ class RecurrentQNetwork(QNetwork):
         self.embed = nn.Linear(self.encoder.width, hidden)
         self.lstm = nn.LSTM(hidden + grid.width + self.previous_reward, width)
         # Forget gates that start open, over spans of 1 to `length` steps, let gradients cross a delay (chrono init).
-        length = network.memory.sequence_length if network.memory else 32
+        length = (network.memory or Memory()).sequence_length
         with torch.no_grad():
             spans = torch.empty(width).uniform_(1, max(length, 2)).log()
             self.lstm.bias_hh_l0[: 2 * width] = torch.cat([-spans, spans])  # type: ignore[index, operator]
