@@ -74,10 +74,10 @@ class Encoder(nn.Module):
     def encode(self, sensors: Sequence[np.ndarray], device: torch.device, train: bool) -> np.ndarray | Tensor:
         """The same from sensors as they are stored, under autograd if `train`. Vectors alone need no torch."""
         if self.passes_through:
-            flat = [
-                values.reshape(len(values), sensor.size) for sensor, values in zip(self.sensors, sensors, strict=True)
-            ]
-            return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
+            if len(sensors) == 1:
+                return sensors[0].reshape(-1, self.width)
+            flat = [values.reshape(len(values), s.size) for s, values in zip(self.sensors, sensors, strict=True)]
+            return np.concatenate(flat, axis=1)
         tensors = [torch.tensor(values, device=device) for values in sensors]  # cameras travel as bytes
         if self.has_custom and train != self.training:
             self.train(train)  # dropout and batch statistics are for updates only

@@ -78,7 +78,7 @@ class Adam:
 
     def step(self, learning_rate: float) -> bool:
         """Apply the module's gradient, unless it is not finite."""
-        norm = math.sqrt(self._gradient @ self._gradient)
+        norm = math.sqrt(self._gradient.dot(self._gradient))
         if not math.isfinite(norm):
             return False
         if norm > self._max_norm:

@@ -77,10 +77,11 @@ class QNetwork(FlatModule):
         super().flatten(device)
         # Looking up a submodule takes a microsecond, which the acting loop would feel.
         self._normalizers: list[tuple[int, Any]] = [(int(key), module) for key, module in self.normalizers.items()]
-        self._encode, self._run_head = self.encoder.encode, self.head.run
+        self._encode, self._run_head, self._back_head = self.encoder.encode, self.head.run, self.head.backpropagate
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_encode", "_run_head")}
+        shortcuts = ("_encode", "_run_head", "_back_head")
+        return {name: value for name, value in self.__dict__.items() if name not in shortcuts}
 
     def observe(self, frames: np.ndarray) -> None:
         """Update the normalisers, with both sides if there is a mirror."""
@@ -117,9 +118,9 @@ class QNetwork(FlatModule):
         def backpropagate(gradient: np.ndarray) -> None:
             if isinstance(features, Tensor) and features.requires_grad:
                 self.flat_gradient.zero_()  # autograd adds where the head overwrites
-                features.backward(self.head.backpropagate(activations, gradient, to_input=True))
+                features.backward(self._back_head(activations, gradient, to_input=True))
             else:
-                self.head.backpropagate(activations, gradient)
+                self._back_head(activations, gradient)
 
         return to_numpy(activations[-1]), backpropagate
 

@@ -112,7 +112,7 @@ def test_the_lines_for_other_devices_give_the_same_update(monkeypatch):
         agents = [
             cls(spec, **SMALL, buffer_init_steps=4, rnd={}) for cls, spec in ((DQNAgent, RICH), (R2D2Agent, MIXED))
         ]
-        assert (agents[0].network.head._library is torch) == on_tensors
+        assert (agents[0].network.head._product is torch.matmul) == on_tensors
         for agent in agents:
             feed(agent, PLAN * 2, learn=True)
             assert agent.num_updates > 1
