@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class Learner:
         masks = layout.masks(batch.frames)
         if masks is not None:
             masks = masks[1] if batch.ends is None else masks[batch.ends, np.arange(shape[1])].reshape(q_tm1.shape)
-        offsets = np.arange(0, q_tm1.size, q_tm1.shape[1])[:, None]  # [N, 1] of each row, once flattened
+        offsets = _row_offsets(q_tm1.shape)
         a_t = self._grid.best(forbid(q_t if settings.double and q_t is not None else target_q_t, masks))  # [N, D]
         v_t = _mean_of_branches(target_q_t.take(offsets + a_t)).reshape(shape)
         if self._rescaling:
@@ -126,6 +127,12 @@ class Learner:
 def _untrained(network: QNetwork) -> list[Tensor]:
     """What a user's encoder holds outside the flat vector: batch statistics, frozen layers and the like."""
     return [*network.encoder.buffers(), *(each for each in network.encoder.parameters() if not each.requires_grad)]
+
+
+@lru_cache(maxsize=8)
+def _row_offsets(shape: tuple[int, int]) -> np.ndarray:
+    """Where each row [N, 1] of an array of this shape starts, once flattened."""
+    return np.arange(shape[0])[:, None] * shape[1]
 
 
 def _mean_of_branches(values: np.ndarray) -> np.ndarray:  # [N, D] -> [N] or [N, 1]

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 LIMIT = 5.0  # deviations
+_LOWEST, _HIGHEST = (np.array(bound, np.float32) for bound in (-LIMIT, LIMIT))  # quicker than Python's numbers
 
 
 class Normalizer(nn.Module):
@@ -44,7 +45,7 @@ class Normalizer(nn.Module):
         return ((values - torch.tensor(self.shift)) * torch.tensor(self.scale)).clamp(-LIMIT, LIMIT)
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum((values - self.shift) * self.scale, -LIMIT), LIMIT)
+        return np.minimum(np.maximum((values - self.shift) * self.scale, _LOWEST), _HIGHEST)
 
 
 def _refresh(normalizer: Normalizer, *_: object) -> None:

@@ -104,7 +104,7 @@ class Replay:
         if self._tree:
             rows = self._tree.draw(rng, count)
             weights = self._tree.weights.take(rows)
-            return rows, (np.minimum.reduce(weights) / weights).astype(np.float32) ** beta
+            return rows, (weights[weights.argmin()] / weights).astype(np.float32) ** beta
         size = len(self)
         while True:
             rows = (rng.random(2 * count * size // self.items + 16) * size).astype(np.intp)
@@ -131,7 +131,7 @@ class Replay:
     def _prioritize(self, rows: np.ndarray, priorities: np.ndarray) -> None:
         """A priority that is not finite counts as the highest so far."""
         if self._tree and len(rows):
-            highest = float(np.maximum.reduce(priorities))
+            highest = float(priorities[priorities.argmax()])  # NaN, if there is one
             if not highest < np.inf:
                 priorities = np.where(np.isfinite(priorities), priorities, self._max_priority)
                 highest = float(priorities.max())

@@ -21,7 +21,7 @@ def n_step(
     ends = np.minimum(full_ends, lengths)
     discounts = powers.take(ends - t, mode="clip")
     discounts[terminal & (ends == lengths)] = 0
-    return band @ rewards, discounts, ends
+    return band.dot(rewards), discounts, ends
 
 
 @lru_cache(maxsize=256)
