@@ -22,6 +22,7 @@ from brains.specs import BrainSpec
 
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
+DRAW_BYTES = 2**19
 
 
 class DQNAgent(QActor):
@@ -42,9 +43,10 @@ class DQNAgent(QActor):
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.network.device) if rnd else None
         self._statistics = Statistics(self.grid, self.gamma)
         self._owed = 0.0  # batches
-        # For small frames, drawing costs a third of an update, and hardly more for four batches than for one.
-        small = self.layout.dtype.itemsize <= 2048 and not (self.layout.recurrent or self.curiosity)
-        self._batches_per_draw = 4 if small else 1
+        # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
+        # But priorities and bonuses go stale while a batch waits.
+        most = 1 if self.layout.recurrent or self.curiosity else 4 if hyper.prioritized else 16
+        self._batches_per_draw = min(max(DRAW_BYTES // (hyper.batch_size * self.layout.dtype.itemsize), 1), most)
         self._drawn: list[tuple[slice, Batch]] = []
         self._loss_sum, self._batches, self._inserted = 0.0, 0, 0  # since the last `metrics`
 
