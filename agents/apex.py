@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from agents.actor import QActor
+from agents.batch import Batch
 from agents.dqn import DQNAgent
 from agents.learner import Loss
-from agents.networks import Batch
 from agents.schedule import ladder_epsilon
 from agents.settings import ApexSettings
 from brains.errors import UserError

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from agents.actor import QActor
+from agents.batch import Batch
 from agents.curiosity import Curiosity
 from agents.learner import Learner, Loss
-from agents.networks import Batch
 from agents.recorder import Piece
 from agents.replay import LINK_BYTES, Replay
 from agents.returns import n_step, sequence_priorities

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.dense import Array
 from brains.errors import UserError
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
@@ -71,18 +72,18 @@ class Encoder(nn.Module):
         encoded = zip(self.parts, self.sensors, sensors, strict=True)
         return torch.cat([part(values).flatten(1) for part, sensor, values in encoded if sensor.size], dim=1)
 
-    def encode(self, sensors: Sequence[np.ndarray], device: torch.device, train: bool) -> np.ndarray | Tensor:
+    def encode(self, sensors: Sequence[Array], train: bool = False) -> Array:
         """The same from sensors as they are stored, under autograd if `train`. Vectors alone need no torch."""
-        if self.passes_through:
+        if isinstance(sensors[0], np.ndarray):
             if len(sensors) == 1:
                 return sensors[0].reshape(-1, self.width)
             flat = [values.reshape(len(values), s.size) for s, values in zip(self.sensors, sensors, strict=True)]
             return np.concatenate(flat, axis=1)
-        tensors = [torch.tensor(values, device=device) for values in sensors]  # cameras travel as bytes
         if self.has_custom and train != self.training:
             self.train(train)  # dropout and batch statistics are for updates only
         with torch.set_grad_enabled(train):
-            return self([tensor.float().div_(255) if tensor.dtype == torch.uint8 else tensor for tensor in tensors])
+            # Copies, as both networks are given these tensors and a user's encoder may work in place.
+            return self([each.float().div_(255) if each.dtype == torch.uint8 else each.clone() for each in sensors])
 
 
 def _encoder(sensor: Sensor, custom: Any) -> nn.Module:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from agents.batch import Batch
+from agents.dense import to_numpy
 from agents.flat import Adam, get_weights, set_weights
 from agents.grid import ActionGrid, forbid
-from agents.networks import Batch, QNetwork
+from agents.networks import QNetwork
 from agents.settings import Hyperparameters
 
 log = logging.getLogger(__name__)
@@ -57,16 +59,18 @@ class Learner:
         Branches share one target, the mean of their next values.
         """
         settings, layout, shape = self._settings, self.online.layout, batch.returns.shape
-        train = learning_rate is not None
-        q_tm1, q_t, backpropagate = self.online.predict(batch, True, settings.double, train)
-        target_q_t = self.target.predict(batch, False, True).q_t
-        assert q_tm1 is not None and target_q_t is not None and backpropagate
+        prepared, train = self.online.prepare(batch), learning_rate is not None
+        q_tm1, q_t, backpropagate = self.online.predict(batch, prepared, True, settings.double, train)
+        # Values are fetched only now, so that a GPU makes all the passes without a pause.
+        target_q_t = to_numpy(self.target.predict(batch, prepared, False, True).q_t)
+        q_tm1, q_t = to_numpy(q_tm1), to_numpy(q_t) if settings.double else target_q_t
+        assert backpropagate
 
         masks = layout.masks(batch.frames)
         if masks is not None:
             masks = masks[1] if batch.ends is None else masks[batch.ends, np.arange(shape[1])].reshape(q_tm1.shape)
         offsets = _row_offsets(q_tm1.shape)
-        a_t = self._grid.best(forbid(q_t if settings.double and q_t is not None else target_q_t, masks))  # [N, D]
+        a_t = self._grid.best(forbid(q_t, masks))  # [N, D]
         v_t = _mean_of_branches(target_q_t.take(offsets + a_t)).reshape(shape)
         if self._rescaling:
             rescale, unscale = self._rescaling

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from agents.actor import QActor
+from agents.batch import Batch
 from agents.dqn import DQNAgent
 from agents.frames import NO_ACTION
 from agents.learner import Rescaling
-from agents.networks import Batch, RecurrentQNetwork
+from agents.recurrent import RecurrentQNetwork
 from agents.returns import n_step, rescale, unscale
 from agents.settings import Memory, R2D2Settings
 from brains.errors import UserError

@@ -109,15 +109,52 @@ def test_the_lines_for_other_devices_give_the_same_update(monkeypatch):
         if on_tensors:
             for module in (dense, flat):
                 monkeypatch.setattr(module, "native", torch.Tensor.detach)
-        agents = [
-            cls(spec, **SMALL, buffer_init_steps=4, rnd={}) for cls, spec in ((DQNAgent, RICH), (R2D2Agent, MIXED))
-        ]
+        kinds = (DQNAgent, PLAIN), (DQNAgent, RICH), (R2D2Agent, PLAIN), (R2D2Agent, MIXED)
+        agents = [cls(spec, **SMALL, buffer_init_steps=4, rnd={}) for cls, spec in kinds]
         assert (agents[0].network.head._product is torch.matmul) == on_tensors
         for agent in agents:
+            agent.network._in_torch |= on_tensors
             feed(agent, PLAN * 2, learn=True)
             assert agent.num_updates > 1
         weights.append(torch.cat([agent.network.flat for agent in agents]))
     assert torch.allclose(*weights, atol=1e-4)
+
+
+class Uploads(torch.overrides.TorchFunctionMode):
+    """Counts the camera bytes that go from numpy to torch, which on a GPU cross the bus."""
+
+    bytes = 0
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        self.bytes += sum(each.size for each in arguments if isinstance(each, np.ndarray) and each.dtype == np.uint8)
+        return function(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
+def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
+    agent = cls(MIXED, **SMALL)
+    feed(agent, PLAN)
+    _, batch = agent._sample(8, learn=False)
+    with Uploads() as uploads:
+        agent.learner.loss(batch, 1e-3)
+    assert uploads.bytes == 6 * 6 * (batch.frames.size + (0 if batch.history is None else batch.history.size))
+
+
+def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_sees():
+    class Shift(torch.nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.in_place = in_place
+
+        def forward(self, values):
+            return values.add_(1) if self.in_place else values + 1
+
+    errors = []
+    for in_place in (False, True):
+        agent = DQNAgent(PLAIN, **SMALL, encoder=Shift(in_place))
+        feed(agent, PLAN)
+        errors.append(agent.learner.loss(agent._sample(8, learn=False)[1]).errors)
+    assert np.array_equal(*errors)
 
 
 def test_adam_matches_torchs_with_clipping():

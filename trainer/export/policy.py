@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from agents import DQNAgent
-from agents.networks import RecurrentQNetwork
+from agents.recurrent import RecurrentQNetwork
 
 FORBIDDEN = -1e30  # below any Q-value, and finite, as 0 x infinity is NaN
 
