@@ -85,7 +85,8 @@ class Learner:
         td = q_tm1.take(a_tm1) - targets.reshape(-1, 1)  # [N, D]
         if real is not None:
             td = np.where(real, td, 0)
-        slopes = np.minimum(np.maximum(td, -1), 1) if settings.huber else td  # the loss's derivative
+        bound = settings.huber_threshold
+        slopes = np.minimum(np.maximum(td, -bound), bound) if settings.huber else td  # the loss's derivative
         losses = _mean_of_branches(slopes * (td - 0.5 * slopes)).reshape(shape)
 
         count = len(td) if real is None else int(real.sum())

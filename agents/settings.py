@@ -37,7 +37,8 @@ class Hyperparameters(Model):
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
-    huber: bool = Field(False, description="Huber loss with threshold 1; otherwise half the squared error.")
+    huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
+    huber_threshold: float = Field(1.0, gt=0, description="A larger TD error pulls no harder than this one.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
     importance_exponent: Fraction = Field(0.4, description="Beta at the start. It rises to 1 over the budget.")
@@ -53,13 +54,13 @@ class Hyperparameters(Model):
 
 
 class DQNHyperparameters(Hyperparameters):
+    huber_threshold: float = Field(10.0, gt=0, description="A larger TD error pulls no harder than this one.")
     cut_at_exploration: bool = Field(
         True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
     )
 
 
 class ApexHyperparameters(Hyperparameters):
-    huber: bool = Field(True, description="Huber loss with threshold 1; otherwise half the squared error.")
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )
@@ -77,6 +78,7 @@ class R2D2Hyperparameters(Hyperparameters):
     steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
     target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
     n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
+    huber: bool = Field(False, description="Huber loss; otherwise half the squared error.")
     priority_exponent: Fraction = Field(0.9, description="Alpha.")
     importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
     priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")

@@ -18,7 +18,7 @@ def ours(envs: int, width: int, extras: bool) -> dict:
 
     hyperparameters = dict.fromkeys(("double", "prioritized"), extras) | {
         "dueling": False,
-        "huber": True,
+        "huber_threshold": 1,
         "cut_at_exploration": False,
         "n_step": 3 if extras else 1,
         "batch_size": 64,

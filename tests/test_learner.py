@@ -56,8 +56,8 @@ def slow_errors(agent, q, action, target):
     return torch.stack([branch[choice] - target for branch, choice in zip(q, choices, strict=True)])
 
 
-def huber(errors):
-    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors))
+def huber(errors, threshold=1.0):
+    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), delta=threshold)
 
 
 def gradient_of(agent, loss):
@@ -67,9 +67,16 @@ def gradient_of(agent, loss):
 
 
 @settings(max_examples=25)
-@given(spec=st.sampled_from([PLAIN, RICH, MIXED]), switches=st.tuples(*[st.booleans()] * 4), n=st.integers(1, 4))
-def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n):
-    switches = dict(zip(("double", "dueling", "huber", "prioritized"), switches, strict=True))
+@given(
+    spec=st.sampled_from([PLAIN, RICH, MIXED]),
+    switches=st.tuples(*[st.booleans()] * 4),
+    n=st.integers(1, 4),
+    threshold=st.sampled_from([0.2, 1.0, 10.0]),
+)
+def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, threshold):
+    switches = dict(
+        zip(("double", "dueling", "huber", "prioritized"), switches, strict=True), huber_threshold=threshold
+    )
     agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
     lives = feed(agent, PLAN)
     unsettle(agent)
@@ -90,7 +97,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n):
             y += 0.9 ** len(rewards) * slow_value(agent, online if switches["double"] else target, target, after)
         q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
         errors = slow_errors(agent, q, life.actions[age], y)
-        loss = huber(errors) if switches["huber"] else errors.square().mean() / 2
+        loss = huber(errors, threshold) if switches["huber"] else errors.square().mean() / 2
         losses.append(loss * (batch.weights[b] if switches["prioritized"] else 1))
         priorities.append(errors.abs().mean().item())
     total = sum(losses) / 8
@@ -100,6 +107,24 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n):
     assert result.total == pytest.approx(total.item(), rel=1e-4)
     assert result.errors[0] == pytest.approx(priorities, abs=1e-4)
     assert agent.network.flat_gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cls", "keywords", "losses"),
+    [
+        (DQNAgent, {}, [8, 950]),  # 10 x (100 - 10 / 2)
+        (DQNAgent, {"huber": False}, [8, 5000]),
+        (DQNAgent, {"huber_threshold": 1}, [3.5, 99.5]),
+        (ApexAgent, {}, [3.5, 99.5]),
+    ],
+)
+def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
+    agent = cls(PLAIN, **SMALL, **keywords)
+    feed(agent, PLAN)
+    agent.network.flat.zero_()
+    _, batch = agent._sample(2, learn=False)
+    batch.returns[0], batch.discounts[0] = [4, -100], 0
+    assert agent.learner.loss(batch).steps[0].tolist() == losses
 
 
 def test_the_lines_for_other_devices_give_the_same_update(monkeypatch):
