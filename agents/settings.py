@@ -14,7 +14,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Hyperparameters(Model):
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
     learning_rate_schedule: Literal["constant", "linear"] = Field(
         "linear", description="`linear` falls to a twentieth over the run's budget."
     )
@@ -61,6 +61,7 @@ class DQNHyperparameters(Hyperparameters):
 
 
 class ApexHyperparameters(Hyperparameters):
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )
@@ -73,7 +74,6 @@ class ApexHyperparameters(Hyperparameters):
 
 
 class R2D2Hyperparameters(Hyperparameters):
-    learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
     batch_size: int = Field(16, ge=1, le=65_536, description="Sequences in an update.")
     steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
     target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")

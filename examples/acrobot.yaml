@@ -4,6 +4,7 @@ default_settings:
   max_steps: 100000
   hyperparameters:
     steps_per_update: 2
-    batch_size: 128
-    prioritized: false
-    exploration_final_eps: 0.05
+    exploration_final_eps: 0.25
+  network_settings:
+    num_layers: 3  # the change that counts most
+    normalize: false
