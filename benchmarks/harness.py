@@ -33,13 +33,16 @@ def load(name: str) -> list[dict]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()] if path.exists() else []
 
 
-def need(results: str, function: str, **arguments: object) -> None:
-    """Add a long trial to the results unless it is there, so that a benchmark can be stopped and started again."""
-    if not any(row.items() >= {"trial": function, **arguments}.items() for row in load(results)):
-        row = trial(function, **arguments)
-        RESULTS.mkdir(exist_ok=True)
-        with (RESULTS / f"{results}.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
+def need(results: str, function: str, **arguments: object) -> dict:
+    """A long trial's row. It runs only if the results lack it, so that a benchmark can be stopped and started again."""
+    for row in load(results):
+        if row.items() >= {"trial": function, **arguments}.items():
+            return row
+    row = trial(function, **arguments)
+    RESULTS.mkdir(exist_ok=True)
+    with (RESULTS / f"{results}.jsonl").open("a", encoding="utf-8") as file:
+        file.write(json.dumps(row) + "\n")
+    return row
 
 
 if __name__ == "__main__":

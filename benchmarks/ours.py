@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import cli
-from benchmarks.harness import ROOT
+from benchmarks.classic import config_of
 
 
 def command(*arguments: object) -> str:
@@ -47,7 +47,7 @@ def learn(flags: list, seed: int = 0, episodes: int = 0, evaluate: list | None =
 
 
 def classic_tuned(task: str, steps: int, seed: int, episodes: int) -> dict:
-    return learn([ROOT / "examples" / f"{task.split('-')[0].lower()}.yaml", "--steps", steps], seed, episodes)
+    return learn([config_of(task), "--steps", steps], seed, episodes)
 
 
 def classic_default(task: str, steps: int, seed: int, episodes: int) -> dict:

@@ -22,27 +22,52 @@ from benchmarks.harness import need
 from tests.player import BEST, make_build
 
 LIMIT, WINDOW = 120, 100
+SEARCH_SEEDS, SEARCH_LIMIT = (100, 101), 30
 NETWORK = {"hidden_units": 64, "num_layers": 2, "normalize": True}
-PEERS = {
+START = {
     "ppo": {"batch_size": 64, "buffer_size": 256, "learning_rate": 2e-3, "beta": 1e-3, "num_epoch": 4},
     "sac": {"batch_size": 64, "buffer_size": 50_000, "learning_rate": 2e-3, "steps_per_update": 8, "tau": 0.02,
             "init_entcoef": 0.01, "buffer_init_steps": 200},
 }  # fmt: skip
+# The search tries each change on top of the best settings so far, and keeps it if it is quicker.
+CHANGES = {
+    "ppo": [
+        {"learning_rate": 6e-3},
+        {"batch_size": 128, "num_epoch": 3},
+        {"gamma": 0.7},
+        {"num_layers": 1},
+        {"epsilon": 0.4},
+        {"buffer_size": 128},
+        {"buffer_size": 512, "batch_size": 256},
+        {"learning_rate": 0.015},
+        {"shared_critic": True},
+        {"normalize": False},
+        {"lambd": 0.5},
+    ],
+    "sac": [
+        {"learning_rate": 6e-3, "steps_per_update": 24, "batch_size": 128},
+        {"gamma": 0.7, "tau": 0.1},
+        {"num_layers": 1},
+        {"init_entcoef": 0.001},
+        {"learning_rate": 0.015, "steps_per_update": 48},
+    ],
+}
 
 
-def command(trainer: str, build: Path, seed: int, changes: dict) -> list:
+def command(trainer: str, build: Path, seed: int, settings: dict) -> list:
     flags = ["--env", build, "--seed", seed, "--results-dir", build.parent, "--run-id", "race"]
     if trainer == "ours":
         return [sys.executable, "-m", "cli", "train", "--steps", 40_000, *flags]
-    settings = {
+    hyperparameters = settings | {"learning_rate_schedule": "constant"}
+    behavior = {
         "trainer_type": trainer,
-        "hyperparameters": PEERS[trainer] | changes | {"learning_rate_schedule": "constant"},
-        "network_settings": NETWORK,
-        "reward_signals": {"extrinsic": {"gamma": 0.9}},
+        "network_settings": {key: hyperparameters.pop(key, value) for key, value in NETWORK.items()},
+        "reward_signals": {"extrinsic": {"gamma": hyperparameters.pop("gamma", 0.9)}},
+        "hyperparameters": hyperparameters,
         "max_steps": 10**7,
     }
     config = build.with_name("config.yaml")
-    config.write_text(yaml.safe_dump({"default_settings": settings}))
+    config.write_text(yaml.safe_dump({"default_settings": behavior}))
     enclosed = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     return [*enclosed, os.environ.get("MLAGENTS_LEARN", "mlagents-learn"), config, *flags]
 
@@ -62,12 +87,12 @@ def events(build: Path, process: subprocess.Popen):
                 time.sleep(0.1)
 
 
-def solve(trainer: str, seed: int, changes: dict | None = None) -> dict:
+def solve(trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict:
     """The seconds, or None past the limit."""
     with tempfile.TemporaryDirectory() as folder:
         build, launched, ended = make_build(folder, "pair"), None, set()
         lives = {name: deque([0.0] * WINDOW, WINDOW) for name in BEST["pair"]}
-        words = [str(word) for word in command(trainer, build, seed, changes or {})]
+        words = [str(word) for word in command(trainer, build, seed, settings)]
         process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
         try:
             for kind, *values in events(build, process):
@@ -80,16 +105,31 @@ def solve(trainer: str, seed: int, changes: dict | None = None) -> dict:
                     lives[values[0]].append(values[2])
                     if all(sum(lives[name]) / WINDOW >= 0.9 * best for name, best in BEST["pair"].items()):
                         return {"wall": time.perf_counter() - launched}
-                if time.perf_counter() - launched > LIMIT:
-                    break
-            return {"wall": None}
+                if time.perf_counter() - launched > limit:
+                    return {"wall": None}
+            raise RuntimeError(f"{trainer} ended with code {process.returncode} before it solved the scene.")
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
+def search(trainer: str) -> dict:
+    """The peer's best settings, by their total time on seeds that the race does not use."""
+
+    def seconds(settings: dict) -> float:
+        work = {"trainer": trainer, "settings": settings, "limit": SEARCH_LIMIT}
+        rows = [need("race_search", "race:solve", seed=seed, **work) for seed in SEARCH_SEEDS]
+        return sum(row["wall"] or SEARCH_LIMIT for row in rows)
+
+    best = START[trainer]
+    for change in CHANGES[trainer]:
+        best = min(best, best | change, key=seconds)
+    return best
+
+
 def main() -> None:
-    for seed in range(3):
-        for trainer in ("ours", *PEERS):
-            need("race", "race:solve", trainer=trainer, seed=seed)
+    entrants = {"ours": {}} | {trainer: search(trainer) for trainer in START}
+    for seed in range(5):
+        for trainer, settings in entrants.items():
+            need("race", "race:solve", trainer=trainer, seed=seed, settings=settings)

@@ -16,7 +16,7 @@ def main() -> None:
         trial("parts:r2d2", width=64, batch=32, trace=32, burn_in=8, calls=10),
         trial("parts:r2d2", width=512, batch=64, trace=80, burn_in=40, calls=1),
     ]
-    for _ in range(3):
+    for _ in range(5):
         for peer, work in CARTPOLE:
             rows += [trial(f"cartpole_speed:{side}", **work) for side in ("ours", peer)]
     save("speed", rows)
