@@ -2,7 +2,7 @@
 
 import time
 
-STEPS, FIRST_STEPS, TARGET_UPDATES = 20_000, 512, 100
+STEPS, FIRST_STEPS, TARGET_UPDATES = 50_000, 512, 100
 
 
 def timed(train) -> dict:

@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.cartpole_speed import STEPS
+from benchmarks.classic import STEPS as TASKS
+from benchmarks.classic import is_tuned
 from benchmarks.harness import ROOT, load
 
 POND_SCORES = (10, 11)
@@ -38,7 +40,10 @@ def draw(name: str, panels: dict[str, dict[str, list]]) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="center right" if "DQN" in lines else "lower right")
     figure.axes[0].set_ylabel("training score")
-    (ROOT / "docs" / "img").mkdir(exist_ok=True)
+    keep(figure, name)
+
+
+def keep(figure: Figure, name: str) -> None:
     figure.savefig(ROOT / "docs" / "img" / f"{name}.png", dpi=90)
 
 
@@ -68,12 +73,31 @@ def learning() -> None:
 
 
 def classic() -> None:
-    groups = grouped(load("classic"), "task", "trial")
-    for (task, trial), rows in sorted(groups.items(), key=str):
-        scores, seconds = ([row[key] for row in rows] for key in ("score", "cpu"))
-        print(f"| {task} | {trial} | {len(rows)} | {spread(scores, '.1f')} | {median(seconds):.0f} |")
-    tasks = sorted({task for task, _ in groups if task})
-    draw("classic", {t: {k: curves(groups[t, f"ours:classic_{k}"]) for k in ("tuned", "default")} for t in tasks})
+    rows = load("classic")
+    groups, sides = grouped(rows, "task", "trial"), {"zoo:tuned": "Stable-Baselines3, tuned"}
+    sides |= {"ours:classic_tuned": "ours, from examples/", "ours:classic_default": "ours, default, where that differs"}
+    figure = Figure(figsize=(12.8, 3.2), layout="constrained")
+    for axes, task in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
+        for trial, label in sides.items():
+            scores, seconds = ([row[key] for row in groups[task, trial]] for key in ("score", "wall"))
+            axes.scatter(seconds, scores, label=label, alpha=0.7)
+            if scores:
+                print(f"| {task} | {label} | {len(scores)} | {spread(scores, '.1f')} | {spread(seconds, '.0f')} |")
+        axes.set(title=task, xlabel="seconds of training", xlim=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("greedy score of each seed")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(sides), frameon=False)
+    keep(figure, "classic_peer")
+
+    panels = {task: {"default": curves(groups[task, "ours:classic_tuned"])} for task in TASKS}
+    for task in filter(is_tuned, TASKS):
+        panels[task] = {kind: curves(groups[task, f"ours:classic_{kind}"]) for kind in ("default", "tuned")}
+    draw("classic", panels)
+
+    games = groups[None, "classic:breakout"]
+    last_tenths = [np.mean([score for _, score in curve[-len(curve) // 10 :]]) for curve in curves(games)]
+    print("Breakout, training:", spread(last_tenths, ".1f"), "greedy:", spread([row["score"] for row in games], ".1f"))
+    draw("breakout", {"MinAtar Breakout": {"examples/breakout.yaml": curves(games)}})
 
 
 def speed() -> None:
@@ -81,9 +105,11 @@ def speed() -> None:
     for work, runs in grouped([row for row in rows if "envs" in row], "envs", "width", "extras").items():
         ours, peer = runs[::2], runs[1::2]
         rates = [STEPS / median(row["wall"] for row in side) for side in (ours, peer)]
-        ratios = spread([theirs["wall"] / own["wall"] for own, theirs in zip(ours, peer, strict=True)], ".1f")
+        ratios = spread([theirs["wall"] / own["wall"] for own, theirs in zip(ours, peer, strict=True)], ".2f")
         print(f"| {work} | {peer[0]['trial']} | {rates[0]:,.0f} | {rates[1]:,.0f} | {ratios} |")
-    print(*(row for row in rows if "envs" not in row), *load("race"), *load("scaling"), *load("survival"), sep="\n")
+    for (trainer,), runs in grouped(load("race"), "trainer").items():
+        print(f"| {trainer} | {spread([row['wall'] or float('inf') for row in runs], '.1f')} | {runs[0]['settings']} |")
+    print(*(row for row in rows if "envs" not in row), *load("scaling"), *load("survival"), sep="\n")
 
 
 def main() -> None:
