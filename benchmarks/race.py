@@ -1,4 +1,4 @@
-"""Wall time to solve the stand-in player's two-behaviour scene: our default DQN, and mlagents-learn's PPO and SAC.
+"""Wall time to solve the stand-in player's two-behaviour scene: our DQN, and mlagents-learn's PPO and SAC.
 
 The player's own tally is the judge for all: a scene is solved when the last 100 lives of each behaviour average 90% of
 its best. The clock runs from the player's launch, so nobody pays for imports. MLAGENTS_LEARN names the peer's command,
@@ -18,19 +18,33 @@ from pathlib import Path
 
 import yaml
 
+from agents.settings import DQNSettings
 from benchmarks.harness import need
+from benchmarks.ours import sets
 from tests.player import BEST, make_build
 
 LIMIT, WINDOW = 120, 100
 SEARCH_SEEDS, SEARCH_LIMIT = (100, 101), 30
 NETWORK = {"hidden_units": 64, "num_layers": 2, "normalize": True}
-START = {
+START: dict[str, dict] = {
+    "ours": {},
     "ppo": {"batch_size": 64, "buffer_size": 256, "learning_rate": 2e-3, "beta": 1e-3, "num_epoch": 4},
     "sac": {"batch_size": 64, "buffer_size": 50_000, "learning_rate": 2e-3, "steps_per_update": 8, "tau": 0.02,
             "init_entcoef": 0.01, "buffer_init_steps": 200},
 }  # fmt: skip
 # The search tries each change on top of the best settings so far, and keeps it if it is quicker.
 CHANGES = {
+    "ours": [
+        {"exploration_steps": 400, "buffer_init_steps": 100},
+        {"gamma": 0.7},
+        {"hidden_units": 64, "learning_rate": 6e-3},
+        {"steps_per_update": 2},
+        {"exploration_final_eps": 0.0},
+        {"exploration_steps": 150, "buffer_init_steps": 50},
+        {"n_step": 1},
+        {"target_update_period": 10},
+        {"prioritized": False},
+    ],
     "ppo": [
         {"learning_rate": 6e-3},
         {"batch_size": 128, "num_epoch": 3},
@@ -43,6 +57,10 @@ CHANGES = {
         {"shared_critic": True},
         {"normalize": False},
         {"lambd": 0.5},
+        {"learning_rate": 0.03},
+        {"buffer_size": 64, "batch_size": 32},
+        {"num_epoch": 3},
+        {"hidden_units": 32},
     ],
     "sac": [
         {"learning_rate": 6e-3, "steps_per_update": 24, "batch_size": 128},
@@ -57,7 +75,8 @@ CHANGES = {
 def command(trainer: str, build: Path, seed: int, settings: dict) -> list:
     flags = ["--env", build, "--seed", seed, "--results-dir", build.parent, "--run-id", "race"]
     if trainer == "ours":
-        return [sys.executable, "-m", "cli", "train", "--steps", 40_000, *flags]
+        nested = DQNSettings.from_keywords(settings).model_dump(exclude_unset=True)
+        return [sys.executable, "-m", "cli", "train", "--steps", 40_000, *flags, *sets(nested)]
     hyperparameters = settings | {"learning_rate_schedule": "constant"}
     behavior = {
         "trainer_type": trainer,
@@ -115,7 +134,7 @@ def solve(trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict
 
 
 def search(trainer: str) -> dict:
-    """The peer's best settings, by their total time on seeds that the race does not use."""
+    """The best settings, by their total time on seeds that the race does not use."""
 
     def seconds(settings: dict) -> float:
         work = {"trainer": trainer, "settings": settings, "limit": SEARCH_LIMIT}
@@ -129,7 +148,7 @@ def search(trainer: str) -> dict:
 
 
 def main() -> None:
-    entrants = {"ours": {}} | {trainer: search(trainer) for trainer in START}
+    entrants = [("ours", {})] + [(trainer, search(trainer)) for trainer in START]
     for seed in range(5):
-        for trainer, settings in entrants.items():
+        for trainer, settings in entrants:
             need("race", "race:solve", trainer=trainer, seed=seed, settings=settings)
