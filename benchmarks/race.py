@@ -68,6 +68,8 @@ CHANGES = {
         {"num_layers": 1},
         {"init_entcoef": 0.001},
         {"learning_rate": 0.015, "steps_per_update": 48},
+        {"learning_rate": 8e-3},
+        {"steps_per_update": 16},
     ],
 }
 
