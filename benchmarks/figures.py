@@ -107,8 +107,9 @@ def speed() -> None:
         rates = [STEPS / median(row["wall"] for row in side) for side in (ours, peer)]
         ratios = spread([theirs["wall"] / own["wall"] for own, theirs in zip(ours, peer, strict=True)], ".2f")
         print(f"| {work} | {peer[0]['trial']} | {rates[0]:,.0f} | {rates[1]:,.0f} | {ratios} |")
-    for (trainer,), runs in grouped(load("race"), "trainer").items():
-        print(f"| {trainer} | {spread([row['wall'] or float('inf') for row in runs], '.1f')} | {runs[0]['settings']} |")
+    races = [row | {"settings": str(row["settings"])} for row in load("race")]
+    for (trainer, settings), runs in grouped(races, "trainer", "settings").items():
+        print(f"| {trainer} | {spread([row['wall'] or float('inf') for row in runs], '.1f')} | {settings} |")
     print(*(row for row in rows if "envs" not in row), *load("scaling"), *load("survival"), sep="\n")
 
 
