@@ -73,7 +73,7 @@ class Encoder(nn.Module):
         return torch.cat([part(values).flatten(1) for part, sensor, values in encoded if sensor.size], dim=1)
 
     def encode(self, sensors: Sequence[Array], train: bool = False) -> Array:
-        """The same from sensors as they are stored, under autograd if `train`. Vectors alone need no torch."""
+        """The same from prepared sensors, under autograd if `train`. Vectors alone come as numpy, and stay so."""
         if isinstance(sensors[0], np.ndarray):
             if len(sensors) == 1:
                 return sensors[0].reshape(-1, self.width)

@@ -104,6 +104,7 @@ class Replay:
         if self._tree:
             rows = self._tree.draw(rng, count)
             weights = self._tree.weights.take(rows)
+            # On so few numbers, argmin and argmax are quicker than min and max.
             return rows, (weights[weights.argmin()] / weights).astype(np.float32) ** beta
         size = len(self)
         while True:
