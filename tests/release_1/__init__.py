@@ -1,0 +1,1 @@
+"""What release 1 stored and offered must work for good. These tests use only the public API and the command line."""

@@ -1,0 +1,85 @@
+"""Release 1's names, arguments, keys and flags all remain. More may come, and defaults may change."""
+
+import importlib
+import json
+import pkgutil
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+import agents
+import cli
+from brains import ActionSpec, BrainSpec, Sensor
+from tests.release_1 import probes
+
+FACE = json.loads((probes.STORED / "public.json").read_text(encoding="utf-8"))
+UNPRINTED = ("format_version", "resume", "force")  # keys that must be taken, but need not come back the same
+
+
+def test_names_remain():
+    for module, names in FACE["names"].items():
+        found = importlib.import_module(module)
+        assert [name for name in names if name not in found.__all__ or not hasattr(found, name)] == [], module
+    assert all(callable(pkgutil.resolve_name(path)) for path in FACE["paths"])
+
+
+def accepts_old_calls(function, then):
+    now = probes.parameters(function)
+    kinds, needed = {name: kind for name, kind, _ in now}, {name for name, _, required in now if required}
+    old, new = ([name for name, kind, _ in each if kind.startswith("POSITIONAL")] for each in (then, now))
+    passes_on = "VAR_KEYWORD" in kinds.values()
+    return (
+        new[: len(old)] == old
+        and needed <= {name for name, _, required in then if required}
+        and all(kind in kinds.values() for _, kind, _ in then if kind.startswith("VAR"))
+        and all(name in kinds or passes_on for name, kind, _ in then if kind == "KEYWORD_ONLY")
+    )
+
+
+def test_signatures_accept_the_old_calls():
+    signatures = FACE["signatures"].items()
+    assert [name for name, then in signatures if not accepts_old_calls(pkgutil.resolve_name(name), then)] == []
+
+
+def test_members_remain():
+    owners = {
+        name: pkgutil.resolve_name(f"{module}:{name}") for module, names in FACE["names"].items() for name in names
+    }
+    owners |= probes.specimens()
+    members = [(owner, name) for owner, names in FACE["members"].items() for name in names]
+    assert [(owner, name) for owner, name in members if name not in dir(owners[owner])] == []
+
+
+@pytest.mark.parametrize("kind", FACE["keywords"])
+def test_agents_take_the_old_keywords(kind):
+    spec = BrainSpec("Body", (Sensor("eyes", (2,)),), ActionSpec((2,)))
+    own = {"ApexAgent": {"store_last_q_table": True}, "R2D2Agent": {"rescaling": None}}.get(kind, {})
+    agent = getattr(agents, kind)(spec, **FACE["keywords"][kind] | own | {"gamma": 0.5})
+    assert agent.gamma == 0.5
+
+
+def leaves(tree, path=()):
+    if not isinstance(tree, dict | list):
+        return {(path, tree)}
+    pairs = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {leaf for key, value in pairs for leaf in leaves(value, (*path, key))}
+
+
+@pytest.mark.parametrize("kind", FACE["configs"])
+def test_config_keys_remain(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("config.yaml").write_text(FACE["configs"][kind], encoding="utf-8")
+    now = leaves(yaml.safe_load(probes.command("train", "config.yaml", "--print-config")))
+    lost = leaves(yaml.safe_load(FACE["configs"][kind])) - now
+    # An unset key asks for the default, so it is enough that it is taken.
+    assert [path for path, value in lost if value is not None and path[-1] not in UNPRINTED] == []
+
+
+@pytest.mark.parametrize("name", FACE["commands"])
+def test_commands_and_flags_remain(name):
+    command = cli.main.get_command(click.Context(cli.main), name) if name else cli.main
+    flags = {flag: getattr(each, "is_flag", False) for each in command.params for flag in each.opts}
+    assert FACE["commands"][name].items() - flags.items() == set()
+    assert "Usage" in probes.command(*name.split(), "-h")
