@@ -95,7 +95,7 @@ class Command(click.Command):
         debug = context.params.pop("debug") or context.find_root().params.get("debug")
         try:
             from brains import EnvError, UserError
-            from trainer.progress import NoteHandler
+            from trainer.display.progress import NoteHandler
         except KeyboardInterrupt:
             context.exit(128 + signal.SIGINT)
         handler, logs = NoteHandler(), [logging.getLogger(name) for name in ("agents", "brains", "trainer")]
@@ -179,10 +179,11 @@ def evaluate(checkpoint: str, episodes: int, best: bool, as_json: bool, video: P
       trainer evaluate --checkpoint results/pond --video pond.gif
       trainer evaluate --checkpoint results/soccer --best --no-graphics --time-scale 20 --json
     """
-    from trainer import commands, texts
+    from trainer import commands
+    from trainer.display import messages
 
     evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags))
-    click.echo(json.dumps(evaluation.to_dict()) if as_json else texts.evaluation_table(evaluation))
+    click.echo(json.dumps(evaluation.to_dict()) if as_json else messages.evaluation_table(evaluation))
 
 
 @main.command()
@@ -198,10 +199,11 @@ def inspect(as_json: bool, write_config: Path | None, check_mirror: Path | None,
       trainer inspect --env builds/Soccer.x86_64 --write-config soccer.yaml
       trainer inspect --env builtin:pond --check-mirror examples/pond_mirror.yaml
     """
-    from trainer import commands, texts
+    from trainer import commands
+    from trainer.display import messages
 
     found = commands.inspect(_dotted(flags), write_config, check_mirror)
-    click.echo(json.dumps(found.to_dict()) if as_json else texts.inspection(found))
+    click.echo(json.dumps(found.to_dict()) if as_json else messages.inspection(found))
     if not all(verdict.ok for verdict in found.verdicts):
         sys.exit(1)
 

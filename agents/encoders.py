@@ -82,7 +82,7 @@ class Encoder(nn.Module):
         if self.has_custom and train != self.training:
             self.train(train)  # dropout and batch statistics are for updates only
         with torch.set_grad_enabled(train):
-            # Copies, as both networks are given these tensors and a user's encoder may work in place.
+            # EnvPool, as both networks are given these tensors and a user's encoder may work in place.
             return self([each.float().div_(255) if each.dtype == torch.uint8 else each.clone() for each in sensors])
 
 

@@ -29,7 +29,7 @@ def learn(flags: list, seed: int = 0, episodes: int = 0, evaluate: list | None =
 
     with tempfile.TemporaryDirectory() as folder:
         if player:
-            from tests.player import make_build
+            from tests.support.player import make_build
 
             flags = ["--env", make_build(folder, player), *flags]
         wall, cpu = time.perf_counter(), time.process_time()

@@ -21,7 +21,7 @@ import yaml
 from agents.settings import DQNSettings
 from benchmarks.harness import need
 from benchmarks.ours import sets
-from tests.player import BEST, make_build
+from tests.support.player import BEST, make_build
 
 LIMIT, WINDOW = 120, 100
 SEARCH_SEEDS, SEARCH_LIMIT = (100, 101), 30

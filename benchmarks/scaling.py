@@ -14,15 +14,15 @@ from contextlib import closing
 
 from benchmarks import harness
 from brains.envs.base import EnvOptions
-from brains.envs.sources import open_env
-from brains.rules import Rules, default_step_agents_fn
-from tests.player import make_build
+from brains.envs.opening import open_env
+from brains.loop.rules import Rules, default_step_agents_fn
+from brains.loop.runner import EnvFactory
+from tests.support.player import make_build
 from trainer import Trainer
 from trainer.actors.messages import Job, Orders, learners
 from trainer.actors.worker import Worker
 from trainer.callbacks import Goal
-from trainer.sources import Plan
-from trainer.world import Recipe
+from trainer.training.sources import Plan
 
 SLOW_PLAYER = {"scene": "continuous", "bodies": 1, "sleep": 0.01}
 
@@ -82,7 +82,7 @@ def learner(agent: str, reports: int = 40) -> dict:
     agents = learners(brain_set)
     brains = {name: type(brain)(name, [brain.agents[0].actor(0, (0, 1))]) for name, brain in brain_set}
     learning = dict.fromkeys(brains, True)
-    job = Job(Recipe("builtin:pond", EnvOptions()), Plan(Rules(), default_step_agents_fn, Goal(), 1), False)
+    job = Job(EnvFactory("builtin:pond", EnvOptions()), Plan(Rules(), default_step_agents_fn, Goal(), 1), False)
     with closing(Worker(job)) as worker:
         worker.open()
         orders = [Orders({} if number else brains, learning, {}, 0) for number in range(2 * reports)]

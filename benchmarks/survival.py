@@ -44,9 +44,9 @@ def _is_gone(pid: int) -> bool:
 
 def kills(count: int, aim_at_saves: bool = False, seed: int = 0) -> dict:
     """SIGKILLs one run `count` times. A kill has lost the run unless it then resumes where it last saved."""
-    from tests.player import make_build, read_tally
-    from trainer.checkpoint import read_checkpoint
-    from trainer.metrics import read_rows
+    from tests.support.player import make_build, read_tally
+    from trainer.storage.file_format import read_checkpoint
+    from trainer.storage.metrics import read_rows
 
     context, rng = multiprocessing.get_context("forkserver"), random.Random(seed)
     context.set_forkserver_preload(["trainer", "tensorboard", "grpc"])  # imported once for all the trainers

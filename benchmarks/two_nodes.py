@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.scaling import isolated
-from tests.player import make_build, read_tally
+from tests.support.player import make_build, read_tally
 from trainer import Trainer
 
 ADDRESS, KILL_AT, STEPS = "10.0.0.1:6379", 3000, 24_000

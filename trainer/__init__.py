@@ -1,6 +1,6 @@
 """A run: `Trainer`, its scores, and the defaults of its callbacks."""
 
-from brains.rules import (
+from brains.loop.rules import (
     default_brain_reward_accumulation_fn,
     default_end_episode_criteria,
     default_episode_reward_accumulation_fn,

@@ -8,13 +8,13 @@ from agents import Agent, DQNAgent, HookAgent
 from agents.replay import check_memory
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
+from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.assembly import AGENTS, describe_agent, make_agent
 from trainer.config import RunConfig, load_config
 from trainer.config.behavior import AGENT_SECTIONS
-from trainer.configuring import env_path
-from trainer.saving import Checkpoint
-from trainer.world import World
+from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.resuming import env_path
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 class BrainMaker:
     """Makes the brains that a config describes."""
 
-    def __init__(self, world: World, config: RunConfig) -> None:
-        self._world = world
+    def __init__(self, runner: Runner, config: RunConfig) -> None:
+        self._runner = runner
         self._config = config
         self._made: set[Brain] = set()  # the config tells the truth about these
         self._described: tuple[list[Brain], RunConfig] | None = None
@@ -31,11 +31,11 @@ class BrainMaker:
 
     def make_brain_set(self) -> BrainSet:
         """A brain for each behaviour, those that appear late included."""
-        config, world = self._config, self._world
-        world.specs()
-        world.expect(config.named_behaviors())
-        if config.run_settings.mirror and not world.env.mirrors and not self._has_mirror():
-            raise UserError(f"--mirror needs a scene that declares one, and {world.name} does not. Write a `mirror`.")
+        config, runner = self._config, self._runner
+        runner.specs()
+        runner.expect(config.named_behaviors())
+        if config.run_settings.mirror and not runner.env.mirrors and not self._has_mirror():
+            raise UserError(f"--mirror needs a scene that declares one, and {runner.name} does not. Write a `mirror`.")
         brain_set = BrainSet(factory=self.make_brain)
         self.check(brain_set)
         self._check_lessons(brain_set)
@@ -52,7 +52,7 @@ class BrainMaker:
                 raise UserError(f"{place}: a lesson waits for behaviour {name!r}, which has no brain. {known}")
 
     def _has_mirror(self) -> bool:
-        return any(self._config.behavior(name).mirror is not None for name in self._world.loop.specs)
+        return any(self._config.behavior(name).mirror is not None for name in self._runner.loop.specs)
 
     def make_brain(self, spec: BrainSpec) -> Brain:
         config, place = self._config, self._config.checkpoint_settings
@@ -67,7 +67,7 @@ class BrainMaker:
         return brain
 
     def _scene_mirror(self, name: str) -> dict[str, Any]:
-        settings, mirrors = self._config.behavior(name), self._world.env.mirrors
+        settings, mirrors = self._config.behavior(name), self._runner.env.mirrors
         if not self._config.run_settings.mirror or settings.mirror is not None or name not in mirrors:
             return {}
         if settings.trainer_type not in AGENTS:
@@ -80,12 +80,12 @@ class BrainMaker:
         return BrainSet(brains, self.make_brain if learning else None)
 
     def check(self, brain_set: BrainSet) -> None:
-        """Raises unless these brains can play in the world."""
-        world = self._world
+        """Raises unless these brains can play in the environment."""
+        runner = self._runner
         if not isinstance(brain_set, BrainSet):
             raise UserError(f"Pass the brains as BrainSet([Brain(NAME, [agent])]), not a {type(brain_set).__name__}.")
         if not len(brain_set) and not brain_set.factory:
-            raise UserError(f"The BrainSet is empty. The behaviours are: {', '.join(world.specs())}.")
+            raise UserError(f"The BrainSet is empty. The behaviours are: {', '.join(runner.specs())}.")
         for agent in brain_set.agents():
             if not isinstance(agent, Agent):
                 raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
@@ -94,8 +94,8 @@ class BrainMaker:
                 raise UserError(
                     f"{' and '.join(names)} share one agent, which would mix their lives. Give each its own."
                 )
-        world.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
-        for spec in world.loop.specs.values():
+        runner.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
+        for spec in runner.loop.specs.values():
             brain_set.claim(spec)
 
     def check_ready(self, brain_set: BrainSet, exports: bool) -> None:
@@ -107,18 +107,18 @@ class BrainMaker:
             from trainer.export import unity_notes
 
             for brain in brain_set.brains():
-                for note in unity_notes(brain, self._world.recipe.wrappers):
+                for note in unity_notes(brain, self._runner.env_factory.wrappers):
                     log.warning("%s", note)
 
     def describe(self, brain_set: BrainSet) -> RunConfig:
-        """The config that makes this world and these brains again."""
+        """The config that makes this environment and these brains again."""
         if self._described and self._described[0] == brain_set.brains():
             return self._described[1]
-        tree, recipe = self._config.to_dict(), self._world.recipe
-        path = env_path(recipe.source) if isinstance(recipe.source, str | Path) else None
+        tree, env_factory = self._config.to_dict(), self._runner.env_factory
+        path = env_path(env_factory.source) if isinstance(env_factory.source, str | Path) else None
         tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": path}
-        if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(recipe.wrappers):
-            tree["env_wrappers"] = [wrapper.entry() for wrapper in recipe.wrappers]
+        if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
+            tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
         # A copy of the config must not overwrite or resume a run unasked.
         place = tree.get("checkpoint_settings", {})
         tree["checkpoint_settings"] = {key: value for key, value in place.items() if key not in ("force", "resume")}

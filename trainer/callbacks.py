@@ -8,7 +8,7 @@ import numpy as np
 
 from brains.brain import BrainSet
 from brains.errors import UserError
-from brains.rules import Transitions, as_experience
+from brains.loop.rules import BrainTransitions, as_experience
 from trainer.scores import Scores
 
 
@@ -25,7 +25,7 @@ def default_aggregate_end_of_episode_score_fn(scores: Scores) -> float:
     return scores.get_mean_sliding_scores()
 
 
-def multi_agent_step_agents_fn(brain_set: BrainSet, transitions: Transitions, t: int) -> None:
+def multi_agent_step_agents_fn(brain_set: BrainSet, transitions: BrainTransitions, t: int) -> None:
     """Like the default, and each `Experience` also has the states and actions of all bodies, in the brains' order."""
     brains = [transitions.get(name) for name in brain_set.names()]
     rows = [rows for rows in brains if rows and len(rows["rewards"])]

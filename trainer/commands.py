@@ -10,19 +10,19 @@ from typing import Any
 
 from agents import Mirror
 from brains.brain import BrainSet
-from brains.envs.sources import is_build, scene_defaults
-from brains.envs.wrappers import make_wrappers
+from brains.envs.opening import is_build, scene_defaults
+from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
+from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.specs import BrainSpec
-from trainer import texts
 from trainer.config import RunConfig, load_config, starter_config
-from trainer.configuring import resumed_config
-from trainer.evaluation import Evaluation
-from trainer.mirror_check import MirrorVerdict, check_mirror
-from trainer.run_folder import file_name, find_checkpoint, new_run_id, runs_in
-from trainer.saving import Checkpoint
+from trainer.display import messages
+from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.resuming import resumed_config
+from trainer.storage.run_folder import file_name, find_checkpoint, new_run_id, runs_in
+from trainer.symmetry.check import MirrorVerdict, check_mirror
 from trainer.trainer import Trainer
-from trainer.world import DEFAULT_ENV, Recipe, World
+from trainer.training.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
             raise UserError("Give the run a checkpoint_settings.run_id, as training_config does.")
         run = workspace.own_run()
         brain_set = run.brain_set
-        log.info("%s", texts.opening(workspace.world, run, folder))
+        log.info("%s", messages.opening(workspace.runner, run, folder))
         steps = settings.steps and settings.steps - run.steps
         episodes = settings.episodes and settings.episodes - run.episodes
         before = run.steps
@@ -95,12 +95,12 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
             window = settings.sliding_window_size
             trainer.train(brain_set, settings.solved_score, episodes, settings.max_t, window, steps=steps)
         except KeyboardInterrupt:
-            if workspace.archive and workspace.archive.is_open:
-                show(texts.closing(run, folder, interrupted=True))
+            if workspace.writer and workspace.writer.is_open:
+                show(messages.closing(run, folder, interrupted=True))
             raise
         if run.steps == before:
             log.warning("The run has spent its budget. Raise --steps, --episodes or max_steps to go on.")
-        show(texts.closing(run, folder, interrupted=False))
+        show(messages.closing(run, folder, interrupted=False))
 
 
 def evaluate(
@@ -110,7 +110,7 @@ def evaluate(
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
         file, steps = find_checkpoint(checkpoint, best), trainer.workspace.own_run().steps
-        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.world.name)
+        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.runner.name)
         trainer.evaluate(trainer.brain_set, episodes, trainer.config.run_settings.max_t, video=video)
         assert trainer.evaluation
         return trainer.evaluation
@@ -151,17 +151,17 @@ def inspect(flags: Mapping[str, Any], write_config: Path | None = None, mirrors_
         raise UserError(f"{write_config} exists already. Choose another name, or delete it first.")
     config = _config_without_agents(mirrors_in, flags)
     source = config.env_settings.env_path or DEFAULT_ENV
-    with closing(World(Recipe(source, config.env_options(), make_wrappers(config.env_wrappers)))) as world:
-        world.expect(config.named_behaviors())
-        specs, verdicts = dict(world.specs()), []
+    with closing(Runner(EnvFactory(source, config.env_options(), make_wrappers(config.env_wrappers)))) as runner:
+        runner.expect(config.named_behaviors())
+        specs, verdicts = dict(runner.specs()), []
         if mirrors_in:
             declared = {name: config.behavior(name).mirror for name in specs}
             mirrors = {name: Mirror.model_validate(mirror) for name, mirror in declared.items() if mirror is not None}
             if not mirrors:
                 raise UserError(f"{mirrors_in} declares no mirror. Add a `mirror` section to a behaviour.")
-            verdicts = check_mirror(world.env, mirrors, seed=config.env_settings.seed)
+            verdicts = check_mirror(runner.env, mirrors, seed=config.env_settings.seed)
     if write_config:
         write_config.parent.mkdir(parents=True, exist_ok=True)
         write_config.write_text(starter_config(specs, source), encoding="utf-8")
-        log.info("Wrote %s. Train with: %s", write_config, texts.command("train", write_config))
+        log.info("Wrote %s. Train with: %s", write_config, messages.command("train", write_config))
     return Inspection(specs, verdicts)

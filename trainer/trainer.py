@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brains.brain import BrainSet
-from brains.envs.sources import scene_defaults
-from brains.envs.wrapping import Wrapper
-from brains.episode import Result
+from brains.envs.opening import scene_defaults
+from brains.envs.wrappers.base import Wrapper
 from brains.errors import UserError
-from brains.rules import (
+from brains.loop.episode import Result
+from brains.loop.manual import ManualPlay
+from brains.loop.rules import (
+    BrainTransitions,
     Rules,
-    Transitions,
     default_brain_reward_accumulation_fn,
     default_end_episode_criteria,
     default_episode_reward_accumulation_fn,
     default_preprocess_brain_actions_for_env_fn,
     default_step_agents_fn,
 )
+from brains.loop.runner import Mirrors
 from brains.specs import BrainSpec
 from brains.steps import States
 from trainer.callbacks import (
@@ -30,18 +32,16 @@ from trainer.callbacks import (
     default_step_episode_agents_fn,
 )
 from trainer.config import RunConfig
-from trainer.configuring import configure, resumed_config
-from trainer.evaluation import Evaluation, mode, play_greedily
-from trainer.manual import ManualPlay
-from trainer.progress import Progress
-from trainer.run import Budget, Run
-from trainer.saving import Checkpoint
+from trainer.display.progress import Progress
 from trainer.scores import Scores
-from trainer.sources import LocalPlay, Plan, Source
-from trainer.threads import fitting_threads
-from trainer.training import Training
+from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.resuming import configure, resumed_config
+from trainer.training.evaluation import Evaluation, mode, play_greedily
+from trainer.training.loop import Training
+from trainer.training.sources import LocalPlay, Plan, Source
+from trainer.training.state import Budget, RunState
+from trainer.training.threads import fitting_threads
 from trainer.workspace import Workspace
-from trainer.world import Mirrors
 
 
 class TrainResult(NamedTuple):
@@ -73,19 +73,19 @@ class Trainer:
         self.workspace = Workspace(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
         self.config = self.workspace.config
         self.evaluation: Evaluation | None = None  # the details of the last `evaluate`
-        self._world = self.workspace.world
-        self._manual = ManualPlay(self._world.loop)
+        self._runner = self.workspace.runner
+        self._manual = ManualPlay(self._runner.loop)
         self._shows_progress = progress
 
     @property
     def specs(self) -> dict[str, BrainSpec]:
         """Each behaviour's sensors and actions, by its name."""
-        return self._world.specs()
+        return self._runner.specs()
 
     @property
     def mirrors(self) -> Mapping[str, Mapping[str, Any]]:
         """The symmetries that a built-in scene declares, by behaviour, as an agent's `mirror` takes them."""
-        return Mirrors(self._world.env.mirrors)
+        return Mirrors(self._runner.env.mirrors)
 
     @property
     def brain_set(self) -> BrainSet:
@@ -114,7 +114,7 @@ class Trainer:
         rules = Rules(_limit(max_t), True, True, preprocess_brain_actions_for_env_fn, end_episode_criteria)
         self._manual.forget()
         self.workspace.admit(brain_set)
-        steps = self._world.loop.play(brain_set, rules, n_episodes)
+        steps = self._runner.loop.play(brain_set, rules, n_episodes)
         with mode(brain_set, training=True, warmup=True), closing(steps):
             for step in steps:
                 if step.counts:
@@ -147,7 +147,7 @@ class Trainer:
         episodes_before = run.episodes
         if any(limit is not None and limit <= 0 for limit in (n_episodes, steps)):
             return TrainResult(brain_set, run.scores, 0, 0.0)
-        scene = scene_defaults(self._world.recipe.source, self.config.env_settings.env_args).get("behaviors", {})
+        scene = scene_defaults(self._runner.env_factory.source, self.config.env_settings.env_args).get("behaviors", {})
         budget = Budget(
             steps and run.steps + int(steps),
             n_episodes and run.episodes + n_episodes,
@@ -166,18 +166,18 @@ class Trainer:
             source = self._source(run, plan, stack)
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
-            Training(run, source, self.workspace.archive, budget, goal, *callbacks, Progress(self._shows_progress)).go()
+            Training(run, source, self.workspace.writer, budget, goal, *callbacks, Progress(self._shows_progress)).go()
         return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
 
-    def _source(self, run: Run, plan: Plan, stack: ExitStack) -> Source:
+    def _source(self, run: RunState, plan: Plan, stack: ExitStack) -> Source:
         self_play = any(self.config.behavior(name).self_play for name in ("", *self.config.behaviors))
         if not self.config.run_settings.actors:
-            return LocalPlay(self._world, run.brain_set, run.league if self_play else None, plan)
+            return LocalPlay(self._runner, run.brain_set, run.league if self_play else None, plan)
         if self_play:
             raise UserError("Self-play does not run on remote actors. Use --num-envs in place of --actors.")
         from trainer.actors.source import Actors
 
-        return stack.enter_context(closing(Actors(self._world, run, self.config, plan)))
+        return stack.enter_context(closing(Actors(self._runner, run, self.config, plan)))
 
     def evaluate(
         self,
@@ -208,9 +208,9 @@ class Trainer:
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             film = None
             if video:
-                from trainer.video import Film
+                from trainer.display.video import Film
 
-                film = stack.enter_context(Film(Path(video), self._world))
+                film = stack.enter_context(Film(Path(video), self._runner))
 
             def on_step(_: object) -> None:
                 if film:
@@ -223,7 +223,7 @@ class Trainer:
                     end_of_episode_score_display_fn, len(evaluation.episodes), result.score, evaluation.episodes
                 )
 
-            play_greedily(self._world.loop, brain_set, rules, n_episodes, evaluation, on_step, on_episode)
+            play_greedily(self._runner.loop, brain_set, rules, n_episodes, evaluation, on_step, on_episode)
         evaluation.cuts.warn()
         return brain_set, evaluation.mean
 
@@ -241,7 +241,7 @@ class Trainer:
         brain_states: Mapping[str, Any],
         random_actions: bool = False,
         preprocess_brain_actions_for_env_fn: Callable[..., Any] = default_preprocess_brain_actions_for_env_fn,
-    ) -> Transitions:
+    ) -> BrainTransitions:
         """Act once, and return by brain the steps that are now complete. Nothing learns.
 
         Pass the last `next_states` to carry on. Other states replace what the waiting rows observe.

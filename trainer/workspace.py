@@ -1,4 +1,4 @@
-"""What a `Trainer` holds: the running world, the run folder, and the run of its brains."""
+"""What a `Trainer` holds: the running environment, the run folder, and the run of its brains."""
 
 import math
 import random
@@ -12,19 +12,19 @@ import numpy as np
 import torch
 
 from brains.brain import BrainSet
-from brains.envs.wrappers import make_wrappers
-from brains.envs.wrapping import Wrapper
+from brains.envs.wrappers.base import Wrapper
+from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
-from trainer.archive import Archive
+from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from trainer.brain_maker import BrainMaker
-from trainer.checkpoint import write_checkpoint
 from trainer.config import RunConfig
-from trainer.configuring import resumed_config
-from trainer.curriculum import Curriculum
-from trainer.run import Run
-from trainer.run_folder import RunFolder
-from trainer.saving import Checkpoint, checkpoint_tree
-from trainer.world import DEFAULT_ENV, Recipe, World
+from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
+from trainer.storage.file_format import write_checkpoint
+from trainer.storage.resuming import resumed_config
+from trainer.storage.run_folder import RunFolder
+from trainer.storage.run_writer import RunWriter
+from trainer.training.curriculum import Curriculum
+from trainer.training.state import RunState
 
 
 class Workspace:
@@ -33,8 +33,8 @@ class Workspace:
     def __init__(self, config: RunConfig, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> None:
         self.config = config
         self.folder: RunFolder | None = None
-        self.run: Run | None = None
-        self.archive: Archive | None = None
+        self.run: RunState | None = None
+        self.writer: RunWriter | None = None
         self._resuming: Checkpoint | None = None
         with ExitStack() as stack:
             place = config.checkpoint_settings
@@ -47,16 +47,16 @@ class Workspace:
             seed = self.config.env_settings.seed
             for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
                 seeder(seed)
-            self.world = stack.enter_context(closing(World(self._recipe(source, wrappers, render))))
-            self.world.copies.set_parameters(Curriculum(self.config.environment_parameters, seed).parameters())
-            self.maker = BrainMaker(self.world, self.config)
+            self.runner = stack.enter_context(closing(Runner(self._env_factory(source, wrappers, render))))
+            self.runner.pool.set_parameters(Curriculum(self.config.environment_parameters, seed).parameters())
+            self.maker = BrainMaker(self.runner, self.config)
             self._resources = stack.pop_all()
 
-    def _recipe(self, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> Recipe:
+    def _env_factory(self, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> EnvFactory:
         settings = self.config.env_settings
         seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
         log_dir = self.folder.logs if self.folder else None
-        return Recipe(
+        return EnvFactory(
             DEFAULT_ENV if source is None else source,
             replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
             make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
@@ -64,7 +64,7 @@ class Workspace:
             settings.max_lifetime_restarts,
         )
 
-    def own_run(self) -> Run:
+    def own_run(self) -> RunState:
         """The current run. If there is none yet, its brains are made from the checkpoint or the config."""
         if self._resuming:
             return self.restore(self._resuming)
@@ -76,25 +76,25 @@ class Workspace:
             self.restore(self._resuming, brain_set)
         self.maker.check(brain_set)
 
-    def run_of(self, brain_set: BrainSet) -> Run:
+    def run_of(self, brain_set: BrainSet) -> RunState:
         self.admit(brain_set)
         return self.run if self.run and self.run.brain_set is brain_set else self._start(brain_set)
 
-    def _start(self, brain_set: BrainSet, carries_on: bool = False) -> Run:
-        archive, folder = self.archive, self.folder
-        if folder and archive and not carries_on and (archive.is_open or self.config.checkpoint_settings.resume):
+    def _start(self, brain_set: BrainSet, carries_on: bool = False) -> RunState:
+        writer, folder = self.writer, self.folder
+        if folder and writer and not carries_on and (writer.is_open or self.config.checkpoint_settings.resume):
             raise UserError(
                 f"{folder.path} holds the run of other brains. Go on with trainer.brain_set, "
                 "or use a new Trainer with another run_id."
             )
-        self.run = Run(brain_set, self.config)
+        self.run = RunState(brain_set, self.config)
         if folder:
-            self.archive = Archive(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
+            self.writer = RunWriter(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
         return self.run
 
-    def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> Run:
+    def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> RunState:
         """Carry on from a checkpoint, with the given brains or with new ones like its own."""
-        self.world.expect(dict.fromkeys(stored.names(), str(stored.path)))
+        self.runner.expect(dict.fromkeys(stored.names(), str(stored.path)))
         if brain_set is None:
             brain_set = self.maker.adopt(stored.make_brains(self.config, learning), learning)
         self.maker.check(brain_set)
@@ -105,11 +105,11 @@ class Workspace:
         stored.fill(brain_set)
         run = self._start(brain_set, carries_on=is_own)
         stored.restore_run(run, generators=learning)
-        if self.archive and is_own:
-            self.archive.recall_best()
+        if self.writer and is_own:
+            self.writer.recall_best()
         else:
             run.metric_rows, run.best = 0, -math.inf  # they speak of another folder
-        self.world.copies.set_parameters(run.curriculum.parameters())
+        self.runner.pool.set_parameters(run.curriculum.parameters())
         self._resuming = None
         return run
 
@@ -119,11 +119,11 @@ class Workspace:
             file = Path(path) / "latest.ckpt" if Path(path).is_dir() else Path(path)
             write_checkpoint(file, checkpoint_tree(run, self.maker.describe(run.brain_set)))
             return file
-        if self.archive is None:
+        if self.writer is None:
             raise UserError("Say where to save: pass a path, or give the Trainer a run_id.")
-        self.archive.open()
-        self.archive.save_latest()
-        return self.archive.folder.latest
+        self.writer.open()
+        self.writer.save_latest()
+        return self.writer.folder.latest
 
     def close(self) -> None:
         self._resources.close()

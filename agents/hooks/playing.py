@@ -8,11 +8,11 @@ from typing import Any
 from agents.base import Agent
 from brains.brain import Brain, BrainSet
 from brains.envs import EnvOptions, open_env
-from brains.envs.copies import Copies
-from brains.envs.sources import is_env_object
+from brains.envs.opening import is_env_object
+from brains.envs.pool import EnvPool
 from brains.errors import UserError
-from brains.loop import Loop
-from brains.rules import Rules, default_step_agents_fn, watch_agents
+from brains.loop.acting import Loop
+from brains.loop.rules import Rules, default_step_agents_fn, watch_agents
 from brains.specs import BrainSpec
 
 
@@ -49,7 +49,7 @@ def play(
     options = EnvOptions(seed, env_args=("render_mode=human",) if has_window else ())
     teach = default_step_agents_fn if agent.training else watch_agents
     with ExitStack() as stack:
-        copies = Copies(lambda *_: open_env(source, options))
+        copies = EnvPool(lambda *_: open_env(source, options))
         if not is_env_object(source):  # which stays the user's to close
             stack.callback(copies.close)
         steps = Loop(copies, seed).play(

@@ -1,9 +1,9 @@
 """The worlds that brains act in. Gymnasium, PettingZoo and Unity are imported only when one of theirs is opened."""
 
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
-from brains.envs.sources import open_env
-from brains.envs.wrappers import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, wrap
-from brains.envs.wrapping import Wrapper
+from brains.envs.opening import open_env
+from brains.envs.wrappers.base import Wrapper
+from brains.envs.wrappers.builtin import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, wrap
 
 __all__ = [
     "DECIDES",

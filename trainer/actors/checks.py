@@ -3,12 +3,12 @@
 from agents import ApexAgent, R2D2Agent, RandomAgent
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
+from brains.loop.runner import Runner
 from trainer.config import RunConfig
-from trainer.world import World
 
 
-def check_run(world: World, brain_set: BrainSet, config: RunConfig) -> None:
-    if world.recipe.source == "editor":
+def check_run(runner: Runner, brain_set: BrainSet, config: RunConfig) -> None:
+    if runner.env_factory.source == "editor":
         raise UserError("The Editor plays one copy only. Leave out --actors, or make a build.")
     for brain in brain_set.brains():
         check_brain(brain)

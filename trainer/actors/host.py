@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from trainer.actors.messages import Job
 from trainer.actors.worker import Worker
-from trainer.evaluation import Weights
+from trainer.training.evaluation import Weights
 
 PACKAGES = ("agents", "brains", "trainer")
 
@@ -79,9 +79,9 @@ class Host:
         return pickle.dumps(report)
 
     def _employ(self, job: Job) -> Worker:
-        options = job.recipe.options
+        options = job.env_factory.options
         for seeder in (random.seed, np.random.seed, torch.manual_seed):  # for the user's wrappers and callbacks
             seeder(options.seed + options.copy)
         if options.log_dir and not options.log_dir.parent.is_dir():  # the run's folder is on another machine
-            job = job._replace(recipe=replace(job.recipe, options=replace(options, log_dir=None)))
+            job = job._replace(env_factory=replace(job.env_factory, options=replace(options, log_dir=None)))
         return Worker(job)

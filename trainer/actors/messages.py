@@ -8,11 +8,11 @@ from agents import DQNAgent
 from agents.recorder import Piece
 from brains.brain import Brain, BrainSet
 from brains.envs.base import Sampler
-from brains.loop import Step
+from brains.loop.acting import Step
+from brains.loop.runner import EnvFactory
 from brains.specs import BrainSpec
-from trainer.evaluation import Evaluation
-from trainer.sources import Plan
-from trainer.world import Recipe
+from trainer.training.evaluation import Evaluation
+from trainer.training.sources import Plan
 
 Key = tuple[str, int]  # an agent's brain, and its number in it
 
@@ -26,7 +26,7 @@ def learners(brain_set: BrainSet) -> dict[Key, DQNAgent]:
 class Job(NamedTuple):
     """What an actor is started with."""
 
-    recipe: Recipe
+    env_factory: EnvFactory
     plan: Plan
     asks_for_brains: bool  # the learner can make them for behaviours that appear late
 
@@ -52,7 +52,7 @@ class Report:
     """The answer to any call."""
 
     deliveries: list[Delivery] = field(default_factory=list)
-    verdict: Evaluation | None = None
+    evaluation: Evaluation | None = None
     stranger: BrainSpec | None = None  # a behaviour that it needs a brain for before it can go on
     failure: str | None = None  # how its environment crashed
     notes: list[tuple[int, str]] = field(default_factory=list)  # what it logged, with the level

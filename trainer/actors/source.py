@@ -16,7 +16,8 @@ from agents import DQNAgent, RandomAgent
 from brains.brain import Brain
 from brains.envs.base import Sampler
 from brains.errors import EnvError
-from brains.loop import Step
+from brains.loop.acting import Step
+from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.checks import check_brain, check_run
 from trainer.actors.cluster import import_ray, running_ray
@@ -24,11 +25,10 @@ from trainer.actors.host import Home
 from trainer.actors.messages import Job, Orders, Report, learners
 from trainer.actors.remote import Remote, dismiss, pack, poll
 from trainer.config import RunConfig
-from trainer.configuring import env_path
-from trainer.evaluation import Evaluation, Weights
-from trainer.run import Run
-from trainer.sources import Plan
-from trainer.world import World
+from trainer.storage.resuming import env_path
+from trainer.training.evaluation import Evaluation, Weights
+from trainer.training.sources import Plan
+from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
@@ -44,32 +44,32 @@ def agent_seed(seed: int, actor: int, brain: str, number: int) -> int:
 class Actors:
     """N exploring actors and one greedy evaluator, each with its own copies of the environment."""
 
-    judges_greedily = True
+    evaluates_greedily = True
 
-    def __init__(self, world: World, run: Run, config: RunConfig, plan: Plan) -> None:
+    def __init__(self, runner: Runner, run: RunState, config: RunConfig, plan: Plan) -> None:
         """Returns once all have opened their environments, so that a run that cannot start overwrites nothing."""
-        self._world, self._run, self._plan = world, run, plan
+        self._runner, self._run, self._plan = runner, run, plan
         self._count = config.run_settings.actors
-        self._limit = math.inf if world.recipe.max_restarts < 0 else world.recipe.max_restarts
+        self._limit = math.inf if runner.env_factory.max_restarts < 0 else runner.env_factory.max_restarts
         self._failures = 0
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
         self._lesson = self._restarts = 0  # how often the parameters have changed, and the episodes been abandoned
         self._weights: Any = None  # Ray's reference to those that the actors get
         self._reports = 0
-        self._unjudged: int | None = None  # steps, if a judging is wanted
-        self._on_trial: tuple[int, Weights, int] | None = None  # the steps, weights and lesson of the running one
-        self._verdicts: deque[Evaluation] = deque()
+        self._unevaluated: int | None = None  # steps, if a evaluation is wanted
+        self._under_way: tuple[int, Weights, int] | None = None  # the steps, weights and lesson of the running one
+        self._results: deque[Evaluation] = deque()
         self._check: Callable[[], None] = lambda: None
         self._remotes: list[Remote] = []  # the evaluator is the last
 
-        check_run(world, run.brain_set, config)
+        check_run(runner, run.brain_set, config)
         self._ray = import_ray()
         pack(self._job(0, 0), [self._acting_copy(brain, 0, 0) for brain in run.brain_set.brains()])
         self._home = Home.here()
-        world.loop.stop()
-        if not world.recipe.is_object:  # which could not be opened again
-            world.copies.rest()
+        runner.loop.stop()
+        if not runner.env_factory.is_object:  # which could not be opened again
+            runner.pool.rest()
         with ExitStack() as stack:
             stack.enter_context(running_ray(config.run_settings.ray_address, self._count + 1))
             stack.callback(dismiss, self._remotes)
@@ -88,16 +88,16 @@ class Actors:
 
     def _seed(self, launch: int) -> int:
         """Neither a restart nor a second `train` plays the same episodes again."""
-        return (self._world.recipe.options.seed + (self._run.steps + 1_000_003 * launch)) % 2**31
+        return (self._runner.env_factory.options.seed + (self._run.steps + 1_000_003 * launch)) % 2**31
 
     def _job(self, number: int, launch: int) -> Job:
-        recipe = self._world.recipe
-        logs = recipe.options.log_dir and recipe.options.log_dir.absolute()
-        options = replace(recipe.options, seed=self._seed(launch), copy=number * recipe.count, log_dir=logs)
-        source = env_path(recipe.source) if isinstance(recipe.source, str | Path) else recipe.source
+        env_factory = self._runner.env_factory
+        logs = env_factory.options.log_dir and env_factory.options.log_dir.absolute()
+        options = replace(env_factory.options, seed=self._seed(launch), copy=number * env_factory.count, log_dir=logs)
+        source = env_path(env_factory.source) if isinstance(env_factory.source, str | Path) else env_factory.source
         # Restarts are left to the learner, so that one limit holds for the whole run.
-        recipe = replace(recipe, source=source, options=replace(options, render=False), max_restarts=0)
-        return Job(recipe, self._plan, self._run.brain_set.factory is not None)
+        env_factory = replace(env_factory, source=source, options=replace(options, render=False), max_restarts=0)
+        return Job(env_factory, self._plan, self._run.brain_set.factory is not None)
 
     def _launch(self, number: int) -> Remote:
         name = f"Actor {number}" if number < self._count else "The evaluator"
@@ -114,7 +114,7 @@ class Actors:
         brain_set = self._run.brain_set
         new = {
             name: self._acting_copy(brain_set[name], remote.number, remote.launch) if name in brain_set else None
-            for name in [*brain_set.names(), *self._world.loop.specs]
+            for name in [*brain_set.names(), *self._runner.loop.specs]
             if name not in remote.known
         }
         remote.known.update(new)
@@ -127,7 +127,7 @@ class Actors:
         while True:
             for remote in self._remotes[:-1]:
                 self._keep_busy(remote)
-            # The evaluator comes first, as the consumer may stop at any step and ask for its verdict.
+            # The evaluator comes first, as the consumer may stop at any step and ask for its evaluation.
             reports = poll([self._remotes[-1], *self._remotes[:-1]])
             for remote, report, lesson in reports:
                 yield from self._learn(remote, report, lesson)
@@ -165,14 +165,14 @@ class Actors:
         if report.failure:
             self._replace(remote, report.failure)
         if remote.number == self._count:
-            self._follow_judging(report)
+            self._follow_evaluation(report)
 
     def _welcome(self, spec: BrainSpec) -> None:
-        if spec.name not in self._world.loop.specs:
+        if spec.name not in self._runner.loop.specs:
             if brain := self._run.brain_set.claim(spec):
                 check_brain(brain)
                 self._tell_agents(self._count)
-            self._world.loop.meet({spec.name: spec})
+            self._runner.loop.meet({spec.name: spec})
 
     def _replace(self, remote: Remote, failure: str) -> None:
         remote.kill()
@@ -194,41 +194,41 @@ class Actors:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._parameters = self._parameters | dict(parameters)
         self._lesson += 1
-        self._verdicts.clear()
-        self._world.copies.set_parameters(parameters)  # for an evaluation after training
+        self._results.clear()
+        self._runner.pool.set_parameters(parameters)  # for an evaluation after training
 
     def restart(self) -> None:
         self._restarts += 1
 
-    def start_judging(self, steps_since: int, check: Callable[[], None]) -> None:
+    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
         """If the evaluator is busy, it next takes the weights that are newest then."""
         self._check = check
-        self._unjudged = (self._unjudged or 0) + steps_since
-        self._follow_judging(Report())
+        self._unevaluated = (self._unevaluated or 0) + steps_since
+        self._follow_evaluation(Report())
 
-    def _follow_judging(self, report: Report) -> None:
+    def _follow_evaluation(self, report: Report) -> None:
         evaluator = self._remotes[-1]
-        if self._on_trial and (report.verdict or report.stranger or report.failure):
-            (steps, weights, lesson), self._on_trial = self._on_trial, None
-            if report.verdict and lesson == self._lesson:
-                self._verdicts.append(replace(report.verdict, weights=weights))
+        if self._under_way and (report.evaluation or report.stranger or report.failure):
+            (steps, weights, lesson), self._under_way = self._under_way, None
+            if report.evaluation and lesson == self._lesson:
+                self._results.append(replace(report.evaluation, weights=weights))
             else:  # cut short, or of a lesson that is over
-                self._unjudged = max(self._unjudged or 0, steps)
+                self._unevaluated = max(self._unevaluated or 0, steps)
         if evaluator.calls:
             return
-        if self._on_trial:
+        if self._under_way:
             evaluator.send("listen")
-        elif self._unjudged is not None:
+        elif self._unevaluated is not None:
             weights = self._snapshot()
-            evaluator.send("judge", self._orders(evaluator), self._unjudged, weights=weights)
-            self._on_trial, self._unjudged = (self._unjudged, weights, self._lesson), None
+            evaluator.send("evaluate", self._orders(evaluator), self._unevaluated, weights=weights)
+            self._under_way, self._unevaluated = (self._unevaluated, weights, self._lesson), None
 
-    def verdict(self, wait: bool = False) -> Evaluation | None:
-        while wait and not self._verdicts and (self._on_trial or self._unjudged is not None):
+    def take_evaluation(self, wait: bool = False) -> Evaluation | None:
+        while wait and not self._results and (self._under_way or self._unevaluated is not None):
             self._check()
             for remote, report, _ in poll(self._remotes[-1:]):
                 self._attend(remote, report)
-        return self._verdicts.popleft() if self._verdicts else None
+        return self._results.popleft() if self._results else None
 
     def close(self) -> None:
         self._resources.close()

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from brains.brain import BrainSet
 from brains.errors import EnvError
-from brains.loop import Step
+from brains.loop.acting import Step
+from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.messages import Delivery, Job, Key, Orders, Report, learners
-from trainer.evaluation import Weights
-from trainer.sources import LocalPlay
-from trainer.world import World
+from trainer.training.evaluation import Weights
+from trainer.training.sources import LocalPlay
 
 # A report goes out at whichever comes first.
 REPORT_STEPS = 200
@@ -36,16 +36,16 @@ class Worker:
         self._unclaimed: set[str] = set()
         self._stranger: BrainSpec | None = None
         self._orders = Orders({}, {}, {}, 0)
-        self._world: World | None = None
+        self._runner: Runner | None = None
         self._steps: Generator[Step, None, None] | None = None
-        self._judging: Future[None] | None = None
-        self._moved = threading.Event()  # the judging has made a step
+        self._evaluating: Future[None] | None = None
+        self._moved = threading.Event()  # the evaluation has made a step
         self._closed = False
 
     def open(self) -> Report:
         with self._reporting() as report:
-            self._world = World(self._job.recipe)
-            self._play = LocalPlay(self._world, self._brain_set, None, self._job.plan)
+            self._runner = Runner(self._job.env_factory)
+            self._play = LocalPlay(self._runner, self._brain_set, None, self._job.plan)
         return report
 
     def play(self, orders: Orders, weights: Weights | None = None) -> Report:
@@ -63,32 +63,32 @@ class Worker:
         self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of lives that were cut
         return report
 
-    def judge(self, orders: Orders, steps_since: int, weights: Weights | None = None) -> Report:
-        """Start greedy play in the background. `listen` gets the verdict, if this call does not."""
+    def evaluate(self, orders: Orders, steps_since: int, weights: Weights | None = None) -> Report:
+        """Start greedy play in the background. `listen` gets the evaluation, if this call does not."""
         with self._reporting() as report:
             self._obey(orders, weights)
-            pool = ThreadPoolExecutor(1, "judge")
-            self._judging = pool.submit(self._play.start_judging, steps_since, self._note_step)
+            pool = ThreadPoolExecutor(1, "evaluate")
+            self._evaluating = pool.submit(self._play.start_evaluation, steps_since, self._note_step)
             pool.shutdown(wait=False)
             return self.listen()
         return report
 
     def listen(self) -> Report:
-        """Wait for the verdict, or else for a sign that the judging goes on."""
-        assert self._judging
+        """Wait for the evaluation, or else for a sign that the evaluation goes on."""
+        assert self._evaluating
         self._moved.clear()
         with self._reporting() as report:
-            while not wait([self._judging], REPORT_SECONDS).done:
+            while not wait([self._evaluating], REPORT_SECONDS).done:
                 if self._moved.is_set():
                     return report
-            self._judging.result()
-            report.verdict = self._play.verdict()
+            self._evaluating.result()
+            report.evaluation = self._play.take_evaluation()
         return report
 
     def close(self) -> Report:
         self._closed = True
-        if self._world:
-            self._world.close()
+        if self._runner:
+            self._runner.close()
         return Report()
 
     @contextmanager

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from agents import DQNAgent, RandomAgent
 from brains.brain import Brain
-from brains.envs.wrapping import Wrapper
-from trainer.checkpoint import replacing
-from trainer.run_folder import file_name
+from brains.envs.wrappers.base import Wrapper
+from trainer.storage.file_format import replacing
+from trainer.storage.run_folder import file_name
 
 __all__ = ["export_brain"]
 

@@ -14,7 +14,7 @@ from trainer.config.tree import Keys, dotted, find
 from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels
-from trainer.report.runs import Group, Row, read_groups, series
+from trainer.report.runs import Row, SeedGroup, read_groups, series
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1280px; margin: auto;
@@ -51,7 +51,7 @@ def write_report(runs: Sequence[Path], output: Path) -> Path:
     return output
 
 
-def _page(groups: Sequence[Group]) -> Iterator[str]:
+def _page(groups: Sequence[SeedGroup]) -> Iterator[str]:
     brains = list(dict.fromkeys(brain for group in groups for run in group.runs for brain in run.rows))
     yield '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">'
     yield """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -65,7 +65,7 @@ def _page(groups: Sequence[Group]) -> Iterator[str]:
     yield "</body>\n</html>\n"
 
 
-def _overview(groups: Sequence[Group], brains: list[str]) -> Iterator[str]:
+def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
     table = [
         [f'<a href="#brain-{number}">{escape(brain)}</a>', escape(run.name), *_figures(run.rows[brain])]
         for number, brain in enumerate(brains)
@@ -88,7 +88,7 @@ def _figures(rows: Sequence[Row]) -> list[str]:
     return [f"{rows[-1]['step']:,}", str(time), *shown, str(len(diagnose(rows)) or "none")]
 
 
-def _brain(groups: Sequence[Group], brain: str, number: int) -> Iterator[str]:
+def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str]:
     yield f'<h2 id="brain-{number}">{escape(brain)}</h2>'
     runs = [run for group in groups for run in group.runs]
     findings: dict[str, list[str]] = {}
@@ -116,7 +116,7 @@ def _brain(groups: Sequence[Group], brain: str, number: int) -> Iterator[str]:
         yield f"<p>Only in TensorBoard: {escape(', '.join(undrawn))}</p></details>" if undrawn else "</details>"
 
 
-def _configs(groups: Sequence[Group]) -> Iterator[str]:
+def _configs(groups: Sequence[SeedGroup]) -> Iterator[str]:
     yield "<h2>Config</h2>"
     configs = [group.runs[0].config for group in groups]
     differences = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.report import charts
 from trainer.report.charts import Curve, color
-from trainer.report.runs import Group, action_shares, series
+from trainer.report.runs import SeedGroup, action_shares, series
 
 MAX_OTHER_PANELS = 40
 _LESSON, _PARAMETER = "Environment/Lesson Number/", "Environment/Parameter/"
@@ -63,7 +63,7 @@ _MORE: list[_Chart] = [
 ]
 
 
-def main_panels(groups: Sequence[Group], brain: str) -> list[Panel]:
+def main_panels(groups: Sequence[SeedGroup], brain: str) -> list[Panel]:
     lessons = [
         (f"Lesson of {tag.removeprefix(_LESSON)}", "Counted from 0.", {tag: ""})
         for tag in _tags(groups, brain)
@@ -72,7 +72,7 @@ def main_panels(groups: Sequence[Group], brain: str) -> list[Panel]:
     return [*_curves(groups, brain, _MAIN + lessons), *_actions(groups, brain)]
 
 
-def more_panels(groups: Sequence[Group], brain: str) -> tuple[list[Panel], list[str]]:
+def more_panels(groups: Sequence[SeedGroup], brain: str) -> tuple[list[Panel], list[str]]:
     """The panels for a closer look, with the game's own stats, and the tags for which there was no room."""
     known = {tag for _, _, tags in _MAIN + _MORE for tag in tags}
     others = [tag for tag in _tags(groups, brain) if not (tag in known or tag.startswith((_LESSON, "Actions/Branch ")))]
@@ -85,11 +85,11 @@ def more_panels(groups: Sequence[Group], brain: str) -> tuple[list[Panel], list[
     return list(_curves(groups, brain, _MORE + wanted)), others[MAX_OTHER_PANELS:]
 
 
-def _tags(groups: Sequence[Group], brain: str) -> list[str]:
+def _tags(groups: Sequence[SeedGroup], brain: str) -> list[str]:
     return sorted({tag for group in groups for rows in group.rows(brain) for row in rows for tag in row["values"]})
 
 
-def _curves(groups: Sequence[Group], brain: str, wanted: list[_Chart]) -> Iterator[Panel]:
+def _curves(groups: Sequence[SeedGroup], brain: str, wanted: list[_Chart]) -> Iterator[Panel]:
     for title, meaning, tags in wanted:
         curves, legend = [], {}
         for index, group in enumerate(groups):
@@ -105,7 +105,7 @@ def _curves(groups: Sequence[Group], brain: str, wanted: list[_Chart]) -> Iterat
             yield Panel(title, meaning, svg, [key for _, key in sorted(legend.items()) if key.label])
 
 
-def _actions(groups: Sequence[Group], brain: str) -> Iterator[Panel]:
+def _actions(groups: Sequence[SeedGroup], brain: str) -> Iterator[Panel]:
     for group in groups:
         runs = [action_shares(rows) for rows in group.rows(brain)]
         for branch in sorted({branch for run in runs for branch in run}):

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from brains.errors import UserError
 from trainer.config.reader import read
 from trainer.config.tree import Tree, without
-from trainer.metrics import FORMAT_VERSION
+from trainer.storage.metrics import FORMAT_VERSION
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
@@ -29,7 +29,7 @@ class _Line(BaseModel):
 
 
 @dataclass(frozen=True)
-class Run:
+class LoggedRun:
     name: str
     config_text: str
     config: Tree
@@ -37,10 +37,10 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Group:
+class SeedGroup:
     """Runs that differ only in their seed."""
 
-    runs: list[Run]
+    runs: list[LoggedRun]
 
     @property
     def name(self) -> str:
@@ -75,7 +75,7 @@ def action_shares(rows: Sequence[Row]) -> dict[int, dict[int, tuple[np.ndarray, 
     return shares
 
 
-def read_groups(folders: Sequence[Path]) -> list[Group]:
+def read_groups(folders: Sequence[Path]) -> list[SeedGroup]:
     folders = list(dict.fromkeys(Path(folder).resolve() for folder in folders))
     if not folders:
         raise UserError("A report needs at least one run, such as results/my-run.")
@@ -85,16 +85,16 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
         for count in range(1, max(len(folder.parts) for folder in folders) + 1)
         if len({folder.parts[-count:] for folder in folders}) == len(folders)
     )
-    groups: dict[str, Group] = {}
+    groups: dict[str, SeedGroup] = {}
     for folder in folders:
         run = _read_run(folder, "/".join(folder.parts[-parts:]))
         shared = without(run.config, _DIFFERS_BETWEEN_SEEDS)
         key = json.dumps(shared, sort_keys=True) if run.config else str(folder)
-        groups.setdefault(key, Group([])).runs.append(run)
+        groups.setdefault(key, SeedGroup([])).runs.append(run)
     return list(groups.values())
 
 
-def _read_run(folder: Path, name: str) -> Run:
+def _read_run(folder: Path, name: str) -> LoggedRun:
     metrics, config = folder / "metrics.jsonl", folder / "configuration.yaml"
     if not metrics.is_file():
         inside, beside, usual = ([*place.glob("*/metrics.jsonl")] for place in (folder, folder.parent, Path("results")))
@@ -104,8 +104,8 @@ def _read_run(folder: Path, name: str) -> Run:
     try:
         rows = _read_rows(metrics)
         if not config.is_file():
-            return Run(name, "", {}, rows)
-        return Run(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)
+            return LoggedRun(name, "", {}, rows)
+        return LoggedRun(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 

@@ -9,7 +9,7 @@ from brains.envs.scenes.scene import Scene, View, endings
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
 
-class Memory(Scene):
+class CueRecall(Scene):
     """One of two lamps is lit for one decision. After `delay` dark ones, naming that lamp pays 1.
 
     Earlier actions change nothing, so the world cannot hold the cue for an agent without memory.

@@ -17,7 +17,7 @@ _TAIL_BYTES, _TAIL_LINES = 4000, 15
 
 
 class Player:
-    """Starts `program` under the keeper script, and calls `on_exit` from another thread when it has ended."""
+    """Starts `program` under the watchdog script, and calls `on_exit` from another thread when it has ended."""
 
     def __init__(self, program: Path, port: int, options: EnvOptions, on_exit: Callable[[], None]) -> None:
         self._program = program
@@ -35,14 +35,14 @@ class Player:
 
         # gRPC would send even a call to localhost through the user's proxy.
         no_proxy = ",".join(filter(None, ["localhost", os.environ.get("no_proxy")]))
-        keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))]
+        watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
         # A session or process group of its own keeps the terminal's Ctrl-C from the player.
         flags = 0
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
         with self._console.open("wb") as console:
-            self._keeper = subprocess.Popen(
-                [*keeper, str(program), *arguments, *options.env_args],
+            self._watchdog = subprocess.Popen(
+                [*watchdog, str(program), *arguments, *options.env_args],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -56,13 +56,13 @@ class Player:
         threading.Thread(target=self._watch, args=(on_exit,), daemon=True).start()
 
     def _watch(self, on_exit: Callable[[], None]) -> None:
-        assert self._keeper.stdout
-        with self._keeper.stdout as pipe:
+        assert self._watchdog.stdout
+        with self._watchdog.stdout as pipe:
             verdict = pipe.read().decode()
-        if not verdict and sys.platform != "win32":  # the keeper itself was killed
+        if not verdict and sys.platform != "win32":  # the watchdog itself was killed
             with contextlib.suppress(OSError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
-        code = self._keeper.wait()
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+        code = self._watchdog.wait()
         self._verdict = verdict or str(code)
         self._ended.set()
         on_exit()
@@ -88,11 +88,11 @@ class Player:
 
     def stop(self, patience: float) -> None:
         """Give it `patience` seconds to quit, then kill it."""
-        assert self._keeper.stdin
+        assert self._watchdog.stdin
         try:
             self._ended.wait(patience)
         finally:
-            with contextlib.suppress(OSError), self._keeper.stdin as pipe:
+            with contextlib.suppress(OSError), self._watchdog.stdin as pipe:
                 pipe.write(b"\n")
         self._ended.wait(10)
         self._scratch.cleanup()

@@ -1,0 +1,111 @@
+"""Gymnasium environments: one brain with one body."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from brains.envs.adapters.spaces import Actions, Observations
+from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Sampler, Tick
+from brains.envs.parameters import Parameters
+from brains.errors import UserError, suggest
+from brains.imports import import_object
+from brains.specs import BrainSpec
+
+
+def make_gym(name: str, keywords: dict[str, Any], render: bool) -> gymnasium.Env:
+    """The environment registered as ID, or as MODULE:ID once that module is imported."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        import_object(module, "--env")
+    if env_id not in gymnasium.registry:
+        # Gymnasium 1.0 stopped loading plug-ins, which packages such as MinAtar still count on.
+        for plugin in entry_points(group="gymnasium.envs", name=env_id.partition("/")[0]):
+            plugin.load()()
+    keywords = {"disable_env_checker": True, **keywords}
+    try:
+        env = gymnasium.make(env_id, **keywords)
+        # Only the made environment says whether it takes a render mode.
+        if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gymnasium.make(env_id, **{**keywords, "render_mode": "rgb_array"})
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise UserError(f"gym:{name} needs a package that is missing: {error}") from error
+    except gymnasium.error.Error as error:
+        if env_id in gymnasium.registry:
+            raise UserError(f"gym:{name} cannot be made: {error}") from error
+        known = suggest(env_id, gymnasium.registry)
+        raise UserError(f"Gymnasium has no {env_id!r}. {known} Write another package's as gym:MODULE:ID.") from error
+    except TypeError as error:
+        if len(keywords) == 1:
+            raise
+        raise UserError(f"--env-args of gym:{name}: {error}") from error
+    return env
+
+
+class GymEnv(Env):
+    def __init__(self, env: gymnasium.Env, seed: int) -> None:
+        self.env, self.seed = env, seed
+        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        self.observations = Observations(env.observation_space, self.name)
+        self.actions = Actions(env.action_space, self.name)
+        self.parameters = Parameters(env.unwrapped, seed)
+        try:
+            self.ask_mask = env.get_wrapper_attr("action_masks")
+        except AttributeError:
+            self.ask_mask = None
+        self.closed = False
+        # Only a reset shows whether there are masks. It is kept to serve as the first.
+        self.first: Tick | None = self._reset(seed)
+        masked = self.first.rows[self.name].masks is not None
+        self.specs = {self.name: BrainSpec(self.name, self.observations.sensors, self.actions.spec(masked))}
+
+    def reset(self, train_mode: bool = True) -> Tick:
+        first, self.first = self.first, None
+        if first and not self.parameters.values:
+            return first
+        self.parameters.apply()
+        return self._reset(self.seed if first else None)
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
+        action = self.actions.decode(actions[self.name].tolist()[0])
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        status = TERMINATED if terminated else TRUNCATED if truncated else DECIDES
+        # Some environments pay in arrays of one number, which float() refuses.
+        return self._tick(observation, info, status, reward.item() if type(reward) is np.ndarray else float(reward))
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self.parameters.update(parameters)
+
+    def render(self) -> np.ndarray | None:
+        if self.env.render_mode != "rgb_array":
+            return None
+        try:
+            return as_picture(self.env.render())
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UserError(f"{self.name} cannot be drawn: {error}") from error
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.env.close()
+
+    def _reset(self, seed: int | None) -> Tick:
+        observation, info = self.env.reset(seed=seed)
+        return self._tick(observation, info, DECIDES, 0.0)
+
+    def _tick(self, observation: Any, info: dict[str, Any], status: int, reward: float) -> Tick:
+        found = self.ask_mask() if self.ask_mask else self.observations.find_mask(observation, info)
+        masks = None if found is None else self.actions.mask(found)
+        rows = Rows([0], [status], self.observations.encode(observation), [reward], masks)
+        return Tick({self.name: rows}, status != DECIDES)
+
+
+def as_picture(frame: Any) -> np.ndarray | None:
+    """A copy of a rendered frame as uint8. Some environments draw in floats from 0 to 1."""
+    if frame is None:
+        return None
+    frame = np.asarray(frame)
+    return (frame * 255 if frame.dtype.kind == "f" and frame.max() <= 1 else frame).astype(np.uint8)

@@ -1,0 +1,161 @@
+"""Several copies of one environment: they step side by side, and a crashed one is started again."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+import numpy as np
+
+from brains.envs.base import Env, Sampler, Tick
+from brains.errors import EnvError
+
+log = logging.getLogger(__name__)
+
+Request = Mapping[str, np.ndarray] | bool  # actions, or the train_mode of a reset
+SENDING = 0.0005  # seconds that it takes to get a request on its way
+SLOW_STEP = 0.002  # seconds; quicker steps gain nothing from threads
+
+
+class EnvPool:
+    """`open_copy(copy, launch)` starts a copy; `launch` is 0 at first, and new for each restart.
+
+    Copies in other processes answer when they are ready, so that a slow one holds up no other. Copies in this process
+    answer together, so that a seed gives one run; they too step on threads if they turn out to be slow.
+    """
+
+    def __init__(self, open_copy: Callable[[int, int], Env], count: int = 1, max_restarts: float = 0) -> None:
+        self.count = count
+        self.restarts = 0
+        self.exchanging = False  # while it is, no agent is halfway through anything
+        self.meanwhile: Callable[[], None] | None = None  # work for the time in which copies step on their threads
+        self.envs: list[Env] = []
+        self._open_copy = open_copy
+        self._max_restarts = max_restarts
+        self._parameters: dict[str, float | Sampler] = {}
+        self._stale: set[int] = set()  # copies that have yet to hear of new parameters
+        self._resting: set[int] = set()  # closed until their next request
+        self._threads = ThreadPoolExecutor(count, "env")
+        self._running: dict[Future[Tick | None], int] = {}
+        self._timings: deque[float] = deque(maxlen=8)
+        self._lock = threading.Lock()
+        self._closed = False
+        try:
+            self._open_all()
+        except BaseException:
+            self.close()
+            raise
+        self.external = self.envs[0].external
+        self._threaded = self.external
+
+    def _open_all(self) -> None:
+        self.envs.append(self._open_copy(0, 0))
+        if not self.envs[0].external:
+            self.envs += [self._open_copy(copy, 0) for copy in range(1, self.count)]
+            return
+        starts = [self._threads.submit(self._open_copy, copy, 0) for copy in range(1, self.count)]
+        self.envs += [start.result() for start in starts if not start.exception()]
+        for start in starts:
+            start.result()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        """Each copy hears of them before its next step or reset."""
+        self._parameters.update(parameters)
+        self._stale = set(range(self.count)) if self._parameters else set()
+
+    def rest(self) -> None:
+        """End the copies that run in other processes. The next request to each, a reset, starts it again."""
+        if self.busy:
+            self.exchange({}, everyone=True)
+        if self.external:
+            self._resting = set(range(self.count))
+            for env in self.envs:
+                env.close()
+
+    def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
+        """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
+        if self._threaded:
+            self._running |= {self._threads.submit(self._serve, copy, asked): copy for copy, asked in requests.items()}
+            if self.meanwhile:
+                # The threads need the interpreter to send, and would wait long for it once the work has begun.
+                wait(self._running, SENDING * len(requests), FIRST_COMPLETED)
+                self.meanwhile()
+        self.exchanging = True
+        try:
+            return self._collect(everyone) if self._threaded else self._in_turn(requests)
+        finally:
+            self.exchanging = False
+
+    def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
+        start = time.perf_counter()
+        answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
+        if len(answers) > 1:
+            self._timings.append((time.perf_counter() - start) / len(answers))
+            self._threaded = len(self._timings) == self._timings.maxlen and min(self._timings) > SLOW_STEP
+        return answers
+
+    def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
+        start = time.perf_counter()
+        goal = FIRST_COMPLETED if self.external and not everyone else ALL_COMPLETED
+        while True:  # in short waits, as Windows delivers no Ctrl-C during one
+            done, late = wait(self._running, 0.25, goal)
+            if not late or (done and goal == FIRST_COMPLETED):
+                break
+        # A moment's grace lets copies of one speed share a forward pass.
+        done, _ = wait(self._running, (time.perf_counter() - start) / 10)
+        ready = sorted((self._running.pop(future), future) for future in done)
+        return [(copy, future.result()) for copy, future in ready]
+
+    def _serve(self, copy: int, request: Request) -> Tick | None:
+        env = self.envs[copy]
+        try:
+            if copy in self._resting and not self._closed:
+                env = self.envs[copy] = self._open_copy(copy, self.restarts)
+                self._resting.discard(copy)
+                if self._parameters:
+                    self._stale.add(copy)
+            if copy in self._stale:
+                self._stale.discard(copy)
+                env.set_parameters(dict(self._parameters))
+            return env.reset(request) if isinstance(request, bool) else env.step(request)
+        except EnvError as error:
+            self._restart(copy, error)
+            return None
+
+    def _restart(self, copy: int, error: EnvError) -> None:
+        while True:
+            self._resting.discard(copy)
+            with suppress(EnvError):
+                self.envs[copy].close()
+            with self._lock:
+                if self._closed or not self._max_restarts:
+                    raise error
+                if self.restarts >= self._max_restarts:
+                    raise EnvError(
+                        f"Gave up after {self.restarts} restarts (env_settings.max_lifetime_restarts). {error}"
+                    ) from error
+                launch = self.restarts = self.restarts + 1
+            log.warning("%s\nStarting it again (%d of at most %g).", error, launch, self._max_restarts)
+            try:
+                self.envs[copy] = self._open_copy(copy, launch)
+            except EnvError as again:
+                error = again
+                continue
+            if self._closed:
+                self.envs[copy].close()
+            if self._parameters:
+                self._stale.add(copy)
+            return
+
+    def close(self) -> None:
+        self._closed = True
+        for env in self.envs:
+            env.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)

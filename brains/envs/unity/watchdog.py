@@ -1,0 +1,55 @@
+"""A script that stands between the trainer and a player, so that the player never outlives the trainer.
+
+It starts the command in its arguments and kills it, with all that it started, when stdin closes: the system
+closes that pipe however the trainer ends. On standard output it leaves the player's exit code, or why it did not start.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+
+def die_with_parent() -> None:
+    """Covers, on Linux, a kill that takes the trainer and this script at once."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+
+
+def main(command: list[str]) -> None:
+    trainer = os.getppid()
+    try:
+        prepare = die_with_parent if sys.platform == "linux" else None
+        player = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, preexec_fn=prepare)
+    except OSError as error:
+        os.write(1, str(error.strerror).encode())
+        return
+
+    over = threading.Event()
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        over.set()
+
+    for wait in (player.wait, lambda: os.read(0, 1)):
+        threading.Thread(target=end_after, args=(wait,), daemon=True).start()
+    try:
+        # A forked child of the trainer holds the pipe open, so look at the parent too.
+        while not over.wait(0.5) and os.getppid() == trainer:
+            pass
+        if player.returncode is None:
+            if sys.platform == "win32":
+                subprocess.run(["taskkill", "/T", "/F", "/PID", str(player.pid)], capture_output=True)
+            player.kill()
+        os.write(1, str(player.wait()).encode())
+    finally:
+        if sys.platform != "win32":
+            os.killpg(os.getpid(), signal.SIGKILL)  # this script leads the group, which holds the player's children
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Wrappers change what brains sense, earn or do."""

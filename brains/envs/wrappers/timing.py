@@ -1,0 +1,145 @@
+"""The environments behind the two wrappers that change when bodies decide and when their lives end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from brains.envs.base import DECIDES, TRUNCATED, Env, Rows, Tick
+from brains.envs.wrappers.base import Wrapped, Wrapper
+
+
+class TimeLimited(Wrapped):
+    """Cuts lives after `limit` decisions.
+
+    No world can be told to restart one body, so a cut body goes on where it stands, as a new life. Once every living
+    body has been cut, the tick asks for a reset.
+    """
+
+    def __init__(self, env: Env, wrapper: Wrapper, limit: int) -> None:
+        super().__init__(env, wrapper)
+        self.limit = limit
+        self.ages: dict[tuple[str, int], int] = {}  # by living body, its decisions since the world began its life
+
+    def reset(self, train_mode: bool = True) -> Tick:
+        self.ages.clear()
+        return super().reset(train_mode)
+
+    def outward(self, tick: Tick) -> Tick:
+        tick = super().outward(tick)
+        cuts = {name: self._age(name, rows) for name, rows in tick.rows.items()}
+        if any(cuts.values()):
+            tick.over |= all(name in self.hooks and age >= self.limit for (name, _), age in self.ages.items())
+            tick.rows = {name: _cut(rows, cuts[name], tick.over) for name, rows in tick.rows.items()}
+        return tick
+
+    def _age(self, name: str, rows: Rows) -> list[int]:
+        """Counts the decisions, and returns the rows that meet the limit."""
+        cuts = []
+        for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+            age = self.ages.pop((name, body), -1) + 1
+            if status == DECIDES:
+                self.ages[name, body] = age
+                if name in self.hooks and age and age % self.limit == 0:
+                    cuts.append(row)
+        return cuts
+
+
+@dataclass(slots=True)
+class Held:
+    """An action that a body is repeating, and what it has earned so far."""
+
+    action: np.ndarray  # [width]
+    plays: int = 1
+    reward: float = 0.0
+    raw_reward: float = 0.0
+
+
+class Repeating(Wrapped):
+    """Plays each action `times` decisions in a row, or until the life ends or a mask forbids it."""
+
+    def __init__(self, env: Env, wrapper: Wrapper, times: int) -> None:
+        super().__init__(env, wrapper)
+        self.times = times
+        self.held: dict[tuple[str, int], Held] = {}
+        self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the bodies that the world wants an action from
+
+    def reset(self, train_mode: bool = True) -> Tick:
+        self.held.clear()
+        return self._hide_repeats(super().reset(train_mode))
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
+        stats = []
+        while True:
+            full = super().step({**actions, **{name: self._fill(name, actions) for name in self.waiting}})
+            tick = self._hide_repeats(full)
+            stats += full.stats or []
+            if tick.rows or tick.over or not full.rows:
+                return Tick(tick.rows, tick.over, stats or None)
+            actions = {}
+
+    def _fill(self, name: str, actions: Mapping[str, np.ndarray]) -> np.ndarray:
+        """An action for each waiting body: the one it holds, or else the next of the brain's."""
+        fresh = iter(np.array(actions.get(name, ())))
+        for body in self.waiting[name]:
+            if (name, body) in self.held:
+                self.held[name, body].plays += 1
+            else:
+                self.held[name, body] = Held(next(fresh))
+        return np.array([self.held[name, body].action for body in self.waiting[name]])
+
+    def _hide_repeats(self, tick: Tick) -> Tick:
+        self.waiting = {}
+        shown = {
+            name: self._due(name, rows, tick.over) if name in self.hooks else rows for name, rows in tick.rows.items()
+        }
+        return Tick({name: rows for name, rows in shown.items() if rows.ids}, tick.over, tick.stats)
+
+    def _due(self, name: str, rows: Rows, over: bool) -> Rows:
+        """The rows that the brain must see, each with the rewards of all its repeats."""
+        due = []
+        rewards, raw_rewards = list(rows.rewards), list(rows.raw_rewards or rows.rewards)
+        for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+            if status == DECIDES:
+                self.waiting.setdefault(name, []).append(body)
+            if held := self.held.get((name, body)):
+                rewards[row] = held.reward = held.reward + rewards[row]
+                raw_rewards[row] = held.raw_reward = held.raw_reward + raw_rewards[row]
+                if status == DECIDES and not over and held.plays < self.times and self._allows(name, rows, row, held):
+                    continue
+                del self.held[name, body]
+            due.append(row)
+        paid = Rows(
+            rows.ids, rows.status, rows.sensors, rewards, rows.masks, rows.teams, rows.raw_rewards and raw_rewards
+        )
+        return _take(paid, due)
+
+    def _allows(self, name: str, rows: Rows, row: int, held: Held) -> bool:
+        choices = zip(self.specs[name].actions.spans, held.action, strict=False)
+        return rows.masks is None or all(rows.masks[row, span][int(choice)] for span, choice in choices)
+
+
+def _cut(rows: Rows, cuts: list[int], over: bool) -> Rows:
+    """The rows at `cuts` as truncated endings, each followed by a new life's first decision unless all is over."""
+    endings = [row for row, status in enumerate(rows.status) if status != DECIDES] + cuts
+    deciding = [row for row, status in enumerate(rows.status) if status == DECIDES and not (over and row in cuts)]
+    result = _take(rows, endings + deciding)
+    result.status[len(endings) - len(cuts) : len(endings)] = [TRUNCATED] * len(cuts)
+    for place, row in enumerate(deciding, len(endings)):
+        if row in cuts:
+            result.rewards[place] = 0.0
+            if result.raw_rewards:
+                result.raw_rewards[place] = 0.0
+    return result
+
+
+def _take(rows: Rows, chosen: list[int]) -> Rows:
+    return Rows(
+        [rows.ids[row] for row in chosen],
+        [rows.status[row] for row in chosen],
+        tuple(array[chosen] for array in rows.sensors),
+        [rows.rewards[row] for row in chosen],
+        None if rows.masks is None else rows.masks[chosen],
+        rows.teams and [rows.teams[row] for row in chosen],
+        rows.raw_rewards and [rows.raw_rewards[row] for row in chosen],
+    )

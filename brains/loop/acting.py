@@ -1,0 +1,271 @@
+"""The one acting loop. Warmup, training, evaluation, hook agents and remote actors all consume it."""
+
+import logging
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from brains.brain import BrainSet
+from brains.envs.base import DECIDES, TRUNCATED, Rows, Tick
+from brains.envs.pool import EnvPool, Request
+from brains.errors import UserError, suggest
+from brains.loop.episode import Episode, Life, Result, Seat
+from brains.loop.rows import as_actions, empty_transitions, gather_decisions, join_rows
+from brains.loop.rules import (
+    BrainTransitions,
+    Rules,
+    as_score,
+    default_brain_reward_accumulation_fn,
+    default_preprocess_brain_actions_for_env_fn,
+    join_actions,
+)
+from brains.specs import BrainSpec
+from brains.steps import States
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """What one tick brought."""
+
+    transitions: BrainTransitions  # for every brain, though it may have no rows
+    counts: dict[str, int]  # of those rows, where there are any
+    t: int
+    lives: list[Life]
+    results: list[Result]
+    stats: list[tuple[str, float, str]]
+
+
+class Loop:
+    """Plays the copies of an environment with a set of brains, one tick at a time."""
+
+    def __init__(self, pool: EnvPool, seed: int = 0) -> None:
+        self.pool = pool
+        self.specs: dict[str, BrainSpec] = dict(pool.envs[0].specs)
+        self.waiting: dict[str, tuple[States, list[Seat]]] = {}  # by behaviour, the rows that need an action
+        self._episodes = [Episode(copy, pool.count) for copy in range(pool.count)]
+        self._ready = list(self._episodes)  # those whose copy waits for us
+        self._episodes_left = [math.inf] * pool.count
+        self._rng = np.random.default_rng(seed)
+        self._brain_set: BrainSet | None = None
+        self._names: list[str] = []  # its brains, also those whose behaviour has yet to appear
+        self._empty: BrainTransitions = {}  # by claimed behaviour
+
+    def play(self, brain_set: BrainSet, rules: Rules, episodes: int | None = None) -> Generator[Step, None, None]:
+        """Play fresh episodes: without end, or a fixed share of `episodes` on each copy, so that none is favoured."""
+        self.stop()
+        self.attach(brain_set)
+        if episodes is not None:
+            self._episodes_left = [len(range(copy, episodes, self.pool.count)) for copy in range(self.pool.count)]
+        try:
+            while any(self._episodes_left) or self.playing:
+                yield self.tick(rules)
+        finally:
+            self.stop()
+
+    @property
+    def playing(self) -> bool:
+        return any(episode.running for episode in self._episodes)
+
+    def attach(self, brain_set: BrainSet) -> None:
+        """Let these brains drive from now on."""
+        if brain_set is self._brain_set and len(brain_set) == len(self._names):
+            return
+        if not self.pool.envs[0].late_specs:
+            for name in set(brain_set.names()) - self.specs.keys():
+                raise UserError(f"The environment has no behaviour {name!r}. {suggest(name, self.specs)}")
+        self._brain_set, self._names, self._empty = None, brain_set.names(), {}
+        for spec in self.specs.values():
+            self._claim(brain_set, spec)
+        self._brain_set = brain_set
+
+    def meet(self, specs: Mapping[str, BrainSpec]) -> None:
+        """Take note of behaviours that have appeared."""
+        for name, spec in specs.items():
+            if name not in self.specs:
+                self.specs[name] = spec
+                if self._brain_set is not None:
+                    self._claim(self._brain_set, spec)
+
+    def _claim(self, brain_set: BrainSet, spec: BrainSpec) -> None:
+        if brain_set.claim(spec):
+            self._empty[spec.name] = empty_transitions(spec, self.pool.count)
+        else:
+            log.warning("No brain claims behaviour %r, so it acts randomly and is not scored.", spec.name)
+        self._names = brain_set.names()
+
+    def stop(self) -> None:
+        """Abandon the running episodes, unscored. The next tick resets every copy."""
+        for episode in self._episodes:
+            self._abandon(episode)
+        self.waiting = {}
+        self._ready = list(self._episodes)
+        self._episodes_left = [math.inf] * self.pool.count
+
+    def tick(self, rules: Rules, states: Mapping[str, States] | None = None, everyone: bool = False) -> Step:
+        """Answer the waiting rows, reset the copies that need it, and take in what comes back.
+
+        `states` stand in for what the waiting rows observe. With `everyone`, it waits for all copies.
+        """
+        if self.pool.busy and len(self._ready) == self.pool.count:
+            self.pool.exchange({}, everyone=True)  # answers that belong to abandoned episodes
+        requests: dict[int, Request] = {}
+        for episode in self._ready:
+            if episode.running:
+                requests[episode.copy] = {}
+            elif self._episodes_left[episode.copy]:
+                self._episodes_left[episode.copy] -= 1
+                episode.begin()
+                requests[episode.copy] = rules.train_mode
+        if self.waiting:
+            self._act(rules, states, requests)
+        self._ready = []
+        return self._take_in(self.pool.exchange(requests, everyone), rules)
+
+    def _act(self, rules: Rules, given: Mapping[str, States] | None, requests: dict[int, Any]) -> None:
+        """One forward pass for each agent. Each seat remembers its decision, and each copy gets its rows."""
+        chosen, decisions = {}, {}
+        for name, (states, _) in self.waiting.items():
+            if given and name in given:
+                states = given[name]
+            if self._brain_set is not None and name in self._empty:
+                chosen[name] = self._brain_set[name].get_actions(states, rules.random_actions)
+                values = join_actions(chosen[name])
+            else:
+                values = states.spec.actions.random(self._rng, len(states), states.masks)
+            decisions[name] = states, as_actions(values, states)  # a copy, which the callback cannot reach
+        custom = rules.preprocess_actions is not default_preprocess_brain_actions_for_env_fn
+        changed = rules.preprocess_actions(chosen) if custom and chosen else {}
+
+        count = self.pool.count
+        for name, decision in decisions.items():
+            actions = as_actions(changed[name], decision[0]) if name in changed else decision[1].copy()
+            seats, start = self.waiting[name][1], 0
+            for row, seat in enumerate(seats, 1):
+                seat.decision, seat.row = decision, row - 1
+                if row == len(seats) or (seats[row].slot - seat.slot) % count:  # the last row of its copy
+                    requests[seat.slot % count][name], start = actions[start:row], row
+        self.waiting = {}
+
+    def _take_in(self, answers: list[tuple[int, Tick | None]], rules: Rules) -> Step:
+        step = Step({}, {}, 0, [], [], [])
+        parts: dict[str, list[tuple[Episode, Rows]]] = {}
+        for copy, tick in answers:
+            episode = self._episodes[copy]
+            self._ready.append(episode)
+            if tick is None:  # the copy crashed, so this episode is played again
+                self._abandon(episode)
+                self._episodes_left[copy] += 1
+                continue
+            for name, rows in tick.rows.items():
+                if name not in self.specs:
+                    self.meet(self.pool.envs[copy].specs)
+                parts.setdefault(name, []).append((episode, rows))
+            if tick.stats:
+                step.stats += tick.stats
+
+        step.transitions = {name: empty.copy() for name, empty in self._empty.items()}
+        for name, its_parts in parts.items():
+            self._follow_lives(name, its_parts, rules, step)
+
+        for copy, tick in answers:
+            episode = self._episodes[copy]
+            if tick is not None:
+                step.t = max(step.t, episode.t)
+                ended = (episode.t and episode.is_over(self._names, rules)) or tick.over
+                if ended or episode.t >= rules.max_t:
+                    self._finish(episode, rules, step, hit_max_t=not ended)
+        return step
+
+    def _follow_lives(self, name: str, parts: list[tuple[Episode, Rows]], rules: Rules, step: Step) -> None:
+        """Match one behaviour's rows to their seats: each completes a decision, waits for one, or both."""
+        arrived = join_rows(self.specs[name], [rows for _, rows in parts], self.pool.count)
+        claimed = name in self._empty
+        own_accumulation = rules.accumulate_rewards is not default_brain_reward_accumulation_fn
+        completed: list[int] = []
+        decisions, endings, deciding, seats = [], [], [], []
+        row = -1
+        for episode, rows in parts:
+            seat_of, before = episode.seat_of[name], len(completed)
+            for body, status, raw in zip(rows.ids, rows.status, rows.raw_rewards or rows.rewards, strict=False):
+                row += 1
+                seat = seat_of.get(body)
+                if seat is not None and seat.decision is not None:
+                    completed.append(row)
+                    decisions.append((seat.decision, seat.row))
+                    endings.append(status)
+                    seat.decision = None
+                    seat.age += 1
+                    seat.decisions += 1
+                    if seat.decisions > episode.t:
+                        episode.t = seat.decisions
+                    seat.score += raw
+                    seat.learning_reward += arrived.rewards[row]
+                    seat.rewarded_steps += raw != 0
+                    if seat.first_score is None:
+                        seat.scored_reward = raw
+                    if status != DECIDES:
+                        life, episode.new_ending = seat.end(name, raw), True
+                        if claimed:
+                            step.lives.append(life)
+                elif status == DECIDES:
+                    seat = episode.start_life(name, body, arrived.teams[row], rows)
+                    arrived.rewards[row] = 0.0  # no action of this life earned it
+                else:  # an ending with no decision before it
+                    continue
+                arrived.slots[row], arrived.ages[row] = seat.slot, seat.age
+                if status == DECIDES:
+                    deciding.append(row)
+                    seats.append(seat)
+            if own_accumulation and claimed and len(completed) > before:
+                episode.accumulate(name, rules)
+
+        if deciding:
+            self.waiting[name] = arrived if len(deciding) > row else arrived.take(deciding), seats
+        if claimed and completed:
+            states, actions = gather_decisions(decisions)
+            next_states = arrived if len(completed) > row else arrived.take(completed)
+            step.counts[name] = len(completed)
+            step.transitions[name] = {
+                "states": states,
+                "actions": actions,
+                "rewards": np.array(next_states.rewards),
+                "next_states": next_states,
+                "dones": np.array(endings, bool),
+                "truncated": np.array([status == TRUNCATED for status in endings]),
+            }
+
+    def _finish(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
+        """Truncate the copy's open lives and score its episode."""
+        lives_before = len(step.lives)
+        for name, rows in step.transitions.items():
+            for row, slot in enumerate(rows["states"].slots):
+                if slot % self.pool.count == episode.copy and not rows["dones"][row]:
+                    rows["dones"][row] = rows["truncated"][row] = True
+            self._tell_cut(name, [seat for seat in episode.seats[name] if seat.decision])
+            cut = [seat.end(name, cut=True) for seat in episode.seats[name] if seat.alive]
+            step.lives += [life for life in cut if life.scored]
+        score = as_score(rules.score_episode(episode.brain_scores(self._empty, rules)))
+        step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(step.lives) - lives_before))
+        self._abandon(episode)
+        for name, (states, seats) in list(self.waiting.items()):
+            if rows_left := [row for row, seat in enumerate(seats) if seat.alive]:
+                self.waiting[name] = states.take(rows_left), [seats[row] for row in rows_left]
+            else:
+                del self.waiting[name]
+
+    def _abandon(self, episode: Episode) -> None:
+        episode.running = False
+        for name, seats in episode.seats.items():
+            living = [seat for seat in seats if seat.alive]
+            self._tell_cut(name, [seat for seat in living if seat.age or seat.decision])
+            for seat in living:
+                seat.end(name)
+
+    def _tell_cut(self, name: str, seats: list[Seat]) -> None:
+        if seats and self._brain_set and name in self._empty:
+            self._brain_set[name].end_lives([seat.slot for seat in seats], self.pool.count)

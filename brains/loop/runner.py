@@ -1,0 +1,137 @@
+"""The running environment of a trainer or actor: its copies, the acting loop on them, and the behaviours found."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from brains.envs.base import Env, EnvOptions
+from brains.envs.opening import is_env_object, open_env
+from brains.envs.pool import EnvPool
+from brains.envs.wrappers.base import Wrapper
+from brains.envs.wrappers.builtin import wrap
+from brains.errors import UserError, suggest
+from brains.loop.acting import Loop
+from brains.loop.rules import Rules
+from brains.specs import BrainSpec
+
+log = logging.getLogger(__name__)
+
+DEFAULT_ENV = "builtin:pond"
+QUIET_TICKS = 100  # of random play without a new behaviour, after which we take it that all have shown up
+PATIENT_TICKS = 2000  # the same, for a behaviour that was asked for by name
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """How to start any copy of an environment. It can travel to another process."""
+
+    source: Any
+    options: EnvOptions
+    wrappers: Sequence[Wrapper] = ()
+    count: int = 1
+    max_restarts: int = 0  # -1 sets no limit
+
+    @property
+    def is_object(self) -> bool:
+        return is_env_object(self.source)
+
+    def open(self, number: int, launch: int = 0) -> Env:
+        """Copy `number`, counted from that of the options, with its own seed and port. A restart gets a new seed."""
+        number += self.options.copy
+        seed = (self.options.seed + 1009 * number + 1_000_003 * launch) % 2**31
+        source = self.source
+        if self.is_object and number:
+            try:
+                source = copy.deepcopy(source)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise UserError(
+                    f"The environment cannot be copied ({error}). Pass a function that makes it."
+                ) from error
+        env = open_env(source, replace(self.options, seed=seed, copy=number))
+        try:
+            return wrap(env, self.wrappers)
+        except BaseException:
+            env.close()
+            raise
+
+
+class Specs(dict[str, BrainSpec]):
+    """The behaviours by name. Asking for one that is not there yet plays on for it."""
+
+    def __init__(self, known: Mapping[str, BrainSpec], look_for: Callable[[str], BrainSpec | None]) -> None:
+        super().__init__(known)
+        self._look_for = look_for
+
+    def __missing__(self, name: str) -> BrainSpec:
+        if spec := self._look_for(name):
+            return spec
+        raise UnknownBehaviour(f"The environment has no behaviour {name!r}. {suggest(name, self)}")
+
+
+class Mirrors(dict[str, Mapping[str, Any]]):
+    """The mirrors that a scene declares, by behaviour."""
+
+    def __missing__(self, name: str) -> Mapping[str, Any]:
+        cure = suggest(name, self) if self else "Write one with agents.Mirror."
+        raise UnknownBehaviour(f"The environment declares no mirror for {name!r}. {cure}")
+
+
+class UnknownBehaviour(UserError, KeyError):
+    __str__ = UserError.__str__
+
+
+class Runner:
+    def __init__(self, env_factory: EnvFactory) -> None:
+        if env_factory.count > 1 and env_factory.source == "editor":
+            raise UserError("The Editor plays one copy only. Leave out --num-envs, or make a build.")
+        self.env_factory = env_factory
+        restarts = (
+            0 if env_factory.is_object else math.inf if env_factory.max_restarts < 0 else env_factory.max_restarts
+        )
+        self.pool = EnvPool(env_factory.open, env_factory.count, restarts)
+        self.loop = Loop(self.pool, env_factory.options.seed)
+        self._quiet = 0  # the longest that random play has gone on without a new behaviour
+
+    @property
+    def env(self) -> Env:
+        return self.pool.envs[0]
+
+    @property
+    def name(self) -> str:
+        source = self.env_factory.source
+        return str(source) if isinstance(source, str | Path) else f"a {type(source).__name__} object"
+
+    def specs(self) -> Specs:
+        self._scout(QUIET_TICKS)
+        return Specs(self.loop.specs, lambda name: self._scout(PATIENT_TICKS, [name]).get(name))
+
+    def expect(self, names: Mapping[str, str]) -> None:
+        """Check behaviours that the user named, each with the place that does."""
+        known = self._scout(PATIENT_TICKS, names) if names else {}
+        for name in sorted(names.keys() - known.keys()):
+            if not self.env.late_specs or known.keys() - names.keys():
+                cure = suggest(name, known)
+                if self.name == DEFAULT_ENV:  # mlagents-learn takes no --env to mean the Editor
+                    cure += f" This is {DEFAULT_ENV}, the default. For your game, give --env BUILD or --env editor."
+                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {cure}")
+            log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
+
+    def _scout(self, patience: int, wanted: Collection[str] = ()) -> Mapping[str, BrainSpec]:
+        """Unity describes a behaviour with its first body, so play randomly until the wanted or all seem there."""
+        specs = self.loop.specs
+        if self.env.late_specs and self._quiet < patience and not (wanted and specs.keys() >= set(wanted)):
+            scout, quiet = Loop(self.pool, self.env_factory.options.seed), 0
+            self.loop.stop()
+            while quiet < patience and not (wanted and specs.keys() >= set(wanted)):
+                scout.tick(Rules(), everyone=True)
+                quiet = quiet + 1 if specs.keys() >= scout.specs.keys() else 0
+                self.loop.meet(scout.specs)
+            self._quiet = max(self._quiet, quiet)
+        return specs
+
+    def close(self) -> None:
+        self.pool.close()

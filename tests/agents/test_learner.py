@@ -1,0 +1,378 @@
+import copy
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agents import ApexAgent, DQNAgent, R2D2Agent, dense, flat
+from agents.normalizer import Normalizer
+from agents.returns import n_step, rescale, unscale
+from agents.schedule import Schedule
+from agents.settings import Hyperparameters
+from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
+from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, random_states, unsettle
+
+PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
+MIXED = BrainSpec(
+    "Mixed",
+    (Sensor("x", (3,)), Sensor("none", (0,)), Sensor("camera", (1, 6, 6), "camera"), Sensor("near", (3, 2), "buffer")),
+    ActionSpec((3,), masked=True),
+)
+
+
+def slow_q(agent, network, features):
+    """Each branch's values by autograd and the dueling formula, from the layers' weights alone."""
+    x = features
+    for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
+        x = (x.relu() if number else x) @ weight + bias
+    if not agent.hyperparameters.dueling:
+        return [x[span] for span in agent.grid.spans]
+    return [x[0] + x[1:][span] - x[1:][span].mean() for span in agent.grid.spans]
+
+
+def slow_features(network, state):
+    tensors = [torch.tensor(array) / 255 if array.dtype == np.uint8 else torch.tensor(array) for array in state.sensors]
+    return network.encoder(tensors)[0]
+
+
+def slow_value(agent, choosing, valuing, state):
+    """The mean over branches of the value of the best allowed choice."""
+    values = []
+    for branch, (chooser, valuer) in enumerate(zip(choosing, valuing, strict=True)):
+        spans = agent.spec.actions.spans
+        masked = state.masks is not None and branch < len(spans)
+        allowed = [choice for choice in range(len(chooser)) if not masked or state.masks[0, spans[branch]][choice]]
+        values.append(valuer[max(allowed, key=lambda choice: chooser[choice].item())].item())
+    return sum(values) / len(values)
+
+
+def slow_errors(agent, q, action, target):
+    choices = [list(agent.grid.values[span]).index(value) for span, value in zip(agent.grid.spans, action, strict=True)]
+    return torch.stack([branch[choice] - target for branch, choice in zip(q, choices, strict=True)])
+
+
+def huber(errors, threshold=1.0):
+    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), delta=threshold)
+
+
+def gradient_of(agent, loss):
+    agent.network.flat_gradient.zero_()
+    loss.backward()
+    return agent.network.flat_gradient.numpy().copy()
+
+
+@settings(max_examples=25)
+@given(
+    spec=st.sampled_from([PLAIN, RICH, MIXED]),
+    switches=st.tuples(*[st.booleans()] * 4),
+    n=st.integers(1, 4),
+    threshold=st.sampled_from([0.2, 1.0, 10.0]),
+)
+def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, threshold):
+    switches = dict(
+        zip(("double", "dueling", "huber", "prioritized"), switches, strict=True), huber_threshold=threshold
+    )
+    agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
+    lives = feed(agent, PLAN)
+    unsettle(agent)
+    _, batch = agent._sample(8, learn=False)
+    if switches["prioritized"]:
+        batch.weights = np.linspace(0.1, 1, 8, dtype=np.float32)
+
+    losses, priorities = [], []
+    for b in range(8):
+        life, age = find(lives, batch.frames[0, b])
+        rewards = life.rewards[age : age + n]
+        after = life.states[age + len(rewards)]
+        online, target = (
+            slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.learner.target)
+        )
+        y = sum(0.9**k * reward for k, reward in enumerate(rewards))
+        if not (life.terminal and after is life.states[-1]):
+            y += 0.9 ** len(rewards) * slow_value(agent, online if switches["double"] else target, target, after)
+        q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
+        errors = slow_errors(agent, q, life.actions[age], y)
+        loss = huber(errors, threshold) if switches["huber"] else errors.square().mean() / 2
+        losses.append(loss * (batch.weights[b] if switches["prioritized"] else 1))
+        priorities.append(errors.abs().mean().item())
+    total = sum(losses) / 8
+    gradient = gradient_of(agent, total)
+
+    result = agent.learner.loss(batch, learning_rate=1e-3)
+    assert result.total == pytest.approx(total.item(), rel=1e-4)
+    assert result.errors[0] == pytest.approx(priorities, abs=1e-4)
+    assert agent.network.flat_gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cls", "keywords", "losses"),
+    [
+        (DQNAgent, {}, [8, 950]),  # 10 x (100 - 10 / 2)
+        (DQNAgent, {"huber": False}, [8, 5000]),
+        (DQNAgent, {"huber_threshold": 1}, [3.5, 99.5]),
+        (ApexAgent, {}, [3.5, 99.5]),
+    ],
+)
+def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
+    agent = cls(PLAIN, **SMALL, **keywords)
+    feed(agent, PLAN)
+    agent.network.flat.zero_()
+    _, batch = agent._sample(2, learn=False)
+    batch.returns[0], batch.discounts[0] = [4, -100], 0
+    assert agent.learner.loss(batch).steps[0].tolist() == losses
+
+
+def test_the_lines_for_other_devices_give_the_same_update(monkeypatch):
+    """Off the CPU, the dense layers run on tensors. Here they are made to do so on the CPU."""
+    weights = []
+    for on_tensors in (False, True):
+        if on_tensors:
+            for module in (dense, flat):
+                monkeypatch.setattr(module, "native", torch.Tensor.detach)
+        kinds = (DQNAgent, PLAIN), (DQNAgent, RICH), (R2D2Agent, PLAIN), (R2D2Agent, MIXED)
+        agents = [cls(spec, **SMALL, buffer_init_steps=4, rnd={}) for cls, spec in kinds]
+        assert (agents[0].network.head._product is torch.matmul) == on_tensors
+        for agent in agents:
+            agent.network._in_torch |= on_tensors
+            feed(agent, PLAN * 2, learn=True)
+            assert agent.num_updates > 1
+        weights.append(torch.cat([agent.network.flat for agent in agents]))
+    assert torch.allclose(*weights, atol=1e-4)
+
+
+class Uploads(torch.overrides.TorchFunctionMode):
+    """Counts the camera bytes that go from numpy to torch, which on a GPU cross the bus."""
+
+    bytes = 0
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        self.bytes += sum(each.size for each in arguments if isinstance(each, np.ndarray) and each.dtype == np.uint8)
+        return function(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
+def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
+    agent = cls(MIXED, **SMALL)
+    feed(agent, PLAN)
+    _, batch = agent._sample(8, learn=False)
+    with Uploads() as uploads:
+        agent.learner.loss(batch, 1e-3)
+    assert uploads.bytes == 6 * 6 * (batch.frames.size + (0 if batch.history is None else batch.history.size))
+
+
+def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_sees():
+    class Shift(torch.nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.in_place = in_place
+
+        def forward(self, values):
+            return values.add_(1) if self.in_place else values + 1
+
+    errors = []
+    for in_place in (False, True):
+        agent = DQNAgent(PLAIN, **SMALL, encoder=Shift(in_place))
+        feed(agent, PLAN)
+        errors.append(agent.learner.loss(agent._sample(8, learn=False)[1]).errors)
+    assert np.array_equal(*errors)
+
+
+def test_adam_matches_torchs_with_clipping():
+    agent, rng = DQNAgent(PLAIN, **SMALL, max_grad_norm=2.0, adam_epsilon=1e-3), np.random.default_rng(0)
+    twin = agent.network.flat.clone().requires_grad_()
+    optimizer = torch.optim.Adam([twin], lr=0.01, eps=1e-3)
+    for scale in (0.01, 1.0, 0.05, 3.0):
+        twin.grad = torch.tensor(rng.normal(0, scale, len(twin)), dtype=torch.float32)
+        agent.network.flat_gradient.copy_(twin.grad)
+        torch.nn.utils.clip_grad_norm_([twin], 2.0)
+        optimizer.step()
+        agent.learner.optimizer.step(0.01)
+    assert torch.allclose(agent.network.flat, twin, atol=1e-6)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
+@pytest.mark.parametrize(("truncated", "value"), [(True, 10.0), (False, 2.63)])
+def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
+    """Reward 1, gamma 0.9 and five steps a life. With true ends, Q is the mean of the five returns."""
+    spec = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((1,)))
+    agent = cls(spec, **SMALL, gamma=0.9, n_step=5, huber=False, priority_exponent=0, learning_rate=0.02,
+                steps_per_update=4, target_update_period=8, buffer_init_steps=0, max_steps=1500)  # fmt: skip
+    states = [random_states(spec, np.random.default_rng(0), [0], [age]) for age in range(6)]
+    for _ in range(300):
+        for age in range(5):
+            action = agent.get_action(states[age])
+            agent.step(Experience(states[age], action, 1.0, states[age + 1], age == 4, truncated and age == 4))
+    values = []
+    for state in states[:5]:
+        agent.get_action(state)
+        values.append(agent.q_values(state))
+    assert np.mean(values) == pytest.approx(value, rel=0.06)
+
+
+def test_n_step_by_worked_values():
+    rewards = np.array([[1, 1], [2, 2], [4, 0], [8, 0]], np.float32)
+    returns, discounts, ends = n_step(rewards, np.array([4, 2]), np.array([False, True]), 0.5, 3)
+    assert returns.tolist() == [[3, 2], [6, 2]]
+    assert discounts.tolist() == [[0.125, 0], [0.125, 0]]
+    assert ends.tolist() == [[3, 2], [4, 2]]
+
+
+def test_rescaling_by_worked_values_and_in_float32():
+    assert rescale(np.array([3.0, -8.0, 0.0])) == pytest.approx([1.003, -2.008, 0])
+    x = np.concatenate([-np.logspace(-6, 6, 50), np.logspace(-6, 6, 50)]).astype(np.float32)
+    for epsilon in (0.0, 1e-3, 1e-2):
+        back = unscale(rescale(x, epsilon), epsilon)
+        assert back.dtype == np.float32
+        assert back == pytest.approx(x, rel=2e-6, abs=0)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
+def test_masks_hold_when_exploring_and_when_greedy(cls):
+    agent, rng = cls(RICH, **SMALL), np.random.default_rng(0)
+    state = random_states(RICH, rng, range(300), [0] * 300)
+    actions = [agent.get_action(state).value, agent.get_random_action(state).value]
+    agent.set_mode("eval")
+    for action in [*actions, agent.get_action(state).value]:
+        for branch, span in enumerate(RICH.actions.spans):
+            assert state.masks[np.arange(300), span.start + action[:, branch].astype(int)].all()
+    assert set(actions[1][:, 2]) == {-1, 0, 1}
+
+
+def test_targets_are_copied_by_period_or_moved_by_tau():
+    for keywords, shares in [({"target_update_period": 3}, [0, 0, 1, 0]), ({"tau": 0.25}, [0.25] * 4)]:
+        agent = DQNAgent(PLAIN, **SMALL, **keywords)
+        feed(agent, PLAN)
+        for share in shares:
+            before = agent.learner.target.flat.clone()
+            agent._learn_from_replay(1)
+            assert not torch.equal(before, agent.network.flat)
+            assert torch.allclose(agent.learner.target.flat, before + share * (agent.network.flat - before), atol=1e-7)
+
+
+def test_priorities_become_the_td_errors_also_when_batches_are_drawn_together():
+    agent = DQNAgent(PLAIN, **SMALL, priority_exponent=1.0, learning_rate=1e-12)
+    feed(agent, PLAN)
+    for _ in range(40):
+        agent._learn_from_replay(4)
+    items, batch = agent._sample(50, learn=False)
+    assert agent.replay._tree.weights[items] == pytest.approx(agent.learner.loss(batch).errors[0], abs=1e-4)
+
+
+def test_a_non_finite_loss_never_reaches_the_weights(caplog):
+    agent = DQNAgent(PLAIN, **SMALL)
+    feed(agent, PLAN)
+    agent.replay.frames["reward"] = np.inf
+    before = agent.network.flat.clone()
+    with np.errstate(invalid="ignore"):
+        agent._learn_from_replay(1)
+    assert torch.equal(agent.network.flat, before)
+    assert np.isfinite(agent.replay._tree.weights).all()
+    assert "not finite" in caplog.text
+
+
+def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
+    agent = DQNAgent(PLAIN, **SMALL, buffer_init_steps=101, steps_per_update=2.5)
+    feed(agent, [(0, 99, True)], learn=True)
+    assert agent.num_updates == 0
+    feed(agent, [(0, 1, True), (0, 249, True)], learn=True)
+    assert agent.num_updates == 100
+
+
+def test_exploration_fits_the_budget_and_never_starts_over():
+    schedule = Schedule(Hyperparameters(exploration_final_eps=0.0), max_steps=1000)
+    schedule.steps = 25
+    assert schedule.epsilon == pytest.approx(0.75)
+    schedule.report(0.05)
+    schedule.report(0.01)  # the budget has grown
+    assert schedule.epsilon == pytest.approx(0.5)
+    schedule.report(1.0)
+    assert (schedule.epsilon, schedule.importance_exponent) == (0, 1)
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_the_normalizer_matches_numpy_over_all_that_it_saw(sizes):
+    values, normalizer = np.random.default_rng(0).normal(100, 3, (sum(sizes), 2)).astype(np.float32), Normalizer((2,))
+    for part in np.split(values, np.cumsum(sizes)[:-1]):
+        normalizer.update(part)
+    assert normalizer.mean.numpy() == pytest.approx(values.mean(axis=0, dtype=float))
+    assert normalizer.variance.numpy() == pytest.approx(values.var(axis=0, dtype=float))
+
+
+def test_an_entry_that_never_varied_is_shifted_and_not_scaled():
+    normalizer = Normalizer((2,))
+    normalizer.update(np.float32([[3, 1], [3, 5]]))
+    assert normalizer.standardise(np.float32([[3.5, 7]])).tolist() == [[0.5, 2]]
+
+
+class Noisy(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(shape[0], 5), torch.nn.BatchNorm1d(5), torch.nn.Dropout(0.5))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
+    old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
+    new.set_weights(old.get_weights())
+    sensors = (np.float32([[1, 2, 3]]),)
+    assert np.array_equal(new.learner.target.q_values(sensors), old.q_values(sensors))
+
+
+def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
+    encoder = Noisy((3,))
+    before = encoder.layers[0].weight.detach().clone()
+    agent = DQNAgent(PLAIN, **SMALL, encoder=encoder, buffer_init_steps=4, target_update_period=1)
+    state = feed(agent, PLAN, learn=True)[0].states[0]
+    assert not torch.equal(encoder.layers[0].weight, before)
+    assert np.array_equal(agent.q_values(state), agent.q_values(state))
+    assert np.array_equal(agent.q_values(state), agent.learner.target.q_values(state.sensors))
+    with pytest.raises(UserError, match="another agent"):
+        DQNAgent(PLAIN, encoder=encoder)
+    with pytest.raises(UserError, match="does not fit"):
+        DQNAgent(PLAIN, encoder=torch.nn.Linear(4, 4))
+
+
+def test_a_buffer_sensor_ignores_the_order_of_its_entities():
+    agent, state = DQNAgent(MIXED, **SMALL), random_states(MIXED, np.random.default_rng(0), [0], [0])
+    shuffled = replace(state, sensors=(*state.sensors[:3], state.sensors[3][:, ::-1].copy()))
+    changed = replace(state, sensors=(*state.sensors[:3], 2 * state.sensors[3]))
+    assert np.allclose(agent.q_values(state), agent.q_values(shuffled), atol=1e-6)
+    assert not np.allclose(agent.q_values(state), agent.q_values(changed), atol=1e-6)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
+@pytest.mark.parametrize("how", ["state", "deepcopy", "pickle"])
+def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
+    keywords = SMALL | {"normalize": True, "rnd": {}, "buffer_init_steps": 4, "buffer_size": 40, "steps_per_update": 3}
+    agent = cls(RICH, **keywords)
+    feed(agent, PLAN * 2, learn=True)
+    if how == "state":
+        twin = cls(RICH, **keywords | {"seed": 5})
+        twin.load_state_dict(agent.state_dict())
+    else:
+        twin = copy.deepcopy(agent) if how == "deepcopy" else pickle.loads(pickle.dumps(agent))
+    updates = agent.num_updates
+    for each in (agent, twin):
+        feed(each, [(0, 20, True), (1, 7, False)], seed=1, learn=True)
+    assert agent.num_updates > updates
+    assert torch.equal(agent.network.flat, twin.network.flat)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"learnig_rate": 1}, "Did you mean 'learning_rate'"),
+        ({"gamma": 1.5}, "reward_signals.extrinsic.gamma"),
+        ({"memory_size": 64}, "R2D2Agent"),
+        ({"device": "gpu"}, "Use auto or cpu"),
+    ],
+)
+def test_a_wrong_keyword_is_named(keywords, message):
+    with pytest.raises(UserError, match=message):
+        DQNAgent(PLAIN, **keywords)

@@ -1,0 +1,209 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agents import R2D2Agent
+from brains import Experience, UserError
+from tests.agents.test_learner import gradient_of, huber, slow_errors, slow_features, slow_q, slow_value
+from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, find, random_states, unsettle
+
+PLAN = [(0, 15, True), (1, 3, False), (0, 1, True), (1, 11, False)]
+SHORT = SMALL | {"memory_size": 8, "sequence_length": 4, "gamma": 0.9, "huber": True, "max_grad_norm": 1e9}
+
+
+def h(x):
+    return np.sign(x) * (np.sqrt(abs(x) + 1) - 1) + 1e-3 * x
+
+
+def h_inverse(y):
+    return np.sign(y) * (((np.sqrt(1 + 4e-3 * (abs(y) + 1 + 1e-3)) - 1) / 2e-3) ** 2 - 1)
+
+
+def slow_step(agent, network, life, age, memory):
+    """One LSTM step by its equations. Returns the branches' values and the next memory."""
+    previous = torch.zeros(agent.grid.width)
+    if age:
+        for span, value in zip(agent.grid.spans, life.actions[age - 1], strict=True):
+            previous[span.start + list(agent.grid.values[span]).index(value)] = 1
+    reward = [life.rewards[age - 1] if age else 0.0] * agent.hyperparameters.previous_reward
+    embedded = network.embed(slow_features(network, life.states[age])).relu()
+    (hidden, cell), lstm = memory.chunk(2), network.lstm
+    gates = lstm.weight_ih_l0 @ torch.cat([embedded, previous, torch.tensor(reward)]) + lstm.weight_hh_l0 @ hidden
+    keep_new, keep_old, new, show = (gates + lstm.bias_ih_l0 + lstm.bias_hh_l0).chunk(4)
+    cell = keep_old.sigmoid() * cell + keep_new.sigmoid() * new.tanh()
+    hidden = show.sigmoid() * cell.tanh()
+    return slow_q(agent, network, torch.cat([hidden, embedded])), torch.cat([hidden, cell])
+
+
+def slow_memories(agent, life):
+    """The memory before each frame of a life."""
+    memories = [torch.zeros(agent.memory_size)]
+    for age in range(len(life.actions)):
+        memories.append(slow_step(agent, agent.network, life, age, memories[-1])[1].detach())
+    return memories
+
+
+def slow_unroll(agent, network, life, start, stored):
+    first = max(start - agent.hyperparameters.burn_in, 0)
+    memory, values, before = stored[first] * agent.hyperparameters.stored_state, {}, {}
+    for age in range(first, len(life.states)):
+        before[age] = memory.detach() if age <= start else memory
+        timed_out = age == len(life.actions) and not life.terminal
+        earlier = max(age - agent.hyperparameters.n_step, start)
+        values[age], memory = slow_step(agent, network, life, age, before[earlier if timed_out else age])
+    return values
+
+
+@settings(max_examples=14)
+@given(
+    spec=st.sampled_from([PLAIN, RICH]),
+    n=st.integers(1, 3),
+    burn_in=st.sampled_from([0, 2, 5]),
+    switches=st.tuples(*[st.booleans()] * 4),
+)
+def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn_in, switches):
+    names = ("previous_reward", "stored_state", "clip_rewards", "value_rescaling")
+    switches = dict(zip(names, switches, strict=True))
+    agent = R2D2Agent(spec, **SHORT, **switches, n_step=n, burn_in=burn_in, max_abs_reward=0.5, priority_exponent=1.0)
+    lives = feed(agent, PLAN)
+    stored = [slow_memories(agent, life) for life in lives]  # by the weights that acted
+    unsettle(agent)
+    state = agent._sampling_rng.bit_generator.state
+    items, batch = agent._sample(8, learn=False)
+    forward, back = (h, h_inverse) if switches["value_rescaling"] else (float, float)
+
+    losses, priorities = [], []
+    for b in range(8):
+        life, start = find(lives, batch.frames[0, b])
+        memories = stored[lives.index(life)]
+        online, target = (
+            slow_unroll(agent, net, life, start, memories) for net in (agent.network, agent.learner.target)
+        )
+        sizes = []
+        for age in range(start, min(start + 4, len(life.actions))):
+            rewards = np.clip(life.rewards[age : age + n], *((-0.5, 0.5) if switches["clip_rewards"] else (-99, 99)))
+            end, y = age + len(rewards), sum(0.9**k * reward for k, reward in enumerate(rewards))
+            if not (life.terminal and end == len(life.actions)):
+                y += 0.9 ** len(rewards) * back(slow_value(agent, online[end], target[end], life.states[end]))
+            errors = slow_errors(agent, online[age], life.actions[age], forward(y))
+            losses.append(huber(errors) * batch.weights[b])
+            sizes.append(errors.abs().mean().item())
+        priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
+    total = sum(losses) / len(losses)
+    gradient = gradient_of(agent, total)
+
+    agent._sampling_rng.bit_generator.state = state
+    assert agent._learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
+    assert agent.network.flat_gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+    assert agent.replay._tree.weights[items] == pytest.approx(priorities, abs=1e-4)
+
+
+def test_garbage_in_the_padding_changes_nothing():
+    results = []
+    for garbage in (False, True):
+        agent, rng = R2D2Agent(RICH, **SHORT, burn_in=5, previous_reward=True), np.random.default_rng(0)
+        feed(agent, PLAN)
+        _, batch = agent._sample(16, learn=False)
+        after = np.arange(len(batch.frames))[:, None] > batch.lengths
+        before = np.arange(len(batch.history))[::-1, None] >= batch.history_lengths
+        assert after.any() and before.any()
+        if garbage:
+            for frames, padding in ((batch.frames, after), (batch.history, before)):
+                for name in ("sensor0", "sensor1", "reward"):
+                    frames[name][padding] = rng.normal(0, 50, frames[name][padding].shape)
+                frames["action"][padding], frames["mask"][padding] = [2, 4, 5], False
+            batch.returns[after[1 : 1 + len(batch.returns)]] = 1e6
+        loss = agent.learner.loss(batch, 1e-3)
+        results.append([loss.total, *loss.errors.ravel(), *agent.network.flat_gradient.numpy()])
+    assert results[0] == pytest.approx(results[1], abs=1e-7)
+
+
+def test_every_step_is_trained_on_the_first_ones_included():
+    agent = R2D2Agent(PLAIN, **SHORT, burn_in=6, sequence_period=4, priority_exponent=0)
+    lives = feed(agent, [*PLAN, (2, 70, False)])
+    _, batch = agent._sample(300, learn=False)
+    trained = set()
+    for b in range(300):
+        life, start = find(lives, batch.frames[0, b])
+        trained |= {(life, start + t) for t in range(min(batch.lengths[b], 4))}
+    assert trained == {(life, age) for life in lives for age in range(len(life.actions))}
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_memory_follows_each_life_whatever_the_others_do(mode):
+    agent, rng = R2D2Agent(PLAIN, **SHORT, exploration_initial_eps=0, exploration_final_eps=0), np.random.default_rng(0)
+    unsettle(agent)
+    agent.set_mode(mode)
+    own = [random_states(PLAIN, rng, [0], [age]) for age in range(5)]
+    runs = []
+    for company in (False, True):
+        runs.append([])
+        for age, state in enumerate(own):
+            runs[-1].append(agent.q_values(state))
+            agent.get_action(state)
+            if company:  # a neighbour whose lives last two decisions
+                agent.get_action(random_states(PLAIN, rng, [1], [age % 2]))
+                agent.end_lives([1] * (age % 2))
+    assert np.array_equal(*runs)
+    assert not np.allclose(runs[0][-1], agent.q_values(replace(own[-1], ages=[0])))
+
+
+def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
+    agent = R2D2Agent(RICH, **SHORT, mirror=RICH_MIRROR, previous_reward=True)
+    unsettle(agent)
+    [life] = feed(agent, [(0, 9, True)])
+    reflection = agent.layout.reflection
+    mirrored = replace(
+        life,
+        states=[replace(state, sensors=reflection.sensors(state.sensors)) for state in life.states],
+        actions=list(reflection.actions(np.array(life.actions))),
+    )
+    frames = agent.replay.frames[:10]
+    plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (life, mirrored))
+    assert frames["memory"][:, 0] == pytest.approx(plain, abs=1e-5)
+    assert agent.layout.mirrored(frames)["memory"][:, 0] == pytest.approx(twin, abs=1e-5)
+    assert abs(plain - twin).max() > 0.05
+
+
+def test_first_priorities_are_those_that_the_learner_would_give():
+    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2)
+    unsettle(agent)
+    agent.learner.sync_target()
+    feed(agent, [(0, 90, True), (1, 5, True)])
+    items, batch = agent._sample(100, learn=False)
+    errors = agent.learner.loss(batch).errors
+    expected = 0.9 * errors.max(axis=0) + 0.1 * errors.sum(axis=0) / np.minimum(batch.lengths, 4)
+    assert agent.replay._tree.weights[items] == pytest.approx(expected, abs=1e-4)
+
+
+def test_actions_that_someone_else_chose_are_the_previous_ones():
+    agent, rng = R2D2Agent(PLAIN, **SHORT), np.random.default_rng(0)
+    unsettle(agent)
+    [life] = feed(R2D2Agent(PLAIN, **SHORT), [(0, 6, True)])
+    for age, action in enumerate(life.actions):
+        if rng.random() < 0.5:  # it was asked, and overruled
+            agent.get_action(life.states[age])
+        agent.step(Experience(life.states[age], action, life.rewards[age], life.states[age + 1], age == 5))
+    assert agent.replay.frames["memory"][:7, 0] == pytest.approx(torch.stack(slow_memories(agent, life)), abs=1e-5)
+
+
+def test_the_ratio_of_samples_to_inserts_is_held_and_logged():
+    agent = R2D2Agent(PLAIN, **SHORT, samples_per_insert=2, buffer_init_steps=0)
+    feed(agent, [(0, 16, True)] * 5, learn=True)  # 40 sequences
+    assert agent.num_updates == 10
+    assert agent.metrics()["Replay/Samples Per Insert"] == 2
+
+
+def test_an_own_rescaling_pair_is_used_and_a_wrong_one_refused():
+    errors = []
+    for keywords in ({"rescaling": (lambda x: x, lambda y: y)}, {"value_rescaling": False}, {}):
+        agent = R2D2Agent(PLAIN, **SHORT, **keywords, priority_exponent=0)
+        feed(agent, PLAN)
+        errors.append(agent.learner.loss(agent._sample(8, learn=False)[1]).total)
+    assert errors[0] == errors[1] != errors[2]
+    with pytest.raises(UserError, match="does not undo"):
+        R2D2Agent(PLAIN, rescaling=(np.tanh, np.tanh))

@@ -1,0 +1,317 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env, zoo
+from brains.envs.opening import is_build, parse_keywords, scene_defaults
+from brains.errors import UserError
+from brains.specs import ActionSpec, Sensor
+
+TWO = spaces.Discrete(2)
+
+
+class Probe(gymnasium.Env):
+    """Shows one observation, and notes what it is sent."""
+
+    def __init__(self, observation_space=TWO, action_space=TWO, observation=0, info=None, flags=(False, False)):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.observation, self.info, self.flags = observation, info or {}, flags
+        self.seeds, self.winds, self.wind, self.closings = [], [], 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds.append(seed)
+        self.winds.append(self.wind)
+        return self.observation, self.info
+
+    def step(self, action):
+        self.action = action
+        return self.observation, np.array([2.0]), *self.flags, self.info
+
+    def close(self):
+        self.closings += 1
+
+
+def first_rows(probe):
+    env = open_env(probe)
+    return env.specs[type(probe).__name__], env.reset().rows[type(probe).__name__]
+
+
+def test_cartpole_is_played_as_gymnasium_plays_it():
+    env, twin = open_env("gym:CartPole-v1", EnvOptions(seed=5)), gymnasium.make("CartPole-v1")
+    assert not env.specs["CartPole-v1"].actions.masked
+    for seed in (5, None):
+        tick, observation, done = env.reset(), twin.reset(seed=seed)[0], False
+        while not done:
+            np.testing.assert_array_equal(tick.rows["CartPole-v1"].sensors[0], [observation])
+            tick = env.step({"CartPole-v1": np.array([[1]])})
+            observation, reward, done, _, _ = twin.step(1)
+            assert (tick.over, tick.rows["CartPole-v1"].rewards) == (done, [reward])
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [((False, False), DECIDES), ((True, False), TERMINATED), ((False, True), TRUNCATED), ((True, True), TERMINATED)],
+)
+def test_endings(flags, status):
+    env = open_env(Probe(flags=flags))
+    env.reset()
+    tick = env.step({"Probe": np.array([[0]])})
+    assert (tick.rows["Probe"].status, tick.rows["Probe"].rewards, tick.over) == ([status], [2.0], status != DECIDES)
+
+
+def test_only_the_first_reset_is_seeded_and_only_the_first_close_counts():
+    probe = Probe()
+    env = open_env(lambda: probe, EnvOptions(seed=7))
+    for _ in range(3):
+        env.reset()
+    env.close()
+    env.close()
+    assert (probe.seeds, probe.closings) == ([7, None, None], 1)
+
+
+def test_parameters_reach_the_unwrapped_environment_before_the_first_episode():
+    probe = Probe()
+    env = open_env(gymnasium.wrappers.TimeLimit(probe, 5), EnvOptions(seed=7))
+    for _ in range(4):
+        env.set_parameters({"wind": Sampler("uniform", (1, 2))})
+        env.reset()
+    assert probe.seeds[1:] == [7, None, None, None]
+    assert len(set(probe.winds[1:])) == 4
+    assert all(1 <= wind <= 2 for wind in probe.winds[1:])
+    with pytest.raises(UserError, match="Did you mean 'wind'"):
+        env.set_parameters({"wnd": 1})
+
+
+def test_nested_observations_become_sensors_that_are_copies():
+    space = spaces.Dict(
+        arm=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 9, ())]),
+        dials=spaces.MultiDiscrete([2, 3], start=[1, 0]),
+        place=spaces.Box(0, 9, (2,)),
+    )
+    place = np.array([1, 2], np.float32)
+    spec, rows = first_rows(Probe(space, observation={"arm": (-1, 4.0), "dials": [2, 2], "place": place}))
+    place[:] = 0
+    assert spec.sensors == (
+        Sensor("arm.0", (3,), "one_hot"),
+        Sensor("arm.1", (1,)),
+        Sensor("dials", (5,)),
+        Sensor("place", (2,)),
+    )
+    assert [array.tolist() for array in rows.sensors] == [[[1, 0, 0]], [[4]], [[0, 1, 0, 0, 1]], [[1, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "high", "lit", "camera", "pixel"),
+    [
+        ((10, 10, 4), bool, 1, (1, 2, 3), (4, 10, 10), (3, 1, 2)),
+        ((10, 10, 10), bool, 1, (1, 2, 3), (10, 10, 10), (3, 1, 2)),
+        ((6, 6, 12), np.uint8, 1, (1, 2, 3), (12, 6, 6), (3, 1, 2)),
+        ((21, 16, 3), np.uint8, 255, (5, 4, 2), (3, 21, 16), (2, 5, 4)),
+        ((3, 21, 16), np.uint8, 255, (2, 5, 4), (3, 21, 16), (2, 5, 4)),
+        ((9, 12, 1), np.float32, 1, (5, 4, 0), (1, 9, 12), (0, 5, 4)),
+        ((9, 12), np.uint8, 255, (5, 4), (1, 9, 12), (0, 5, 4)),
+        ((4, 9, 12, 3), np.uint8, 255, (1, 5, 4, 2), (12, 9, 12), (5, 5, 4)),
+    ],
+)
+def test_pictures_become_cameras(shape, dtype, high, lit, camera, pixel):
+    picture = np.zeros(shape, dtype)
+    picture[lit] = high
+    spec, rows = first_rows(Probe(spaces.Box(0, high, shape, dtype), observation=picture))
+    assert spec.sensors == (Sensor("observation", camera, "camera"),)
+    assert rows.sensors[0].dtype == np.uint8
+    assert rows.sensors[0][0][pixel] == rows.sensors[0].sum() == 255
+
+
+@pytest.mark.parametrize("space", [spaces.Box(0, 1, (6, 3, 2)), spaces.Box(-1, 1, (9, 9, 3)), spaces.Box(0, 1, (9, 9))])
+def test_other_boxes_stay_vectors(space):
+    assert first_rows(Probe(space, observation=space.low))[0].sensors == (Sensor("observation", space.shape),)
+
+
+def test_a_hybrid_action_row_is_decoded_into_its_space():
+    space = spaces.Dict(
+        a=spaces.Box(-2, 2, (2,)),
+        b=spaces.Tuple([spaces.Discrete(3, start=5), spaces.MultiBinary(2)]),
+        c=spaces.Box(0, 0.1, (1,), np.float64),
+        d=spaces.MultiDiscrete([2, 4], start=[0, 1]),
+        e=spaces.Box(-1, 1, (1,), int),
+    )
+    probe = Probe(action_space=space)
+    env = open_env(probe)
+    assert env.specs["Probe"].actions == ActionSpec((3, 2, 2, 2, 4, 3), ((-2, 2), (-2, 2), (0, 0.1)))
+    env.reset()
+    env.step({"Probe": np.array([[2, 0, 1, 1, 3, 0, -1.5, 0.5, 0.1]], np.float32)})
+    np.testing.assert_equal(probe.action, {"a": [-1.5, 0.5], "b": (7, [0, 1]), "c": [0.1], "d": [1, 4], "e": [-1]})
+    assert probe.action in space
+
+
+def test_unbounded_actions_get_a_range_and_a_note(caplog):
+    space = spaces.Box(np.float32([-np.inf, 3, -np.inf, 0]), np.float32([np.inf, np.inf, 3, 9]))
+    assert first_rows(Probe(action_space=space))[0].actions.ranges == ((-1, 1), (3, 5), (1, 3), (0, 9))
+    assert "unbounded" in caplog.text
+
+
+class MaskMethod(Probe):
+    def action_masks(self):
+        return [False, True]
+
+
+@pytest.mark.parametrize(
+    ("probe", "expected"),
+    [
+        (Probe(info={"action_mask": np.int8([0, 1])}), [0, 1]),
+        (Probe(spaces.Dict(x=TWO, action_mask=spaces.MultiBinary(2)), TWO, {"x": 0, "action_mask": [0, 1]}), [0, 1]),
+        (MaskMethod(), [0, 1]),
+        (Probe(TWO, spaces.MultiDiscrete([2, 3]), info={"action_mask": ([1, 0], [0, 0, 0])}), [1, 0, 1, 1, 1]),
+    ],
+)
+def test_masks(probe, expected):
+    spec, rows = first_rows(probe)
+    assert (spec.actions.masked, len(spec.sensors), rows.masks.dtype) == (True, 1, bool)
+    assert rows.masks.tolist() == [expected]
+
+
+def test_keywords_reach_the_environment():
+    assert parse_keywords(["a=1e-4", "b=true", "c=[1, 2]", "d=x=y"]) == {"a": 1e-4, "b": True, "c": [1, 2], "d": "x=y"}
+    lake = open_env("gym:FrozenLake-v1", EnvOptions(env_args=("map_name=8x8",)))
+    assert lake.specs["FrozenLake-v1"].sensors == (Sensor("observation", (64,), "one_hot"),)
+    assert open_env("python:brains.envs.scenes:Memory", EnvOptions(env_args=("delay=3",))).delay == 3
+    assert list(scene_defaults("builtin:duel", ["opposed=true"])["behaviors"]) == ["West", "East"]
+    assert scene_defaults("gym:CartPole-v1") == scene_defaults(Probe()) == {}
+
+
+def test_minatar_opens_without_naming_its_module():
+    pytest.importorskip("minatar")
+    env = open_env("gym:MinAtar/Breakout-v1")
+    assert env.specs["MinAtar/Breakout-v1"].sensors == (Sensor("observation", (4, 10, 10), "camera"),)
+
+
+@pytest.mark.parametrize("source", ["gym:gymnasium.envs:CartPole-v1", "pettingzoo:mpe2.simple_v3"])
+def test_rendering_is_switched_on_when_asked_for(source):
+    assert open_env(source).render() is None
+    env = open_env(source, EnvOptions(render=True))
+    env.reset()
+    assert (env.render().dtype, env.render().shape[2]) == (np.uint8, 3)
+    env.close()
+
+
+@pytest.mark.parametrize(
+    ("source", "keywords", "message"),
+    [
+        ("biultin:pond", (), "Did you mean 'builtin:'"),
+        ("builtin:pnod", (), "Did you mean 'pond'.*memory"),
+        ("builtin:memory", ("dely=3",), "Did you mean 'delay'"),
+        ("builtin:memory", ("delay=long",), "'delay' must be a number"),
+        ("builtin:pond", ("arenas=1e9",), "from 1 to 4096"),
+        ("builtin:sides", ("side=rigth",), "Did you mean 'right'"),
+        ("builtin:pond", ("--fast",), "KEY=VALUE"),
+        ("builtin:pond", ("arenas=[",), "not valid YAML"),
+        ("gym:Cartpole-v1", (), "Did you mean 'CartPole-v1'"),
+        ("gym:CartPole-v1", ("wind=1",), "--env-args.*wind"),
+        ("gym:no_such_module:Thing-v0", (), "cannot import 'no_such_module'"),
+        ("pettingzoo:json", (), "no parallel_env"),
+        ("pettingzoo:mpe2.simple_v3", ("wind=1",), "--env-args.*wind"),
+        ("python:math:pi", (), "not a function"),
+        ("python:pathlib:Path.cwd", (), "Path is no environment"),
+        (AECEnv, (), "turn-based"),
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), (), "vector environment"),
+        (Probe(spaces.Text(3)), (), "observes Text"),
+        (Probe(TWO, spaces.Text(3)), (), "acts in Text"),
+        (Probe(observation=-1), (), "outside its space"),
+        (Probe(info={"action_mask": [1, 1, 1]}), (), "has 3 entries"),
+        (Probe(spaces.Box(0, 1, (8, 8, 1)), observation=np.full((8, 8, 1), np.nan)), (), "NaN"),
+    ],
+)
+def test_mistakes_are_explained(source, keywords, message):
+    with pytest.raises(UserError, match=message):
+        open_env(source, EnvOptions(env_args=keywords))
+
+
+def test_a_missing_extra_gives_the_install_line(monkeypatch):
+    monkeypatch.setattr(zoo, "find_spec", lambda name: None)
+    with pytest.raises(UserError, match="pip install pettingzoo"):
+        open_env("pettingzoo:mpe2.simple_v3")
+
+
+def test_what_is_a_build():
+    assert all(map(is_build, [r"C:\Games\Soccer.exe", "d:/Soccer", "builds/a:b", "Soccer.app", Path("editor")]))
+    assert not any(map(is_build, ["editor", "builtin:pond", "gym:a:B-v0", "gmy:CartPole-v1", Probe()]))
+
+
+def test_a_built_in_scene_imports_no_other_kind():
+    code = "import sys, brains.envs as e; e.open_env('builtin:pond'); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "brains.envs.scenes" in modules
+    assert not {"gymnasium", "pettingzoo", "grpc", "torch"} & set(modules)
+
+
+class Relay(ParallelEnv):
+    """On step 1 runner_0 dies and runner_2 joins. On step 2 the judge vanishes, and on step 3 time is up."""
+
+    possible_agents = ("runner_0", "runner_1", "runner_2", "runner_9", "judge")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (2 if agent == "runner_9" else 1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["runner_1", "judge", "runner_0"], 0
+        return dict.fromkeys(self.agents, (0,)), {"judge": {"action_mask": [1, 0, 1]}}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.time += 1
+        self.agents = {1: ["runner_1", "judge", "runner_2"], 2: ["runner_1", "runner_2"], 3: []}[self.time]
+        shown = [agent for agent in [*actions, *self.agents] if (agent, self.time) != ("judge", 2)]
+        terminated, truncated = {"runner_0": True}, dict.fromkeys(shown, self.time == 3)
+        return dict.fromkeys(shown, (self.time,)), {"runner_2": 7, **actions}, terminated, truncated, {}
+
+
+def test_pettingzoo_agents_die_and_join():
+    def summary(tick):
+        return {
+            n: (rows.ids, rows.status, rows.rewards, rows.sensors[0][:, 0].tolist()) for n, rows in tick.rows.items()
+        }
+
+    env = open_env(Relay())
+    assert list(env.specs) == ["runner", "runner_9", "judge"]
+    assert env.specs["judge"].actions.masked
+    assert env.reset().rows["judge"].masks.tolist() == [[True, False, True]]
+    assert summary(env.step({"runner": np.array([[1], [2]]), "judge": np.array([[0]])})) == {
+        "runner": ([1, 0, 2], [DECIDES, TERMINATED, DECIDES], [1, 2, 0], [1, 1, 1]),
+        "judge": ([4], [DECIDES], [0], [1]),
+    }
+    tick = env.step({"runner": np.array([[0], [1]]), "judge": np.array([[2]])})
+    assert not tick.over
+    assert summary(tick) == {"runner": ([1, 2], [DECIDES] * 2, [0, 1], [2, 2]), "judge": ([4], [TERMINATED], [2], [1])}
+    tick = env.step({"runner": np.array([[0], [0]])})
+    assert (tick.over, tick.rows["runner"].status) == (True, [TRUNCATED] * 2)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_mpe_is_played_as_pettingzoo_plays_it(continuous):
+    from mpe2 import simple_adversary_v3
+
+    options = EnvOptions(seed=2, env_args=("max_cycles=5", f"continuous_actions={continuous}"))
+    env, rng = open_env("pettingzoo:mpe2.simple_adversary_v3", options), np.random.default_rng(0)
+    twin = simple_adversary_v3.parallel_env(max_cycles=5, continuous_actions=continuous)
+    tick, _ = env.reset(), twin.reset(seed=2)
+    while twin.agents:
+        assert not tick.over
+        actions = {name: env.specs[name].actions.random(rng, len(rows.ids)) for name, rows in tick.rows.items()}
+        tick = env.step(actions)
+        chosen = {f"{n}_{i}": row if continuous else row[0] for n in actions for i, row in enumerate(actions[n])}
+        observations, rewards, *_ = twin.step(chosen)
+        for name, rows in tick.rows.items():
+            agents = [f"{name}_{index}" for index in range(len(rows.ids))]
+            np.testing.assert_array_equal(rows.sensors[0], [observations[agent] for agent in agents])
+            assert rows.rewards == [rewards[agent] for agent in agents]
+    assert tick.over
+    assert {name: len(rows.ids) for name, rows in tick.rows.items()} == {"adversary": 1, "agent": 2}

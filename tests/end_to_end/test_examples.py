@@ -1,0 +1,64 @@
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from trainer import Trainer
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    return importlib.import_module
+
+
+def test_q_learning_crosses_the_lake_and_does_not_without_a_step_size(example):
+    learner, control = (example("q_learning").QLearning(env="gym:FrozenLake-v1", seed=0, alpha=a) for a in (0.1, 0))
+    learner.train(800)
+    control.train(800)
+    assert np.mean(learner.test(50)) > 0.4 and np.mean(control.test(50)) < 0.1
+
+
+def test_reinforce_balances_the_pole_and_does_not_with_shuffled_returns(example):
+    reinforce = example("reinforce").Reinforce
+
+    class Shuffled(reinforce):
+        def compute_returns(self, rewards):
+            return self.rng.permutation(super().compute_returns(rewards))
+
+    learner, control = (
+        kind(env="gym:CartPole-v1", seed=0).train(-1, max_steps=10_000) for kind in (reinforce, Shuffled)
+    )
+    assert np.mean(learner[-20:]) > 120 and np.mean(control[-20:]) < 50
+
+
+def test_two_brains_use_their_callbacks(example, capsys):
+    result = example("two_brains").main(episodes=2)
+    assert result.episodes == 2 and min(result.scores.scores) > 0  # stings are not counted
+    assert all(agent.num_updates for agent in result.brain_set.agents())
+    assert "Greedy play scores" in capsys.readouterr().out
+
+
+def test_the_custom_wrapper_hides_the_velocities_from_python_and_by_name(example, capsys):
+    example("custom_wrapper").main(steps=200)
+    assert "observation (vector 2)" in capsys.readouterr().out
+    seen = []
+    for wrappers in ([], [{"custom_wrapper:Keep": {"entries": [0, 2]}}]):
+        with Trainer("gym:CartPole-v1", 0, config={"env_wrappers": wrappers}) as trainer:
+            trainer.reset_env()
+            seen.append(np.asarray(trainer.get_next_states(trainer.brain_set)["CartPole-v1"]))
+    np.testing.assert_array_equal(seen[0][:, [0, 2]], seen[1])
+
+
+def test_the_custom_encoder_is_trained_exported_and_loaded_again(example):
+    module = example("custom_encoder")
+    untrained, trained = (module.main(steps).get_weights() for steps in (1, 2500))
+    [name] = [name for name in trained if name.endswith("look.weight")]
+    assert not np.array_equal(untrained[name], trained[name])
+    assert name.encode() in Path("results/retina/Fish.onnx").read_bytes()
+    with Trainer.load("results/retina") as trainer:
+        np.testing.assert_equal(trainer.brain_set["Fish"].agents[0].get_weights(), trained)

@@ -1,0 +1,167 @@
+"""Whole runs against the stand-in Unity player."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.support.player import make_build, read_tally
+from tests.support.running import SMALL, board, curve, latest, refused, run
+from trainer import Trainer
+
+
+@pytest.fixture(autouse=True)
+def in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def tallied_scores(launch):
+    """The episodes in which all 8 walkers and 6 lifters finished a life."""
+    whole = [e for e in launch.episodes if (len(e.get("Walker", ())), len(e.get("Lifter", ()))) == (8, 6)]
+    return [np.mean([np.mean([lives[0] for lives in bodies.values()]) for bodies in e.values()]) for e in whole]
+
+
+def test_scores_equal_the_players_tally_and_no_masked_action_is_played(tmp_path):
+    build = make_build(tmp_path)
+    with Trainer(build, config={"default_settings": SMALL}, progress=False) as trainer:
+        scores = trainer.train(trainer.brain_set, n_episodes=8).scores.scores
+        _, mean = trainer.evaluate(trainer.brain_set, 3)
+    (launch,) = read_tally(build)
+    tally = tallied_scores(launch)
+    assert scores == pytest.approx(tally[-11:-3], abs=1e-6)
+    assert mean == pytest.approx(np.mean(tally[-3:]), abs=1e-6)
+    assert (launch.masked_actions, launch.missing_actions) == (0, 0)
+    assert [value for setting, value in launch.engine if setting == "time_scale"] == [20, 1]
+
+
+def test_flags_reach_every_copy_and_the_games_stats_reach_tensorboard(tmp_path):
+    build = make_build(tmp_path)
+    flags = "--num-envs 2 --num-areas 2 --width 320 --height 200 --quality-level 1 --time-scale 7 --no-graphics"
+    run(f"train --steps 1500 --seed 3 {flags} --env", build, "--env-args", "--level", "two words", "--steps")
+    first, second = launches = read_tally(build)
+    assert first.port != second.port
+    assert first.seed == 3 != second.seed
+    for launch in launches:
+        assert launch.arguments[-3:] == ["--level", "two words", "--steps"]
+        assert "-nographics" in launch.arguments
+        assert dict(launch.engine).items() >= {"quality_level": 1, "time_scale": 7}.items()
+        assert (launch.num_areas, dict(launch.engine)["resolution"], launch.told_to_quit) == (2, [320, 200], True)
+    stats = board("results/Game", "Walker")
+    assert all(4 <= value <= 20 for _, value in stats["Walker/Steps"])  # a mean
+    assert all(value in range(5) for _, value in stats["Walker/X"])  # the last
+    assert sum(value for _, value in stats["Walker/Goals"]) > len(stats["Walker/Goals"])  # a sum
+
+    found = json.loads(run("evaluate --checkpoint results/Game --episodes 2 --json").stdout)
+    (watched,) = read_tally(build)[2:]
+    assert found["brains"]["Walker"]["lives"] == 2 * 16
+    assert "-nographics" not in watched.arguments
+    assert watched.arguments[-2] == "two words"
+    assert dict(watched.engine)["time_scale"] == 1
+
+
+LESSONS = """
+environment_parameters:
+  mass: {sampler_type: uniform, sampler_parameters: {min_value: 1, max_value: 3}}
+  distance:
+    curriculum:
+      - {value: 1, completion_criteria: {behavior: Walker, threshold: 0.1, min_lesson_length: 24, require_reset: true}}
+      - {value: 2, completion_criteria: {behavior: Walker, measure: progress, threshold: 0.6}}
+      - {value: 4}
+"""
+
+
+def test_lessons_and_samplers_reach_the_player_are_logged_and_resume(tmp_path):
+    build = make_build(tmp_path, late=0)
+    Path("lessons.yaml").write_text(LESSONS)
+    run("train lessons.yaml --steps 2000 --env", build)
+    run("train --resume --steps 2100")
+    first, resumed = read_tally(build)
+    assert list(dict.fromkeys(value for name, value in first.parameters if name == "distance")) == [1, 2, 4]
+    assert dict(first.parameters)["mass"][::2] == ["uniform", [1, 3]]
+    assert dict(resumed.parameters)["distance"] == 4
+    lessons = [value for _, value in board("results/Game", "Walker")["Environment/Lesson Number/distance"]]
+    assert lessons == sorted(lessons)
+    assert lessons[-1] == 2 > lessons[0]
+    assert {value for _, value in curve("results/Game", "Lifter", "Environment/Parameter/mass")} == {2}
+    assert not curve("results/Game", "Lifter", "Environment/Lesson Number/mass")
+
+
+def test_a_lesson_for_no_behaviour_is_an_error():
+    Path("lessons.yaml").write_text(LESSONS)
+    assert re.search(r"lessons.yaml, line 6.*'Walker'.*Known: Fish, Frog", refused("train lessons.yaml"))
+
+
+@pytest.mark.parametrize("fault", ["crash_after", "hang_after"])
+def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path):
+    build = make_build(tmp_path, "continuous", once=True, **{fault: 113})
+    result = run(f"train --steps 1000 --timeout-wait {3 if fault == 'hang_after' else 60} --env", build)
+    assert "Starting it again (1 of at most 10)" in result.stderr
+    first, second = read_tally(build)
+    assert first.seed != second.seed
+    replay = latest("results/Game")["brains"][0]["agents"][0]["state"]["replay"]
+    starts = np.flatnonzero(replay["previous"] == np.arange(len(replay["previous"])))
+    lengths = np.diff([*starts, len(replay["previous"])]) - 1
+    assert lengths.max() == 5  # as every whole life has
+    assert (lengths[:-8] < 5).sum() == 8
+
+
+def test_past_the_restart_limit_the_run_saves_and_fails(tmp_path):
+    build = make_build(tmp_path, "continuous", crash_after=120)
+    assert "Gave up after 2 restarts" in refused("train --max-lifetime-restarts 2 --env", build)
+    assert len(read_tally(build)) == 3
+    assert latest("results/Game")["run"]["steps"] > 2 * 8 * 100
+
+
+def test_a_nan_ends_the_run_with_a_clean_checkpoint(tmp_path):
+    build = make_build(tmp_path, "continuous", nan_after=200, nan_in="reward")
+    assert "sent NaN in its reward" in refused("train --env", build)
+    with Trainer.load("results/Game") as trainer:
+        (agent,) = trainer.brain_set.agents()
+    assert agent.num_updates > 0
+    assert np.isfinite(agent.replay.frames["reward"]).all()
+    assert all(np.isfinite(weights).all() for weights in agent.get_weights().values())
+
+
+def test_every_recording_trains_and_evaluates(data_dir, tmp_path):
+    demos = sorted((data_dir / "demos").glob("*.demo"))
+    assert demos
+    for demo in demos:
+        build = make_build(tmp_path, "demo", name=demo.stem, demo=demo)
+        small = "--set", "hyperparameters={buffer_init_steps: 40, buffer_size: 200, batch_size: 4}"
+        run("train --steps 120 --max-t 30 --env", build, *small)
+        (brain,) = latest(f"results/{demo.stem}")["brains"]
+        assert curve(f"results/{demo.stem}", brain["name"], "Replay/Updates")[-1][1] > 0
+        found = json.loads(run(f"evaluate --checkpoint results/{demo.stem} --episodes 1 --json").stdout)
+        assert found["brains"][brain["name"]]["lives"] == 1
+        assert not any(launch.masked_actions for launch in read_tally(build))
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("3DBall_randomize", {"3DBall": "Walker"}),
+        ("Hallway_sac", {"Hallway": "Walker"}),
+        ("PyramidsRND", {"Pyramids": "Walker"}),
+        ("StrikersVsGoalie", {"Striker": "Walker", "Goalie": "Lifter"}),
+        ("WallJump_curriculum", {"BigWallJump": "Walker", "SmallWallJump": "Lifter"}),
+    ],
+)
+def test_unitys_own_configs_train_with_an_agent_flag(file, names, data_dir, tmp_path):
+    """Only the behaviours' names are changed, to those of the stand-in."""
+    text = (data_dir / "configs" / f"{file}.yaml").read_text()
+    for theirs, ours in names.items():
+        text = text.replace(theirs, ours)
+    Path("unity.yaml").write_text(text)
+    build, written = make_build(tmp_path), yaml.safe_load(text)
+    assert "--agent" in refused("train unity.yaml --env", build)
+    result = run("train unity.yaml --agent dqn --steps 300 --env", build)
+    assert result.stderr.count("Left out of unity.yaml") == 1
+    used = yaml.safe_load(Path("results/Game/configuration.yaml").read_text())["behaviors"]["Walker"]
+    assert (
+        used["network_settings"]["hidden_units"] == written["behaviors"]["Walker"]["network_settings"]["hidden_units"]
+    )
+    assert dict(read_tally(build)[0].parameters).keys() == written.get("environment_parameters", {}).keys()
+    assert "Resuming" in run("train unity.yaml --run-id Game --resume --steps 350").stderr

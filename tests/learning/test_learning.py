@@ -1,0 +1,87 @@
+"""Each agent learns what it is for, with its defaults, and a control does not. benchmarks/ has five seeds of each."""
+
+import numpy as np
+import pytest
+
+from agents import ApexAgent, DQNAgent, R2D2Agent, RandomAgent
+from brains import Brain, BrainSet
+from tests.support.player import BEST, make_build, read_tally
+from trainer import Trainer
+
+
+def scores(trainer, brain_set, episodes):
+    trainer.evaluate(brain_set, episodes)
+    return {name: np.mean(lives) for name, lives in trainer.evaluation.lives.items()}
+
+
+def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keywords):
+    """The brains after training, and their greedy and random scores."""
+    with Trainer(env, progress=False, **settings or {}) as trainer:
+        brain_set, chance = BrainSet(), BrainSet()
+        for name, spec in trainer.specs.items():
+            mirror = trainer.mirrors.get(name) if mirrored else None
+            brain_set.add(Brain(name, [cls(spec, mirror=mirror, **keywords)]))
+            chance.add(Brain(name, [RandomAgent(spec)]))
+        trainer.train(brain_set, n_episodes=None, steps=steps)
+        return brain_set, scores(trainer, brain_set, episodes), scores(trainer, chance, episodes)
+
+
+@pytest.mark.parametrize(
+    ("scene", "cls", "steps"),
+    [
+        ("pair", DQNAgent, 20_000),
+        ("pair", ApexAgent, 20_000),
+        ("camera", DQNAgent, 6000),
+        ("continuous", DQNAgent, 25_000),
+        ("api4", DQNAgent, 12_000),
+        ("memory", R2D2Agent, 20_000),
+    ],
+)
+def test_the_stand_in_players_scenes_are_learned(tmp_path, scene, cls, steps):
+    build = make_build(tmp_path, scene)
+    _, greedy, chance = learn(build, cls, steps, episodes=20)
+    for name, best in BEST[scene].items():
+        assert chance[name] < 0.6 * best
+        assert greedy[name] >= 0.9 * best
+    assert read_tally(build)[-1].masked_actions == 0
+
+
+def test_both_brains_of_the_pond_improve():
+    _, greedy, chance = learn("builtin:pond", DQNAgent, 20_000, episodes=1)
+    for name in ("Fish", "Frog"):
+        assert greedy[name] > max(4 * chance[name], 8)
+
+
+def test_cartpole_is_solved():
+    _, greedy, chance = learn("gym:CartPole-v1", DQNAgent, 100_000)
+    assert chance["CartPole-v1"] < 50
+    assert greedy["CartPole-v1"] >= 475
+
+
+def test_a_speaker_and_a_listener_beat_random_play():
+    _, greedy, chance = learn("pettingzoo:mpe2.simple_speaker_listener_v4", DQNAgent, 16_000, episodes=60)
+    assert len(greedy) == 2
+    for name, score in greedy.items():
+        assert score > 0.65 * chance[name]  # both are negative
+
+
+def test_r2d2_remembers_a_cue_and_dqn_cannot():
+    assert learn("builtin:memory", R2D2Agent, 20_000)[1]["Recaller"] >= 0.95
+    assert learn("builtin:memory", DQNAgent, 20_000)[1]["Recaller"] < 0.62
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
+def test_only_a_mirrored_agent_finds_food_on_the_side_that_it_never_saw(cls):
+    for mirrored in (True, False):
+        brain_set, left, _ = learn("builtin:sides", cls, 12_000, episodes=2, mirrored=mirrored)
+        with Trainer("builtin:sides", env_args=["side=right"], progress=False) as trainer:
+            right = scores(trainer, brain_set, 4)["Forager"]
+        assert left["Forager"] >= 0.95
+        assert right >= 0.95 if mirrored else right < 0.5
+
+
+def test_curiosity_reaches_a_far_goal_that_plain_dqn_never_sees():
+    assert learn("builtin:sparse", DQNAgent, 50_000, episodes=1, rnd={"strength": 1.0})[1]["Explorer"] >= 1
+    brain_set, greedy, _ = learn("builtin:sparse", DQNAgent, 15_000, episodes=1)
+    assert greedy["Explorer"] < 0.1
+    assert brain_set["Explorer"].agents[0].replay.frames["reward"].max() < 0.1

@@ -1,0 +1,389 @@
+"""The run folder: resuming, and surviving signals, full disks, other trainers and odd names."""
+
+import json
+import os
+import shutil
+import signal
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agents import Action, DQNAgent, R2D2Agent, RandomAgent
+from agents.settings import NetworkSettings
+from brains import Brain, BrainSet, UserError
+from tests.support.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
+from tests.support.scripted import Echo, Scripted, echoes, lockstep
+from trainer import Trainer, default_step_agents_fn
+from trainer.storage.file_format import read_checkpoint, write_checkpoint
+from trainer.storage.run_folder import file_name
+
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
+
+
+@pytest.fixture(autouse=True)
+def in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def pond(**settings):
+    return Trainer("builtin:pond", config={"default_settings": SMALL | settings}, run_id="pond", progress=False)
+
+
+@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2"])
+def test_load_brings_back_all_that_save_wrote(kind):
+    network = {"hidden_units": 16, "normalize": True}
+    settings = SMALL | {"trainer_type": kind, "network_settings": network, "reward_signals": {"rnd": {}}}
+    config = {"default_settings": settings, "run_settings": {"mirror": True}}
+    with Trainer("builtin:pond", 4, config=config, progress=False) as trainer:
+        scores = trainer.train(trainer.brain_set, steps=700, max_t=8).scores.scores
+        trainer.save("first.ckpt")
+        agents, draw = trainer.brain_set.agents(), np.random.random()
+    with Trainer.load("first.ckpt") as trainer:
+        trainer.save("second.ckpt")
+        assert (trainer.scores.scores, np.random.random()) == (scores, draw)
+        loaded = trainer.brain_set.agents()
+    first, second = (read_checkpoint(Path(name)) for name in ("first.ckpt", "second.ckpt"))
+    first["run"]["best"] = second["run"]["best"]  # that of a folder's best.ckpt
+    assert plain(first) == plain(second)
+    # What the file might lack would show in further learning.
+    for old, new in zip(agents, loaded, strict=True):
+        before = plain(old.get_weights())
+        for agent in (old, new):
+            agent.receive([], 100)
+        assert plain(new.get_weights()) == plain(old.get_weights()) != before
+
+
+def test_a_resumed_run_carries_on_without_gaps_repeats_or_a_burst():
+    run(f"train --env builtin:sides --steps 1600 --set summary_freq=160 --set checkpoint_interval=800 {QUICK}")
+    (brain,) = latest("results/sides")["brains"]
+    # As after a kill: the metrics have gone further than the checkpoint, and end in half a line.
+    checkpoints = Path("results/sides/checkpoints")
+    shutil.copy(checkpoints / "latest.ckpt", "earlier.ckpt")
+    run("train --run-id sides --resume --steps 2000")
+    shutil.copy("earlier.ckpt", checkpoints / "latest.ckpt")
+    with Path("results/sides/metrics.jsonl").open("a") as file:
+        file.write('{"brain": "Si')
+
+    assert "Resuming at step 1,600" in run("train --run-id sides --resume --steps 3200").stderr
+    updates = curve("results/sides", brain["name"], "Replay/Updates")
+    assert [step for step, _ in updates] == list(range(160, 3201, 160))
+    assert board("results/sides", brain["name"])["Replay/Updates"] == updates
+    assert np.diff([count for _, count in updates]).max() < 2 * 160 / 4
+    assert "spent its budget" in run("train --resume").stderr
+
+
+def test_a_script_resumes_into_the_brains_that_it_makes():
+    def script(**place):
+        with Trainer("builtin:sides", run_id="run", progress=False, **place) as trainer:
+            ((name, spec),) = trainer.specs.items()
+            agent = R2D2Agent(spec, rescaling=(np.arcsinh, np.sinh), **SMALL)
+            length = {"max_t": 5, "end_episode_criteria": lambda flags: False}  # the same, however it plays
+            scores = trainer.train(BrainSet([Brain(name, [agent])]), n_episodes=2, **length).scores.scores
+            with pytest.raises(UserError, match="holds the run of other brains"):
+                trainer.train(BrainSet([Brain(name, [Echo()])]))
+        return scores, agent.schedule.steps
+
+    (first, steps), (second, more_steps) = script(), script(resume=True)
+    assert (second[:2], len(second), more_steps) == (first, 4, 2 * steps)
+    with pytest.raises(UserError, match=r"use trainer\.restore"):
+        Trainer.load("results/run")
+
+
+def test_resuming_into_other_brains_is_refused_and_loses_nothing():
+    run("train --steps 20")
+    before = files("results")
+    with Trainer(run_id="pond", resume=True) as trainer:
+        with pytest.raises(UserError, match="another kind of agent"):
+            trainer.train(echoes("Fish", "Frog"))
+        with pytest.raises(UserError, match="lacks: Frog"):
+            trainer.train(BrainSet([Brain("Fish", [DQNAgent(trainer.specs["Fish"])])]))
+        assert trainer.brain_set["Fish"].agents[0].schedule.steps > 0
+    assert files("results") == before
+
+
+def test_restore_fills_brains_with_an_agent_for_each_slot():
+    def brains(trainer, seed):
+        return BrainSet([Brain("A", [DQNAgent(trainer.specs["A"], hidden_units=n, seed=seed) for n in (8, 12)])])
+
+    def weights(brain_set):
+        return plain([agent.get_weights() for agent in brain_set.agents()])
+
+    with Trainer(Scripted(lockstep(A=[2, 3]))) as trainer:
+        saved, other = brains(trainer, 1), brains(trainer, 2)
+        trainer.save("two.ckpt", saved)
+        trainer.restore("two.ckpt", other)
+    with Trainer.load("two.ckpt", Scripted(lockstep(A=[2, 3]))) as trainer:
+        assert weights(trainer.brain_set) == weights(other) == weights(saved)
+
+
+def test_a_checkpoint_does_not_depend_on_the_defaults():
+    with Trainer("builtin:pond", config={"default_settings": {"network_settings": {"num_layers": 3}}}) as trainer:
+        trainer.save("own.ckpt", BrainSet([Brain("Fish", [DQNAgent(trainer.specs["Fish"])])]))
+    stored = read_checkpoint(Path("own.ckpt"))["config"]["behaviors"]["Fish"]
+    assert stored["network_settings"].keys() == NetworkSettings.model_fields.keys()
+    with Trainer.load("own.ckpt") as trainer:
+        assert trainer.brain_set["Fish"].agents[0].settings.network_settings.num_layers == 2
+
+
+def test_a_changed_setting_applies_or_is_named():
+    run(f"train --steps 200 --agent Frog=r2d2 {QUICK}")
+    Path("apex.yaml").write_text("default_settings: {trainer_type: apex}")
+    before = files("results")
+    for flags, words in [
+        ("--set network_settings.hidden_units=32", "behaviors.Fish.network_settings.hidden_units (16 -> 32)"),
+        ("--set Frog.hyperparameters.buffer_size=99", "behaviors.Frog.hyperparameters.buffer_size"),
+        ("--agent Fish=apex", "trainer_type (dqn -> apex)"),
+        ("--set env_wrappers=[reward_clip]", "env_wrappers"),
+        ("apex.yaml", "trainer_type (dqn -> apex)"),
+        ("--mirror", "--mirror"),
+        ("--seed 1", "env_settings.seed"),
+        ("--force", "Give one of them"),
+    ]:
+        assert words in refused(f"train --run-id pond --resume --steps 400 {flags}")
+    assert files("results") == before
+    Path("slower.yaml").write_text("default_settings: {hyperparameters: {learning_rate: 1e-5}}")
+    assert "left out" not in run("train slower.yaml --resume --steps 400 --set Frog.hyperparameters.burn_in=2").stderr
+    config = yaml.safe_load(Path("results/pond/configuration.yaml").read_text())
+    frog = config["behaviors"]["Frog"]["hyperparameters"]
+    assert (float(frog["learning_rate"]), frog["burn_in"], frog["buffer_init_steps"]) == (1e-5, 2, 100)
+    assert not config["checkpoint_settings"]["resume"]
+
+
+def test_replay_can_stay_out_of_checkpoints():
+    run(f"train --steps 600 --set hyperparameters.save_replay_buffer=false {QUICK}")
+    assert latest("results/pond")["brains"][0]["agents"][0]["state"]["replay"] is None
+    run("train --resume --steps 1200")
+    updates = dict(curve("results/pond", "Fish", "Replay/Updates"))
+    assert 0 < updates[400] < updates[800] < 800 / 4
+
+
+def test_checkpoints_come_at_their_interval_and_the_newest_are_kept():
+    run(f"train --env builtin:sides --steps 1700 --set checkpoint_interval=320 --set keep_checkpoints=3 {QUICK}")
+    names = sorted(path.stem for path in Path("results/sides/checkpoints").iterdir())
+    assert names == ["best", "latest", "step-000001280", "step-000001600", "step-000001712"]
+    run("evaluate --episodes 1 --checkpoint results/sides/checkpoints/step-000001280.ckpt")
+
+
+def test_the_best_checkpoint_is_of_the_best_episodes():
+    scores = iter([1] * 10 + [5] * 10 + [2] * 10)
+    config = {"default_settings": {"summary_freq": 20}}
+    with Trainer(Scripted(lockstep(A=[2])), config=config, run_id="run", progress=False) as trainer:
+        trainer.train(
+            BrainSet([Brain("A", [Echo()])]), n_episodes=30, episode_reward_accumulation_fn=lambda _: next(scores)
+        )
+    best = read_checkpoint(Path("results/run/checkpoints/best.ckpt"))["run"]
+    assert (best["episodes"], best["best"]) == (20, 5)
+
+
+def test_a_best_checkpoint_from_just_before_a_kill_gives_way_only_to_a_better_one():
+    def train(score, **place):
+        with Trainer(Scripted(lockstep(A=[2])), run_id="run", progress=False, **place) as trainer:
+            trainer.train(echoes("A"), n_episodes=10, episode_reward_accumulation_fn=lambda _: score)
+        return read_checkpoint(Path("results/run/checkpoints/best.ckpt"))["run"]["best"]
+
+    assert train(1) == 1
+    shutil.copy("results/run/checkpoints/latest.ckpt", "earlier.ckpt")
+    assert train(5, resume=True) == 5
+    shutil.copy("earlier.ckpt", "results/run/checkpoints/latest.ckpt")
+    assert (train(2, resume=True), train(6, resume=True)) == (5, 6)
+
+
+def test_loading_holds_replay_once_and_notices_damage_in_it():
+    with pond(hyperparameters={"buffer_size": 10_000}) as trainer:
+        replay = trainer.brain_set["Fish"].agents[0].replay
+        frames = np.zeros(replay.capacity, replay.frames.dtype)
+        frames["reward"] = np.arange(len(frames))
+        replay.add(0, True, frames, np.arange(1, len(frames)))
+        file = trainer.save("full.ckpt")
+    tracemalloc.start()
+    try:
+        stored = read_checkpoint(file)["brains"][0]["agents"][0]["state"]["replay"]["frames"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < frames.nbytes / 2
+    assert stored.tobytes() == frames.tobytes()
+    Path("bad.ckpt").write_bytes(file.read_bytes().replace(frames[5000].tobytes(), frames[5001].tobytes()))
+    with pytest.raises(UserError, match="is damaged"):
+        read_checkpoint(Path("bad.ckpt"))
+
+
+def test_on_windows_a_save_outlasts_a_reader(monkeypatch):
+    def refusing(method, name, times):
+        refusals = iter(range(times))
+
+        def call(path, *arguments, **keywords):
+            if path.name.startswith(name) and path.exists() and next(refusals, None) is not None:
+                raise PermissionError(13, "Access is denied")
+            return method(path, *arguments, **keywords)
+
+        return call
+
+    run("train --steps 20 --set keep_checkpoints=1")
+    monkeypatch.setattr("trainer.storage.file_format.WINDOWS", True)
+    monkeypatch.setattr(Path, "replace", refusing(Path.replace, "latest", 3))
+    monkeypatch.setattr(Path, "unlink", refusing(Path.unlink, "step-", 1))
+    run("train --resume --steps 100")
+    assert latest("results/pond")["run"]["steps"] >= 100
+
+
+class Terminator(RandomAgent):
+    def step(self, experience):
+        if experience.t_step == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_after_sigterm_the_command_saves_and_exits_with_143():
+    assert "Interrupted and saved" in run("train --agent tests.trainer.test_runs:Terminator", code=143).stdout
+    assert latest("results/pond")["run"]["steps"] > 0
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_lets_the_step_finish_and_then_saves(number):
+    def step_agents(brain_set, transitions, t):
+        if t == 20:
+            signal.raise_signal(number)
+        default_step_agents_fn(brain_set, transitions, t)
+
+    handler = signal.getsignal(number)
+    with pond() as trainer, pytest.raises(KeyboardInterrupt) as interrupt:
+        trainer.train(trainer.brain_set, step_agents_fn=step_agents)
+    assert getattr(interrupt.value, "signal", signal.SIGINT) == number
+    assert signal.getsignal(number) == handler
+    stored = latest("results/pond")
+    assert stored["run"]["steps"] == 20 * 16 + 10 * 16
+    assert stored["brains"][0]["agents"][0]["state"]["replay"]["is_item"].sum() == 20 * 16
+
+
+@posix_only
+def test_kills_in_the_middle_of_a_save_lose_nothing():
+    from benchmarks.survival import kills
+
+    outcome = kills(4, aim_at_saves=True)
+    assert (outcome["lost"], outcome["players_left"], outcome["repeated_rows"]) == (0, 0, 0)
+    assert outcome["mid_save"] > 0
+
+
+@posix_only
+def test_a_full_disk_keeps_the_previous_checkpoint():
+    import resource
+
+    run(f"train --steps 300 {QUICK}")
+    file = Path("results/pond/checkpoints/latest.ckpt")
+    before, limits = file.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before), limits[1]))
+    try:
+        message = refused("train --resume --steps 900")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"Cannot write {file}" in message
+    assert "Free some disk space" in message
+    assert file.read_bytes() == before
+    assert not list(Path("results").rglob("*.partial"))
+    assert "Resuming at step" in run("train --resume --steps 900").stderr
+
+
+def test_a_second_trainer_is_refused_while_the_first_has_the_folder():
+    with pond() as trainer:
+        trainer.save()
+        for flag in ("", "--force", "--resume"):
+            assert "Another trainer is using" in refused(f"train --run-id pond {flag}")
+        run("evaluate --checkpoint results/pond --episodes 1 --max-t 2")
+    run("train --run-id pond --resume --steps 20")
+
+
+class Mute(Echo):
+    def get_action(self, state):
+        return Action(np.zeros(0))
+
+
+def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
+    run(f"train --run-id run --steps 300 {QUICK}")
+    mine = [Path("results/run", name) for name in ("notes.txt", "Mine.onnx", "checkpoints/keep.ckpt", "tensorboard/x")]
+    for path in mine:
+        path.write_text("mine")
+    before = files("results")
+    assert "--resume" in refused("train --run-id run")
+    for flags in (
+        "--env builtin:pnod",
+        "--agent Fsh=dqn",
+        "--agent tests.trainer.test_runs:Mute",
+        "--agent random --set self_play={}",
+        "--env builtin:duel --set environment_parameters.paddle=9",
+    ):
+        refused(f"train --run-id run --force {flags}")
+    assert files("results") == before
+
+    run("train --run-id run --force --env builtin:duel --steps 32")
+    assert [path.read_text() for path in mine] == ["mine"] * 4
+    assert not [path for path in files("results") if "Fish" in str(path)]
+    assert [path.name for path in Path("results/run/checkpoints").glob("step-*")] == ["step-000000032.ckpt"]
+    assert not curve("results/run", "Fish", "Replay/Updates")
+    assert "There is a run" in refused("train results/run/configuration.yaml")
+
+
+def test_a_state_that_cannot_be_stored_is_refused_before_an_old_run_goes():
+    class Hoarder(Echo):
+        def state_dict(self):
+            return {"things": {1, 2}}
+
+    run("train --run-id run --steps 20")
+    before = files("results")
+    trainer = Trainer(Scripted(lockstep(A=[2])), run_id="run", force=True)
+    with trainer, pytest.raises(UserError, match="things is a set"):
+        trainer.train(BrainSet([Brain("A", [Hoarder()])]))
+    assert files("results") == before
+
+
+def test_a_behaviours_name_never_leads_outside_the_run(tmp_path):
+    names = ["../../up", str(tmp_path / "absolute"), "..", "a\\b:c", "CON", "Löwe <b>"]
+    env = Scripted(lockstep(**{name: [2] for name in names}))
+    with Trainer(env, config={"default_settings": SMALL}, run_id="run", progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=1)
+    assert all(path.is_relative_to(tmp_path / "results" / "run") for path in files(tmp_path))
+    assert all("Environment/Cumulative Reward" in board("results/run", file_name(name)) for name in names)
+    assert [brain["name"] for brain in latest("results/run")["brains"]] == names
+
+
+@given(st.text(), st.text())
+def test_file_names_are_one_part_and_stay_different(first, second):
+    safe = file_name(first)
+    assert Path(safe).parts == (safe,)
+    assert safe != ".."
+    assert not set(safe) & set('\\:*?"<>|\0')
+    assert (safe == file_name(second)) == (first == second)
+
+
+def test_a_checkpoint_keeps_what_json_lacks():
+    tree = {"$array": 1, (1, 2): [np.arange(3), (None, float("inf"))], "big": 2**100, 3: {"$tuple": "text"}}
+    write_checkpoint(Path("odd.ckpt"), {"config": {}, "brains": [], "run": tree})
+    read = read_checkpoint(Path("odd.ckpt"))["run"]
+    assert plain(read) == plain(tree)
+    assert read[1, 2][1] == (None, float("inf"))
+
+
+def test_a_run_stored_in_format_1_opens_and_resumes():
+    """The files are never made again: a release that cannot read them breaks its users' runs.
+
+    They hold two opposed brains of builtin:duel in self-play, with a normaliser, a mirror, curiosity, a wrapper and a
+    lesson, and what each brain then made of the observation 0, 1/14, ..., 13/14.
+    """
+    data = Path(__file__).parents[1] / "data"
+    Path("results/old/checkpoints").mkdir(parents=True)
+    shutil.copy(data / "format-1.ckpt", "results/old/checkpoints/latest.ckpt")
+    with Trainer.load("results/old", learning=False) as trainer:
+        for name, expected in json.loads((data / "format-1.json").read_text()).items():
+            values = trainer.brain_set[name].agents[0].q_values(np.arange(14) / 14)
+            np.testing.assert_allclose(values, expected, atol=1e-5)
+    before = latest("results/old")
+    assert "Resuming at step 400" in run("train --run-id old --resume --steps 800").stderr
+    for old, new in zip(before["brains"], latest("results/old")["brains"], strict=True):
+        old, new = old["agents"][0]["state"], new["agents"][0]["state"]
+        assert new["replay"]["written"] > old["replay"]["written"] + 100
+        assert plain(new["weights"]) != plain(old["weights"])

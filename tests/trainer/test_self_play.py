@@ -1,0 +1,150 @@
+"""Self-play: who learns, who is rated how, and that it makes a stronger snapshot."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from agents import DQNAgent, RandomAgent
+from brains import Brain, BrainSet
+from brains.loop.acting import Step
+from brains.loop.episode import Life
+from tests.support.running import SMALL, curve, latest, plain
+from tests.support.scripted import spec_of
+from tests.support.snapshot import make_build
+from trainer import Trainer, default_step_agents_fn
+from trainer.config import SelfPlaySettings
+from trainer.training.loop import CHECK_STEPS
+from trainer.training.self_play import League
+
+
+def league_of(members, **settings):
+    """`members` gives each behaviour's teams."""
+    league = League(lambda _: SelfPlaySettings(**settings), seed=0)
+    field = league.field(BrainSet([Brain(name, [DQNAgent(spec_of(name), **SMALL)]) for name in members]))
+    for name, teams in members.items():
+        field.claim(spec_of(name))
+        league.learners(name, teams)
+    return league
+
+
+def finish(league, name, team, final_reward, cut=False):
+    step = Step({}, {}, 0, [Life(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward)], [], [])
+    league.sift(step)
+    return step.lives
+
+
+@pytest.mark.parametrize(("final_reward", "change"), [(0.3, 10 / 11), (0, 0.5 - 1 / 11), (-2, -1 / 11)])
+def test_elo_moves_by_the_result_less_its_expectation(final_reward, change):
+    league = league_of({"A": [0, 1]})
+    member = league.brains["A"]
+    member.face(member.pool[0])
+    member.opponent.elo = 1600  # 400 points above, so ten times as likely to win
+    assert finish(league, "A", 0, final_reward)
+    assert (member.current.elo, member.opponent.elo) == pytest.approx((1200 + change, 1600 - change))
+
+
+def test_only_a_learners_finished_games_against_others_are_rated():
+    league = league_of({"A": [0, 1]})
+    member = league.brains["A"]
+    finish(league, "A", 0, 1)  # against itself
+    member.face(member.pool[0])
+    finish(league, "A", 0, 1, cut=True)
+    assert not finish(league, "A", 1, 1)
+    assert member.current.elo == member.opponent.elo == 1200
+
+
+@pytest.mark.parametrize("teams", [(0, 1), (0, 0)])
+def test_opposed_behaviours_rate_each_other_and_take_turns(teams):
+    league = league_of({"A": teams[:1], "B": teams[1:]})
+    finish(league, "A", 0, 1)
+    assert [member.current.elo for member in league.brains.values()] == [1200.5, 1199.5]
+    assert not league.advance(lambda name: True)
+    assert not league.advance(lambda name: False)  # with both budgets spent, nobody waits for a turn
+    assert league.advance(lambda name: name == "B")
+    assert league.learners("A", teams[:1]) + league.learners("B", teams[1:]) == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2"])
+def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
+    self_play = {"save_steps": 100, "team_change": 600, "swap_steps": 100, "window": 3}
+    config = {"default_settings": SMALL | {"trainer_type": kind, "self_play": self_play}}
+    with Trainer("builtin:duel", config=config, progress=False) as trainer:
+        (agent,), asked, taught = trainer.brain_set.agents(), [], []
+        act = type(agent).get_action
+
+        def get_action(self, state):
+            if self is agent and self.training:
+                asked.append(set(state.teams))
+            return act(self, state)
+
+        def step_agents(brain_set, transitions, t):
+            taught.extend(transitions["Snapshot"]["states"].teams)
+            default_step_agents_fn(brain_set, transitions, t)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(type(agent), "get_action", get_action)
+            trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
+        assert len(trainer.workspace.run.league.brains["Snapshot"].pool) == 3
+    assert all(len(teams) == 1 for teams in asked)
+    teams, turns = zip(*[(team, len(list(steps))) for team, steps in itertools.groupby(taught)], strict=True)
+    assert teams == (0, 1, 0)
+    assert all(600 <= turn < 600 + CHECK_STEPS for turn in turns[:2])
+    assert len(agent.replay) - (agent.replay.frames["action"] == -1).sum() == 1600  # less each life's first frame
+
+
+def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):
+    self_play = {"save_steps": 200, "team_change": 400, "swap_steps": 100}
+    config = {"default_settings": SMALL | {"self_play": self_play, "max_steps": 1000}}
+    place = {"run_id": "run", "results_dir": tmp_path, "progress": False}
+    with Trainer("builtin:duel", config=config, env_args=["opposed=true"], **place) as trainer:
+        trainer.train(trainer.brain_set, steps=1200)
+    stored = latest(tmp_path / "run")["run"]
+    assert 400 <= stored["ledgers"]["East"]["steps"] < 400 + CHECK_STEPS  # one turn, between two of the other side
+    assert curve(tmp_path / "run", "West", "Self-play/ELO")[-1][1] == stored["league"]["clubs"]["West"]["elo"] != 1200
+    with Trainer.load(tmp_path / "run", progress=False) as trainer:
+        league = trainer.workspace.run.league
+        trainer.workspace.runner.loop.attach(league.field(trainer.brain_set))
+        assert league.brains.keys() == {"West", "East"}
+        assert plain(league.state_dict()) == plain(stored["league"])
+        trainer.train(trainer.brain_set)
+    assert [stats["steps"] for stats in latest(tmp_path / "run")["run"]["ledgers"].values()] == [1008, 1008]
+
+
+def test_unitys_teams_take_turns(tmp_path):
+    config, taught = {"default_settings": SMALL | {"self_play": {"team_change": 64}}}, []
+    with Trainer(make_build(tmp_path, "duel"), config=config, progress=False) as trainer:
+        step_agents = lambda _, transitions, t: taught.extend(transitions["Duelist"]["states"].teams)  # noqa: E731
+        trainer.train(trainer.brain_set, steps=120, step_agents_fn=step_agents)
+    assert [team for team, _ in itertools.groupby(taught)] == [0, 1]
+    assert 64 <= taught.count(0) < 64 + CHECK_STEPS
+
+
+def test_self_play_without_an_opponent_says_so(caplog):
+    with Trainer("gym:CartPole-v1", config={"default_settings": {"self_play": {}}}, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=40)
+    assert "Self-play found no opponent" in caplog.text
+
+
+def win_rate(snapshot, opponent):
+    """Over 320 games, half from each side. A draw is no win."""
+    wins = []
+    with Trainer("builtin:duel", seed=100, env_args=["opposed=true"], progress=False) as trainer:
+        for own, other in (("West", "East"), ("East", "West")):
+            trainer.evaluate(BrainSet([Brain(own, [snapshot]), Brain(other, [opponent])]), 10)
+            wins += [score > 0 for score in trainer.evaluation.lives[own]]
+    return np.mean(wins)
+
+
+def test_the_final_agent_beats_random_play_and_its_early_snapshots():
+    self_play = {"save_steps": 2500, "team_change": 20_000, "window": 100}
+    with Trainer("builtin:duel", config={"default_settings": {"self_play": self_play}}, progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=None)
+        (final,), member = trainer.brain_set.agents(), trainer.workspace.run.league.brains["Snapshot"]
+    early = [DQNAgent(final.spec) for _ in range(2)]
+    for agent, snapshot in zip(early, member.pool, strict=False):
+        agent.set_weights(snapshot.weights)
+    rates = [win_rate(final, opponent) for opponent in (RandomAgent(), *early)]
+    assert min(rates) >= 0.8
+    assert win_rate(early[0], RandomAgent()) < 0.65  # the control
+    assert member.current.elo > 1200

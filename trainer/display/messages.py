@@ -1,0 +1,113 @@
+"""What the command line says at the start and end of its work."""
+
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents import DQNAgent
+from brains.loop.runner import Runner
+from trainer.assembly import describe_agent
+from trainer.display.progress import printable
+from trainer.report.diagnosis import diagnose
+from trainer.report.runs import series
+from trainer.storage.metrics import read_rows
+from trainer.training.evaluation import Evaluation
+from trainer.training.state import RunState
+
+
+def command(*words: object) -> str:
+    """A `trainer` command that can be pasted into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["trainer", *map(str, words)])
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Names to the left, figures to the right."""
+    cells = [header, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join("  ".join(line) for line in lines)
+
+
+def opening(runner: Runner, run: RunState, folder: Path) -> str:
+    copies = f", {runner.pool.count} copies" if runner.pool.count > 1 else ""
+    start = f"Resuming at step {run.steps:,}" if run.resumed else "Training"
+    lines = [f"{start} in {runner.name}{copies}. The run is in {folder}."]
+    for name, brain in run.brain_set:
+        agent = brain.agents[0]
+        about = describe_agent(agent)["trainer_type"]
+        if isinstance(agent, DQNAgent):
+            about += ", mirrored" * bool(agent.layout.reflection) + ", curious" * bool(agent.curiosity)
+            replay = f"replay of {agent.replay.capacity:,} frames ({math.ceil(agent.replay.nbytes / 2**20):,} MiB)"
+            about += f" on {agent.network.device}; {replay}"
+        lines += [f"  {name}: {about}", f"    {agent.spec}"]
+    return "\n".join(map(printable, lines))
+
+
+def closing(run: RunState, folder: Path, interrupted: bool) -> str:
+    rows, notes = [], []
+    logged = read_rows(folder / "metrics.jsonl")
+    for stats in run.all_stats():
+        name = stats.brain.name
+        own = [row for row in logged if row["brain"] == name]
+        trained, greedy = (
+            series(own, f"{kind}/Cumulative Reward")[1].tolist() for kind in ("Environment", "Evaluation")
+        )
+        first = trained[0] if trained else None
+        last = greedy[-1] if greedy else np.mean(stats.recent) if stats.recent else None
+        rows.append([name, f"{stats.steps:,}", _figure(first), _figure(last) + " (greedy)" * bool(greedy)])
+        notes += [printable(f"{name}: {finding}") for finding in diagnose(own) if stats.can_learn]
+    totals = f"{_count(run.steps, 'step')}, {_count(run.episodes, 'episode')} and {_count(run.seconds, 'second')}"
+    outcome = "Interrupted and saved" if interrupted else "Solved" if run.solved else "Done"
+    commands = [command("evaluate", "--checkpoint", folder), command("report", folder)]
+    if interrupted:
+        place = ["--results-dir", folder.parent] if folder.parent != Path("results") else []
+        commands.insert(0, command("train", *place, "--run-id", folder.name, "--resume"))
+    models = sorted(printable(path.name) for path in folder.glob("*.onnx"))
+    return "\n".join(
+        [
+            f"{outcome} after {totals}.\n",
+            table(["Brain", "Steps", "First score", "Last score"], rows),
+            *(f"\n{note}" for note in notes),
+            *([f"\nModels for Unity, in {folder}: {', '.join(models)}"] if models else []),
+            "\nNext:",
+            *(f"  {line}" for line in commands),
+        ]
+    )
+
+
+def evaluation_table(evaluation: Evaluation) -> str:
+    rows = []
+    for name, figures in evaluation.to_dict()["brains"].items():
+        mean, margin = figures["mean"], evaluation.interval(name)
+        interval = "-" if math.isnan(margin) else f"{_figure(mean - margin)} to {_figure(mean + margin)}"
+        rows.append(
+            [name, _figure(mean), interval, *(_figure(figures[key]) for key in ("min", "max")), f"{figures['lives']:,}"]
+        )
+    header = ["Brain", "Mean", "95% interval", "Min", "Max", "Lives"]
+    episodes = _count(len(evaluation.episodes), "episode")
+    return f"{table(header, rows)}\n\nMean score of {episodes}: {_figure(evaluation.mean)}"
+
+
+def inspection(found: Any) -> str:
+    lines = []
+    for name, spec in found.specs.items():
+        lines += [name, *(f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors))]
+        lines.append(f"  actions: {spec.actions}{', which masks can forbid' * spec.actions.masked}")
+    for verdict in found.verdicts:
+        lines += ["", str(verdict)]
+    return "\n".join(map(printable, lines))
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
+
+
+def _figure(value: Any) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,0 +1,135 @@
+"""What a checkpoint holds of a run, and how brains come back from it."""
+
+import logging
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from agents import Agent, DQNAgent
+from brains.brain import Brain, BrainSet
+from brains.errors import UserError, suggest
+from brains.specs import BrainSpec
+from trainer.assembly import describe_agent, make_agent
+from trainer.config import RunConfig, load_config
+from trainer.storage.file_format import read_checkpoint
+from trainer.storage.run_folder import find_checkpoint
+from trainer.training.state import RunState
+
+log = logging.getLogger(__name__)
+
+
+def checkpoint_tree(run: RunState, config: RunConfig) -> dict[str, Any]:
+    brains = [
+        {
+            "name": name,
+            "spec": brain.agents[0].spec.to_dict() if isinstance(brain.agents[0].spec, BrainSpec) else None,
+            "agents": [
+                {
+                    "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
+                    "has_replay": isinstance(agent, DQNAgent),
+                    "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
+                    "state": agent.state_dict(),
+                }
+                for agent in brain.agents
+            ],
+        }
+        for name, brain in run.brain_set
+    ]
+    generators = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    return {"config": config.to_dict(), "brains": brains, "run": run.state_dict() | {"generators": generators}}
+
+
+class Checkpoint:
+    """A checkpoint that has been read."""
+
+    def __init__(self, run_or_file: str | Path, best: bool = False, replay: bool = False) -> None:
+        self.path = find_checkpoint(run_or_file, best)
+        self._tree = read_checkpoint(self.path, replay)
+        with self._blamed():
+            self.config: dict[str, Any] = dict(self._tree["config"])
+            self.config.pop("checkpoint_settings", None)
+            self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
+            self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.path}: {error}") from error
+        except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
+            raise UserError(f"{self.path} is damaged, or does not fit these agents ({error!r}).") from error
+
+    def names(self) -> list[str]:
+        return list(self._brains)
+
+    def lacking_in(self, brain_set: BrainSet) -> list[str]:
+        """The brains that have played, and that `brain_set` has no place for."""
+        return [name for name, stored in self._brains.items() if stored["spec"] and name not in brain_set]
+
+    def make_brains(self, config: RunConfig, learning: bool) -> list[Brain]:
+        """New brains like the stored ones. Those that will not be `learning` get next to no replay."""
+        brains = []
+        for name, stored in self._brains.items():
+            with self._blamed():
+                if stored["spec"] is None:  # its behaviour never appeared
+                    continue
+                spec, agents = BrainSpec.from_dict(stored["spec"]), []
+                for number, agent in enumerate(stored["agents"]):
+                    own = load_config(base={"behaviors": {name: agent["section"]}}) if agent["section"] else config
+                    settings = own.behavior(name)
+                    if agent["has_replay"] and not learning:
+                        hyperparameters = (settings.hyperparameters or {}) | {"buffer_size": 16}
+                        settings = settings.model_copy(update={"hyperparameters": hyperparameters})
+                    if learning and agent["own_rescaling"]:
+                        raise UserError(f"{name!r} has its own rescaling pair. Make it again, and use trainer.restore.")
+                    seed, device = config.env_settings.seed, config.torch_settings.device
+                    agents.append(make_agent(spec, settings, seed, device, number))
+            brains.append(Brain(name, agents))
+        return brains
+
+    def fill(self, brain_set: BrainSet) -> None:
+        """Give the agents all that was stored of them."""
+        with self._blamed():
+            pairs = [pair for name, brain in brain_set if name in self._brains for pair in self._pairs(brain)]
+            if any(stored["has_replay"] != isinstance(agent, DQNAgent) for agent, stored in pairs):
+                raise UserError("it holds another kind of agent. Use the kind that was trained.")
+            for agent, stored in pairs:
+                agent.load_state_dict(stored["state"])
+        for _, stored in pairs:
+            stored["state"] = None  # a replay may be most of the memory
+
+    def lend_weights(self, brain: Brain) -> None:
+        """Start a new brain from the stored one of its name."""
+        if brain.name not in self._brains:
+            log.warning(
+                "%r starts afresh, as %s lacks it. %s", brain.name, self.path, suggest(brain.name, self._brains)
+            )
+            return
+        with self._blamed():
+            for agent, stored in self._pairs(brain):
+                if isinstance(agent, DQNAgent):
+                    agent.set_weights(stored["state"]["weights"])
+                elif not stored["has_replay"]:
+                    agent.load_state_dict(stored["state"])
+
+    def _pairs(self, brain: Brain) -> list[tuple[Agent, dict[str, Any]]]:
+        stored = self._brains[brain.name]["agents"]
+        if len(stored) != len(brain.agents):
+            raise UserError(f"it has {len(stored)} agents for {brain.name!r}, and the brain has {len(brain.agents)}.")
+        return list(zip(brain.agents, stored, strict=True))
+
+    def restore_run(self, run: RunState, generators: bool) -> None:
+        """The counters, scores, lessons and opponents, and the global generators that users' agents may draw from."""
+        with self._blamed():
+            state: Mapping[str, Any] = self._tree["run"]
+            run.load_state_dict(state)
+            if generators:
+                random.setstate(state["generators"]["python"])
+                np.random.set_state(state["generators"]["numpy"])
+                torch.set_rng_state(state["generators"]["torch"])

@@ -1,0 +1,99 @@
+"""Sums up what happened between two summaries, and writes it to metrics.jsonl and TensorBoard."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from brains.loop.episode import Life
+from trainer.storage.file_format import cannot_write, replacing
+from trainer.storage.run_folder import RunFolder, file_name
+
+FORMAT_VERSION = 1
+
+
+class Averages:
+    """One brain's figures since its last summary."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, float] = defaultdict(float)
+
+    def add(self, tag: str, value: float, how: str = "mean", weight: float = 1) -> None:
+        self._sums[tag] = value if how == "last" else self._sums[tag] + value
+        self._counts[tag] = self._counts[tag] + weight if how == "mean" else 1
+
+    def add_life(self, life: Life) -> None:
+        self.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
+        if life.scored:  # later lives would favour the short ones, which end before the episode does
+            self.add("Environment/Cumulative Reward", life.score)
+            self.add("Environment/Learning Reward", life.learning_reward)
+            self.add("Environment/Episode Length", life.length)
+            self.add("Environment/Cut Lives", life.cut)
+
+    def take(self) -> dict[str, float]:
+        figures = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}
+        self._sums.clear()
+        self._counts.clear()
+        return figures
+
+
+class MetricsLog:
+    """metrics.jsonl is the record, and the TensorBoard files are made from it."""
+
+    def __init__(self, folder: RunFolder, keep: int = 0) -> None:
+        """Start afresh after the first `keep` rows, so that what a resumed run makes again is not there twice."""
+        self._folder = folder
+        self._events: dict[str, Path] = {}
+        self._stamp = time.time_ns()  # a running TensorBoard reads a folder's files in the order of their names
+        rows = read_rows(folder.metrics)[:keep] if keep else []
+        with replacing(folder.metrics) as file:
+            file.writelines(_line(row) for row in [{"format_version": FORMAT_VERSION}, *rows])
+        for path in folder.tensorboard.glob("*/events.out.tfevents.*.multibrain"):
+            path.unlink()
+        self.rows = len(rows)
+        for row in rows:
+            self._write_event(row)
+
+    def write(self, row: dict[str, Any]) -> None:
+        row["values"] = {tag: float(value) if math.isfinite(value) else None for tag, value in row["values"].items()}
+        row["time"] = round(time.time(), 3)
+        try:
+            with self._folder.metrics.open("ab") as file:
+                file.write(_line(row))
+            self.rows += 1
+            self._write_event(row)
+        except OSError as error:
+            raise cannot_write(self._folder.metrics, error) from error
+
+    def _write_event(self, row: dict[str, Any]) -> None:
+        events = [Event(wall_time=row["time"], step=row["step"])]
+        for tag, value in row["values"].items():
+            events[0].summary.value.add(tag=tag, simple_value=math.nan if value is None else value)
+        if row["brain"] not in self._events:
+            folder = self._folder.tensorboard / file_name(row["brain"])
+            folder.mkdir(parents=True, exist_ok=True)
+            self._events[row["brain"]] = folder / f"events.out.tfevents.{self._stamp}.multibrain"
+            events.insert(0, Event(wall_time=row["time"], file_version="brain.Event:2"))
+        with self._events[row["brain"]].open("ab") as file:
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of a metrics file. A line that a kill left half written is passed over."""
+    rows = []
+    for line in path.read_bytes().splitlines()[1:] if path.is_file() else ():
+        with suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    return json.dumps(row).encode() + b"\n"

@@ -1,0 +1,1 @@
+"""Tests a mirror against the game."""

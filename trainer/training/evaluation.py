@@ -1,0 +1,143 @@
+"""Greedy play, and what it scored."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from brains.brain import BrainSet
+from brains.loop.acting import Loop, Step
+from brains.loop.episode import Result
+from brains.loop.rules import Rules, watch_agents
+from trainer.callbacks import Goal
+from trainer.scores import Scores
+
+log = logging.getLogger(__name__)
+
+Weights = dict[tuple[str, int], dict[str, np.ndarray]]  # by brain and the agent's number in it
+
+
+@dataclass
+class Cuts:
+    """Counts the scored lives, and those of them that max_t cut."""
+
+    lives: int = 0
+    cut: int = 0
+    max_t: int = 0
+    told: bool = False
+
+    def add(self, step: Step) -> None:
+        self.lives += sum(life.scored for life in step.lives)
+        for result in step.results:
+            if result.hit_max_t:
+                self.cut, self.max_t = self.cut + result.cut_lives, result.t
+
+    def warn(self) -> None:
+        """Say once that most are cut."""
+        if self.cut > self.lives / 2 and not self.told:
+            log.warning("Most lives are cut at max_t = %d, which may hide a final reward. Raise --max-t.", self.max_t)
+            self.told = True
+
+
+@dataclass
+class Evaluation:
+    """The scores of some greedy episodes, and by brain those of each slot's first life."""
+
+    episodes: Scores = field(default_factory=Scores)
+    lives: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    steps: int = 0
+    cuts: Cuts = field(default_factory=Cuts)
+    weights: Weights = field(default_factory=dict)  # those that played, if the agents have moved on since
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.episodes.scores))
+
+    def interval(self, brain: str) -> float:
+        """Half the width of a 95% Student's t interval for the brain's mean, taking its lives as independent."""
+        scores = self.lives[brain]
+        if len(scores) < 2:
+            return math.nan
+        n = len(scores) - 1  # the quantile by its expansion in 1 / n, which is within 0.5% from n = 3
+        t = {1: 12.706, 2: 4.303}.get(n) or 1.96 + 2.3724 / n + 2.8227 / n**2 + 2.556 / n**3 + 1.59 / n**4
+        return t * float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
+
+    def to_dict(self) -> dict[str, Any]:
+        figures: dict[str, Callable[..., Any]] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+        brains = {
+            name: {key: float(figure(scores)) for key, figure in figures.items()} | {"lives": len(scores)}
+            for name, scores in sorted(self.lives.items())
+        }
+        return {"episodes": len(self.episodes), "mean": self.mean, "brains": brains}
+
+
+@contextmanager
+def mode(brain_set: BrainSet, training: bool, warmup: bool = False) -> Iterator[None]:
+    """Put the agents in a mode, those of late brains too, and afterwards back."""
+    before = {id(agent): agent.training for agent in brain_set.agents()}
+    factory = brain_set.factory
+
+    def enter(brain: Any) -> Any:
+        for agent in brain.agents if brain else ():
+            agent.set_mode("train" if training and brain.learning else "eval")
+            agent.set_warmup(warmup)
+        return brain
+
+    for brain in brain_set.brains():
+        enter(brain)
+    brain_set.factory = factory and (lambda spec: enter(factory(spec)))
+    try:
+        yield
+    finally:
+        brain_set.factory = factory
+        for agent in brain_set.agents():
+            agent.set_mode("train" if before.get(id(agent), True) else "eval")
+            agent.set_warmup(False)
+
+
+def play_greedily(
+    loop: Loop,
+    brain_set: BrainSet,
+    rules: Rules,
+    episodes: int,
+    evaluation: Evaluation,
+    on_step: Callable[[Step], None] = lambda step: None,
+    on_episode: Callable[[Result], None] = lambda result: None,
+) -> Evaluation:
+    """Add this many episodes to `evaluation`."""
+    loop.stop()  # so that open training lives end in their own mode
+    with mode(brain_set, training=False), closing(loop.play(brain_set, rules, episodes)) as steps:
+        for step in steps:
+            watch_agents(brain_set, step.transitions, step.t)
+            evaluation.steps += sum(step.counts.values())
+            for life in step.lives:
+                if life.scored:
+                    evaluation.lives[life.brain].append(life.score)
+            evaluation.cuts.add(step)
+            on_step(step)
+            for result in step.results:
+                evaluation.episodes.add(result.score)
+                on_episode(result)
+    return evaluation
+
+
+def evaluate(
+    loop: Loop,
+    brain_set: BrainSet,
+    rules: Rules,
+    goal: Goal,
+    episodes: int,
+    steps: float,
+    on_step: Callable[[Step], None] = lambda step: None,
+) -> Evaluation:
+    """Play `episodes`, or fewer once `steps` are spent. While the goal is in reach, go on to fill its window."""
+    evaluation = Evaluation(Scores(goal.window))
+    while True:
+        scores = play_greedily(loop, brain_set, rules, loop.pool.count, evaluation, on_step).episodes
+        if scores.full if goal.is_in_reach(scores) else len(scores) >= episodes or evaluation.steps >= steps:
+            return evaluation

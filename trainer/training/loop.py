@@ -1,0 +1,180 @@
+"""One call of `Trainer.train`: consumes steps, and does what falls due until the run is solved or spent."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from brains.brain import BrainSet
+from brains.loop.acting import Step
+from trainer.callbacks import Goal
+from trainer.display.progress import Progress
+from trainer.scores import Scores
+from trainer.storage.file_format import SaveError
+from trainer.storage.run_writer import RunWriter
+from trainer.training.evaluation import Cuts
+from trainer.training.evaluator import Evaluator
+from trainer.training.interrupts import Interrupts
+from trainer.training.sources import Source
+from trainer.training.state import BrainStats, Budget, RunState
+
+CHECK_STEPS = 32  # between two looks at what is due
+
+
+@dataclass(eq=False)
+class Training:
+    run: RunState
+    source: Source
+    writer: RunWriter | None
+    budget: Budget
+    goal: Goal
+    step_episode_agents: Callable[[BrainSet, int], Any]
+    display: Callable[[int, float, Scores], str | None]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self._interrupts = Interrupts(self.source.is_waiting)
+        self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts)
+        self._cuts = Cuts()
+        self._clock = time.monotonic()
+        self._begun = False
+
+    def go(self) -> None:
+        """Train. However that ends, the run is saved, unless it never began or saving is what failed."""
+        self.source.set_parameters(self.run.curriculum.parameters())
+        with self._interrupts, closing(self.progress):
+            try:
+                self._consume()
+            except SaveError:
+                raise
+            except BaseException:
+                self._wrap_up()
+                raise
+            self._wrap_up()
+
+    def _consume(self) -> None:
+        run, check_interrupts, next_check = self.run, self._interrupts.check, 0
+        self._pace()
+        if self._is_over():
+            return
+        with closing(self.source.steps()) as steps:
+            for step in steps:
+                if not self._begun and (step.counts or step.results):
+                    self._begin()
+                run.record(step)
+                if step.lives:
+                    self._cuts.add(step)
+                if step.results:
+                    self._end_episodes(step)
+                if self._begun and (step.results or run.steps >= next_check):
+                    self._evaluator.evaluate_if_due(self.budget, at_boundary=bool(step.results))
+                    if not self._attend():
+                        break
+                    next_check = run.steps + self._steps_until_due()
+                check_interrupts()
+            self._evaluator.evaluate_last()
+
+    def _begin(self) -> None:
+        """A first step is made, so all input has proved good, and an old run may go."""
+        if self.writer:
+            self.writer.open()
+        self._begun = True
+
+    def _end_episodes(self, step: Step) -> None:
+        run = self.run
+        for result in step.results:
+            if run.solved or run.episodes >= (self.budget.episodes or math.inf):
+                break
+            run.episodes += 1
+            run.scores.add(result.score)
+            self.step_episode_agents(run.brain_set, run.episodes)
+            self.progress.show(self.display, run.episodes, result.score, run.scores)
+            self._evaluator.after_episode()
+        self._cuts.warn()
+
+    def _attend(self) -> bool:
+        """Do what is due. False at the end."""
+        run = self.run
+        self._read_clock()
+        shares = self._pace()
+        over = self._is_over()
+        if not over:
+            self._change_scene(shares)
+        if self.writer:
+            self.writer.announce()
+        for stats in run.all_stats():
+            period = self.budget.summary_period(stats)
+            # A brain's last summary waits for the last evaluation.
+            if not over and stats.brain.learning and stats.steps // period > stats.summarized // period:
+                self._summarize(stats)
+                self._evaluator.rank_episodes()
+        if self.writer and not over:
+            self.writer.save_if_due(self.budget)
+        if self.progress.is_due or over:
+            share = min((shares[stats.brain.name] for stats in run.learners()), default=0)
+            self.progress.update(share, run.steps, run.recent_scores())
+        return not over
+
+    def _read_clock(self) -> None:
+        now = time.monotonic()
+        self.run.seconds, self._clock = self.run.seconds + now - self._clock, now
+
+    def _pace(self) -> dict[str, float]:
+        """Tell the agents the spent share of their budget, and stop the brains that have none left."""
+        shares = {}
+        for stats in self.run.all_stats():
+            brain, learning = stats.brain, stats.steps < self.budget.limit(stats)
+            shares[brain.name] = self.run.progress(stats, self.budget)
+            for agent in brain.agents:
+                agent.set_progress(shares[brain.name])
+                if learning != brain.learning:
+                    agent.set_mode("train" if learning else "eval")
+            brain.learning = learning
+        return shares
+
+    def _is_over(self) -> bool:
+        run, budget, learners = self.run, self.budget, self.run.learners()
+        spent = bool(learners) and not any(stats.brain.learning for stats in learners)
+        stopped = run.steps >= (budget.steps or math.inf) or run.episodes >= (budget.episodes or math.inf)
+        return run.solved or spent or stopped
+
+    def _change_scene(self, shares: dict[str, float]) -> None:
+        """Move on to the lessons, opponents and sides whose turn has come."""
+        run = self.run
+        new_lesson, restart = run.curriculum.advance(shares)
+        if new_lesson:
+            self.source.set_parameters(run.curriculum.parameters())
+            self._evaluator.after_lesson()
+        if (run.league.brains and run.league.advance(lambda name: run.brain_set[name].learning)) or restart:
+            self.source.restart()
+
+    def _steps_until_due(self) -> int:
+        waits = [CHECK_STEPS, (self.budget.steps or math.inf) - self.run.steps]
+        for stats in self.run.all_stats():
+            if stats.brain.learning:
+                periods = self.budget.summary_period(stats), self.budget.checkpoint_interval(stats)
+                waits += [period - stats.steps % period for period in periods]
+                waits.append(self.budget.limit(stats) - stats.steps)
+        return int(min(waits))
+
+    def _summarize(self, stats: BrainStats) -> None:
+        figures = self.run.summary(stats)
+        if self.writer:
+            self.writer.log(stats.brain.name, figures)
+
+    def _wrap_up(self) -> None:
+        for brain in self.run.brain_set.brains():
+            brain.learning = True  # the budget does not bind a warmup or a loop that the user runs next
+        if not self._begun:
+            return
+        self._interrupts.saving = True
+        self._read_clock()
+        self.run.league.warn_if_alone()
+        for stats in self.run.all_stats():
+            if stats.steps > stats.summarized:
+                self._summarize(stats)
+        self._evaluator.rank_episodes(at_least=1)
+        if self.writer:
+            self.writer.finish()

@@ -1,0 +1,191 @@
+"""Self-play as mlagents-learn has it: one side learns, while past snapshots play the others."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents import DQNAgent
+from brains.brain import Brain, BrainSet
+from brains.errors import UserError
+from brains.loop.acting import Step
+from brains.loop.episode import Life
+from brains.specs import BrainSpec
+from brains.steps import Action, States
+from trainer.config import SelfPlaySettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A policy and its rating."""
+
+    elo: float
+    weights: dict[str, np.ndarray] | None = None  # None is the agent as it stands
+
+
+class SelfPlayBrain(Brain):
+    """Stands in for a brain in the acting loop, and gives the rows of the sides that do not learn to an opponent."""
+
+    def __init__(self, brain: Brain, settings: SelfPlaySettings, league: "League") -> None:
+        if len(brain.agents) > 1 or not isinstance(brain.agents[0], DQNAgent):
+            raise UserError(f"Self-play needs {brain.name!r} to have one dqn, apex or r2d2 agent for all its bodies.")
+        super().__init__(brain.name, brain.agents)
+        self.settings = settings
+        self.current = self.opponent = Snapshot(settings.initial_elo)
+        self.pool: deque[Snapshot] = deque(maxlen=settings.window)
+        self.since_save = self.since_swap = 0  # its own steps, and its opponent's
+        self._league = league
+        self._frozen = self.agents[0].actor(seed=0)
+        self._frozen.set_mode("eval")
+        self.save()
+
+    def save(self) -> None:
+        self.pool.append(Snapshot(self.current.elo, self.agents[0].get_weights()))
+        self.since_save = 0
+
+    def swap(self, rng: np.random.Generator) -> None:
+        latest = rng.random() < self.settings.play_against_latest_model_ratio
+        self.face(self.current if latest else self.pool[rng.integers(len(self.pool))])
+        self.since_swap = 0
+
+    def face(self, opponent: Snapshot) -> None:
+        self.opponent = opponent
+        self._frozen.set_weights(opponent.weights or self.agents[0].get_weights())
+
+    def get_actions(self, states: States, random: bool = False) -> list[Action]:
+        learns = np.array(self._league.learners(self.name, states.teams))
+        values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
+        for agent, rows in ((self.agents[0], np.flatnonzero(learns)), (self._frozen, np.flatnonzero(~learns))):
+            if len(rows):
+                values[rows] = agent.get_action(states.take(rows.tolist())).value
+        return [Action(values)]
+
+    def end_lives(self, slots: Sequence[int], copies: int) -> None:
+        self.agents[0].end_lives(slots)
+
+
+class League:
+    """A side is a team or, where all are of one team, a behaviour."""
+
+    def __init__(self, settings: Callable[[str], SelfPlaySettings | None], seed: int) -> None:
+        self.brains: dict[str, SelfPlayBrain] = {}
+        self._settings = settings
+        self._rng = np.random.default_rng(seed)
+        self._members: set[tuple[int, str]] = set()  # (team, behaviour)
+        self._learning: set[tuple[int, str]] = set()
+        self._turn = self._turn_steps = 0
+        self._stored: dict[str, Any] = {}  # by brain, until it has a member
+
+    def field(self, brain_set: BrainSet) -> BrainSet:
+        """The brains as the acting loop should see them in training."""
+
+        def stand_in(spec: BrainSpec) -> Brain | None:
+            brain = brain_set.claim(spec)
+            if brain is None or (settings := self._settings(brain.name)) is None:
+                return brain
+            if brain.name not in self.brains:
+                self.brains[brain.name] = SelfPlayBrain(brain, settings, self)
+                self._restore(self.brains[brain.name])
+            return self.brains[brain.name]
+
+        return BrainSet(factory=stand_in)
+
+    def _sides(self) -> list[set[tuple[int, str]]]:
+        by = 0 if len({team for team, _ in self._members}) > 1 else 1
+        return [{m for m in self._members if m[by] == key} for key in sorted({m[by] for m in self._members})]
+
+    def learners(self, name: str, teams: Sequence[int]) -> list[bool]:
+        """Whether each of these rows is of the side that learns."""
+        if not self._members >= (members := {(team, name) for team in teams}):
+            self._members |= members
+            self._choose_side()
+        return [(team, name) in self._learning for team in teams]
+
+    def _choose_side(self) -> None:
+        sides = self._sides()
+        self._learning = sides[self._turn % len(sides)]
+
+    def sift(self, step: Step) -> None:
+        """Take the opponents' rows and lives out of a step, and rate the games that have ended."""
+        for name in step.counts.keys() & self.brains.keys():
+            member, rows = self.brains[name], step.transitions[name]
+            kept = np.flatnonzero(self.learners(name, rows["states"].teams)).tolist()
+            step.transitions[name] = {
+                key: value.take(kept) if isinstance(value, States) else value[kept] for key, value in rows.items()
+            }
+            member.since_swap += step.counts[name] - len(kept)
+            member.since_save += len(kept)
+            self._turn_steps += len(kept)
+            step.counts[name] = len(kept)
+        step.lives = [life for life in step.lives if life.brain not in self.brains or self._rate(life)]
+
+    def _rate(self, life: Life) -> bool:
+        """Move the ratings by a learner's result, the sign of its last reward. False for an opponent's life."""
+        if (life.team, life.brain) not in self._learning:
+            return False
+        others = sorted({name for _, name in self._members - self._learning})
+        if others and not life.cut:
+            snapshot, opponents = self.brains[life.brain].current, [self.brains[name].opponent for name in others]
+            gap = np.mean([opponent.elo for opponent in opponents]) - snapshot.elo
+            change = float((np.sign(life.final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
+            snapshot.elo += change
+            for opponent in opponents:
+                opponent.elo -= change  # against itself, a snapshot neither gains nor loses
+        return True
+
+    def advance(self, is_learning: Callable[[str], bool]) -> bool:
+        """Save snapshots and swap opponents as they fall due. True if another side learns from now on."""
+        for _, member in sorted(self.brains.items()):
+            if member.since_save >= member.settings.save_steps:
+                member.save()
+            if member.since_swap >= member.settings.swap_steps:
+                member.swap(self._rng)
+        names = [name for _, name in self._learning if is_learning(name)]
+        if any(self._turn_steps < self.brains[name].settings.team_change for name in names):
+            return False
+        if not any(is_learning(name) for _, name in self._members - self._learning):  # nobody waits for a turn
+            return False
+        self._turn, self._turn_steps = self._turn + 1, 0
+        self._choose_side()
+        for _, member in sorted(self.brains.items()):
+            member.swap(self._rng)
+        return True
+
+    def warn_if_alone(self) -> None:
+        if len(self._sides()) == 1:
+            log.warning(
+                "Self-play found no opponent. Give the sides different team ids, or `self_play` to both brains."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        brains = {
+            name: {
+                "elo": member.current.elo,
+                "pool": [{"elo": snapshot.elo, "weights": snapshot.weights} for snapshot in member.pool],
+                "opponent": member.pool.index(member.opponent) if member.opponent in member.pool else None,
+                "since": [member.since_save, member.since_swap],
+            }
+            for name, member in self.brains.items()
+        }
+        return {
+            "clubs": self._stored | brains,
+            "turn": [self._turn, self._turn_steps],
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._stored = dict(state["clubs"])
+        (self._turn, self._turn_steps), self._rng.bit_generator.state = state["turn"], state["rng"]
+
+    def _restore(self, member: SelfPlayBrain) -> None:
+        if state := self._stored.pop(member.name, None):
+            snapshots = [Snapshot(**snapshot) for snapshot in state["pool"]]
+            member.pool.clear()
+            member.pool.extend(snapshots)
+            member.current.elo, (member.since_save, member.since_swap) = state["elo"], state["since"]
+            member.face(member.current if state["opponent"] is None else snapshots[state["opponent"]])

@@ -1,0 +1,111 @@
+"""Where training gets its steps from. Remote actors are the other source, in `trainer.actors`."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agents import DQNAgent
+from brains.brain import BrainSet
+from brains.envs.base import Sampler
+from brains.loop.acting import Step
+from brains.loop.rules import BrainTransitions, Rules
+from brains.loop.runner import Runner
+from trainer.callbacks import Goal
+from trainer.training.evaluation import Evaluation, evaluate
+from trainer.training.self_play import League
+
+EVALUATION_SHARE = 0.1  # of the steps since the last greedy evaluation, which the next may take
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a source needs to know of one call of `train`."""
+
+    rules: Rules
+    step_agents: Callable[[BrainSet, BrainTransitions, int], Any]
+    goal: Goal
+    evaluation_episodes: int
+
+
+class Source(Protocol):
+    evaluates_greedily: bool  # whatever the agents are
+
+    def steps(self) -> Generator[Step, None, None]:
+        """Steps without end, each of which the agents have already learned from. Closing it ends the open lives."""
+
+    def is_waiting(self) -> bool:
+        """Whether it waits for another process now, so that an exception would leave the agents whole."""
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None: ...
+
+    def restart(self) -> None:
+        """Abandon the running episodes."""
+
+    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
+        """Have the agents evaluated on greedy play, now or in the background. A long wait calls `check` often."""
+
+    def take_evaluation(self, wait: bool = False) -> Evaluation | None:
+        """The outcome of the evaluation, once, if there is one."""
+
+
+class LocalPlay:
+    """The trainer's own environment."""
+
+    evaluates_greedily = False
+
+    def __init__(self, runner: Runner, brain_set: BrainSet, league: League | None, plan: Plan) -> None:
+        self._runner = runner
+        self._brain_set = brain_set
+        self._league = league
+        self._players = league.field(brain_set) if league else brain_set
+        self._plan = plan
+        self._result: Evaluation | None = None
+
+    def steps(self) -> Generator[Step, None, None]:
+        brain_set, league, teach = self._brain_set, self._league, self._plan.step_agents
+        steps, pool = self._runner.loop.play(self._players, self._plan.rules), self._runner.pool
+        if pool.external:  # the game and the networks then work at the same time
+            pool.meanwhile = self._catch_up
+        try:
+            for step in steps:
+                if league:
+                    league.sift(step)
+                if step.counts:
+                    teach(brain_set, step.transitions, step.t)
+                yield step
+        finally:
+            pool.meanwhile = None
+            self._catch_up(postpone=False)
+            steps.close()
+
+    def _catch_up(self, postpone: bool = True) -> None:
+        for agent in self._brain_set.agents():
+            if isinstance(agent, DQNAgent):
+                agent.postpones_updates = postpone
+                agent.catch_up()
+
+    def is_waiting(self) -> bool:
+        return self._runner.pool.exchanging
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self._runner.pool.set_parameters(parameters)
+
+    def restart(self) -> None:
+        self._runner.loop.stop()
+
+    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
+        plan, allowed = self._plan, EVALUATION_SHARE * steps_since
+        self._result = evaluate(
+            self._runner.loop,
+            self._brain_set,
+            plan.rules,
+            plan.goal,
+            plan.evaluation_episodes,
+            allowed,
+            lambda _: check(),
+        )
+        self._runner.loop.attach(self._players)  # or the opponents would stay off the field
+
+    def take_evaluation(self, wait: bool = False) -> Evaluation | None:
+        evaluation, self._result = self._result, None
+        return evaluation

@@ -1,0 +1,172 @@
+"""The books of a run: what each brain has done, and how far along the whole is."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from agents import RandomAgent
+from agents.settings import DEFAULT_MAX_STEPS
+from brains.brain import Brain, BrainSet
+from brains.loop.acting import Step
+from trainer.config import BehaviorSettings, RunConfig
+from trainer.scores import Scores
+from trainer.storage.metrics import Averages
+from trainer.training.curriculum import Curriculum
+from trainer.training.self_play import League
+
+
+@dataclass(eq=False)
+class BrainStats:
+    """One brain's page."""
+
+    brain: Brain
+    settings: BehaviorSettings
+    steps: int = 0  # while it was learning
+    summarized: int = 0  # its steps at the last summary
+    checkpointed: int = 0
+    speed_mark: tuple[int, float] = (0, 0.0)  # the run's steps and seconds at its last summary
+    averages: Averages = field(default_factory=Averages)
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=100))  # the scores of its last lives
+
+    @property
+    def max_steps(self) -> int | None:
+        own = [agent.max_steps for agent in self.brain.agents if agent.max_steps]
+        return self.settings.max_steps or (sum(own) if own else None)
+
+    @property
+    def can_learn(self) -> bool:
+        return not all(isinstance(agent, RandomAgent) for agent in self.brain.agents)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Where a run ends, in its totals. With neither, each brain without `max_steps` gets its default."""
+
+    steps: int | None = None
+    episodes: int | None = None
+    defaults: Mapping[str, int] = field(default_factory=dict)  # by brain, what a built-in scene brings
+
+    def default(self, name: str) -> int:
+        return self.defaults.get(name, DEFAULT_MAX_STEPS)
+
+    def limit(self, stats: BrainStats) -> float:
+        """The steps after which the brain stops learning."""
+        return stats.max_steps or (math.inf if self.steps or self.episodes else self.default(stats.brain.name))
+
+    def horizon(self, stats: BrainStats) -> float:
+        """The steps that the brain's schedules and intervals are fitted to."""
+        return min(stats.max_steps or (self.steps or self.default(stats.brain.name)), self.steps or math.inf)
+
+    def summary_period(self, stats: BrainStats) -> int:
+        """By default about fifty summaries, at round numbers."""
+        return stats.settings.summary_freq or int(min(max(self.horizon(stats) // 5000 * 100, 200), 10_000))
+
+    def checkpoint_interval(self, stats: BrainStats) -> int:
+        return stats.settings.checkpoint_interval or int(max(self.horizon(stats) // 5, 1000))
+
+
+class RunState:
+    """It lasts as long as a trainer goes on with one set of brains, and through checkpoints."""
+
+    def __init__(self, brain_set: BrainSet, config: RunConfig) -> None:
+        self.brain_set = brain_set
+        self.steps = self.episodes = 0
+        self.seconds = 0.0
+        self.scores = Scores()
+        self.best = -math.inf  # the score of best.ckpt
+        self.solved = False
+        self.resumed = False  # until it trains again
+        self.metric_rows = 0
+        self.brain_stats: dict[str, BrainStats] = {}
+        self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
+        self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
+        self._config = config
+
+    def stats_of(self, name: str) -> BrainStats:
+        if name not in self.brain_stats:
+            mark = self.steps, self.seconds
+            self.brain_stats[name] = BrainStats(self.brain_set[name], self._config.behavior(name), speed_mark=mark)
+        return self.brain_stats[name]
+
+    def all_stats(self) -> list[BrainStats]:
+        return [self.stats_of(name) for name in self.brain_set.names()]
+
+    def learners(self) -> list[BrainStats]:
+        """Those whose budgets the run waits for."""
+        brain_stats = self.all_stats()
+        return [stats for stats in brain_stats if stats.can_learn] or brain_stats
+
+    def record(self, step: Step) -> None:
+        for name, count in step.counts.items():
+            stats = self.brain_stats.get(name) or self.stats_of(name)
+            if stats.brain.learning:
+                stats.steps += count
+                self.steps += count
+        for life in step.lives:
+            stats = self.stats_of(life.brain)
+            if stats.brain.learning:
+                stats.averages.add_life(life)
+            if life.scored:
+                stats.recent.append(life.score)
+                self.curriculum.record(life.brain, life.score)
+        for tag, value, how in step.stats:
+            for stats in self.all_stats():
+                stats.averages.add(tag, value, how)
+
+    def progress(self, stats: BrainStats, budget: Budget) -> float:
+        """The share of its learning that lies behind the brain, by whichever limit is nearest."""
+        own = stats.steps / (stats.max_steps or (math.inf if budget.steps else budget.default(stats.brain.name)))
+        return min(max(own, self.steps / (budget.steps or math.inf), self.episodes / (budget.episodes or math.inf)), 1)
+
+    def recent_scores(self) -> dict[str, float]:
+        return {name: float(np.mean(stats.recent)) for name, stats in self.brain_stats.items() if stats.recent}
+
+    def summary(self, stats: BrainStats) -> dict[str, float]:
+        """What there is to log about a brain since its last summary."""
+        agents = Averages()
+        for agent in stats.brain.agents:
+            for tag, value in agent.metrics().items():
+                agents.add(tag, value)
+        figures = stats.averages.take() | agents.take()
+        for name, value in self.curriculum.parameters().items():
+            if self.curriculum.has_lessons(name):
+                figures[f"Environment/Lesson Number/{name}"] = self.curriculum.lessons()[name]
+            figures[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
+        if member := self.league.brains.get(stats.brain.name):
+            figures["Self-play/ELO"] = member.current.elo
+        steps, seconds = stats.speed_mark
+        if self.seconds > seconds:
+            figures["Speed/Steps Per Second"] = (self.steps - steps) / (self.seconds - seconds)
+        stats.summarized, stats.speed_mark = stats.steps, (self.steps, self.seconds)
+        return figures
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **{key: getattr(self, key) for key in _PLAIN},
+            "scores": np.array(self.scores.scores),
+            "ledgers": {
+                name: {"steps": stats.steps, "summarized": stats.summarized, "recent": list(stats.recent)}
+                for name, stats in self.brain_stats.items()
+            },
+            "curriculum": self.curriculum.state_dict(),
+            "league": self.league.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for key in _PLAIN:
+            setattr(self, key, state[key])
+        self.scores, self.resumed = Scores(scores=state["scores"]), True
+        for name in filter(state["ledgers"].__contains__, self.brain_set.names()):
+            stats, stored = self.stats_of(name), state["ledgers"][name]
+            stats.steps = stats.checkpointed = stored["steps"]
+            stats.summarized = stored["summarized"]
+            stats.recent.extend(stored["recent"])
+        self.curriculum.load_state_dict(state["curriculum"])
+        self.league.load_state_dict(state["league"])
+
+
+_PLAIN = ("steps", "episodes", "seconds", "best", "metric_rows")
