@@ -8,7 +8,8 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env, zoo
+from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env
+from brains.envs.adapters import zoo
 from brains.envs.opening import is_build, parse_keywords, scene_defaults
 from brains.errors import UserError
 from brains.specs import ActionSpec, Sensor
@@ -180,7 +181,7 @@ def test_keywords_reach_the_environment():
     assert parse_keywords(["a=1e-4", "b=true", "c=[1, 2]", "d=x=y"]) == {"a": 1e-4, "b": True, "c": [1, 2], "d": "x=y"}
     lake = open_env("gym:FrozenLake-v1", EnvOptions(env_args=("map_name=8x8",)))
     assert lake.specs["FrozenLake-v1"].sensors == (Sensor("observation", (64,), "one_hot"),)
-    assert open_env("python:brains.envs.scenes:Memory", EnvOptions(env_args=("delay=3",))).delay == 3
+    assert open_env("python:brains.envs.scenes:CueRecall", EnvOptions(env_args=("delay=3",))).delay == 3
     assert list(scene_defaults("builtin:duel", ["opposed=true"])["behaviors"]) == ["West", "East"]
     assert scene_defaults("gym:CartPole-v1") == scene_defaults(Probe()) == {}
 

@@ -292,8 +292,8 @@ def test_a_bad_checkpoint_is_refused_and_runs_no_code(trained):
 )
 def test_a_checkpoints_arguments_go_only_to_a_game(source, arguments, monkeypatch):
     Path("own_game.py").write_text(
-        "import subprocess\nfrom subprocess import getoutput\nfrom brains.envs.scenes import Memory\n"
-        "def make(delay):\n    return Memory(delay=delay)\n"
+        "import subprocess\nfrom subprocess import getoutput\nfrom brains.envs.scenes import CueRecall\n"
+        "def make(delay):\n    return CueRecall(delay=delay)\n"
     )
     Path("own_tools").mkdir()
     Path("own_tools/shell.py").write_text("import os\ndef run(cmd):\n    os.system(cmd)\n")

@@ -1,4 +1,4 @@
-"""Self-play: who learns, who is rated how, and that it makes a stronger snapshot."""
+"""Self-play: who learns, who is rated how, and that it makes a stronger player."""
 
 import itertools
 
@@ -9,9 +9,9 @@ from agents import DQNAgent, RandomAgent
 from brains import Brain, BrainSet
 from brains.loop.acting import Step
 from brains.loop.episode import Life
+from tests.support.player import make_build
 from tests.support.running import SMALL, curve, latest, plain
 from tests.support.scripted import spec_of
-from tests.support.snapshot import make_build
 from trainer import Trainer, default_step_agents_fn
 from trainer.config import SelfPlaySettings
 from trainer.training.loop import CHECK_STEPS
@@ -79,13 +79,13 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
             return act(self, state)
 
         def step_agents(brain_set, transitions, t):
-            taught.extend(transitions["Snapshot"]["states"].teams)
+            taught.extend(transitions["Player"]["states"].teams)
             default_step_agents_fn(brain_set, transitions, t)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(type(agent), "get_action", get_action)
             trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
-        assert len(trainer.workspace.run.league.brains["Snapshot"].pool) == 3
+        assert len(trainer.workspace.run.league.brains["Player"].pool) == 3
     assert all(len(teams) == 1 for teams in asked)
     teams, turns = zip(*[(team, len(list(steps))) for team, steps in itertools.groupby(taught)], strict=True)
     assert teams == (0, 1, 0)
@@ -140,7 +140,7 @@ def test_the_final_agent_beats_random_play_and_its_early_snapshots():
     self_play = {"save_steps": 2500, "team_change": 20_000, "window": 100}
     with Trainer("builtin:duel", config={"default_settings": {"self_play": self_play}}, progress=False) as trainer:
         trainer.train(trainer.brain_set, n_episodes=None)
-        (final,), member = trainer.brain_set.agents(), trainer.workspace.run.league.brains["Snapshot"]
+        (final,), member = trainer.brain_set.agents(), trainer.workspace.run.league.brains["Player"]
     early = [DQNAgent(final.spec) for _ in range(2)]
     for agent, snapshot in zip(early, member.pool, strict=False):
         agent.set_weights(snapshot.weights)

@@ -9,7 +9,8 @@ from PIL import Image, ImageSequence
 from agents import RandomAgent
 from brains import Brain, BrainSet, UserError
 from tests.support.player import make_build
-from trainer import Trainer, video
+from trainer import Trainer
+from trainer.display import video
 from trainer.display.video import Film
 
 
