@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from brains.steps import Action, Experience, States
+from brains.steps import Action, Experience, States, take_extras
 
 
 class Driver(Protocol):
@@ -39,8 +39,10 @@ class Brain:
         actions: dict[int, Action] = {}
         for agent, rows in self._shares(states.slots, states.copies):
             share = states.take(rows)
-            value = (agent.get_random_action(share) if random else agent.get_action(share)).value
-            actions.update((row, Action(value[index : index + 1])) for index, row in enumerate(rows))
+            action = agent.get_random_action(share) if random else agent.get_action(share)
+            for index, row in enumerate(rows):
+                extras = take_extras(getattr(action, "extras", None), [index])
+                actions[row] = Action(action.value[index : index + 1], extras)
         return [actions[row] for row in range(len(states))]
 
     def step(self, experience: Experience, learn: bool = True) -> None:

@@ -8,6 +8,9 @@ import numpy as np
 
 from brains.specs import BrainSpec
 
+Extras = dict[str, np.ndarray]  # [N, ...] each; never changed once handed over
+ExtrasRow = tuple[Extras | None, int]  # those of one `Action`, and a row of them
+
 
 @dataclass(slots=True, eq=False)
 class States:
@@ -25,6 +28,7 @@ class States:
     teams: list[int]  # [N]
     rewards: list[float]  # [N] the reward for the previous decision; 0 at the start of a life
     copies: int = 1
+    extras_rows: list[ExtrasRow] | None = None  # [N] set once the rows are answered, for the `Experience` made of them
 
     @classmethod
     def of(cls, spec: BrainSpec, data: Any, *, masks: np.ndarray | None = None, age: int = 0) -> "States":
@@ -54,6 +58,9 @@ class States:
         if any(states.masks is not None for states, _ in rows):
             allowed = np.ones(sum(spec.actions.branches), bool)
             masks = np.array([allowed if states.masks is None else states.masks[row] for states, row in rows])
+        extras_rows = None
+        if any(states.extras_rows for states, _ in rows):
+            extras_rows = [states.extras_rows[row] if states.extras_rows else (None, 0) for states, row in rows]
         return cls(
             spec,
             sensors,
@@ -63,6 +70,7 @@ class States:
             [states.teams[row] for states, row in rows],
             [states.rewards[row] for states, row in rows],
             copies,
+            extras_rows,
         )
 
     def take(self, rows: Sequence[int]) -> "States":
@@ -76,6 +84,7 @@ class States:
             [self.teams[row] for row in rows],
             [self.rewards[row] for row in rows],
             self.copies,
+            self.extras_rows and [self.extras_rows[row] for row in rows],
         )
 
     @property
@@ -103,6 +112,26 @@ class Action:
     """An agent's answer to `States`."""
 
     value: np.ndarray  # [N, width], see ActionSpec
+    extras: Extras | None = None  # what the policy wants back with the outcome, such as values or a recurrent state
+
+
+def take_extras(extras: Extras | None, rows: Sequence[int]) -> Extras | None:
+    return extras and {key: array.take(rows, axis=0) for key, array in extras.items()}
+
+
+def _join_extras(rows: list[ExtrasRow]) -> Extras | None:
+    """The rows as one batch. None if they differ in kind, as those of different agents may."""
+    first = rows[0][0]
+    if not first:
+        return None
+    own = [row for extras, row in rows if extras is first]
+    if len(own) == len(rows):
+        return first if own == list(range(len(next(iter(first.values()))))) else take_extras(first, own)
+    picked = [{key: array[row] for key, array in (extras or {}).items()} for extras, row in rows]
+    shapes = {key: array.shape[1:] for key, array in first.items()}
+    if any({key: value.shape for key, value in row.items()} != shapes for row in picked):
+        return None
+    return {key: np.array([row[key] for row in picked]) for key in first}
 
 
 @dataclass(slots=True, eq=False)
@@ -122,8 +151,14 @@ class Experience:
     joint_state: np.ndarray | None = None  # [D of all bodies]; these three come from multi_agent_step_agents_fn
     joint_action: np.ndarray | None = None  # [width of all bodies]
     joint_next_state: np.ndarray | None = None  # [D of all bodies]
+    extras: Extras | None = None  # those of the `Action` that answered `state`
 
     def __post_init__(self) -> None:
+        if self.extras is None:
+            if isinstance(self.action, Action):
+                self.extras = self.action.extras
+            elif extras_rows := getattr(self.state, "extras_rows", None):
+                self.extras = _join_extras(extras_rows)
         if type(self.action) is type(self.reward) is type(self.done) is type(self.truncated) is np.ndarray:
             return
         self.reward = np.array(self.reward, float).reshape(-1)
@@ -137,4 +172,5 @@ class Experience:
         action, reward, done, truncated = (column.take(rows, axis=0) for column in columns)
         joint = self.joint_state, self.joint_action, self.joint_next_state
         states, next_states = self.state.take(rows), self.next_state.take(rows)
-        return Experience(states, action, reward, next_states, done, truncated, self.t_step, *joint)
+        extras = take_extras(self.extras, rows)
+        return Experience(states, action, reward, next_states, done, truncated, self.t_step, *joint, extras)

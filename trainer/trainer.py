@@ -117,8 +117,7 @@ class Trainer:
         steps = self._runner.loop.play(brain_set, rules, n_episodes)
         with mode(brain_set, training=True, warmup=True), closing(steps):
             for step in steps:
-                if step.counts:
-                    step_agents_fn(brain_set, step.transitions, step.t)
+                step.teach(brain_set, step_agents_fn)
 
     def train(
         self,

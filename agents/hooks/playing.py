@@ -11,8 +11,8 @@ from brains.envs import EnvOptions, open_env
 from brains.envs.opening import is_env_object
 from brains.envs.pool import EnvPool
 from brains.errors import UserError
-from brains.loop.acting import Loop
-from brains.loop.rules import Rules, default_step_agents_fn, watch_agents
+from brains.loop.acting import Loop, Step
+from brains.loop.rules import Rules
 from brains.specs import BrainSpec
 
 
@@ -47,7 +47,7 @@ def play(
     brain_set, scores = BrainSet(factory=make_brain), []
     has_window = show is not None and isinstance(source, str) and source.startswith(("gym:", "pettingzoo:"))
     options = EnvOptions(seed, env_args=("render_mode=human",) if has_window else ())
-    teach = default_step_agents_fn if agent.training else watch_agents
+    teach = Step.teach if agent.training else Step.show
     with ExitStack() as stack:
         copies = EnvPool(lambda *_: open_env(source, options))
         if not is_env_object(source):  # which stays the user's to close
@@ -58,7 +58,7 @@ def play(
         for step in stack.enter_context(closing(steps)):
             if show:
                 show(copies.envs[0].render())
-            teach(brain_set, step.transitions, step.t)
+            teach(step, brain_set)
             scores += [result.score for result in step.results]
             steps_left -= sum(step.counts.values())
             if steps_left <= 0:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +13,19 @@ from brains.envs.base import DECIDES, TRUNCATED, Rows, Tick
 from brains.envs.pool import EnvPool, Request
 from brains.errors import UserError, suggest
 from brains.loop.episode import Episode, Life, Result, Seat
-from brains.loop.rows import as_actions, empty_transitions, gather_decisions, join_rows
+from brains.loop.rows import as_actions, empty_experience, gather_decisions, join_rows, note_extras
 from brains.loop.rules import (
     BrainTransitions,
     Rules,
     as_score,
+    as_transitions,
     default_brain_reward_accumulation_fn,
     default_preprocess_brain_actions_for_env_fn,
+    default_step_agents_fn,
     join_actions,
 )
 from brains.specs import BrainSpec
-from brains.steps import States
+from brains.steps import Experience, States
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +34,30 @@ log = logging.getLogger(__name__)
 class Step:
     """What one tick brought."""
 
-    transitions: BrainTransitions  # for every brain, though it may have no rows
+    experiences: dict[str, Experience]  # for every brain, though it may have no rows
     counts: dict[str, int]  # of those rows, where there are any
     t: int
     lives: list[Life]
     results: list[Result]
     stats: list[tuple[str, float, str]]
+
+    def teach(
+        self,
+        brain_set: BrainSet,
+        step_agents: Callable[[BrainSet, BrainTransitions, int], Any] = default_step_agents_fn,
+    ) -> None:
+        """Hand the brains their rows, through the user's callback if there is one."""
+        if step_agents is default_step_agents_fn:
+            for name, count in self.counts.items():
+                if count:
+                    brain_set[name].step(self.experiences[name])
+        elif self.counts:
+            step_agents(brain_set, as_transitions(self.experiences), self.t)
+
+    def show(self, brain_set: BrainSet) -> None:
+        """Let the brains watch their rows, and learn nothing."""
+        for name in self.counts:
+            brain_set[name].step(self.experiences[name], learn=False)
 
 
 class Loop:
@@ -53,7 +73,7 @@ class Loop:
         self._rng = np.random.default_rng(seed)
         self._brain_set: BrainSet | None = None
         self._names: list[str] = []  # its brains, also those whose behaviour has yet to appear
-        self._empty: BrainTransitions = {}  # by claimed behaviour
+        self._empty: dict[str, Experience] = {}  # by claimed behaviour
 
     def play(self, brain_set: BrainSet, rules: Rules, episodes: int | None = None) -> Generator[Step, None, None]:
         """Play fresh episodes: without end, or a fixed share of `episodes` on each copy, so that none is favoured."""
@@ -93,7 +113,7 @@ class Loop:
 
     def _claim(self, brain_set: BrainSet, spec: BrainSpec) -> None:
         if brain_set.claim(spec):
-            self._empty[spec.name] = empty_transitions(spec, self.pool.count)
+            self._empty[spec.name] = empty_experience(spec, self.pool.count)
         else:
             log.warning("No brain claims behaviour %r, so it acts randomly and is not scored.", spec.name)
         self._names = brain_set.names()
@@ -135,6 +155,7 @@ class Loop:
             if self._brain_set is not None and name in self._empty:
                 chosen[name] = self._brain_set[name].get_actions(states, rules.random_actions)
                 values = join_actions(chosen[name])
+                note_extras(states, chosen[name])
             else:
                 values = states.spec.actions.random(self._rng, len(states), states.masks)
             decisions[name] = states, as_actions(values, states)  # a copy, which the callback cannot reach
@@ -168,7 +189,7 @@ class Loop:
             if tick.stats:
                 step.stats += tick.stats
 
-        step.transitions = {name: empty.copy() for name, empty in self._empty.items()}
+        step.experiences = self._empty.copy()
         for name, its_parts in parts.items():
             self._follow_lives(name, its_parts, rules, step)
 
@@ -179,6 +200,10 @@ class Loop:
                 ended = (episode.t and episode.is_over(self._names, rules)) or tick.over
                 if ended or episode.t >= rules.max_t:
                     self._finish(episode, rules, step, hit_max_t=not ended)
+        if len(step.counts) > 1:  # in the order of the brains, whichever reported first
+            step.counts = {name: step.counts[name] for name in self._empty if name in step.counts}
+        for name in step.counts:
+            step.experiences[name].t_step = step.t
         return step
 
     def _follow_lives(self, name: str, parts: list[tuple[Episode, Rows]], rules: Rules, step: Step) -> None:
@@ -230,22 +255,17 @@ class Loop:
             states, actions = gather_decisions(decisions)
             next_states = arrived if len(completed) > row else arrived.take(completed)
             step.counts[name] = len(completed)
-            step.transitions[name] = {
-                "states": states,
-                "actions": actions,
-                "rewards": np.array(next_states.rewards),
-                "next_states": next_states,
-                "dones": np.array(endings, bool),
-                "truncated": np.array([status == TRUNCATED for status in endings]),
-            }
+            done, truncated = np.array(endings, bool), np.array([status == TRUNCATED for status in endings])
+            rewards = np.array(next_states.rewards)
+            step.experiences[name] = Experience(states, actions, rewards, next_states, done, truncated)
 
     def _finish(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
         """Truncate the copy's open lives and score its episode."""
         lives_before = len(step.lives)
-        for name, rows in step.transitions.items():
-            for row, slot in enumerate(rows["states"].slots):
-                if slot % self.pool.count == episode.copy and not rows["dones"][row]:
-                    rows["dones"][row] = rows["truncated"][row] = True
+        for name, experience in step.experiences.items():
+            for row, slot in enumerate(experience.state.slots):
+                if slot % self.pool.count == episode.copy and not experience.done[row]:
+                    experience.done[row] = experience.truncated[row] = True
             self._tell_cut(name, [seat for seat in episode.seats[name] if seat.decision])
             cut = [seat.end(name, cut=True) for seat in episode.seats[name] if seat.alive]
             step.lives += [life for life in cut if life.scored]

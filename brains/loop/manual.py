@@ -7,7 +7,7 @@ from typing import Any
 from brains.brain import BrainSet
 from brains.errors import UserError
 from brains.loop.acting import Loop
-from brains.loop.rules import BrainTransitions, Rules
+from brains.loop.rules import BrainTransitions, Rules, as_transitions
 from brains.steps import States
 
 
@@ -49,7 +49,7 @@ class ManualPlay:
         waiting = self.waiting(brain_set)
         rules = replace(self._rules, random_actions=random_actions, preprocess_actions=preprocess)
         states = {name: _replacing(waiting[name], data) for name, data in own.items() if len(waiting.get(name, ()))}
-        transitions = self._loop.tick(rules, states, everyone=True).transitions
+        transitions = as_transitions(self._loop.tick(rules, states, everyone=True).experiences)
         self._handed_out = {name: [rows["next_states"]] for name, rows in transitions.items()}
         return transitions
 

@@ -1,6 +1,7 @@
 """Turns the environments' rows into checked batches, and back."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from brains.envs.base import Rows
 from brains.errors import UserError
 from brains.specs import BrainSpec
-from brains.steps import States
+from brains.steps import Action, Experience, States
 
 
 def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
@@ -81,11 +82,16 @@ def gather_decisions(decisions: list[tuple[tuple[States, np.ndarray], int]]) -> 
     return states.take(rows), actions[rows]
 
 
-def empty_transitions(spec: BrainSpec, copies: int) -> dict[str, Any]:
+def note_extras(states: States, actions: Sequence[Action]) -> None:
+    """Let the states carry what came with their actions. It then survives any batch or dict that they pass through."""
+    if len(actions) == 1:
+        if extras := getattr(actions[0], "extras", None):  # a user's agent may answer with any object that has a value
+            states.extras_rows = [(extras, row) for row in range(len(states.slots))]
+    elif any(action.extras for action in actions):
+        states.extras_rows = [(action.extras, row) for action in actions for row in range(len(action.value))]
+
+
+def empty_experience(spec: BrainSpec, copies: int) -> Experience:
     """What a brain reports on a tick that completed none of its steps."""
     states, flags = States.join(spec, [], copies), np.zeros(0, bool)
-    actions: np.ndarray = np.zeros((0, spec.actions.width), spec.actions.dtype)
-    rewards = np.zeros(0)
-    return {"states": states, "actions": actions, "rewards": rewards, "next_states": states} | dict.fromkeys(
-        ("dones", "truncated"), flags
-    )
+    return Experience(states, np.zeros((0, spec.actions.width), spec.actions.dtype), np.zeros(0), states, flags, flags)

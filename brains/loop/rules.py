@@ -53,11 +53,19 @@ def default_step_agents_fn(brain_set: BrainSet, transitions: BrainTransitions, t
             brain_set[name].step(as_experience(rows, t))
 
 
-def watch_agents(brain_set: BrainSet, transitions: BrainTransitions, t: int) -> None:
-    """Show each agent its rows without teaching it."""
-    for name, rows in transitions.items():
-        if len(rows["rewards"]):
-            brain_set[name].step(as_experience(rows, t), learn=False)
+def as_transitions(experiences: Mapping[str, Experience]) -> BrainTransitions:
+    """The form in which a user's callback or own loop gets them."""
+    return {
+        name: {
+            "states": experience.state,
+            "actions": experience.action,
+            "rewards": experience.reward,
+            "next_states": experience.next_state,
+            "dones": experience.done,
+            "truncated": experience.truncated,
+        }
+        for name, experience in experiences.items()
+    }
 
 
 def as_experience(rows: Mapping[str, Any], t: int) -> Experience:

@@ -14,17 +14,18 @@ from brains.envs import DECIDES, TERMINATED, TRUNCATED
 from brains.envs.pool import EnvPool
 from brains.loop.acting import Loop
 from brains.loop.rules import Rules, default_step_agents_fn
-from tests.support.scripted import Echo, Scripted, echoes, lockstep
+from brains.steps import Action, Experience, States
+from tests.support.scripted import Echo, Scripted, echoes, lockstep, spec_of
 
 
-def play(envs, brain_set, episodes=1, restarts=0, **rules):
+def play(envs, brain_set, episodes=1, restarts=0, step_agents=default_step_agents_fn, **rules):
     """Returns the results and the lives."""
     copies = EnvPool(
         envs if callable(envs) else lambda copy, _: envs[copy], 1 if callable(envs) else len(envs), restarts
     )
     results, lives = [], []
     for step in Loop(copies).play(brain_set, Rules(**rules), episodes):
-        default_step_agents_fn(brain_set, step.transitions, step.t)
+        step.teach(brain_set, step_agents)
         results += step.results
         lives += step.lives
     copies.close()
@@ -119,6 +120,44 @@ def test_episodes_equal_a_naive_twin(copies, criteria, max_t, own_accumulation):
             means += [np.mean(own)] * bool(expected if own_accumulation else own) if own else []
         assert result.score == pytest.approx(np.mean(means) if means else 0)
     assert all(mark == action for env in envs for _, mark, action in env.played)
+
+
+class Noting(Echo):
+    """Hands over its mark, `width` times."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.width = width
+
+    def get_action(self, state):
+        return Action(super().get_action(state).value, {"marks": np.tile(state["mark"], self.width)})
+
+    def check(self):
+        for experience in self.experiences:
+            assert experience.extras["marks"].tolist() == np.tile(experience.state["mark"], self.width).tolist()
+
+
+def through_copied_dicts(brain_set, transitions, t):
+    keys = ["states", "actions", "rewards", "next_states", "dones", "truncated"]
+    assert {name: list(rows) for name, rows in transitions.items()} == {"A": keys, "B": keys}
+    default_step_agents_fn(brain_set, {name: {**rows} for name, rows in transitions.items()}, t)
+
+
+@settings(max_examples=60)
+@given(st.lists(games(), min_size=1, max_size=3), st.sampled_from([default_step_agents_fn, through_copied_dicts]))
+def test_extras_come_back_with_the_decision_that_they_belong_to(copies, step_agents):
+    shared, plain, own = Noting(2), Echo(), [Noting(width) for width in (1, 3, 3, 3, 3)]
+    brain_set = BrainSet([Brain("A", [shared]), Brain("B", [own[0], plain, *own[1:]])])
+    play([Scripted(script) for script, _ in copies], brain_set, len(copies), step_agents=step_agents)
+    for agent in (shared, *own):
+        agent.check()
+    assert all(experience.extras is None for experience in plain.experiences)
+
+
+def test_an_experience_takes_the_extras_of_its_action():
+    states = States.of(spec_of("A"), [[1], [2], [3]])
+    experience = Experience(states, Noting(1).get_action(states), [0, 0, 0], states, False)
+    assert experience.take([2, 0]).extras["marks"].tolist() == [[3], [1]]
 
 
 def test_flags_latch_and_only_first_lives_are_scored():

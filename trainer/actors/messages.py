@@ -43,7 +43,7 @@ class Orders(NamedTuple):
 class Delivery(NamedTuple):
     """One tick of an actor."""
 
-    step: Step  # without its transitions
+    step: Step  # without its experiences
     harvest: list[tuple[Key, list[Piece], int]]  # an agent's finished pieces, and the steps that it was taught
 
 

@@ -141,7 +141,7 @@ class Worker:
                 harvest.append((key, agent.outbox, taught))
                 agent.outbox, self._taught[key] = [], agent.schedule.steps
         if harvest or step.counts or step.lives or step.results or step.stats:
-            report.deliveries.append(Delivery(replace(step, transitions={}), harvest))
+            report.deliveries.append(Delivery(replace(step, experiences={}), harvest))
 
     def _note_step(self) -> None:
         if self._closed:

@@ -13,7 +13,7 @@ import numpy as np
 from brains.brain import BrainSet
 from brains.loop.acting import Loop, Step
 from brains.loop.episode import Result
-from brains.loop.rules import Rules, watch_agents
+from brains.loop.rules import Rules
 from trainer.callbacks import Goal
 from trainer.scores import Scores
 
@@ -113,7 +113,7 @@ def play_greedily(
     loop.stop()  # so that open training lives end in their own mode
     with mode(brain_set, training=False), closing(loop.play(brain_set, rules, episodes)) as steps:
         for step in steps:
-            watch_agents(brain_set, step.transitions, step.t)
+            step.show(brain_set)
             evaluation.steps += sum(step.counts.values())
             for life in step.lives:
                 if life.scored:

@@ -60,10 +60,16 @@ class SelfPlayBrain(Brain):
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
         learns = np.array(self._league.learners(self.name, states.teams))
         values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
+        extras = {}  # the learner's; the opponent's rows hold zeros, and are never taught
         for agent, rows in ((self.agents[0], np.flatnonzero(learns)), (self._frozen, np.flatnonzero(~learns))):
             if len(rows):
-                values[rows] = agent.get_action(states.take(rows.tolist())).value
-        return [Action(values)]
+                action = agent.get_action(states.take(rows.tolist()))
+                values[rows] = action.value
+                if action.extras and agent is not self._frozen:
+                    for key, array in action.extras.items():
+                        extras[key] = np.zeros((len(states), *array.shape[1:]), array.dtype)
+                        extras[key][rows] = array
+        return [Action(values, extras or None)]
 
     def end_lives(self, slots: Sequence[int], copies: int) -> None:
         self.agents[0].end_lives(slots)
@@ -113,11 +119,9 @@ class League:
     def sift(self, step: Step) -> None:
         """Take the opponents' rows and lives out of a step, and rate the games that have ended."""
         for name in step.counts.keys() & self.brains.keys():
-            member, rows = self.brains[name], step.transitions[name]
-            kept = np.flatnonzero(self.learners(name, rows["states"].teams)).tolist()
-            step.transitions[name] = {
-                key: value.take(kept) if isinstance(value, States) else value[kept] for key, value in rows.items()
-            }
+            member, experience = self.brains[name], step.experiences[name]
+            kept = np.flatnonzero(self.learners(name, experience.state.teams)).tolist()
+            step.experiences[name] = experience.take(kept)
             member.since_swap += step.counts[name] - len(kept)
             member.since_save += len(kept)
             self._turn_steps += len(kept)

@@ -62,7 +62,7 @@ class LocalPlay:
         self._result: Evaluation | None = None
 
     def steps(self) -> Generator[Step, None, None]:
-        brain_set, league, teach = self._brain_set, self._league, self._plan.step_agents
+        brain_set, league, step_agents = self._brain_set, self._league, self._plan.step_agents
         steps, pool = self._runner.loop.play(self._players, self._plan.rules), self._runner.pool
         if pool.external:  # the game and the networks then work at the same time
             pool.meanwhile = self._catch_up
@@ -70,8 +70,7 @@ class LocalPlay:
             for step in steps:
                 if league:
                     league.sift(step)
-                if step.counts:
-                    teach(brain_set, step.transitions, step.t)
+                step.teach(brain_set, step_agents)
                 yield step
         finally:
             pool.meanwhile = None
