@@ -52,6 +52,25 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
     "torch_settings": [("--device --torch-device", "device", str, "auto, cpu, cuda, ... [auto]")],
 }
 KEYS = {key: f"{section}.{key}" for section, flags in FLAGS.items() for _, key, _, _ in flags}
+# The flags of mlagents-learn, old ones too, that have another form here.
+THEIR_FLAGS = {
+    flag: cure
+    for flags, cure in {
+        "--inference": "To watch a run play, use `trainer evaluate --checkpoint results/RUN_ID`.",
+        "--load": "Use --resume.",
+        "--train": "Leave it out: `trainer train` always trains.",
+        "--deterministic": "Leave it out: `trainer evaluate` and exported models always play their best action.",
+        "--torch --tensorflow": "Leave it out: this trainer always uses torch.",
+        "--no-graphics-monitor": "Use --no-graphics, and watch with `trainer evaluate` meanwhile.",
+        "--restarts-rate-limit-n --restarts-rate-limit-period-s": "Use --max-lifetime-restarts.",
+        "--curriculum --sampler --lesson": "Write `environment_parameters` in the config.",
+        "--save-freq": "Use --set checkpoint_interval=N.",
+        "--keep-checkpoints": "Use --set keep_checkpoints=N.",
+        "--slow": "Use --time-scale 1.",
+        "--cpu": "Use --device cpu.",
+    }.items()
+    for flag in flags.split()
+}
 
 
 def config_flags(*names: str) -> Callable:
@@ -85,10 +104,15 @@ class Command(click.Command):
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         split = next((i for i, argument in enumerate(arguments) if argument.split("=")[0] == "--env-args"), None)
-        if split is None or not self.takes_env:
-            return super().parse_args(context, arguments)
-        left = super().parse_args(context, arguments[:split])
-        context.params["env_args"] = [*arguments[split].split("=", 1)[1:], *arguments[split + 1 :]]
+        split = split if self.takes_env else None
+        try:
+            left = super().parse_args(context, arguments[:split])
+        except click.NoSuchOption as error:
+            if cure := THEIR_FLAGS.get(error.option_name):
+                raise click.UsageError(f"{error.option_name} is a flag of mlagents-learn. {cure}", context) from error
+            raise
+        if split is not None:
+            context.params["env_args"] = [*arguments[split].split("=", 1)[1:], *arguments[split + 1 :]]
         return left
 
     def invoke(self, context: click.Context) -> Any:

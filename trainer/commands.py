@@ -19,7 +19,7 @@ from trainer.config import RunConfig, load_config, starter_config
 from trainer.display import messages
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import resumed_config
-from trainer.storage.run_folder import file_name, find_checkpoint, new_run_id, runs_in
+from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, runs_in
 from trainer.symmetry.check import MirrorVerdict, check_mirror
 from trainer.trainer import Trainer
 from trainer.training.evaluation import Evaluation
@@ -37,6 +37,8 @@ def training_config(
     run_id = _default_run_id(whereabouts) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
         base = _agent_types(Checkpoint(Path(place.results_dir) / run_id).config)
+    elif whereabouts.env_settings.env_path is None and (path or place.run_id):  # to mlagents-learn, that is the Editor
+        log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
     return load_config(path, base=base, agents=agents, sets=sets, flags={**flags, "checkpoint_settings.run_id": run_id})
 
 
@@ -124,6 +126,8 @@ def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Pat
     config = load_config(base=stored.config, flags={"torch_settings.device": "cpu"}, notes=False)
     brain_set, paths = BrainSet(stored.make_brains(config, learning=False)), []
     stored.fill(brain_set)
+    for name in brain_set.names():
+        check_replaceable(output / f"{file_name(name)}.onnx")
     for brain in brain_set.brains():
         for note in unity_notes(brain, make_wrappers(config.env_wrappers)):
             log.warning("%s", note)

@@ -61,6 +61,14 @@ checkpoint_settings: {run_id: ppo, initialize_from: null, load_model: false, res
 torch_settings: {device: null}
 debug: false
 """
+TAGGED = """behaviors: !!python/object/apply:mlagents.trainers.settings.DefaultTrainerDict
+  args:
+  - !!python/name:mlagents.trainers.settings.TrainerSettings ''
+  dictitems:
+    Runner:
+      trainer_type: ppo
+      max_steps: 1000
+"""
 
 
 @pytest.fixture
@@ -118,12 +126,12 @@ def test_what_means_the_same_carries_over_from_ppo(load, caplog):
         "network_settings": {"hidden_units": 256, "memory": {"sequence_length": 8}},
         "reward_signals": {
             "extrinsic": {"gamma": 0.9},
-            "rnd": {"strength": 0.01, "network_settings": {"hidden_units": 32}},
+            "rnd": {"network_settings": {"hidden_units": 32}},
         },
     }
     assert (jumper.self_play.window, jumper.summary_freq) == (3, 1000)
     [note] = caplog.messages
-    for key in ("epsilon", "beta", "buffer_size", "batch_size", "gail", "behavioral_cloning", "time_horizon"):
+    for key in ("epsilon", "beta", "buffer_size", "batch_size", "gail", "behavioral_cloning", "rnd.strength"):
         assert note.count(key) == 1
 
 
@@ -155,6 +163,40 @@ def test_the_config_in_mlagents_learns_results_loads(load, caplog):
     assert (config.env_settings.seed, config.torch_settings.device) == (0, "auto")
     assert config.environment_parameters["mass"].curriculum[0].value.resolve(0) == 2.0
     assert "behavioral_cloning" not in caplog.text and "memory" not in caplog.text
+
+
+def test_the_flags_that_mlagents_learn_stored_are_left_out(load, caplog):
+    flagged = RESULTS.replace("resume: false, force: false", "resume: true, force: true")
+    flagged = flagged.replace("initialize_from: null", "initialize_from: a").replace("path: null\n", "path: a.pt\n")
+    assert load(flagged, agents=["dqn"]) == load(RESULTS, agents=["dqn"])
+    assert [key for key in ("force", "resume", "initialize_from", "init_path") if key not in caplog.messages[0]] == []
+    assert "force" not in caplog.messages[1]
+    assert load("checkpoint_settings: {force: true}").checkpoint_settings.force  # in a file that a person wrote
+
+
+def test_the_tagged_form_loads(load):
+    assert load(TAGGED, agents=["dqn"]).behavior("Runner").max_steps == 1000
+    assert not load(TAGGED.partition("  dictitems")[0]).behaviors
+
+
+def test_a_type_may_be_in_any_letter_case(load):
+    assert load(PPO.replace("ppo", "PPO"), agents=["Jumper=R2D2"]) == load(PPO, agents=["Jumper=r2d2"])
+    assert load("behaviors: {A: {trainer_type: Apex}}").behavior("A").trainer_type == "apex"
+    assert load_config(agents=["My:Agent"]).behavior("A").trainer_type == "My:Agent"
+
+
+@pytest.mark.parametrize(
+    ("kind", "rnd", "kept"),
+    [
+        ("ppo", "strength: 0.01", {}),
+        ("ppo", "strength: 0", {"strength": 0}),
+        ("dqn", "strength: 0.01, gamma: 0.99", {}),
+        ("dqn", "strength: 0.01", {"strength": 0.01}),
+    ],
+)
+def test_rnd_keeps_only_a_strength_that_was_meant_for_ours(load, kind, rnd, kept):
+    config = load("behaviors: {A: {trainer_type: " + kind + ", reward_signals: {rnd: {" + rnd + "}}}}", agents=["dqn"])
+    assert config.behavior("A").reward_signals == {"rnd": kept}
 
 
 def test_unitys_own_configs_load(data_dir):
@@ -216,6 +258,9 @@ MISTAKES = [
     ("default_settings: {hyperparameters: {n_step:3}}", r"space after the colon"),
     ("environment_parameters: {mass: 1,5}", r"environment_parameters.5: must be a number"),
     ("behaviors: [A]", r"behaviors: must be a section"),
+    ("default: {trainer: ppo, gamma: 0.9}\nRunner: {max_steps: 1.0e6}", r"before mlagents 0.17.*upgrade_config"),
+    ("default_setings: {max_steps: 5}", r"Did you mean 'default_settings'"),
+    (TAGGED.replace("max_steps: 1000", "max_steps: !!python/name:os.getcwd ''"), r"line 7: .*plain values only"),
     ("- a", r"is not a config"),
     ("format_version: 2\nnovelty: 1", r"format 2.*Upgrade"),
     ("env_wrappers: [{reward_clip: , min_r: 0}]", r"item 1 must be a name"),
@@ -251,7 +296,7 @@ def test_a_misspelt_key_of_ppo_is_an_error(load):
         load(PPO.replace("epsilon", "epsilom"), agents=["dqn"])
 
 
-@pytest.mark.parametrize("kind", ["PPO", "ppo."])
+@pytest.mark.parametrize("kind", ["PP0", "ppo."])
 def test_a_flag_does_not_hide_a_misspelt_type(load, kind):
     with pytest.raises(UserError, match=r"line 3: .*Did you mean 'ppo'"):
         load(PPO.replace("ppo", kind), agents=["dqn"])

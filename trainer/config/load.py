@@ -45,6 +45,7 @@ def load_config(
     if path is not None:
         written, lines = read(Path(path))
         places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
+        mlagents.refuse_flat_layout(written, RunConfig.model_fields, path)
         if notes and not written:
             log.warning("%s is empty, so it changes no setting.", path)
         written = _tidy(written, places)
@@ -110,6 +111,8 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         for container in _CONTAINERS:
             if find(settings, container) is None and isinstance(find(settings, container[:-1]), dict):
                 settings = without(settings, nest(container, None))
+        if isinstance(kind := settings.get("trainer_type"), str) and ":" not in kind:
+            return settings | {"trainer_type": kind.lower()}
         return dict(settings)
 
     behaviors: Tree = {}

@@ -1,8 +1,11 @@
 """What only mlagents-learn knows, and how it is taken out of a config."""
 
+import difflib
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
+from brains.errors import UserError
 from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
 FOREIGN_TRAINERS = ("ppo", "sac", "poca", "a2c")
@@ -35,7 +38,12 @@ _REMARKS = {
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
     "hyperparameters.target_update_interval": "see target_update_period",
     "checkpoint_settings.inference": "see `trainer evaluate`",
+    "checkpoint_settings.force": "a flag of the command that wrote the file",
+    "checkpoint_settings.resume": "a flag of the command that wrote the file",
+    "reward_signals.rnd.strength": "ours scales a normalised error, and is 1 by default",
 }
+# A behaviour's keys in the layout from before mlagents 0.17, which had no `behaviors` section.
+_FLAT = {"trainer", "use_recurrent", "batch_size", "buffer_size", "hidden_units", "max_steps", "time_horizon"}
 
 
 def foreign_keys(parents: Keys) -> set[str]:
@@ -43,17 +51,35 @@ def foreign_keys(parents: Keys) -> set[str]:
     return _IN_BEHAVIOR.get(parents, set()) | _IN_RUN.get(parents, set())
 
 
+def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) -> None:
+    """`sections` are those that a config may have today."""
+    flat = any(isinstance(section, dict) and _FLAT & section.keys() for section in tree.values())
+    names = {name for name in tree if not difflib.get_close_matches(name, sections, cutoff=0.8)}
+    if flat and names == tree.keys():
+        raise UserError(
+            f"{source} has the flat layout from before mlagents 0.17, with no `behaviors:` section. Convert it with "
+            f"`python -m mlagents.trainers.upgrade_config {source} new.yaml` where mlagents is installed, "
+            "or start from the file that `trainer inspect --env ENV --write-config new.yaml` writes."
+        )
+
+
 def translate(tree: Tree) -> tuple[Tree, list[str]]:
     """A file's sections without what only mlagents-learn knows, and the keys that were left out."""
     left_out: set[str] = set()
+    place = tree.get("checkpoint_settings")
+    is_record = isinstance(place, dict) and bool({"train_model", "load_model"} & place.keys())
+    if is_record:  # mlagents-learn wrote it, with the flags of one command that concerned its own files
+        flags = ("force", "resume", "initialize_from")
+        left_out |= {f"checkpoint_settings.{flag}" for flag in flags if find(place, (flag,))}
+        tree = without(tree, {"checkpoint_settings": dict.fromkeys(flags)})
     tree = _strip(tree, _IN_RUN, left_out)
     default, behaviors = tree["default_settings"], tree["behaviors"]
     default_type = _trainer_type(default)
     types = {name: _trainer_type(section, default_type) for name, section in behaviors.items()}
     if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
         default_type = min(types.values())  # it was written for these behaviours; SAC, which keeps the most, is last
-    tree["default_settings"] = _behavior(default, default_type, left_out)
-    tree["behaviors"] = {name: _behavior(section, types[name], left_out) for name, section in behaviors.items()}
+    tree["default_settings"] = _behavior(default, default_type, is_record, left_out)
+    tree["behaviors"] = {name: _behavior(own, types[name], is_record, left_out) for name, own in behaviors.items()}
     for name, kind in types.items():
         if kind in FOREIGN_TRAINERS:
             tree["behaviors"][name]["trainer_type"] = kind
@@ -78,7 +104,7 @@ def _trainer_type(section: Tree, inherited: Any = None) -> Any:
     return section.get("trainer_type") or inherited or ("ppo" if looks_like_ppo else None)
 
 
-def _behavior(section: Tree, trainer_type: Any, left_out: set[str]) -> Tree:
+def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[str]) -> Tree:
     foreign = defaultdict(set, _IN_BEHAVIOR)
     if trainer_type in FOREIGN_TRAINERS:
         foreign[("hyperparameters",)] = (
@@ -86,7 +112,13 @@ def _behavior(section: Tree, trainer_type: Any, left_out: set[str]) -> Tree:
         )
     elif ":" in str(trainer_type):
         foreign = defaultdict(set, {(): _IN_BEHAVIOR[()]})  # a user's class may take any setting
+    if is_record:
+        foreign[()] = foreign[()] | {"init_path"}
     rnd = ("reward_signals", "rnd")
+    # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.
+    is_theirs = is_record or trainer_type in FOREIGN_TRAINERS or any(find(section, (*rnd, key)) for key in foreign[rnd])
+    if foreign[rnd] and is_theirs and find(section, (*rnd, "strength")):
+        foreign[rnd] = foreign[rnd] | {"strength"}
     if (
         foreign[rnd]
         and (width := find(section, (*rnd, "encoding_size")))

@@ -20,6 +20,8 @@ _PLAIN_SCALARS = {
     "float": r"[-+]?([0-9](_?[0-9])*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(?i:inf|nan)",
     "merge": r"<<",
 }
+# Some releases of mlagents-learn write their `behaviors` with this tag. Its items are read as a plain section.
+_TRAINER_DICT = re.compile(rf"{_TAG}python/object/(apply|new):mlagents\.trainers\.settings\.[\w.]*DefaultTrainerDict")
 # Names and arguments stay as they were typed, also where they look like numbers.
 TEXT_KEYS = {"behavior", "env_args", "env_path", "init_path", "initialize_from", "results_dir", "run_id"}
 
@@ -57,7 +59,10 @@ class _Reader(yaml.SafeLoader):
         self.check_limits(depth, self.expanded)
         if node.tag == _TAG + "map" and isinstance(node, yaml.MappingNode):
             return self.section(node, keys, depth)
-        if node.tag == _TAG + "seq" and isinstance(node, yaml.SequenceNode):
+        if _TRAINER_DICT.fullmatch(node.tag):
+            fields = node.value if isinstance(node, yaml.MappingNode) else []
+            return next((self.data(items, keys, depth + 1) for key, items in fields if key.value == "dictitems"), {})
+        if node.tag in (_TAG + "seq", _TAG + "python/tuple") and isinstance(node, yaml.SequenceNode):
             return [self.data(item, (*keys, str(at)), depth + 1, as_text) for at, item in enumerate(node.value)]
         kind = node.tag.removeprefix(_TAG)
         if not isinstance(node, yaml.ScalarNode) or kind not in ("str", *_PLAIN_SCALARS):
@@ -132,6 +137,10 @@ def read(path: Path) -> tuple[Tree, dict[Keys, int]]:
     """A config file's sections, and the line of each key."""
     if path.suffix in (".x86_64", ".exe", ".app"):
         raise UserError(f"{path} is a build, and no config. Put --env before it.")
+    if (path / "configuration.yaml").is_file():
+        raise UserError(f"{path} is a run's folder, and no config. Give {path / 'configuration.yaml'}.")
+    if path.suffix in (".onnx", ".nn", ".pt", ".ckpt"):
+        raise UserError(f"{path} holds a trained model, and is no config. Give the path of a YAML file.")
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)

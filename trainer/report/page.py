@@ -15,6 +15,7 @@ from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels
 from trainer.report.runs import Row, SeedGroup, read_groups, series
+from trainer.storage.run_folder import check_replaceable
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1280px; margin: auto;
@@ -44,6 +45,8 @@ def write_report(runs: Sequence[Path], output: Path) -> Path:
         raise UserError(f"The report is a web page, so {output} must be a file that ends in .html.")
     page = "\n".join(_page(groups))
     try:
+        if output.name == "report.html":  # the default, which the user may not have chosen
+            check_replaceable(output)
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:

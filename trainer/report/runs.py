@@ -14,6 +14,7 @@ from brains.errors import UserError
 from trainer.config.reader import read
 from trainer.config.tree import Tree, without
 from trainer.storage.metrics import FORMAT_VERSION
+from trainer.storage.run_folder import is_mlagents_run
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
@@ -97,6 +98,8 @@ def read_groups(folders: Sequence[Path]) -> list[SeedGroup]:
 def _read_run(folder: Path, name: str) -> LoggedRun:
     metrics, config = folder / "metrics.jsonl", folder / "configuration.yaml"
     if not metrics.is_file():
+        if is_mlagents_run(folder):
+            raise UserError(f"{folder} holds results of mlagents-learn. TensorBoard shows its curves beside ours.")
         inside, beside, usual = ([*place.glob("*/metrics.jsonl")] for place in (folder, folder.parent, Path("results")))
         runs = ", ".join(sorted(str(path.parent) for path in inside or beside or usual)[:20])
         cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."

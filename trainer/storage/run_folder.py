@@ -14,6 +14,16 @@ from brains.errors import UserError, suggest
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.I)
 _NUMBERED = re.compile(r"step-(\d+)\.ckpt")
 
+# By suffix, what stands near the start of each file of that kind that this trainer writes.
+_MARKS = {
+    ".ckpt": rb"(?s)\APK.{28}checkpoint\.json",
+    ".html": rb"<title>Training report: ",
+    ".jsonl": rb'\A\{"format_version"',
+    ".yaml": rb"(?m)^(\xef\xbb\xbf)?format_version:",
+}
+_NOT_READ = "Its networks do not fit this trainer's agents. Train anew with its config, and another --run-id."
+PRODUCER = "multibrain-trainer"  # in each ONNX file
+
 
 def file_name(name: str) -> str:
     """A behaviour's name as one harmless part of a path, on any system. Different names stay different."""
@@ -21,6 +31,42 @@ def file_name(name: str) -> str:
     if len(safe.encode()) > 150:
         return f"{safe[:30]}%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
     return safe
+
+
+def is_ours(path: Path, kind: str = "") -> bool:
+    """Whether this trainer wrote the file, as one of this `kind`: by default its suffix."""
+    if path.suffix != ".onnx":
+        with path.open("rb") as file:
+            return re.search(_MARKS[kind or path.suffix], file.read(2**16)) is not None
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load_from_string(path.read_bytes())
+    except DecodeError:
+        return False
+    # Release 1 left torch as the producer. Only its models end in a node without a name.
+    last = model.graph.node[-1:]
+    return model.producer_name == PRODUCER or any(not n.name and "deterministic_" in str(n.output) for n in last)
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_file() and path.stat().st_size and not is_ours(path):
+        raise _foreign(path)
+
+
+def _foreign(path: Path) -> UserError:
+    return UserError(
+        f"{path} was not written by this trainer, which never replaces such a file. "
+        "Move it, or write elsewhere with another --run-id or --output."
+    )
+
+
+def is_mlagents_run(folder: Path) -> bool:
+    """mlagents-learn makes run_logs when it starts, and configuration.yaml when it ends."""
+    config = folder / "configuration.yaml"
+    ended = config.is_file() and re.search(rb"\b(train|load)_model:", config.read_bytes()) and not is_ours(config)
+    return bool(ended) or ((folder / "run_logs").is_dir() and not (folder / "metrics.jsonl").exists())
 
 
 def runs_in(results: Path) -> list[Path]:
@@ -32,11 +78,17 @@ def runs_in(results: Path) -> list[Path]:
 def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
     path = Path(run_or_file)
     name = "best.ckpt" if best else "latest.ckpt"
+    if path.suffix.lower() in (".onnx", ".nn", ".sentis") and not path.is_dir():
+        raise UserError(f"{path} is an exported model, which only Unity runs. Give a run's folder or a .ckpt file.")
+    if path.suffix == ".pt" and path.is_file() and not is_ours(path, ".ckpt"):
+        raise UserError(f"{path} is a PyTorch file, such as mlagents-learn's checkpoints. {_NOT_READ}")
     if best and path.is_file() and path.name != name:
         raise UserError(f"--best picks a file from a run's folder, and {path} is a file. Give one or the other.")
     for candidate in (path, path / "checkpoints" / name, path / name):
         if candidate.is_file():
             return candidate
+    if is_mlagents_run(path) or is_mlagents_run(path.parent):
+        raise UserError(f"{path} holds results of mlagents-learn. {_NOT_READ}")
     if best and (path / "checkpoints" / "latest.ckpt").is_file():
         raise UserError(f"{path} has no best checkpoint yet. Leave out --best to use the latest.")
     nearby = runs_in(path) or runs_in(path.parent) or runs_in(Path("results"))
@@ -66,6 +118,11 @@ class RunFolder:
         self.latest, self.best = self.checkpoints / "latest.ckpt", self.checkpoints / "best.ckpt"
         self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
         self._is_new = not self.path.exists()
+        if is_mlagents_run(self.path):
+            raise UserError(
+                f"{self.path} holds results of mlagents-learn, which stay as they are. Choose another --run-id."
+            )
+        self._check_files()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -79,6 +136,15 @@ class RunFolder:
                 f"There is a run in {self.path} already. Carry on with --resume, overwrite it with --force, "
                 "or choose another --run-id."
             )
+
+    def _check_files(self) -> None:
+        """Beside one whole file of a run, metrics or a checkpoint without our mark are damaged ones of ours."""
+        records = [path for path in (self.metrics, self.latest, self.best, *self._all_numbered()) if path.is_file()]
+        if not any(map(is_ours, records)):
+            for path in (self.configuration, *records):
+                if path.exists():
+                    raise _foreign(path)
+        check_replaceable(self.configuration)
 
     def model(self, brain: str) -> Path:
         return self.path / f"{file_name(brain)}.onnx"
@@ -98,7 +164,8 @@ class RunFolder:
 
     def clear(self, brains: Iterable[str]) -> None:
         """Remove the checkpoints and models of an earlier run with these brains, and nothing else."""
-        for path in (self.latest, self.best, *self._all_numbered(), *map(self.model, brains)):
+        models = [path for path in map(self.model, set(brains)) if path.is_file() and is_ours(path)]
+        for path in (self.latest, self.best, *self._all_numbered(), *models):
             path.unlink(missing_ok=True)
 
     def close(self) -> None:

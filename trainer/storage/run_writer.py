@@ -11,7 +11,7 @@ from trainer.config import RunConfig
 from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
 from trainer.storage.file_format import check_storable, replacing, without_replay, write_checkpoint
 from trainer.storage.metrics import MetricsLog, read_rows
-from trainer.storage.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder, check_replaceable
 from trainer.training.evaluation import Weights
 from trainer.training.state import Budget, RunState
 
@@ -38,6 +38,8 @@ class RunWriter:
         folder, run = self.folder, self._run
         check_storable(self._tree())
         if not self._carries_on:
+            for name in run.brain_set.names():
+                check_replaceable(folder.model(name))
             folder.clear(row["brain"] for row in read_rows(folder.metrics))
         self._metrics = MetricsLog(folder, run.metric_rows)
         self._announced = {row["brain"] for row in read_rows(folder.metrics)}
@@ -122,6 +124,7 @@ class RunWriter:
             try:
                 from trainer.export import export_brain
 
+                check_replaceable(self.folder.model(brain.name))
                 export_brain(brain, self.folder.path)
             except Exception as error:  # the checkpoint is safe, and the export can be tried again
                 log.warning("%r was not exported to ONNX: %s", brain.name, error)
