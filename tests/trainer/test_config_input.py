@@ -261,6 +261,7 @@ MISTAKES = [
     ("default: {trainer: ppo, gamma: 0.9}\nRunner: {max_steps: 1.0e6}", r"before mlagents 0.17.*upgrade_config"),
     ("default_setings: {max_steps: 5}", r"Did you mean 'default_settings'"),
     (TAGGED.replace("max_steps: 1000", "max_steps: !!python/name:os.getcwd ''"), r"line 7: .*plain values only"),
+    (f"```yaml\n{CLEAN}```", r"line 1: .*code fence"),
     ("- a", r"is not a config"),
     ("format_version: 2\nnovelty: 1", r"format 2.*Upgrade"),
     ("env_wrappers: [{reward_clip: , min_r: 0}]", r"item 1 must be a name"),

@@ -117,6 +117,8 @@ def parse(text: str | bytes, source: str, as_text: bool = False) -> tuple[Any, d
         cure = "Use spaces in place of tabs." if r"'\t'" in problem else "Check the indentation, colons and quotes."
         if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
             cure = "It holds no-break spaces, as text from a web page may. Replace them with plain ones."
+        if "'`'" in problem:
+            cure = "Remove the ``` lines of the code fence."
         if "got '?'" in problem:
             cure = "Within braces, put quotes around a name that holds a question mark."
         if "double-quoted" in problem:
