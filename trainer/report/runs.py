@@ -8,25 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from brains.errors import UserError
 from trainer.config.reader import read
 from trainer.config.tree import Tree, without
-from trainer.storage.metrics import FORMAT_VERSION
+from trainer.storage.metrics import read_rows
 from trainer.storage.run_folder import is_mlagents_run
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
 _DIFFERS_BETWEEN_SEEDS = {"env_settings": {"seed": None, "base_port": None}, "checkpoint_settings": None}
-
-
-class _Line(BaseModel):
-    brain: str
-    step: int
-    total_steps: int = 0
-    seconds: float = 0.0
-    values: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -105,7 +96,7 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
         cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."
         raise UserError(f"{folder} is not a run, as it has no metrics.jsonl. {cure}")
     try:
-        rows = _read_rows(metrics)
+        rows = _by_brain(read_rows(metrics, strict=True))
         if not config.is_file():
             return LoggedRun(name, "", {}, rows)
         return LoggedRun(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)
@@ -113,27 +104,13 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def _read_rows(path: Path) -> dict[str, list[Row]]:
-    lines = path.read_bytes().split(b"\n")
+def _by_brain(logged: Sequence[Row]) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {}
-    for number, text in enumerate(lines, 1):
-        if not text.strip():
-            continue
-        try:
-            data = json.loads(text)
-            version = data["format_version"] if number == 1 else FORMAT_VERSION
-            line = _Line.model_validate(data) if number > 1 else None
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            if number == len(lines):  # it has no line end yet, so it is still being written
-                break
-            raise UserError(f"{path}, line {number}: this is not a line of metrics. Mend or delete it.") from error
-        if version != FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade it.")
-        if line:
-            kept = rows.setdefault(line.brain, [])
-            # A run that was resumed from an earlier checkpoint makes the later steps again.
-            while line.values and kept and kept[-1]["step"] > line.step:
-                kept.pop()
-            if not kept or line.step >= kept[-1]["step"]:
-                kept.append(line.model_dump())
+    for row in logged:
+        kept = rows.setdefault(row["brain"], [])
+        # A run that was resumed from an earlier checkpoint makes the later steps again.
+        while row["values"] and kept and kept[-1]["step"] > row["step"]:
+            kept.pop()
+        if not kept or row["step"] >= kept[-1]["step"]:
+            kept.append(row)
     return rows

@@ -4,18 +4,28 @@ import json
 import math
 import time
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from brains.errors import UserError
 from brains.loop.episode import Life
 from trainer.storage.file_format import cannot_write, replacing
 from trainer.storage.run_folder import RunFolder, file_name
 
 FORMAT_VERSION = 1
+
+
+class _Row(BaseModel):
+    brain: str
+    step: int
+    total_steps: int = 0
+    seconds: float = 0.0
+    values: dict[str, float | None]
+    time: float = 0.0
 
 
 class Averages:
@@ -86,12 +96,20 @@ class MetricsLog:
                 RecordWriter(file).write(event.SerializeToString())
 
 
-def read_rows(path: Path) -> list[dict[str, Any]]:
-    """The rows of a metrics file. A line that a kill left half written is passed over."""
-    rows = []
-    for line in path.read_bytes().splitlines()[1:] if path.is_file() else ():
-        with suppress(ValueError):
-            rows.append(json.loads(line))
+def read_rows(path: Path, strict: bool = False) -> list[dict[str, Any]]:
+    """The rows of a metrics file. A damaged line is passed over; if `strict`, only one that is still being written."""
+    rows, lines = [], path.read_bytes().split(b"\n") if path.is_file() else []
+    for number, text in enumerate(lines, 1):
+        try:
+            if number > 1:
+                rows.append(_Row.model_validate(json.loads(text)).model_dump())
+            elif (version := json.loads(text)["format_version"]) != FORMAT_VERSION and strict:
+                raise UserError(f"{path} has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade it.")
+        except UserError:
+            raise
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            if strict and text.strip() and number < len(lines):
+                raise UserError(f"{path}, line {number}: this is not a line of metrics. Mend or delete it.") from error
     return rows
 
 
