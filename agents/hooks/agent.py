@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from agents.hooks.maths import as_array, choose, discounted_sums, td_zero
 from agents.hooks.playing import play
 from agents.hooks.storing import Unstorable, pack, plain, unpack
 from agents.hooks.transitions import Batch, Transitions
+from brains.arguments import KeepsArguments
 from brains.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -25,31 +26,14 @@ _PASSING = frozenset(
 )
 
 
-class HookAgent(HookDriver):
+class HookAgent(KeepsArguments, HookDriver):
     """Subclass it and write `act(state)`. It is written for one body, and drives any number of them.
 
     `state` is how many observations to stack, and `transitions` how many steps to keep of each body (-1 for all).
     `env` serves `train`, `test` and `run`. `alpha` and `parameters` are yours to use.
     """
 
-    __signature__: ClassVar[inspect.Signature]
-    _arguments: dict[str, Any]
-    _left_out: set[str]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        agent = super().__new__(cls)
-        agent._arguments, agent._left_out = {}, set()
-        for name, value in {**dict(zip(inspect.signature(cls).parameters, args, strict=False)), **kwargs}.items():
-            try:
-                agent._arguments[name] = plain(value.size if type(value) in (State, Transitions) else value)
-            except Unstorable:
-                agent._arguments[name] = Unstorable
-        return agent
-
-    def __init_subclass__(cls) -> None:
-        # Without this, help() and messages about wrong settings would show the signature of __new__.
-        signature = inspect.signature(cls.__init__)
-        cls.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    _left_out: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -154,6 +138,12 @@ class HookAgent(HookDriver):
         factor = (self.gamma if gamma is None else gamma) * (self.lambd if lambd is None else lambd)
         return discounted_sums(deltas, dones, factor)
 
+    def _keep(self, value: Any) -> Any:
+        try:
+            return plain(value.size if type(value) in (State, Transitions) else value)
+        except Unstorable:
+            return Unstorable
+
     def keywords(self) -> dict[str, Any]:
         given = {name: value for name, value in self._arguments.items() if name not in ("env", "spec")}
         for name, value in given.items():
@@ -195,5 +185,5 @@ class HookAgent(HookDriver):
 
     def _leave_out(self, what: str, cure: str) -> None:
         if what not in self._left_out:
-            self._left_out.add(what)
+            self._left_out |= {what}
             log.warning("Checkpoints of %s leave out %s. %s", type(self).__name__, what, cure)

@@ -1,7 +1,6 @@
 """The base class of wrappers, and the environment that runs one."""
 
 import copy
-import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import yaml
 
+from brains.arguments import KeepsArguments
 from brains.envs.base import Env, Rows, Sampler, Tick
 from brains.errors import UserError, suggest
 from brains.imports import reference_to
@@ -18,7 +18,7 @@ from brains.specs import BrainSpec
 logger = logging.getLogger(__name__)
 
 
-class Wrapper:
+class Wrapper(KeepsArguments):
     """Changes what brains sense, earn or do. Override only the hooks that you need.
 
     Each brain in each copy of the environment gets its own deep copy, so a wrapper may keep state. Hooks return new
@@ -27,18 +27,6 @@ class Wrapper:
 
     key: ClassVar[str]  # a built-in wrapper's name in a config
     brains: Sequence[str] | None = None  # whom it applies to; None is all
-    __signature__: ClassVar[inspect.Signature]
-    _arguments: tuple[tuple, dict[str, Any]]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        wrapper = super().__new__(cls)
-        wrapper._arguments = args, kwargs
-        return wrapper
-
-    def __init_subclass__(cls) -> None:
-        # Without this, help() and messages about wrong settings would show the signature of __new__.
-        signature = inspect.signature(cls.__init__)
-        cls.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
 
     def __init__(self, brains: Sequence[str] | None = None) -> None:
         self.brains = brains
@@ -81,14 +69,11 @@ class Wrapper:
 
     def entry(self) -> dict[str, dict[str, Any]]:
         """The item of a config's `env_wrappers` that makes this wrapper again."""
-        args, kwargs = self._arguments
-        names = inspect.signature(type(self)).parameters
-        settings = {**dict(zip(names, args, strict=False)), **kwargs, "brains": self._brain_names()}
+        settings = self._arguments | {"brains": self._brain_names()}
         if self.brains is None:
             del settings["brains"]
-        plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in settings.items()}
         try:
-            return {self._name(): yaml.safe_load(yaml.safe_dump(plain))}
+            return {self._name(): yaml.safe_load(yaml.safe_dump(settings))}
         except yaml.YAMLError as error:
             raise UserError(
                 f"The wrapper {self._name()} cannot be saved. Give it only numbers, text, lists and dicts as arguments."
