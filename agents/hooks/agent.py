@@ -1,5 +1,6 @@
 """`HookAgent`: the class to derive from, with its helpers, its own `train` and `test`, and its checkpoints."""
 
+import copy
 import inspect
 import logging
 from collections.abc import Mapping
@@ -12,8 +13,8 @@ from agents.hooks.bodies import State
 from agents.hooks.driver import HookDriver
 from agents.hooks.maths import as_array, choose, discounted_sums, td_zero
 from agents.hooks.playing import play
-from agents.hooks.storing import Unstorable, pack, plain, unpack
 from agents.hooks.transitions import Batch, Transitions
+from agents.serialization import Unstorable, decode, encode, plain
 from brains.arguments import KeepsArguments
 from brains.errors import UserError
 
@@ -155,13 +156,13 @@ class HookAgent(KeepsArguments, HookDriver):
         """The counters, `parameters` and your own attributes, but not the kept transitions."""
         self._start()
         attributes = {}
-        for name, value in vars(self).items():
+        for name, value in vars(self).copy().items():
             if name in _PASSING or inspect.isroutine(value) or isinstance(value, type | torch.device | torch.dtype):
                 continue
             try:
-                attributes[name] = pack(value)
+                attributes[name] = copy.deepcopy(encode(value, name, attributes=True))
             except Unstorable as error:
-                self._leave_out(f"self.{name}, which holds a {error}", "If it matters, extend state_dict().")
+                self._leave_out(f"self.{name}, which holds a {error.args[0]}", "If it matters, extend state_dict().")
         settings = {name: value for name, value in self._arguments.items() if value is not Unstorable}
         return super().state_dict() | {"attributes": attributes, "settings": settings}
 
@@ -173,7 +174,7 @@ class HookAgent(KeepsArguments, HookDriver):
         self._start()
         super().load_state_dict(state)
         for name, stored in state["attributes"].items():
-            setattr(self, name, unpack(stored, vars(self).get(name), f"self.{name}"))
+            setattr(self, name, decode(stored, vars(self).get(name), f"self.{name}"))
         # A setting that was changed for this run beats the stored attribute of its name.
         for name, value in self._arguments.items():
             if value == (before := state["settings"].get(name)):

@@ -1,5 +1,6 @@
 """The checkpoint file: an uncompressed zip of one JSON tree and its arrays. Nothing in it is pickled."""
 
+import functools
 import json
 import os
 import struct
@@ -13,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from agents.serialization import Unstorable, decode, encode
 from brains.errors import UserError
 
 FORMAT_VERSION = 1
@@ -61,14 +63,26 @@ def cannot_write(path: Path, error: OSError) -> SaveError:
     )
 
 
-def check_storable(tree: Mapping[str, Any]) -> None:
-    """Raises if `write_checkpoint` could not write this."""
-    _encode(tree, [], "checkpoint")
+def check_storable(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The encoded tree. Raises if `write_checkpoint` could not write it."""
+    try:
+        return encode(tree, "checkpoint")
+    except Unstorable as error:
+        kind, place = error.args
+        raise SaveError(
+            f"{place} is a {kind}, which a checkpoint cannot hold. "
+            "An agent's state_dict() may return dicts, lists, tuples, numbers, text, arrays and tensors."
+        ) from error
 
 
 def write_checkpoint(path: Path, tree: Mapping[str, Any]) -> None:
     arrays: list[np.ndarray] = []
-    text = json.dumps({"format_version": FORMAT_VERSION, **_encode(tree, arrays, "checkpoint")})
+
+    def store(array: np.ndarray | torch.Tensor) -> dict[str, int]:
+        arrays.append(array if isinstance(array, np.ndarray) else array.numpy())
+        return {"$array" if isinstance(array, np.ndarray) else "$tensor": len(arrays) - 1}
+
+    text = json.dumps({"format_version": FORMAT_VERSION, **check_storable(tree)}, default=store)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(TREE, text)
         for number, array in enumerate(arrays):
@@ -90,7 +104,9 @@ def read_checkpoint(path: Path, replay: bool = True) -> dict[str, Any]:
                 )
             if not replay:
                 tree = without_replay(tree)
-            return {key: _decode(tree[key], archive) for key in ("config", "brains", "run")}
+            return {
+                key: decode(tree[key], load=functools.partial(_load, archive)) for key in ("config", "brains", "run")
+            }
     except UserError:
         raise
     except Exception as error:  # damage shows as almost any error of zipfile, json or numpy
@@ -108,29 +124,8 @@ def without_replay(tree: Mapping[str, Any]) -> dict[str, Any]:
     return {**tree, "brains": brains}
 
 
-def _encode(value: Any, arrays: list[np.ndarray], place: str) -> Any:
-    """JSON-ready data. What JSON lacks becomes {"$kind": ...}."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and not value.dtype.hasobject):
-        arrays.append(value if isinstance(value, np.ndarray) else value.detach().cpu().numpy())
-        return {"$array" if isinstance(value, np.ndarray) else "$tensor": len(arrays) - 1}
-    if isinstance(value, list | tuple):
-        items = [_encode(item, arrays, place) for item in value]
-        return items if isinstance(value, list) else {"$tuple": items}
-    if isinstance(value, Mapping):
-        if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: _encode(item, arrays, f"{place}.{key}") for key, item in value.items()}
-        return {"$dict": [_encode(list(pair), arrays, place) for pair in value.items()]}
-    raise SaveError(
-        f"{place} is a {type(value).__name__}, which a checkpoint cannot hold. "
-        "An agent's state_dict() may return dicts, lists, tuples, numbers, text, arrays and tensors."
-    )
-
-
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _load(archive: zipfile.ZipFile, value: dict[str, Any]) -> Any:
+    """The array that `value` stands for, or None."""
     match value:
         case {"$array": number}:
             with archive.open(f"{number}.npy") as member:  # reading to the end checks its checksum
@@ -139,18 +134,11 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
                     raise ValueError(f"array {number} is longer than its header says")
                 return array
         case {"frames": {"$array": number}, "is_item": _, "max_priority": _}:  # a replay
-            return _decode(value | {"frames": None}, archive) | {"frames": _map_frames(archive, f"{number}.npy")}
+            rest = decode(value | {"frames": None}, load=functools.partial(_load, archive))
+            return rest | {"frames": _map_frames(archive, f"{number}.npy")}
         case {"$tensor": number}:
-            return torch.from_numpy(_decode({"$array": number}, archive))
-        case {"$tuple": items}:
-            return tuple(_decode(items, archive))
-        case {"$dict": pairs}:
-            return dict(_decode(pairs, archive))
-        case dict():
-            return {key: _decode(item, archive) for key, item in value.items()}
-        case list():
-            return [_decode(item, archive) for item in value]
-    return value
+            return torch.from_numpy(_load(archive, {"$array": number}))
+    return None
 
 
 def _map_frames(archive: zipfile.ZipFile, name: str) -> np.ndarray:
