@@ -16,13 +16,14 @@ class Sensor:
 
     - vector: float32 of any shape.
     - one_hot: float32 [n], a discrete observation.
-    - camera: uint8 [channels, height, width], where 255 stands for 1.
+    - camera: uint8 [channels, height, width], which a network sees divided by `white`.
     - buffer: float32 [entities, features], padded with rows of zeros.
     """
 
     name: str
     shape: tuple[int, ...]
     kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
+    white: float = 255.0  # the byte of a camera that stands for 1; it is 1 in a grid of small codes
 
     @cached_property
     def size(self) -> int:
@@ -82,7 +83,7 @@ class BrainSpec:
     actions: ActionSpec
 
     def fits(self, other: "BrainSpec") -> bool:
-        """Whether a network made for one serves the other. Names do not matter."""
+        """Whether a network made for one serves the other. Names do not matter, and it keeps its own `white`."""
         mine, theirs = ([(sensor.shape, sensor.kind) for sensor in spec.sensors] for spec in (self, other))
         return mine == theirs and self.actions == other.actions
 
@@ -100,7 +101,10 @@ class BrainSpec:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "BrainSpec":
-        sensors = tuple(Sensor(item["name"], tuple(item["shape"]), item["kind"]) for item in data["sensors"])
+        sensors = tuple(
+            Sensor(item["name"], tuple(item["shape"]), item["kind"], float(item.get("white", 255)))
+            for item in data["sensors"]
+        )
         actions = data["actions"]
         ranges = tuple((low, high) for low, high in actions["ranges"])
         return cls(data["name"], sensors, ActionSpec(tuple(actions["branches"]), ranges, actions["masked"]))

@@ -4,6 +4,7 @@ from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Ro
 from brains.envs.opening import open_env
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, wrap
+from brains.envs.wrappers.sensors import Grey, Resize, SelectSensors
 
 __all__ = [
     "DECIDES",
@@ -13,10 +14,13 @@ __all__ = [
     "Env",
     "EnvOptions",
     "FrameStack",
+    "Grey",
+    "Resize",
     "RewardClip",
     "RewardScale",
     "Rows",
     "Sampler",
+    "SelectSensors",
     "Tick",
     "TimeLimit",
     "Wrapper",

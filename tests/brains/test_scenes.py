@@ -30,8 +30,10 @@ def play(env, ticks, policy=lambda name, sensors, random: random):
                     lives[name].append((score + reward, decisions, status, rows.teams[row] if rows.teams else 0))
             deciding = np.equal(rows.status, DECIDES)
             masks = None if rows.masks is None else rows.masks[deciding]
-            random = env.specs[name].actions.random(rng, deciding.sum(), masks)[:, 0]
-            actions[name] = np.reshape(policy(name, [array[deciding] for array in rows.sensors], random), (-1, 1))
+            random = env.specs[name].actions.random(rng, deciding.sum(), masks)
+            random = random[:, 0] if random.shape[1] == 1 else random
+            chosen = policy(name, [array[deciding] for array in rows.sensors], random)
+            actions[name] = np.reshape(chosen, (len(random), -1))
         tick = env.step(actions)
     return {name: np.array(finished) for name, finished in lives.items()}
 
@@ -177,6 +179,25 @@ def test_sparse_pays_only_those_who_follow_the_whole_corridor():
     for action in range(4):
         lives = play(scene("sparse"), 105, lambda *given, a=action: 0 * given[2] + a)["Explorer"]
         assert lives[:, 0].max() < 0.06
+
+
+def test_reach_pays_18_5_for_going_straight_and_nothing_for_random_play():
+    lives = play(scene("reach"), 41, lambda name, sensors, _: sensors[0] / 0.2)["Hand"]
+    np.testing.assert_allclose(lives[:, :3], [[18.5, 20, TRUNCATED]] * 16, atol=1e-4)
+    assert -3 < play(scene("reach", "arenas=500"), 21)["Hand"][:, 0].mean() < 0
+
+
+def test_the_hand_with_a_mirrored_target_lives_the_mirrored_life():
+    plain, mirrored, rng = scene("reach"), scene("reach"), np.random.default_rng(0)
+    reflection = Reflection(Mirror(**plain.mirrors["Hand"]), plain.specs["Hand"])
+    plain.reset(), mirrored.reset()
+    mirrored.targets = -plain.targets.conj()
+    for _ in range(19):
+        actions = plain.specs["Hand"].actions.random(rng, 8)
+        rows = plain.step({"Hand": actions}).rows["Hand"]
+        twin = mirrored.step({"Hand": reflection.actions(actions)}).rows["Hand"]
+        np.testing.assert_array_equal(reflection.sensors(rows.sensors), twin.sensors)
+        assert rows.rewards == twin.rewards
 
 
 def defend(court):

@@ -12,7 +12,7 @@ from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, ope
 from brains.envs.adapters import zoo
 from brains.envs.opening import is_build, parse_keywords, scene_defaults
 from brains.errors import UserError
-from brains.specs import ActionSpec, Sensor
+from brains.specs import ActionSpec, BrainSpec, Sensor
 
 TWO = spaces.Discrete(2)
 
@@ -134,6 +134,44 @@ def test_other_boxes_stay_vectors(space):
     assert first_rows(Probe(space, observation=space.low))[0].sensors == (Sensor("observation", space.shape),)
 
 
+def network_input(space, observation):
+    spec, rows = first_rows(Probe(space, observation=observation))
+    [sensor] = spec.sensors
+    return sensor.kind, rows.sensors[0][0] / (sensor.white if sensor.kind == "camera" else 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "high", "largest", "kind", "divisor"),
+    [
+        ((7, 7, 1), 3, 3, "camera", 1),
+        ((7, 7, 3), 255, 10, "camera", 1),  # as MiniGrid declares its codes
+        ((6, 7, 2), 1, 1, "camera", 1),
+        ((7, 7, 3), 255, 255, "camera", 255),
+        ((40, 40, 3), 255, 10, "camera", 255),  # a dark photograph
+        ((9, 9, 1), 100, 100, "camera", 100),
+        ((9, 12), 255, 255, "camera", 255),
+        ((3, 3, 2), 1, 1, "vector", 1),
+        ((7, 7), 3, 3, "vector", 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64, np.float32, np.float64])
+def test_what_a_network_sees_does_not_depend_on_the_dtype(shape, high, largest, kind, divisor, dtype, caplog):
+    numbers = np.random.default_rng(0).integers(largest + 1, size=shape)
+    seen = network_input(spaces.Box(0, high, shape, dtype), numbers.astype(dtype))
+    expected = np.atleast_3d(numbers).transpose(2, 0, 1) if kind == "camera" else numbers
+    assert (seen[0], caplog.text) == (kind, "")
+    np.testing.assert_allclose(seen[1], expected / divisor)
+
+
+def test_a_stored_sensor_keeps_its_scale_and_one_of_release_1_is_divided_by_255():
+    spec = BrainSpec("Board", (Sensor("cells", (1, 7, 7), "camera", white=1),), ActionSpec((2,)))
+    stored = spec.to_dict()
+    assert BrainSpec.from_dict(stored) == spec
+    del stored["sensors"][0]["white"]
+    assert BrainSpec.from_dict(stored).sensors[0].white == 255
+    assert BrainSpec.from_dict(stored).fits(spec)
+
+
 def test_a_hybrid_action_row_is_decoded_into_its_space():
     space = spaces.Dict(
         a=spaces.Box(-2, 2, (2,)),
@@ -190,6 +228,20 @@ def test_minatar_opens_without_naming_its_module():
     pytest.importorskip("minatar")
     env = open_env("gym:MinAtar/Breakout-v1")
     assert env.specs["MinAtar/Breakout-v1"].sensors == (Sensor("observation", (4, 10, 10), "camera"),)
+
+
+def test_minigrid_opens_without_naming_its_module_and_without_its_mission(caplog):
+    pytest.importorskip("minigrid")
+    [spec] = open_env("gym:MiniGrid-DoorKey-5x5-v0").specs.values()
+    assert spec.sensors == (Sensor("direction", (4,), "one_hot"), Sensor("image", (3, 7, 7), "camera", white=1))
+    assert "text in 'mission', which is left out" in caplog.text
+
+
+@pytest.mark.parametrize(("env_id", "package"), [("ALE/Nothing-v5", "ale-py"), ("MiniGrid-Nothing-v0", "minigrid")])
+def test_a_known_family_of_tasks_gives_its_install_line(env_id, package, monkeypatch):
+    monkeypatch.setattr("brains.envs.adapters.gym.find_spec", lambda name: None)
+    with pytest.raises(UserError, match=f"pip install {package}$"):
+        open_env(f"gym:{env_id}")
 
 
 @pytest.mark.parametrize("source", ["gym:gymnasium.envs:CartPole-v1", "pettingzoo:mpe2.simple_v3"])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents.mirror import Mirror, Reflection
-from brains.envs import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Tick, open_env
+from brains.envs import DECIDES, TERMINATED, TRUNCATED, Env, Grey, Resize, Rows, SelectSensors, Tick, open_env
 from brains.envs.wrappers.builtin import (
     ActionRepeat,
     FrameStack,
@@ -315,3 +315,57 @@ def test_unity_notes():
 def test_mistakes_name_the_config_key(text, message):
     with pytest.raises(UserError, match=message):
         make_wrappers(yaml.safe_load(text))
+
+
+@pytest.mark.parametrize("settings", [{"keep": ["body"]}, {"keep": 1}, {"drop": "eyes"}])
+def test_selected_sensors_keep_their_values_and_their_mirror(settings):
+    plain, env = open_env("builtin:sides"), wrap(open_env("builtin:sides"), [SelectSensors(**settings)])
+    assert env.specs["Forager"].sensors == (Sensor("body", (1,)),)
+    assert env.mirrors["Forager"] == {**plain.mirrors["Forager"], "observations": {"body": {"negate": [0]}}}
+    env.reset()
+    np.testing.assert_array_equal(env.step({"Forager": np.ones((16, 1), int)}).rows["Forager"].sensors, [[[-1]] * 16])
+
+
+class Still(Env):
+    """Shows a number and one picture."""
+
+    def __init__(self, picture, white=255):
+        self.sensors = np.float32([[7]]), np.uint8([picture])
+        sensors = Sensor("number", (1,)), Sensor("view", np.shape(picture), "camera", white)
+        self.specs = {"Eye": BrainSpec("Eye", sensors, ActionSpec((2,)))}
+
+    def reset(self, train_mode=True):
+        return Tick({"Eye": Rows([0], [DECIDES], self.sensors, [0.0])})
+
+    step = reset
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "picture", "white", "expected"),
+    [
+        (Resize(1, 2), [[[0, 10, 100, 100], [20, 30, 200, 200]]], 255, [[[15, 150]]]),
+        (Resize(1, 1), [[[9, 9, 9], [9, 2, 9], [9, 9, 9]]], 1, [[[2]]]),
+        (Grey(), [[[255, 0, 0, 255]], [[0, 255, 0, 255]], [[0, 0, 255, 255]]], 255, [[[76, 150, 29, 255]]]),
+        (Grey("view"), [[[10]]] * 3 + [[[90]]] * 3, 255, [[[10]], [[90]]]),
+    ],
+)
+def test_cameras_are_resized_and_made_grey(wrapper, picture, white, expected):
+    env = wrap(Still(picture, white), make_wrappers([wrapper.entry()]))
+    assert env.specs["Eye"].sensors == (Sensor("number", (1,)), Sensor("view", np.shape(expected), "camera", white))
+    assert [array[0].tolist() for array in env.reset().rows["Eye"].sensors] == [[7], expected]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("select_sensors", "either keep or drop"),
+        ({"select_sensors": {"keep": ["veiw"]}}, "Did you mean 'view'"),
+        ({"select_sensors": {"drop": [0, 1]}}, "no sensor"),
+        ({"resize": {"sensors": ["number"]}}, "resize does not suit 'Eye'"),
+        ({"resize": {"height": 0}}, "height must be a whole number"),
+        ("grey", "grey needs colours"),
+    ],
+)
+def test_a_sensor_wrapper_that_does_not_fit_is_explained(entry, message):
+    with pytest.raises(UserError, match=message):
+        wrap(Still([[[0]]]), make_wrappers([entry]))

@@ -1,7 +1,9 @@
 """Gymnasium environments: one brain with one body."""
 
+import re
 from collections.abc import Mapping
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -14,6 +16,15 @@ from brains.errors import UserError, suggest
 from brains.imports import import_object
 from brains.specs import BrainSpec
 
+# By the start of an id, the module that registers it and the package to install.
+PACKAGES = {
+    r"ALE/|\w+NoFrameskip-v\d": ("ale_py", "ale-py"),
+    "MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    "MinAtar/": ("minatar", "minatar"),
+    "popgym-": ("popgym", "popgym"),
+    "dm_control/": ("shimmy", '"shimmy[dm-control]"'),
+}
+
 
 def make_gym(name: str, keywords: dict[str, Any], render: bool) -> gymnasium.Env:
     """The environment registered as ID, or as MODULE:ID once that module is imported."""
@@ -21,6 +32,11 @@ def make_gym(name: str, keywords: dict[str, Any], render: bool) -> gymnasium.Env
     if module:
         import_object(module, "--env")
     if env_id not in gymnasium.registry:
+        for pattern, (known_module, package) in PACKAGES.items():
+            if re.match(pattern, env_id):
+                if find_spec(known_module) is None:
+                    raise UserError(f"gym:{name} needs a package that is missing. Run: pip install {package}")
+                import_object(known_module, "--env")
         # Gymnasium 1.0 stopped loading plug-ins, which packages such as MinAtar still count on.
         for plugin in entry_points(group="gymnasium.envs", name=env_id.partition("/")[0]):
             plugin.load()()
@@ -49,7 +65,6 @@ class GymEnv(Env):
     def __init__(self, env: gymnasium.Env, seed: int) -> None:
         self.env, self.seed = env, seed
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        self.observations = Observations(env.observation_space, self.name)
         self.actions = Actions(env.action_space, self.name)
         self.parameters = Parameters(env.unwrapped, seed)
         try:
@@ -58,7 +73,9 @@ class GymEnv(Env):
             self.ask_mask = None
         self.closed = False
         # Only a reset shows whether there are masks. It is kept to serve as the first.
-        self.first: Tick | None = self._reset(seed)
+        observation, info = env.reset(seed=seed)
+        self.observations = Observations(env.observation_space, self.name, observation)
+        self.first: Tick | None = self._tick(observation, info, DECIDES, 0.0)
         masked = self.first.rows[self.name].masks is not None
         self.specs = {self.name: BrainSpec(self.name, self.observations.sensors, self.actions.spec(masked))}
 

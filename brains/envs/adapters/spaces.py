@@ -1,21 +1,24 @@
 """Translates Gymnasium's spaces, which PettingZoo uses too, to sensors, action rows and masks."""
 
 import logging
+import math
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from numbers import Real
 from operator import getitem
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from brains.envs.adapters.cameras import Camera, picture_axes
 from brains.errors import UserError
 from brains.specs import ActionSpec, Sensor
 
 logger = logging.getLogger(__name__)
 
 MASK = "action_mask"
-SMALLEST_PICTURE = 8  # pixels a side, below which floats are not taken for a camera
 MOST_CHOICES = 1000  # in one entry of an integer Box of actions
 
 Encode = Callable[[Any], np.ndarray]  # one observation to a new array [1, *sensor.shape]
@@ -23,20 +26,43 @@ Decode = Callable[[list[float]], Any]  # an action row to what the environment t
 
 
 class Observations:
-    """One sensor for each leaf of an observation space. A top-level `action_mask` entry is not one."""
+    """One sensor for each leaf of an observation space. A top-level `action_mask` entry is not one, nor is text.
 
-    def __init__(self, space: spaces.Space, brain: str) -> None:
+    `first` is the first observation, where there is one. `by_dtype` tells pictures apart as release 1 did.
+    """
+
+    def __init__(self, space: spaces.Space, brain: str, first: Any = None, by_dtype: bool = False) -> None:
+        if not isinstance(space, spaces.Space):
+            raise UserError(f"The observation space of {brain!r} is {space!r}. Make it one of gymnasium.spaces.")
+        self.brain = brain
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
-        leaves = [(path, leaf) for path, leaf in _leaves(space) if path[:1] != (MASK,)]
-        parts = [_sensor(leaf, ".".join(map(str, path)) or "observation", brain) for path, leaf in leaves]
+        leaves = {path: leaf for path, leaf in _leaves(space) if path[:1] != (MASK,)}
+        texts = [path for path, leaf in leaves.items() if leaf.dtype is not None and leaf.dtype.kind == "U"]
+        if 0 < len(texts) < len(leaves):
+            for path in texts:
+                del leaves[path]
+                logger.warning("%r observes text in %r, which is left out.", brain, _name(path))
+        parts = [
+            _sensor(leaf, _name(path), brain, None if first is None else self._at(path, first), by_dtype)
+            for path, leaf in leaves.items()
+        ]
         self.sensors = tuple(sensor for sensor, _ in parts)
-        self.encoders = [_at(path, encode) for (path, _), (_, encode) in zip(leaves, parts, strict=True)]
+        self.encoders = [(path, encode) for path, (_, encode) in zip(leaves, parts, strict=True)]
 
     def encode(self, observation: Any) -> tuple[np.ndarray, ...]:
-        return tuple([encode(observation) for encode in self.encoders])
+        return tuple([encode(self._at(path, observation) if path else observation) for path, encode in self.encoders])
+
+    def _at(self, path: tuple, observation: Any) -> Any:
+        try:
+            return reduce(getitem, path, observation)
+        except (KeyError, IndexError, TypeError) as error:
+            raise UserError(
+                f"{self.brain!r} observed {brief(observation)}, which lacks {_name(path)!r}. "
+                "Return a dict or tuple with every part of its observation space."
+            ) from error
 
     def find_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        return observation[MASK] if self.has_mask else info.get(MASK)
+        return self._at((MASK,), observation) if self.has_mask else info.get(MASK)
 
 
 class Actions:
@@ -136,60 +162,58 @@ def _arrays(mask: Any) -> Iterator[Any]:
         yield mask
 
 
-def _at(path: tuple, encode: Encode) -> Encode:
-    return (lambda observation: encode(reduce(getitem, path, observation))) if path else encode
+def brief(value: Any) -> str:
+    """What an environment returned, short enough for a message."""
+    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
-def _sensor(space: spaces.Space, name: str, brain: str) -> tuple[Sensor, Encode]:
+def _name(path: tuple) -> str:
+    return ".".join(map(str, path)) or "observation"
+
+
+def _sensor(space: spaces.Space, name: str, brain: str, first: Any, by_dtype: bool) -> tuple[Sensor, Encode]:
+    def numbers(observation: Any) -> np.ndarray:  # [*space.shape]
+        try:
+            values = np.asarray(observation)
+            if values.dtype.kind == "O" and all(isinstance(value, Real) for value in values.flat):
+                values = values.astype(float)
+        except ValueError:  # rows of several lengths
+            values = np.array(None)
+        if values.dtype.kind in "biuf":
+            if values.shape == space.shape:
+                return values
+            # Reshaping keeps a flat array's meaning, but would scramble one whose axes are in another order.
+            sides, declared = ([side for side in shape if side != 1] for shape in (values.shape, space.shape or ()))
+            if math.prod(sides) == math.prod(declared) and (sides == declared or 1 in (len(sides), len(declared))):
+                return values.reshape(space.shape or ())
+        raise UserError(
+            f"{brain!r} observed {brief(observation)} in {name!r}, but its space {space} asks for numbers of shape "
+            f"{space.shape}. Change the observation or the space, so that they agree."
+        )
+
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         single = isinstance(space, spaces.Discrete)
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
         starts, offsets, width = np.ravel(space.start), np.cumsum(sizes) - sizes, int(sizes.sum())
 
         def one_hot(observation: Any) -> np.ndarray:
-            choices = np.ravel(observation).astype(int) - starts
-            if ((choices < 0) | (choices >= sizes)).any():
+            values = numbers(observation).ravel() - starts
+            if not ((values >= 0) & (values < sizes) & (values % 1 == 0)).all():
                 raise UserError(f"{brain!r} observed {observation} in {name!r}, which is outside its space {space}.")
             frame = np.zeros((1, width), np.float32)
-            frame[0, offsets + choices] = 1
+            frame[0, offsets + values.astype(int)] = 1
             return frame
 
         return Sensor(name, (width,), "one_hot" if single else "vector"), one_hot
-    if isinstance(space, spaces.Box) and (camera := _camera(space, name)):
-        return camera
+    if isinstance(space, spaces.MultiBinary) and not by_dtype:
+        space = spaces.Box(0, 1, space.shape, np.int8)
+    if isinstance(space, spaces.Box) and picture_axes(space, by_dtype):
+        camera = Camera(space, name, brain, None if first is None else numbers(first), by_dtype)
+        return camera.sensor, lambda observation: camera(numbers(observation))
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         batch = (1, *(space.shape or (1,)))
-        return Sensor(name, batch[1:]), lambda observation: np.array(observation, np.float32).reshape(batch)
+        return Sensor(name, batch[1:]), lambda observation: numbers(observation).astype(np.float32).reshape(batch)
     raise UserError(
         f"{brain!r} observes {space} in {name!r}, which is not supported. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
     )
-
-
-def _camera(space: spaces.Box, name: str) -> tuple[Sensor, Encode] | None:
-    """The camera that a Box stands for, if it looks like a picture."""
-    shape, is_float = space.shape, np.issubdtype(space.dtype, np.floating)
-    is_bytes = space.dtype == np.uint8 and bool((space.high == 255).all())
-    if len(shape) == 3 and (is_float or space.dtype in (np.bool_, np.uint8)):
-        first, middle, last = shape
-        # Where two neighbouring sides are equal they are the picture's; otherwise the shorter end is the channels.
-        channels_last = first == middle or (middle != last and last <= first)
-        axes: tuple[int, ...] = (2, 0, 1) if channels_last else (0, 1, 2)
-    elif len(shape) == 2 and is_bytes:
-        axes = (0, 1)
-    elif len(shape) == 4 and is_bytes and shape[3] in (1, 3):  # a stack of frames
-        axes = (0, 3, 1, 2)
-    else:
-        return None
-    height, width = shape[axes[-2]], shape[axes[-1]]
-    if is_float and (space.low.min() != 0 or space.high.max() != 1 or min(height, width) < SMALLEST_PICTURE):
-        return None
-    scale = np.uint8(255 if space.high.max() <= 1 else 1)
-
-    def encode(observation: Any) -> np.ndarray:
-        pixels = np.rint(np.clip(observation, 0, 1) * 255) if is_float else np.asarray(observation) * scale
-        if is_float and np.isnan(pixels).any():  # a byte cannot carry it to where other NaNs are found
-            raise UserError(f"The camera {name!r} observed a NaN. Mend the environment that draws it.")
-        return pixels.transpose(axes).astype(np.uint8, order="C").reshape(1, -1, height, width)
-
-    return Sensor(name, (space.low.size // (height * width), height, width), "camera"), encode

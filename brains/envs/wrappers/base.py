@@ -2,8 +2,10 @@
 
 import copy
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -186,3 +188,15 @@ class Wrapped(Env):
         name = min(self.unmet)
         known = suggest(name, self.specs)
         return f"env_wrappers: {self.wrapper._name()} names the brain {name!r}, which the environment lacks. {known}"
+
+
+def checked_number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or math.isnan(value):
+        raise UserError(f"{name} must be a number, not {value!r}.")
+    return float(value)
+
+
+def checked_count(name: str, value: Any, most: int) -> int:
+    if not 1 <= checked_number(name, value) <= most or value % 1:
+        raise UserError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return int(value)

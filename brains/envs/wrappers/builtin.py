@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from brains.envs.base import DECIDES, Env, Rows
 from brains.envs.opening import call_with
-from brains.envs.wrappers.base import Wrapper
+from brains.envs.wrappers.base import Wrapper, checked_count, checked_number
+from brains.envs.wrappers.sensors import Grey, Resize, SelectSensors
 from brains.envs.wrappers.timing import Repeating, TimeLimited
 from brains.errors import UserError, suggest
 from brains.imports import import_object
@@ -24,7 +24,7 @@ class RewardClip(Wrapper):
 
     def __init__(self, min_r: float = -0.5, max_r: float = 0.5, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
-        self.min_r, self.max_r = _number("min_r", min_r), _number("max_r", max_r)
+        self.min_r, self.max_r = checked_number("min_r", min_r), checked_number("max_r", max_r)
         if min_r > max_r:
             raise UserError(f"min_r ({min_r}) must not be above max_r ({max_r}).")
 
@@ -39,7 +39,7 @@ class RewardScale(Wrapper):
 
     def __init__(self, scale: float, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
-        self.scale = _number("scale", scale)
+        self.scale = checked_number("scale", scale)
         if math.isinf(scale):
             raise UserError("scale must be finite.")
 
@@ -54,7 +54,7 @@ class TimeLimit(Wrapper):
 
     def __init__(self, max_steps: int, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
-        self.max_steps = _count("max_steps", max_steps, 10**9)
+        self.max_steps = checked_count("max_steps", max_steps, 10**9)
 
     def _around(self, env: Env) -> Env:
         return TimeLimited(env, self, self.max_steps)
@@ -67,7 +67,7 @@ class ActionRepeat(Wrapper):
 
     def __init__(self, times: int = 4, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
-        self.times = _count("times", times, 1000)
+        self.times = checked_count("times", times, 1000)
 
     def _around(self, env: Env) -> Env:
         return Repeating(env, self, self.times)
@@ -87,7 +87,7 @@ class FrameStack(Wrapper):
 
     def __init__(self, frames: int = 4, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
-        self.frames = _count("frames", frames, 256)
+        self.frames = checked_count("frames", frames, 256)
         self.histories: dict[int, list[np.ndarray]] = {}  # by living body, [frames, *shape] for each sensor
 
     def spec(self, spec: BrainSpec) -> BrainSpec:
@@ -134,7 +134,10 @@ class FrameStack(Wrapper):
         return f"stacks the last {self.frames} observations"
 
 
-BUILT_IN = {kind.key: kind for kind in (RewardClip, RewardScale, TimeLimit, FrameStack, ActionRepeat)}
+BUILT_IN = {
+    kind.key: kind
+    for kind in (RewardClip, RewardScale, TimeLimit, FrameStack, ActionRepeat, SelectSensors, Resize, Grey)
+}
 
 
 def wrap(env: Env, wrappers: Sequence[Wrapper]) -> Env:
@@ -181,15 +184,3 @@ def _make(entry: Any, place: str) -> Wrapper:
     if brains is not None:
         wrapper.brains = brains
     return wrapper
-
-
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or math.isnan(value):
-        raise UserError(f"{name} must be a number, not {value!r}.")
-    return float(value)
-
-
-def _count(name: str, value: Any, most: int) -> int:
-    if not 1 <= _number(name, value) <= most or value % 1:
-        raise UserError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
-    return int(value)
