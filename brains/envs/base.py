@@ -84,6 +84,7 @@ class EnvOptions:
     target_frame_rate: int | None = None
     capture_frame_rate: int | None = None
     log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
+    pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
 
 
 class Env(ABC):

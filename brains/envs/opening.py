@@ -80,19 +80,19 @@ def parse_keywords(env_args: Sequence[str]) -> dict[str, Any]:
     return keywords
 
 
-def call_with(function: Callable[..., Any], keywords: dict[str, Any], place: str) -> Any:
-    """`function(**keywords)`, with `place` blamed if the keywords do not fit its signature."""
+def call_with(function: Callable[..., Any], keywords: dict[str, Any], place: str, *arguments: Any) -> Any:
+    """`function(*arguments, **keywords)`, with `place` blamed if the keywords do not fit its signature."""
     signature = inspect.signature(function)
     try:
-        signature.bind_partial(**keywords)
+        signature.bind_partial(*arguments, **keywords)
     except TypeError as error:
         unknown = next((key for key in keywords if key not in signature.parameters), "")
         raise UserError(f"{place}: unknown setting {unknown!r}. {suggest(unknown, signature.parameters)}") from error
     try:
-        signature.bind(**keywords)
+        signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise UserError(f"{place}: {error}.") from error
-    return function(**keywords)
+    return function(*arguments, **keywords)
 
 
 def _split(source: str | Path) -> tuple[str, str]:
@@ -118,15 +118,23 @@ def _adapt(world: Any, options: EnvOptions) -> Env:
         return world
     # An object can only be PettingZoo's if PettingZoo has been imported.
     if pettingzoo := sys.modules.get("pettingzoo"):
+        from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
+
+        if isinstance(world, turn_based_aec_to_parallel_wrapper):  # it asks every player for a move, and plays one
+            world = world.aec_env
         if isinstance(world, pettingzoo.ParallelEnv):
             from brains.envs.adapters.zoo import ZooEnv
 
-            return ZooEnv(world, options.seed)
+            return ZooEnv(world, options)
         if isinstance(world, pettingzoo.AECEnv):
-            raise UserError(
-                "This PettingZoo environment is turn-based (AEC). Pass the module's parallel_env() instead, "
-                "or convert it with pettingzoo.utils.conversions.turn_based_aec_to_parallel."
-            )
+            from brains.envs.adapters.turns import TurnEnv
+
+            return TurnEnv(world, options)
+    if (dm_env := sys.modules.get("dm_env")) and isinstance(world, dm_env.Environment):
+        from brains.envs.adapters.dm import DmEnv
+        from brains.envs.adapters.gym import GymEnv
+
+        return GymEnv(DmEnv(world), options, type(world).__name__)
     import gymnasium
 
     if isinstance(world, gymnasium.vector.VectorEnv):
@@ -134,8 +142,9 @@ def _adapt(world: Any, options: EnvOptions) -> Env:
     if isinstance(world, gymnasium.Env):
         from brains.envs.adapters.gym import GymEnv
 
-        return GymEnv(world, options.seed)
+        return GymEnv(world, options)
     raise UserError(
         f"A {type(world).__name__} is no environment. Pass a Unity build's path, a name such as 'builtin:pond', "
-        "a gymnasium.Env, a PettingZoo ParallelEnv, a brains.envs.Env, or a function that returns such an object."
+        "a gymnasium.Env, a PettingZoo ParallelEnv or AECEnv, a dm_env.Environment, a brains.envs.Env, "
+        "or a function that returns such an object."
     )

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import ParallelEnv
 
 from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env
 from brains.envs.adapters import zoo
@@ -215,6 +216,92 @@ def test_masks(probe, expected):
     assert rows.masks.tolist() == [expected]
 
 
+def test_a_mask_that_forbids_everything_is_named_once_unless_the_game_is_over(caplog):
+    for flags, notes in (((True, False), 0), ((False, False), 1)):
+        env = open_env(probe := Probe(info={"action_mask": [1, 0]}, flags=flags))
+        env.reset()
+        probe.info = {"action_mask": [0, 0]}
+        for _ in range(2):
+            env.step({"Probe": np.array([[0]])})
+        assert caplog.text.count("'Probe' must act, but its mask forbids every choice of branch 0") == notes
+
+
+@pytest.mark.parametrize(
+    ("high", "dtype", "dark", "bright", "steps", "seen"),
+    [
+        (255, np.uint8, 0.1, 0.9, 1, "0.1 to 0.9"),  # divided by 255, and the space was not updated
+        (255, np.float32, 0.1, 0.9, 1, "0.1 to 0.9"),
+        (1, np.float32, 20.0, 200.0, 1, "20 to 200"),  # the division was forgotten
+        (1, np.uint8, 0, 255, 1, "0 to 255"),
+        (1, np.float32, -1.0, 1.0, 1, "-1 to 1"),
+        (3, np.uint8, 0, 5, 1, "0 to 5"),
+        (255, np.uint8, 0, 1, 1000, "0 to 1"),  # too large for a grid, and black throughout
+        (255, np.uint8, 0, 40, 1000, None),
+        (255, np.uint8, 0.5, 200.5, 1, None),
+        (1, np.float32, 0.0, 1.0001, 1, None),
+    ],
+)
+def test_values_that_disagree_with_their_space_are_reported_once(high, dtype, dark, bright, steps, seen, caplog):
+    gc.collect()  # the cameras of earlier cases have spoken
+    picture = np.full((40, 40, 1), dark)
+    picture[:, :6] = bright
+    copies = [open_env(Probe(spaces.Box(0, high, picture.shape, dtype), observation=picture)) for _ in range(2)]
+    for env in copies * steps:
+        env.step({"Probe": np.array([[0]])})
+    expected = f"'observation' of 'Probe' is declared as 0 to {high} ({np.dtype(dtype)}), but shows {seen}."
+    assert [expected in message for message in caplog.messages] == ([True] if seen else [])
+
+
+def test_pixels_that_were_taken_for_codes_are_reported(caplog):
+    env = open_env(probe := Probe(spaces.Box(0, 255, (8, 8, 1), np.uint8), observation=np.ones((8, 8, 1), np.uint8)))
+    probe.observation = probe.observation * 200
+    env.step({"Probe": np.array([[0]])})
+    assert "shows 200 to 200. Its first frame looked like a grid" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("space", "sensor"),
+    [
+        (spaces.Box(0, 3, (7, 7, 1), np.uint8), Sensor("observation", (1, 7, 7), "camera")),
+        (spaces.Box(0, 1, (3, 3, 2), bool), Sensor("observation", (2, 3, 3), "camera")),
+        (spaces.Box(0, 1, (8, 8, 2)), Sensor("observation", (2, 8, 8), "camera")),
+        (spaces.Box(0, 3, (7, 7, 1), np.int32), Sensor("observation", (7, 7, 1))),
+        (spaces.Box(0, 1, (7, 7, 1)), Sensor("observation", (7, 7, 1))),
+        (spaces.Box(0, 255, (9, 9)), Sensor("observation", (9, 9))),
+        (spaces.MultiBinary([7, 7, 1]), Sensor("observation", (7, 7, 1))),
+    ],
+)
+def test_the_rule_of_release_1_gives_its_sensors(space, sensor):
+    env = open_env(Probe(space, observation=np.ones(space.shape, space.dtype)), EnvOptions(pictures_by_dtype=True))
+    assert env.specs["Probe"].sensors == (sensor,)
+
+
+def test_a_dm_env_opens_and_tells_a_time_limit_from_an_end():
+    dm_env = pytest.importorskip("dm_env")
+    from dm_env import specs
+
+    class Walk(dm_env.Environment):
+        def observation_spec(self):
+            return {"place": specs.Array((1,), np.float64), "map": specs.BoundedArray((5, 5, 1), np.int32, 0, 2)}
+
+        def action_spec(self):
+            return specs.DiscreteArray(3)
+
+        def reset(self):
+            return dm_env.restart({"place": [0.5], "map": np.ones((5, 5, 1), np.int32)})
+
+        def step(self, action):
+            return (dm_env.transition, dm_env.termination, dm_env.truncation)[action](2.0, self.reset().observation)
+
+    env = open_env(Walk)
+    sensors = Sensor("place", (1,)), Sensor("map", (1, 5, 5), "camera", white=1)
+    assert env.specs == {"Walk": BrainSpec("Walk", sensors, ActionSpec((3,)))}
+    for action, status in enumerate([DECIDES, TERMINATED, TRUNCATED]):
+        env.reset()
+        rows = env.step({"Walk": np.array([[action]])}).rows["Walk"]
+        assert (rows.status, rows.rewards, rows.sensors[0].tolist()) == ([status], [2.0], [[0.5]])
+
+
 def test_keywords_reach_the_environment():
     assert parse_keywords(["a=1e-4", "b=true", "c=[1, 2]", "d=x=y"]) == {"a": 1e-4, "b": True, "c": [1, 2], "d": "x=y"}
     lake = open_env("gym:FrozenLake-v1", EnvOptions(env_args=("map_name=8x8",)))
@@ -271,7 +358,7 @@ def test_rendering_is_switched_on_when_asked_for(source):
         ("pettingzoo:mpe2.simple_v3", ("wind=1",), "--env-args.*wind"),
         ("python:math:pi", (), "not a function"),
         ("python:pathlib:Path.cwd", (), "Path is no environment"),
-        (AECEnv, (), "turn-based"),
+        ("pettingzoo:classic/tictactoo-v3", (), "Did you mean 'classic/tictactoe-v3'"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), (), "vector environment"),
         (Probe(spaces.Text(3)), (), "observes Text"),
         (Probe(TWO, spaces.Text(3)), (), "acts in Text"),

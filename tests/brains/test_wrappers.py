@@ -369,3 +369,32 @@ def test_cameras_are_resized_and_made_grey(wrapper, picture, white, expected):
 def test_a_sensor_wrapper_that_does_not_fit_is_explained(entry, message):
     with pytest.raises(UserError, match=message):
         wrap(Still([[[0]]]), make_wrappers([entry]))
+
+
+def test_gymnasiums_wrappers_are_named_in_a_config():
+    entries = [
+        {"TimeLimit": {"max_episode_steps": 2}},
+        {"gymnasium.wrappers:ReshapeObservation": {"shape": [2, 2]}},
+        {"frame_stack": {"frames": 3}},
+    ]
+    wrappers = make_wrappers(entries)
+    assert [wrapper.entry() for wrapper in wrappers] == entries
+    env, plain = wrap(open_env("gym:CartPole-v1"), wrappers), open_env("gym:CartPole-v1")
+    first = env.reset().rows["CartPole-v1"].sensors[0]
+    np.testing.assert_array_equal(first, [[plain.reset().rows["CartPole-v1"].sensors[0].reshape(2, 2)] * 3])
+    assert [env.step({"CartPole-v1": np.array([[0]])}).over for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("source", "entries", "message"),
+    [
+        ("builtin:sides", ["FlattenObservation"], "needs a Gymnasium environment"),
+        ("gym:CartPole-v1", ["frame_stack", "FlattenObservation"], "must come before"),
+        ("gym:CartPole-v1", [{"TimeLimit": {"max_episode_step": 2}}], "Did you mean 'max_episode_steps'"),
+        ("gym:CartPole-v1", ["GrayscaleObservation"], "GrayscaleObservation cannot wrap CartPole-v1"),
+        ("gym:CartPole-v1", ["RecordVideo"], "there is no wrapper"),
+    ],
+)
+def test_a_gymnasium_wrapper_that_does_not_fit_is_explained(source, entries, message):
+    with pytest.raises(UserError, match=message):
+        wrap(open_env(source), make_wrappers(entries))

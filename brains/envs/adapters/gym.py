@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from brains.envs.adapters import slips
 from brains.envs.adapters.spaces import Actions, Observations
-from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Sampler, Tick
+from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.parameters import Parameters
 from brains.errors import UserError, suggest
 from brains.imports import import_object
@@ -62,19 +63,20 @@ def make_gym(name: str, keywords: dict[str, Any], render: bool) -> gymnasium.Env
 
 
 class GymEnv(Env):
-    def __init__(self, env: gymnasium.Env, seed: int) -> None:
-        self.env, self.seed = env, seed
-        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        self.actions = Actions(env.action_space, self.name)
-        self.parameters = Parameters(env.unwrapped, seed)
+    def __init__(self, env: gymnasium.Env, options: EnvOptions, name: str | None = None) -> None:
+        self.env, self.options = env, options
+        self.name = name or (env.spec.id if env.spec else type(env.unwrapped).__name__)
+        self.actions = Actions(getattr(env, "action_space", None), self.name)
+        self.parameters = Parameters(env.unwrapped, options.seed)
         try:
             self.ask_mask = env.get_wrapper_attr("action_masks")
         except AttributeError:
             self.ask_mask = None
         self.closed = False
-        # Only a reset shows whether there are masks. It is kept to serve as the first.
-        observation, info = env.reset(seed=seed)
-        self.observations = Observations(env.observation_space, self.name, observation)
+        # Only a reset shows whether there are masks, and what a picture holds. It is kept to serve as the first.
+        observation, info = slips.reset(env, options.seed, self.name)
+        space = getattr(env, "observation_space", None)
+        self.observations = Observations(space, self.name, observation, options.pictures_by_dtype)
         self.first: Tick | None = self._tick(observation, info, DECIDES, 0.0)
         masked = self.first.rows[self.name].masks is not None
         self.specs = {self.name: BrainSpec(self.name, self.observations.sensors, self.actions.spec(masked))}
@@ -84,14 +86,14 @@ class GymEnv(Env):
         if first and not self.parameters.values:
             return first
         self.parameters.apply()
-        return self._reset(self.seed if first else None)
+        observation, info = slips.reset(self.env, self.options.seed if first else None, self.name)
+        return self._tick(observation, info, DECIDES, 0.0)
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
         action = self.actions.decode(actions[self.name].tolist()[0])
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        status = TERMINATED if terminated else TRUNCATED if truncated else DECIDES
-        # Some environments pay in arrays of one number, which float() refuses.
-        return self._tick(observation, info, status, reward.item() if type(reward) is np.ndarray else float(reward))
+        observation, reward, terminated, truncated, info = slips.step(self.env, action, self.name)
+        status = status_of(terminated, truncated, self.name)
+        return self._tick(observation, info, status, slips.as_number(reward, "a reward", self.name))
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
@@ -109,15 +111,17 @@ class GymEnv(Env):
             self.closed = True
             self.env.close()
 
-    def _reset(self, seed: int | None) -> Tick:
-        observation, info = self.env.reset(seed=seed)
-        return self._tick(observation, info, DECIDES, 0.0)
-
-    def _tick(self, observation: Any, info: dict[str, Any], status: int, reward: float) -> Tick:
+    def _tick(self, observation: Any, info: Mapping[str, Any], status: int, reward: float) -> Tick:
         found = self.ask_mask() if self.ask_mask else self.observations.find_mask(observation, info)
-        masks = None if found is None else self.actions.mask(found)
+        masks = None if found is None else self.actions.mask(found, status == DECIDES)
         rows = Rows([0], [status], self.observations.encode(observation), [reward], masks)
         return Tick({self.name: rows}, status != DECIDES)
+
+
+def status_of(terminated: Any, truncated: Any, name: str) -> int:
+    if terminated is not None and slips.as_number(terminated, "`terminated`", name):
+        return TERMINATED
+    return TRUNCATED if truncated is not None and slips.as_number(truncated, "`truncated`", name) else DECIDES
 
 
 def as_picture(frame: Any) -> np.ndarray | None:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from numbers import Real
@@ -13,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from brains.envs.adapters.cameras import Camera, picture_axes
+from brains.envs.adapters.slips import brief
 from brains.errors import UserError
 from brains.specs import ActionSpec, Sensor
 
@@ -69,7 +69,10 @@ class Actions:
     """An action space as discrete branches and continuous ranges."""
 
     def __init__(self, space: spaces.Space, brain: str) -> None:
+        if not isinstance(space, spaces.Space):
+            raise UserError(f"The action space of {brain!r} is {space!r}. Make it one of gymnasium.spaces.")
         self.brain = brain
+        self.met_dead_end = False
         self.branches: list[int] = []
         self.ranges: list[tuple[float, float]] = []
         self.decode = self._decoder(space)
@@ -77,11 +80,11 @@ class Actions:
     def spec(self, masked: bool) -> ActionSpec:
         return ActionSpec(tuple(self.branches), tuple(self.ranges), masked and bool(self.branches))
 
-    def mask(self, found: Any) -> np.ndarray | None:
+    def mask(self, found: Any, decides: bool) -> np.ndarray | None:
         """bool [1, sum(branches)] from one flat mask, or from one per branch."""
         if found is None or not self.branches:
             return None
-        parts = list(_arrays(found))
+        parts = list(_arrays(found)) or [[]]
         mask = np.concatenate(parts, axis=None).astype(bool)
         if len(mask) != sum(self.branches):
             raise UserError(
@@ -89,10 +92,17 @@ class Actions:
                 f"It needs {sum(self.branches)}, one for each choice of its branches {self.branches}."
             )
         start = 0
-        for size in self.branches:
+        for branch, size in enumerate(self.branches):
             # Games forbid everything once they are over, but a maximum over no choice has no value.
             if not mask[start : start + size].any():
                 mask[start : start + size] = True
+                if decides and not self.met_dead_end:
+                    self.met_dead_end = True
+                    logger.warning(
+                        "%r must act, but its mask forbids every choice of branch %d, so all are allowed. "
+                        "A mask is 1 where a choice is allowed. End the episode there, or add a choice to pass.",
+                        *(self.brain, branch),
+                    )
             start += size
         return mask[None]
 
@@ -160,11 +170,6 @@ def _arrays(mask: Any) -> Iterator[Any]:
             yield from _arrays(part)
     elif mask is not None:  # None is the mask of a continuous part
         yield mask
-
-
-def brief(value: Any) -> str:
-    """What an environment returned, short enough for a message."""
-    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
 def _name(path: tuple) -> str:

@@ -1,32 +1,32 @@
-"""PettingZoo's parallel environments. Agents with the same name stem and the same spaces form a brain."""
+"""PettingZoo's environments. Agents with the same name stem and the same spaces form a brain."""
 
 import re
-from collections.abc import Hashable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from brains.envs.adapters.gym import as_picture
-from brains.envs.adapters.spaces import Actions, Observations
-from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Sampler, Tick
+from brains.envs.adapters import slips
+from brains.envs.adapters.gym import as_picture, status_of
+from brains.envs.adapters.spaces import MASK, Actions, Observations
+from brains.envs.base import DECIDES, TERMINATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.parameters import Parameters
-from brains.errors import UserError
+from brains.errors import UserError, suggest
 from brains.imports import import_object
 from brains.specs import BrainSpec
 
+PARTS = ("observations", "rewards", "terminations", "truncations", "infos")  # of what a parallel step returns
+
 
 def make_zoo(name: str, keywords: dict[str, Any], render: bool) -> Any:
-    """The `parallel_env` of the named module."""
+    """The environment of a registry id or a module: its parallel form if it has one, else its turn-based one."""
     if find_spec("pettingzoo") is None:
         raise UserError("PettingZoo is not installed. Run: pip install pettingzoo")
-    factory = getattr(import_object(name, "--env"), "parallel_env", None)
-    if factory is None:
-        raise UserError(
-            f"--env: {name!r} has no parallel_env. Name one environment's module, as in "
-            "pettingzoo:mpe2.simple_adversary_v3. Turn-based (AEC) games are not supported."
-        )
+    factory = _registered(name) if "/" in name else _of_module(name)
     try:
         env = factory(**keywords)
     except TypeError as error:
@@ -39,6 +39,46 @@ def make_zoo(name: str, keywords: dict[str, Any], render: bool) -> Any:
     return env
 
 
+def _of_module(name: str) -> Callable[..., Any]:
+    module = import_object(name, "--env")
+    if hasattr(module, "parallel_env"):
+        return module.parallel_env
+    if callable(getattr(module, "env", None)):
+        return module.env
+    raise UserError(
+        f"--env: {name!r} has no parallel_env and no env. Name one environment's id or module, as in "
+        "pettingzoo:classic/tictactoe-v3 or pettingzoo:mpe2.simple_adversary_v3."
+    )
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    import pettingzoo
+
+    if not hasattr(pettingzoo, "aec_registry"):
+        raise UserError(f"This PettingZoo has no registry in which to find {name!r}. Run: pip install -U pettingzoo")
+    from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+
+    def make(form: Any, **keywords: Any) -> Any:
+        try:
+            return pettingzoo.make(form, name, **keywords)
+        except FailedToImport as error:
+            extra = f'pip install "pettingzoo[{name.partition("/")[0]}]"'
+            raise UserError(
+                f"pettingzoo:{name} needs a package that is missing ({error.__cause__}). Run: {extra}"
+            ) from error
+
+    forms: tuple[Any, ...] = ("parallel", "aec")
+    for form in forms:
+        try:
+            pettingzoo.spec(form, name)
+            return partial(make, form)
+        except PettingZooRegistryError:
+            continue
+    raise UserError(
+        f"PettingZoo has no {name!r}. {suggest(name, {*pettingzoo.aec_registry, *pettingzoo.parallel_registry})}"
+    )
+
+
 @dataclass(eq=False)
 class Kind:
     """The agents of one brain."""
@@ -49,36 +89,62 @@ class Kind:
     actions: Actions
 
 
-class ZooEnv(Env):
-    def __init__(self, env: Any, seed: int) -> None:
-        self.env, self.seed = env, seed
-        self.parameters = Parameters(env.unwrapped, seed)
+class Member(NamedTuple):
+    group: Kind
+    id: int
+    team: int
+
+
+class Report(NamedTuple):
+    """One agent's row of a tick."""
+
+    member: Member
+    status: int
+    frames: tuple[np.ndarray, ...]  # [1, *sensor.shape] each
+    reward: float
+    mask: np.ndarray | None  # [1, sum(branches)]
+
+
+class ZooBase(Env):
+    """What the parallel and the turn-based form share."""
+
+    takes_turns = False
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        self.env, self.options, self.name = env, options, type(env.unwrapped).__name__
+        self.parameters = Parameters(env.unwrapped, options.seed)
         self.closed = False
         self.specs = {}
         self.groups: list[Kind] = []
-        self.members: dict[Hashable, tuple[Kind, int]] = {}  # by agent, its group and id
-        self.waiting: dict[Hashable, Any] = {}  # the agents that must act, with their observations
+        self.members: dict[Hashable, Member] = {}
+        self.teams: dict[Hashable, int] = {}  # by name stem, or by agent where each is a side
+        self.waiting: dict[Hashable, Report] = {}  # the agents whose last decision has no outcome yet
 
-        # Only a reset shows whether there are masks. It is kept to serve as the first.
-        self.first: tuple[dict, dict] | None = env.reset(seed=seed)
-        self.masks_in_infos = any("action_mask" in self.first[1].get(agent, ()) for agent in env.agents)
+        # Only a reset shows whether there are masks, and what a picture holds. It is kept to serve as the first.
+        observations, infos = first = self._reset(options.seed)
+        self.first: tuple[Mapping, Mapping] | None = first
+        self.masks_in_infos = any(MASK in slips.as_dict(infos.get(agent), "an info", self.name) for agent in env.agents)
         self.late_specs = not hasattr(env, "possible_agents")
-        for agent in env.agents if self.late_specs else env.possible_agents:
-            self._member(agent)
+        agents = env.agents if self.late_specs else env.possible_agents
+        # A crowd of like agents that act at once is one team. Two of them, or those that take turns, are rivals.
+        self.each_is_a_side = len(set(map(_stem, agents))) == 1 and (self.takes_turns or len(agents) == 2)
+        for agent in agents:
+            self._member(agent, observations)
+
+    @abstractmethod
+    def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:
+        """Reset the game, and return the observations and the infos by agent."""
+
+    @abstractmethod
+    def _first_tick(self, observations: Mapping, infos: Mapping) -> Tick: ...
 
     def reset(self, train_mode: bool = True) -> Tick:
         first, self.first = self.first, None
         if first is None or self.parameters.values:
             self.parameters.apply()
-            first = self.env.reset(seed=self.seed if first else None)
+            first = self._reset(self.options.seed if first else None)
         self.waiting = {}
-        return self._tick(first[0], {}, {}, {}, first[1])
-
-    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
-        rows = {name: iter(array.tolist()) for name, array in actions.items()}
-        groups = {agent: self.members[agent][0] for agent in self.waiting}
-        chosen = {agent: group.actions.decode(next(rows[group.name])) for agent, group in groups.items()}
-        return self._tick(*self.env.step(chosen))
+        return self._first_tick(*first)
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
@@ -92,44 +158,119 @@ class ZooEnv(Env):
             self.closed = True
             self.env.close()
 
-    def _member(self, agent: Hashable) -> tuple[Kind, int]:
+    def _require(self, *attributes: str) -> None:
+        if missing := [f"self.{name}" for name in attributes if not hasattr(self.env, name)]:
+            raise UserError(f"{self.name} lacks what PettingZoo asks for. Set {' and '.join(missing)} in its reset.")
+
+    def _space(self, kind: str, agent: Hashable) -> Any:
+        method = getattr(self.env, kind)
+        is_inherited = getattr(method, "__module__", "") == "pettingzoo.utils.env"  # which reads a dict of spaces
+        if not callable(method) or (is_inherited and not hasattr(self.env, f"{kind}s")):
+            raise UserError(f"{self.name} needs a method `def {kind}(self, agent)` that returns the agent's space.")
+        return method(agent)
+
+    def _member(self, agent: Hashable, observations: Mapping) -> Member:
         if agent not in self.members:
-            stem = re.sub(r"[-_ ]*\d+$", "", str(agent)) or "agent"
-            likeness = (stem, self.env.observation_space(agent), self.env.action_space(agent))
+            stem = _stem(agent)
+            likeness = (stem, self._space("observation_space", agent), self._space("action_space", agent))
             group = next((group for group in self.groups if group.likeness == likeness), None)
             if group is None:
                 name = str(agent) if stem in self.specs else stem
-                group = Kind(name, likeness, Observations(likeness[1], name), Actions(likeness[2], name))
-                masked = group.observations.has_mask or self.masks_in_infos
-                self.specs[name] = BrainSpec(name, group.observations.sensors, group.actions.spec(masked))
+                alike = (
+                    seen
+                    for other, seen in observations.items()
+                    if _stem(other) == stem and self._space("observation_space", other) == likeness[1]
+                )
+                sensed = Observations(likeness[1], name, next(alike, None), self.options.pictures_by_dtype)
+                group = Kind(name, likeness, sensed, Actions(likeness[2], name))
+                self.specs[name] = BrainSpec(
+                    name, sensed.sensors, group.actions.spec(sensed.has_mask or self.masks_in_infos)
+                )
                 self.groups.append(group)
-            self.members[agent] = group, len(self.members)
+            team = self.teams.setdefault(agent if self.each_is_a_side else stem, len(self.teams))
+            self.members[agent] = Member(group, len(self.members), team)
         return self.members[agent]
 
-    def _tick(self, observations: dict, rewards: dict, terminated: dict, truncated: dict, infos: dict) -> Tick:
-        acted, self.waiting = self.waiting, {}
-        living = dict.fromkeys(self.env.agents)
-        reports: dict[Kind, list[tuple]] = {}
-        for agent in {**acted, **living}:
-            status = TERMINATED if terminated.get(agent) else TRUNCATED if truncated.get(agent) else DECIDES
+    def _status(self, terminated: Any, truncated: Any) -> int:
+        return status_of(terminated, truncated, self.name)
+
+    def _report(self, agent: Hashable, status: int, observation: Any, reward: Any, info: Any) -> Report:
+        member, before = self._member(agent, {agent: observation}), self.waiting.pop(agent, None)
+        if observation is not None:
+            sensed = member.group.observations
+            found = sensed.find_mask(observation, slips.as_dict(info, "an info", self.name))
+            frames, mask = sensed.encode(observation), member.group.actions.mask(found, status == DECIDES)
+        elif before and status != DECIDES:  # some games give the dead no last observation
+            frames, mask = before.frames, before.mask
+        else:
+            raise UserError(f"{self.name} gave {agent!r} no observation. Return one for each agent that must act.")
+        report = Report(member, status, frames, slips.as_number(reward, "a reward", self.name) if before else 0.0, mask)
+        if status == DECIDES:
+            self.waiting[agent] = report
+        return report
+
+    def _tick(self, reports: list[Report], over: bool) -> Tick:
+        by_group: dict[Kind, list[Report]] = {}
+        for report in reports:
+            by_group.setdefault(report.member.group, []).append(report)
+        return Tick({group.name: _rows(group, its) for group, its in by_group.items()}, over)
+
+
+class ZooEnv(ZooBase):
+    """A parallel environment, in which all living agents decide at once."""
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
+        rows = {name: iter(array.tolist()) for name, array in actions.items()}
+        groups = {agent: report.member.group for agent, report in self.waiting.items()}
+        chosen = {agent: group.actions.decode(next(rows[group.name])) for agent, group in groups.items()}
+        parts = zip(slips.step(self.env, chosen, self.name), PARTS, strict=True)
+        return self._outcome(*(slips.as_dict(part, f"the {what} by agent", self.name) for part, what in parts))
+
+    def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:
+        observations, infos = slips.reset(self.env, seed, self.name)
+        self._require("agents")
+        if _hides_turns(self.env):
+            raise UserError(
+                f"{self.name} is turn-based, and turn_based_aec_to_parallel would store moves that were never played. "
+                "Pass the AEC environment itself, with its wrappers around that."
+            )
+        return slips.as_dict(observations, "the observations by agent", self.name), infos
+
+    def _first_tick(self, observations: Mapping, infos: Mapping) -> Tick:
+        return self._outcome(observations, {}, {}, {}, infos)
+
+    def _outcome(
+        self, observations: Mapping, rewards: Mapping, terminated: Mapping, truncated: Mapping, infos: Mapping
+    ) -> Tick:
+        living, reports = dict.fromkeys(self.env.agents), []
+        for agent in {**self.waiting, **living}:
+            status = self._status(terminated.get(agent), truncated.get(agent))
             if status == DECIDES and agent not in living:
                 status = TERMINATED
-            if status != DECIDES and agent not in acted:
-                continue
-            # Some games give the dead no last observation.
-            observation = observations[agent] if agent in observations else acted[agent]
-            if status == DECIDES:
-                self.waiting[agent] = observation
-            group, number = self._member(agent)
-            mask = group.actions.mask(group.observations.find_mask(observation, infos.get(agent, {})))
-            reward = float(rewards.get(agent, 0)) if agent in acted else 0.0
-            reports.setdefault(group, []).append((number, status, group.observations.encode(observation), reward, mask))
-        return Tick({group.name: _rows(group, rows) for group, rows in reports.items()}, over=not self.waiting)
+            if status == DECIDES or agent in self.waiting:
+                reports.append(
+                    self._report(agent, status, observations.get(agent), rewards.get(agent, 0), infos.get(agent))
+                )
+        return self._tick(reports, over=not self.waiting)
 
 
-def _rows(group: Kind, reports: list[tuple]) -> Rows:
-    ids, status, frames, rewards, masks = map(list, zip(*reports, strict=True))
-    rows = Rows(ids, status, tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True)), rewards)
+def _stem(agent: Hashable) -> str:
+    return re.sub(r"[-_ ]*\d+$", "", str(agent)) or "agent"
+
+
+def _hides_turns(env: Any) -> bool:
+    """Whether turn_based_aec_to_parallel lies somewhere under other wrappers."""
+    from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
+
+    while env is not None and not isinstance(env, turn_based_aec_to_parallel_wrapper):
+        env = getattr(env, "__dict__", {}).get("env")
+    return env is not None
+
+
+def _rows(group: Kind, reports: list[Report]) -> Rows:
+    members, status, frames, rewards, masks = map(list, zip(*reports, strict=True))
+    sensors = tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True))
+    rows = Rows([member.id for member in members], status, sensors, rewards, teams=[member.team for member in members])
     if any(mask is not None for mask in masks):
         allowed = np.ones((1, sum(group.actions.branches)), bool)
         rows.masks = np.concatenate([allowed if mask is None else mask for mask in masks])

@@ -167,14 +167,16 @@ def _make(entry: Any, place: str) -> Wrapper:
             f"{place} must be one wrapper with its settings under it, as in `- reward_clip: {{min_r: -1}}`."
         )
     [(name, settings)] = entry.items()
-    if name not in BUILT_IN and ":" not in str(name):
-        raise UserError(f"{place}: there is no wrapper {name!r}. {suggest(name, BUILT_IN)} Name your own MODULE:CLASS.")
-    kind = BUILT_IN.get(name) or import_object(name, place, Wrapper)
+    kind = BUILT_IN.get(name) or _find(name, place)
     place = f"{place}.{name}"
     if not isinstance(settings, Mapping | None):
         raise UserError(f"{place}: write its settings as {{NAME: VALUE}}, not as {settings!r}.")
     settings = dict(settings or {})
     brains = settings.pop("brains", None)  # set from outside, so that a user's class need not take it
+    if not issubclass(kind, Wrapper):
+        from brains.envs.wrappers.gym import GymWrapper
+
+        return GymWrapper(name, kind, settings)
     if not isinstance(brains, list | tuple | str | None):
         raise UserError(f"{place}.brains must be a list of brain names, not {brains!r}.")
     try:
@@ -184,3 +186,24 @@ def _make(entry: Any, place: str) -> Wrapper:
     if brains is not None:
         wrapper.brains = brains
     return wrapper
+
+
+def _find(name: Any, place: str) -> Any:
+    """The user's wrapper class at MODULE:CLASS, or Gymnasium's of that name."""
+    found = import_object(name, place) if ":" in str(name) else None
+    if isinstance(found, type) and issubclass(found, Wrapper):
+        return found
+    import gymnasium
+
+    from brains.envs.wrappers.gym import GYMNASIUMS_OWN
+
+    if name in GYMNASIUMS_OWN:
+        found = getattr(gymnasium.wrappers, name)
+    elif ":" not in str(name):
+        raise UserError(
+            f"{place}: there is no wrapper {name!r}. {suggest(name, BUILT_IN)} "
+            "Name your own MODULE:CLASS, and Gymnasium's by its class, such as FlattenObservation."
+        )
+    if not (isinstance(found, type) and issubclass(found, gymnasium.Wrapper)):
+        raise UserError(f"{place}: {name!r} must be a subclass of Wrapper, ours or Gymnasium's.")
+    return found

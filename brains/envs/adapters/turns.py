@@ -1,0 +1,59 @@
+"""PettingZoo's turn-based (AEC) environments, in which only the player to move decides."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from brains.envs.adapters import slips
+from brains.envs.adapters.zoo import Report, ZooBase
+from brains.envs.base import DECIDES, Tick
+from brains.errors import UserError
+
+
+class TurnEnv(ZooBase):
+    """A player's step runs from its move to its next turn, and earns all that it was paid in between."""
+
+    takes_turns = True
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
+        group = self.members[self.env.agent_selection].group
+        self.env.step(group.actions.decode(actions[group.name].tolist()[0]))
+        return self._next_turn()
+
+    def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:
+        slips.call_reset(self.env, seed, self.name)
+        self._require("agents", "agent_selection", "terminations", "truncations", "infos", "_cumulative_rewards")
+        return {self.env.agent_selection: self.env.last()[0]}, slips.as_dict(self.env.infos, "infos", self.name)
+
+    def _first_tick(self, observations: Mapping, infos: Mapping) -> Tick:
+        return self._next_turn()
+
+    def _next_turn(self) -> Tick:
+        """The endings of the players that are out, and the decision of the next one that is not."""
+        env, reports = self.env, []
+        retired: set[Hashable] = set()
+        while env.agents:
+            agent = env.agent_selection
+            if agent in retired:
+                raise UserError(
+                    f"{self.name} selects {agent!r} again after its end. Start its step with: `if self.terminations"
+                    "[self.agent_selection] or self.truncations[self.agent_selection]: "
+                    "return self._was_dead_step(action)`."
+                )
+            observation, reward, terminated, truncated, info = env.last()
+            status = self._status(terminated, truncated)
+            if status == DECIDES or agent in self.waiting:
+                reports.append(self._report(agent, status, observation, reward, info))
+            if status == DECIDES:
+                break
+            retired.add(agent)
+            env.step(None)
+        reports += [self._vanished(agent) for agent in list(self.waiting) if agent not in env.agents]
+        return self._tick(reports, over=not env.agents)
+
+    def _vanished(self, agent: Hashable) -> Report:
+        """The ending of a player that the game removed without giving it a last turn."""
+        env: Any = self.env
+        status = self._status(env.terminations.get(agent) or not env.truncations.get(agent), True)
+        return self._report(agent, status, None, env._cumulative_rewards.get(agent, 0), None)
