@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,7 @@ class Command(click.Command):
         debug = context.params.pop("debug") or context.find_root().params.get("debug")
         try:
             from brains import EnvError, UserError
-            from trainer.display.progress import NoteHandler
+            from trainer.display.progress import NoteHandler, forgiving_terminal
         except KeyboardInterrupt:
             context.exit(128 + signal.SIGINT)
         handler, logs = NoteHandler(), [logging.getLogger(name) for name in ("agents", "brains", "trainer")]
@@ -128,7 +129,9 @@ class Command(click.Command):
             log.addHandler(handler)
             log.propagate = False
         try:
-            return super().invoke(context)
+            # Training's result is its folder. The other commands' is what they print, so there a failure counts.
+            with forgiving_terminal() if self.name == "train" else nullcontext():
+                return super().invoke(context)
         except (UserError, EnvError, OSError) as error:
             if debug:
                 raise

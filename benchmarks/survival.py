@@ -1,5 +1,6 @@
-"""What a run survives, and its memory: kills at random times, a long run, camera frames, and saving. POSIX only."""
+"""What a run survives, and its memory: kills at any moment, a long run, camera frames, and saving. Linux only."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -7,25 +8,56 @@ import signal
 import tempfile
 import threading
 import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import save, trial
+from benchmarks.harness import need, save, trial
+from benchmarks.scaling import isolated
 
 MIB = 2**20
+KILLS, KILLS_IN_A_ROW = 300, 10
+MOMENTS = ("start", "training", "save", "export", "restart")  # `start` is that of a new run, and `restart` a resume's
+
+_HALFWAY = {"behavior": "West", "measure": "progress", "threshold": 1e-7}
+# What each adds to a config. Without an environment, the stand-in player is taught.
+OPTIONS = {
+    "plain": {},
+    "copies": {"env_settings": {"num_envs": 2}},
+    "mirror": {"env_settings": {"env_path": "builtin:pond"}, "run_settings": {"mirror": True}},
+    "curiosity": {"default_settings": {"reward_signals": {"rnd": {}}, "network_settings": {"normalize": True}}},
+    "self_play": {"env_settings": {"env_path": "builtin:duel"}, "default_settings": {"self_play": {"save_steps": 100}}},
+    "curriculum": {
+        "env_settings": {"env_path": "builtin:duel", "env_args": ["opposed=true"]},
+        "environment_parameters": {
+            "paddle": {"curriculum": [{"value": 0.3, "completion_criteria": _HALFWAY}, {"value": 0.2}]}
+        },
+    },
+    "wrappers_no_replay": {
+        "env_settings": {"env_path": "gym:CartPole-v1"},
+        "env_wrappers": [{"frame_stack": {"frames": 2}}],
+        "default_settings": {"hyperparameters": {"save_replay_buffer": False}},
+    },
+    "actors": {"run_settings": {"actors": 1}},
+}
 
 
-def _train(place: dict, sender) -> None:
-    """Trains without end, and saves so often that many kills land in a save."""
+def _train(config: dict, place: dict, steps: int, sender) -> None:
+    """Trains without end, `steps` at a time. Each call of `train` ends with an export."""
+    from brains import UserError
     from trainer import Trainer
 
-    hyperparameters = {"buffer_size": 20_000, "buffer_init_steps": 100, "batch_size": 8, "steps_per_update": 32}
-    config = {"default_settings": {"checkpoint_interval": 64, "summary_freq": 50, "hyperparameters": hyperparameters}}
-    with Trainer(config=config, progress=False, **place) as trainer:
-        trainer.brain_set  # noqa: B018 - made or restored here
-        sender.send(trainer.workspace.run.steps)
-        trainer.train(trainer.brain_set, n_episodes=None, steps=10**9)
+    try:
+        with Trainer(config=config, progress=False, **place) as trainer:
+            trainer.brain_set  # noqa: B018 - made or restored here
+            sender.send(trainer.workspace.run.steps)
+            while True:
+                trainer.train(trainer.brain_set, steps=steps, max_t=50)
+    except UserError as error:
+        sender.send(str(error))
 
 
 def _wait_for(condition, seconds: float = 60) -> bool:
@@ -42,41 +74,116 @@ def _is_gone(pid: int) -> bool:
         return True
 
 
-def kills(count: int, aim_at_saves: bool = False, seed: int = 0) -> dict:
-    """SIGKILLs one run `count` times. A kill has lost the run unless it then resumes where it last saved."""
-    from tests.support.player import make_build, read_tally
+def _written_since(started: int, folder: Path, pattern: str) -> bool:
+    with suppress(FileNotFoundError):  # it was renamed meanwhile
+        return any(path.stat().st_mtime_ns > started for path in folder.glob(pattern))
+    return False
+
+
+def kills(
+    count: int, agent: str = "dqn", option: str = "plain", moments: Sequence[str] = MOMENTS, seed: int = 0
+) -> dict:
+    """SIGKILLs a run `count` times, at each of the `moments` in turn. It saves so often that many land in a save.
+
+    A kill has lost the run unless its files are whole, and the same command then starts or resumes where it last saved.
+    """
+    import onnx
+
+    from tests.support.player import make_build
+    from trainer.config.tree import merge
     from trainer.storage.file_format import read_checkpoint
     from trainer.storage.metrics import read_rows
+    from trainer.storage.run_folder import checkpoints_in
 
-    context, rng = multiprocessing.get_context("forkserver"), random.Random(seed)
-    context.set_forkserver_preload(["trainer", "tensorboard", "grpc"])  # imported once for all the trainers
-    lost = mid_save = players_left = steps = 0
+    context, rng, began = multiprocessing.get_context("forkserver"), random.Random(seed), time.monotonic()
+    context.set_forkserver_preload(["trainer", "tensorboard", "grpc", "onnx"])  # imported once for all the trainers
+    hyperparameters = {"buffer_size": 20_000, "buffer_init_steps": 100, "batch_size": 8, "steps_per_update": 32}
+    settings = {
+        "trainer_type": agent,
+        "checkpoint_interval": 64,
+        "summary_freq": 50,
+        "hyperparameters": hyperparameters,
+    }
+    totals = Counter(dict.fromkeys(["kills", "lost", "mid_save", "mid_export", "unsaved", "processes_left"], 0))
+    faults, runs, steps, start_seconds = [], [], 0, 1.0
     with tempfile.TemporaryDirectory() as folder:
-        build, checkpoints = make_build(folder), Path(folder, "run", "checkpoints")
-        latest, partial = checkpoints / "latest.ckpt", checkpoints / "latest.ckpt.partial"
-        for number in range(count):
-            receiver, sender = context.Pipe(duplex=False)
-            place = {"env": build, "results_dir": folder, "run_id": "run", "resume": number > 0}
-            process = context.Process(target=_train, args=(place, sender))
-            started = time.time_ns()
+        build = str(make_build(folder))
+        config = merge({"default_settings": settings, "env_settings": {"env_path": build}}, OPTIONS[option])
+        # A kill is judged by the launch after it, so each run gets a last one. The first tries the settings.
+        planned = itertools.islice(itertools.cycle(moments), count)
+        launches = [each for moment in planned for each in (["check", moment] if moment == "start" else [moment])]
+        for number, moment in enumerate([*launches, "check"]):
+            if moment == "start" or not runs:
+                runs, steps = [*runs, Path(folder, f"run-{number}")], 0
+            run, (receiver, sender) = runs[-1], context.Pipe(duplex=False)
+            place = {"results_dir": folder, "run_id": run.name, "resume": bool(checkpoints_in(run))}
+            process = context.Process(target=_train, args=(config, place, 64 if moment == "export" else 10**9, sender))
             process.start()
+            started = time.time_ns()
             sender.close()
+
+            def wrote(pattern: str, run: Path = run, started: int = started, process=process) -> bool:
+                return _wait_for(lambda: _written_since(started, run, pattern) or not process.is_alive(), 180)
+
             try:
-                lost += receiver.recv() != steps
-                _wait_for(latest.exists)
-                time.sleep(rng.uniform(0, 0.5))
-                if aim_at_saves:
-                    _wait_for(partial.exists)
+                if moment == "start":
+                    wrote(rng.choice([".lock", "metrics.jsonl*", "configuration.yaml*", "checkpoints/*"]))
+                elif moment == "restart":
+                    time.sleep(rng.uniform(0, start_seconds))
+                else:
+                    if not wrote("checkpoints/latest.ckpt"):
+                        faults.append(f"launch {number} never saved")
+                    start_seconds = (time.time_ns() - started) / 1e9
+                    time.sleep(rng.uniform(0, 0.5))
+                    if moment in ("save", "export"):
+                        wrote("checkpoints/*.partial" if moment == "save" else "*.onnx*")
+                family = psutil.Process(process.pid).children(recursive=True) if process.is_alive() else []
             finally:
-                os.kill(process.pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
                 process.join()
-            mid_save += any(path.stat().st_mtime_ns > started for path in checkpoints.glob("*.partial"))
-            players_left += not _wait_for(lambda: all(_is_gone(launch.pid) for launch in read_tally(build)[-1:]), 20)
-            before, steps = steps, read_checkpoint(latest)["run"]["steps"]
-            lost += steps < before
-        rows = read_rows(Path(folder, "run", "metrics.jsonl"))
-    repeats = len(rows) - len({(row["brain"], row["step"]) for row in rows})
-    return {"lost": lost, "mid_save": mid_save, "players_left": players_left, "repeated_rows": repeats, "steps": steps}
+            said = []
+            with suppress(EOFError):
+                while receiver.poll():
+                    said.append(receiver.recv())
+            if number == 0 and not checkpoints_in(run) and said and isinstance(said[-1], str):
+                return {"kills": 0, "lost": 0, "refused": said[-1]}  # this agent does not take this option
+            if said not in ([], [steps]) or process.exitcode != -signal.SIGKILL:
+                faults.append(f"launch {number} was due at step {steps}, said {said} and ended with {process.exitcode}")
+            totals["processes_left"] += not _wait_for(
+                lambda family=family: all(_is_gone(one.pid) for one in family), 60
+            )
+            try:
+                stored = [read_checkpoint(path)["run"]["steps"] for path in checkpoints_in(run)]
+                for path in run.glob("*.onnx"):
+                    onnx.checker.check_model(path)
+            except Exception as error:
+                faults.append(f"kill {number} left a damaged file: {error}")
+                break
+            before, steps = steps, stored[0] if stored else 0
+            if steps < before:
+                faults.append(f"kill {number} went back from step {before} to {steps}")
+            if moment != "check":
+                totals["kills"] += 1
+                totals["unsaved"] += not stored
+                totals["mid_save"] += _written_since(started, run, "checkpoints/*.partial")
+                totals["mid_export"] += _written_since(started, run, "*.onnx.partial")
+        rows = [(run, row["brain"], row["step"]) for run in runs for row in read_rows(run / "metrics.jsonl")]
+    figures = {"lost": len(faults), "faults": faults, "repeated_rows": len(rows) - len(set(rows)), "steps": steps}
+    return {**totals, **figures, "seconds": round(time.monotonic() - began, 1)}
+
+
+def kill_rows() -> list[dict]:
+    """Each agent with each option, and again with further seeds until there are enough kills. Rows are kept."""
+    from trainer.assembly import AGENTS
+
+    rows: list[dict] = []
+    for seed in itertools.count():
+        for option, agent in itertools.product(OPTIONS, sorted(AGENTS.keys() - {"random"})):
+            if seed and sum(row["kills"] for row in rows) >= KILLS:
+                return rows
+            rows.append(need("kills", "survival:kills", count=KILLS_IN_A_ROW, agent=agent, option=option, seed=seed))
+    return rows
 
 
 def flat_memory(usual: int, frames: int) -> dict:
@@ -138,8 +245,13 @@ def cameras(frames: int) -> dict:
 
 
 def main() -> None:
+    if not isolated("benchmarks.survival"):  # for Ray
+        return
+    killed = kill_rows()
+    keys = ("kills", "lost", "unsaved", "mid_save", "mid_export", "processes_left", "repeated_rows")
+    print(totals := {"trial": "survival:kills", **{key: sum(row.get(key, 0) for row in killed) for key in keys}})
     rows = [
-        trial("survival:kills", count=50),
+        totals,
         trial("survival:flat_memory", usual=20_000, frames=2000),
         trial("survival:cameras", frames=10_000),
     ]

@@ -19,7 +19,7 @@ from trainer.config import RunConfig, load_config, starter_config
 from trainer.display import messages
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import resumed_config
-from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, runs_in
+from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, path_for, runs_in
 from trainer.symmetry.check import MirrorVerdict, check_mirror
 from trainer.trainer import Trainer
 from trainer.training.evaluation import Evaluation
@@ -127,7 +127,7 @@ def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Pat
     brain_set, paths = BrainSet(stored.make_brains(config, learning=False)), []
     stored.fill(brain_set)
     for name in brain_set.names():
-        check_replaceable(output / f"{file_name(name)}.onnx")
+        check_replaceable(path_for(output, name, ".onnx"))
     for brain in brain_set.brains():
         for note in unity_notes(brain, make_wrappers(config.env_wrappers)):
             log.warning("%s", note)

@@ -32,7 +32,7 @@ from trainer.callbacks import (
     default_step_episode_agents_fn,
 )
 from trainer.config import RunConfig
-from trainer.display.progress import Progress
+from trainer.display.progress import Progress, forgiving_terminal
 from trainer.scores import Scores
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import configure, resumed_config
@@ -42,6 +42,13 @@ from trainer.training.sources import LocalPlay, Plan, Source
 from trainer.training.state import Budget, RunState
 from trainer.training.threads import fitting_threads
 from trainer.workspace import Workspace
+
+
+class _Default(int):
+    """An argument's default, told from the same number when it is passed."""
+
+
+_EPISODES = _Default(2000)
 
 
 class TrainResult(NamedTuple):
@@ -76,6 +83,9 @@ class Trainer:
         self._runner = self.workspace.runner
         self._manual = ManualPlay(self._runner.loop)
         self._shows_progress = progress
+        self._entered = ExitStack()
+        if self.workspace.folder:
+            self.workspace.folder.close_owner = self.workspace.close
 
     @property
     def specs(self) -> dict[str, BrainSpec]:
@@ -123,7 +133,7 @@ class Trainer:
         self,
         brain_set: BrainSet,
         solved_score: float | None = None,
-        n_episodes: int | None = 2000,
+        n_episodes: int | None = _EPISODES,
         max_t: int | None = 1000,
         sliding_window_size: int = 100,
         step_agents_fn: Callable[..., Any] = default_step_agents_fn,
@@ -137,13 +147,18 @@ class Trainer:
         *,
         steps: int | None = None,
     ) -> TrainResult:
-        """Train until the score is reached, `n_episodes` or `steps` more are made, or all brains have spent theirs."""
+        """Train until the score is reached, `n_episodes` or `steps` more are made, or all brains have spent theirs.
+
+        The default of `n_episodes` holds only where neither `steps` nor any brain's `max_steps` is given.
+        """
         started = time.monotonic()
         self._manual.forget()
         run = self.workspace.run_of(brain_set)
         run.scores = Scores(sliding_window_size, run.scores.scores if run.resumed else ())
         run.resumed = run.solved = False
         episodes_before = run.episodes
+        if n_episodes is _EPISODES and (steps is not None or any(stats.max_steps for stats in run.learners())):
+            n_episodes = None
         if any(limit is not None and limit <= 0 for limit in (n_episodes, steps)):
             return TrainResult(brain_set, run.scores, 0, 0.0)
         scene = scene_defaults(self._runner.env_factory.source, self.config.env_settings.env_args).get("behaviors", {})
@@ -160,6 +175,9 @@ class Trainer:
         plan = Plan(rules, step_agents_fn, goal, self.config.run_settings.evaluation_episodes)
 
         with ExitStack() as stack:
+            stack.enter_context(forgiving_terminal())
+            if self.workspace.folder:
+                stack.enter_context(self.workspace.folder.in_use())
             stack.enter_context(mode(brain_set, training=True))
             self.workspace.maker.check_ready(brain_set, exports=self.run_dir is not None)
             source = self._source(run, plan, stack)
@@ -287,9 +305,12 @@ class Trainer:
         self.workspace.close()
 
     def __enter__(self) -> "Trainer":
+        if self.workspace.folder:
+            self._entered.enter_context(self.workspace.folder.in_use())
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._entered.close()
         self.close()
 
 

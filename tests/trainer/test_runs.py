@@ -1,10 +1,16 @@
 """The run folder: resuming, and surviving signals, full disks, other trainers and odd names."""
 
+import errno
+import io
+import itertools
 import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tracemalloc
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +22,14 @@ from hypothesis import strategies as st
 from agents import Action, DQNAgent, R2D2Agent, RandomAgent
 from agents.settings import NetworkSettings
 from brains import Brain, BrainSet, UserError
+from tests.support.player import make_build
 from tests.support.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
 from tests.support.scripted import Echo, Scripted, echoes, lockstep
 from trainer import Trainer, default_step_agents_fn
 from trainer.storage.file_format import read_checkpoint, write_checkpoint
-from trainer.storage.run_folder import file_name
+from trainer.storage.run_folder import file_name, new_run_id
 
+IDLE = {"buffer_init_steps": 10**6, "hidden_units": 8}
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
 
 
@@ -265,8 +273,8 @@ def test_a_signal_lets_the_step_finish_and_then_saves(number):
 def test_kills_in_the_middle_of_a_save_lose_nothing():
     from benchmarks.survival import kills
 
-    outcome = kills(4, aim_at_saves=True)
-    assert (outcome["lost"], outcome["players_left"], outcome["repeated_rows"]) == (0, 0, 0)
+    outcome = kills(4, moments=["save", "save", "restart", "save"])
+    assert (outcome["faults"], outcome["processes_left"], outcome["repeated_rows"]) == ([], 0, 0)
     assert outcome["mid_save"] > 0
 
 
@@ -387,3 +395,151 @@ def test_a_run_stored_in_format_1_opens_and_resumes():
         old, new = old["agents"][0]["state"], new["agents"][0]["state"]
         assert new["replay"]["written"] > old["replay"]["written"] + 100
         assert plain(new["weights"]) != plain(old["weights"])
+
+
+def meddling(act, at=20):
+    """A step_agents_fn that calls `act` once, in the middle of training."""
+    calls = itertools.count()
+
+    def step_agents(brain_set, transitions, t):
+        if next(calls) == at:
+            act()
+        default_step_agents_fn(brain_set, transitions, t)
+
+    return step_agents
+
+
+def remove(path):
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def scripted(**settings):
+    config = {"default_settings": SMALL | {"summary_freq": 10, "checkpoint_interval": 25}}
+    return Trainer(Scripted(lockstep(A=[2])), config=config, run_id="run", progress=False, **settings)
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "metrics.jsonl", "."])
+def test_a_log_that_is_removed_during_training_begins_anew(name, caplog):
+    with scripted() as trainer:
+        trainer.train(trainer.brain_set, steps=100, step_agents_fn=meddling(lambda: remove(trainer.run_dir / name)))
+    assert latest("results/run")["run"]["steps"] == 100
+    tag = "Environment/Episode Length"
+    assert board("results/run", "A")[tag][-1] == curve("results/run", "A", tag)[-1] == (100, 2)
+    assert "Cannot write" not in caplog.text
+    run("report results/run")
+
+
+@pytest.mark.parametrize(
+    "name", ["tensorboard", "metrics.jsonl", "checkpoints/best.ckpt", "checkpoints/step-000000050.ckpt"]
+)
+def test_a_side_file_that_cannot_be_written_is_named_once_and_stops_nothing(name, caplog):
+    path = Path("results/run", name)
+
+    def block():
+        remove(path)
+        path.touch() if name == "tensorboard" else path.mkdir()
+
+    with scripted() as trainer:
+        trainer.train(trainer.brain_set, steps=100, step_agents_fn=meddling(block))
+    assert latest("results/run")["run"]["steps"] == 100
+    (note,) = [message for message in caplog.messages if "Cannot write" in message]
+    assert str(path) in note
+    assert "disk" not in note
+
+
+def test_figures_that_fail_do_not_prevent_the_save():
+    class Failing(Echo):
+        def metrics(self):
+            raise ZeroDivisionError
+
+    with scripted() as trainer, pytest.raises(ZeroDivisionError):
+        trainer.train(BrainSet([Brain("A", [Failing()])]), steps=100)
+    assert latest("results/run")["run"]["steps"] == 10
+
+
+@posix_only
+def test_training_outlives_the_reader_of_its_output():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, Path(__file__).parents[2] / "cli.py", "train", "--steps=300", "--agent=random"]
+    code = subprocess.run(command, stdout=writer, stderr=writer).returncode
+    os.close(writer)
+    assert code == 0
+    assert latest("results/pond")["run"]["steps"] >= 300
+
+
+def test_a_callback_may_print_to_a_closed_terminal(monkeypatch):
+    closed = io.StringIO()
+    closed.close()
+    monkeypatch.setattr(sys, "stdout", closed)
+    with scripted() as trainer:
+        trainer.train(trainer.brain_set, steps=10, end_of_episode_score_display_fn=print)
+    assert latest("results/run")["run"]["steps"] == 10
+
+
+def test_a_kill_before_the_first_checkpoint_leaves_a_folder_that_starts(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("trainer.storage.run_writer.write_checkpoint", lambda *_: sys.exit(9))
+        run("train --steps 20", code=9)
+    assert Path("results/pond/configuration.yaml").exists()
+    assert "Start it without --resume" in refused("train --resume")
+    run("train --steps 20")
+    assert [path.name for path in Path("results").iterdir()] == ["pond"]
+
+
+def test_a_failed_start_does_not_use_up_the_name(tmp_path):
+    for _ in range(2):
+        refused("train --env", make_build(tmp_path, crash_after=0))
+    (folder,) = Path("results").iterdir()
+    with Trainer(Scripted(lockstep(A=[2])), run_id=folder.name):  # but one that is under way does
+        assert new_run_id(folder.parent, folder.name) == f"{folder.name}-2"
+
+
+def test_names_that_differ_in_case_alone_get_files_that_differ_everywhere():
+    names = ["Fish", "fish", "\u00e9", "e\u0301"]
+    for place in ({}, {"resume": True}):
+        env = Scripted(lockstep(**{name: [2] for name in names}))
+        with Trainer(env, config={"default_settings": SMALL}, run_id="run", progress=False, **place) as trainer:
+            trainer.train(trainer.brain_set, n_episodes=1)
+    run("export --checkpoint results/run --output models")
+    for pattern in ("results/run/tensorboard/*",):
+        found = [unicodedata.normalize("NFC", path.stem).lower() for path in Path().glob(pattern)]
+        assert len(found) == len(set(found)) == 4
+    assert Path("models/Fish.onnx").exists()
+
+
+def test_a_report_is_written_whole_or_not_at_all(monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run("train --steps 20 --agent random")
+    Path("page.html").write_text("the old page")
+    monkeypatch.setattr(os, "fsync", fail)
+    assert "No space left" in refused("report results/pond --output page.html")
+    assert [path.read_text() for path in Path().glob("page*")] == ["the old page"]
+
+
+def test_a_notebooks_cell_can_run_again():
+    first = scripted()
+    first.train(first.brain_set, steps=10)
+    with pytest.raises(UserError, match="There is a run"):
+        scripted()
+    first.train(first.brain_set, steps=10)
+    with scripted(resume=True) as second:
+        second.train(second.brain_set, steps=10)
+        with pytest.raises(UserError, match="A newer Trainer has taken"):
+            first.save()
+        with pytest.raises(UserError, match="Close that Trainer"):
+            scripted(resume=True)
+    assert latest("results/run")["run"]["steps"] == 30
+
+
+def test_a_limit_that_was_not_given_does_not_end_the_run():
+    with Trainer(Scripted(lockstep(A=[1])), progress=False) as trainer:
+        assert trainer.train(echoes("A"), steps=2100).episodes == 2100
+        assert trainer.train(echoes("A"), steps=2100, n_episodes=2000).episodes == 2000
+        assert trainer.train(echoes("A")).episodes == 2000
+        assert (
+            trainer.train(BrainSet([Brain("A", [DQNAgent(trainer.specs["A"], max_steps=2100, **IDLE)])])).episodes
+            == 2100
+        )

@@ -1,9 +1,13 @@
 """Shows how a run goes: a bar on a terminal, and plain lines elsewhere. All of it on stderr."""
 
 import logging
+import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -11,6 +15,44 @@ from trainer.callbacks import default_end_of_episode_score_display_fn
 from trainer.scores import Scores
 
 LINE_SECONDS = 10
+
+
+class _ForgivingStream:
+    """Stands for stdout or stderr, and drops what cannot be written, as to a pipe whose reader has left."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt("flush")
+
+    def isatty(self) -> bool:
+        return bool(self._attempt("isatty"))
+
+    def _attempt(self, method: str, *arguments: str) -> Any:
+        try:
+            return self._stream and getattr(self._stream, method)(*arguments)  # pythonw has no streams
+        except OSError:
+            # What is left in the buffer would fail again when Python exits.
+            with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        except ValueError:  # it is closed, or cannot encode the text
+            return None
+
+
+@contextmanager
+def forgiving_terminal() -> Iterator[None]:
+    """Inside this no print fails, whether it is ours, the environment's or a callback's."""
+    out, err = (s if isinstance(s, _ForgivingStream) else _ForgivingStream(s) for s in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):  # type: ignore[type-var]
+        yield
 
 
 class Progress:

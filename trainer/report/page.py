@@ -15,6 +15,7 @@ from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels
 from trainer.report.runs import Row, SeedGroup, read_groups, series
+from trainer.storage.file_format import SaveError, replacing
 from trainer.storage.run_folder import check_replaceable
 
 _STYLE = """
@@ -47,10 +48,11 @@ def write_report(runs: Sequence[Path], output: Path) -> Path:
     try:
         if output.name == "report.html":  # the default, which the user may not have chosen
             check_replaceable(output)
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"Cannot write the report to {output}: {error.strerror}. Choose another --output.") from error
+        with replacing(output) as file:
+            file.write(page.encode(errors="replace"))
+    except SaveError as error:
+        cause = getattr(error.__cause__, "strerror", error)
+        raise UserError(f"Cannot write the report to {output}: {cause}. Choose another --output.") from error
     return output
 
 

@@ -1,9 +1,14 @@
 """Sums up what happened between two summaries, and writes it to metrics.jsonl and TensorBoard."""
 
+import io
 import json
+import logging
 import math
+import os
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +18,13 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from brains.errors import UserError
 from brains.loop.episode import Life
-from trainer.storage.file_format import cannot_write, replacing
-from trainer.storage.run_folder import RunFolder, file_name
+from trainer.storage.file_format import SaveError, replacing
+from trainer.storage.run_folder import RunFolder, path_for
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_HEADER = {"format_version": FORMAT_VERSION}
 
 
 class _Row(BaseModel):
@@ -54,46 +62,85 @@ class Averages:
         return figures
 
 
-class MetricsLog:
-    """metrics.jsonl is the record, and the TensorBoard files are made from it."""
+class SideFailures:
+    """A file that the run can do without is reported once when it cannot be written, and the run goes on."""
 
-    def __init__(self, folder: RunFolder, keep: int = 0) -> None:
+    def __init__(self) -> None:
+        self._reported: set[Path] = set()
+
+    @contextmanager
+    def survived(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, SaveError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            if path not in self._reported:
+                self._reported.add(path)
+                file = str(cause.filename2 or cause.filename or path).removesuffix(".partial")
+                log.warning("Cannot write %s: %s. Training goes on without it.", file, cause.strerror or cause)
+
+
+class MetricsLog:
+    """metrics.jsonl is the record, and the TensorBoard files are made from it. Either is begun anew if it goes."""
+
+    def __init__(self, folder: RunFolder, failures: SideFailures, keep: int = 0) -> None:
         """Start afresh after the first `keep` rows, so that what a resumed run makes again is not there twice."""
-        self._folder = folder
-        self._events: dict[str, Path] = {}
+        self._folder, self._survived = folder, failures.survived
         self._stamp = time.time_ns()  # a running TensorBoard reads a folder's files in the order of their names
-        rows = read_rows(folder.metrics)[:keep] if keep else []
-        with replacing(folder.metrics) as file:
-            file.writelines(_line(row) for row in [{"format_version": FORMAT_VERSION}, *rows])
-        for path in folder.tensorboard.glob("*/events.out.tfevents.*.multibrain"):
-            path.unlink()
+        rows = []
+        with self._survived(folder.metrics):
+            rows = read_rows(folder.metrics)[:keep] if keep else []
+            with replacing(folder.metrics) as file:
+                file.writelines(_line(row) for row in [_HEADER, *rows])
+        with self._survived(folder.tensorboard):
+            for path in folder.tensorboard.glob("*/events.out.tfevents.*.multibrain"):
+                path.unlink()
         self.rows = len(rows)
+        self.brains = {row["brain"] for row in rows}
         for row in rows:
             self._write_event(row)
 
     def write(self, row: dict[str, Any]) -> None:
         row["values"] = {tag: float(value) if math.isfinite(value) else None for tag, value in row["values"].items()}
         row["time"] = round(time.time(), 3)
-        try:
-            with self._folder.metrics.open("ab") as file:
-                file.write(_line(row))
-            self.rows += 1
-            self._write_event(row)
-        except OSError as error:
-            raise cannot_write(self._folder.metrics, error) from error
+        self.brains.add(row["brain"])
+        with self._survived(self._folder.metrics):
+            is_new = _append(self._folder.metrics, _line(_HEADER), _line(row))
+            self.rows = 1 if is_new else self.rows + 1
+        self._write_event(row)
 
     def _write_event(self, row: dict[str, Any]) -> None:
-        events = [Event(wall_time=row["time"], step=row["step"])]
+        header, event = (
+            Event(wall_time=row["time"], file_version="brain.Event:2"),
+            Event(wall_time=row["time"], step=row["step"]),
+        )
         for tag, value in row["values"].items():
-            events[0].summary.value.add(tag=tag, simple_value=math.nan if value is None else value)
-        if row["brain"] not in self._events:
-            folder = self._folder.tensorboard / file_name(row["brain"])
-            folder.mkdir(parents=True, exist_ok=True)
-            self._events[row["brain"]] = folder / f"events.out.tfevents.{self._stamp}.multibrain"
-            events.insert(0, Event(wall_time=row["time"], file_version="brain.Event:2"))
-        with self._events[row["brain"]].open("ab") as file:
-            for event in events:
-                RecordWriter(file).write(event.SerializeToString())
+            event.summary.value.add(tag=tag, simple_value=math.nan if value is None else value)
+        with self._survived(self._folder.tensorboard):
+            path = path_for(self._folder.tensorboard, row["brain"]) / f"events.out.tfevents.{self._stamp}.multibrain"
+            _append(path, _record(header), _record(event))
+
+
+def _append(path: Path, header: bytes, data: bytes) -> bool:
+    """Adds all of `data` or none. True if the file is new, and so got the header first."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(data if size else header + data)
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, size)
+        raise
+    return not size
+
+
+def _record(event: Event) -> bytes:
+    buffer = io.BytesIO()
+    RecordWriter(buffer).write(event.SerializeToString())
+    return buffer.getvalue()
 
 
 def read_rows(path: Path, strict: bool = False) -> list[dict[str, Any]]:

@@ -3,9 +3,11 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from filelock import FileLock, Timeout
 
@@ -23,14 +25,27 @@ _MARKS = {
 }
 _NOT_READ = "Its networks do not fit this trainer's agents. Train anew with its config, and another --run-id."
 PRODUCER = "multibrain-trainer"  # in each ONNX file
+_open_folders: "WeakValueDictionary[Path, RunFolder]" = WeakValueDictionary()  # in this process
 
 
 def file_name(name: str) -> str:
     """A behaviour's name as one harmless part of a path, on any system. Different names stay different."""
     safe = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name) or "%"
     if len(safe.encode()) > 150:
-        return f"{safe[:30]}%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        return f"{safe[:30]}%{_digest(name)}"
     return safe
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def path_for(folder: Path, name: str, suffix: str = "") -> Path:
+    """A behaviour's file. Windows and macOS take `Fish` and `fish` for one name, so the later one gets a digest."""
+    usual, marked = (f"{file_name(name)}{mark}{suffix}" for mark in ("", f"%{_digest(name)[:6]}"))
+    present = {path.name for path in folder.glob("*")}
+    folded = [unicodedata.normalize("NFC", text).casefold() for text in (usual, *present)]
+    return folder / (marked if usual not in present and (marked in present or folded[0] in folded[1:]) else usual)
 
 
 def is_ours(path: Path, kind: str = "") -> bool:
@@ -69,10 +84,28 @@ def is_mlagents_run(folder: Path) -> bool:
     return bool(ended) or ((folder / "run_logs").is_dir() and not (folder / "metrics.jsonl").exists())
 
 
+def checkpoints_in(run: Path) -> list[Path]:
+    """The latest, the numbered ones from the newest, and the best."""
+    folder = run / "checkpoints"
+    return [
+        path for path in (folder / "latest.ckpt", *reversed(_numbered(folder)), folder / "best.ckpt") if path.is_file()
+    ]
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("step-*") if _NUMBERED.fullmatch(path.name))
+
+
+def _holds_run(folder: Path) -> bool:
+    """A start that failed or was killed leaves neither a checkpoint nor a logged value."""
+    metrics = folder / "metrics.jsonl"
+    return bool(checkpoints_in(folder)) or (metrics.is_file() and b'"values": {"' in metrics.read_bytes())
+
+
 def runs_in(results: Path) -> list[Path]:
     """The runs that have a checkpoint, the newest last."""
-    files = sorted(results.glob("*/checkpoints/latest.ckpt"), key=lambda file: file.stat().st_mtime)
-    return [file.parents[1] for file in files]
+    files = [file for run in results.glob("*/") for file in checkpoints_in(run)[:1]]
+    return [file.parents[1] for file in sorted(files, key=lambda file: file.stat().st_mtime)]
 
 
 def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
@@ -91,6 +124,10 @@ def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
         raise UserError(f"{path} holds results of mlagents-learn. {_NOT_READ}")
     if best and (path / "checkpoints" / "latest.ckpt").is_file():
         raise UserError(f"{path} has no best checkpoint yet. Leave out --best to use the latest.")
+    if others := checkpoints_in(path):
+        raise UserError(f"{path} has lost its {name}. Give {others[0]}.")
+    if (path / ".lock").exists():
+        raise UserError(f"There is no checkpoint at {path}, as the run has not saved yet. Start it without --resume.")
     nearby = runs_in(path) or runs_in(path.parent) or runs_in(Path("results"))
     raise UserError(f"There is no checkpoint at {path}. {suggest(path, nearby)}")
 
@@ -98,7 +135,17 @@ def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
 def new_run_id(results: Path, stem: str) -> str:
     """`stem`, or else `stem-2` and so on: the first that is not taken."""
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in names if not (results / name).exists())
+    return next(name for name in names if _is_free(results / name))
+
+
+def _is_free(folder: Path) -> bool:
+    if not (folder / ".lock").is_file():
+        return not folder.exists()
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return not _holds_run(folder) and not is_mlagents_run(folder)
+    except OSError:  # Timeout is one
+        return False
 
 
 class RunFolder:
@@ -118,11 +165,21 @@ class RunFolder:
         self.latest, self.best = self.checkpoints / "latest.ckpt", self.checkpoints / "best.ckpt"
         self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
         self._is_new = not self.path.exists()
+        self._uses = 0
+        self.close_owner: Callable[[], None] = self.close
+        self.is_taken_over = False
         if is_mlagents_run(self.path):
             raise UserError(
                 f"{self.path} holds results of mlagents-learn, which stay as they are. Choose another --run-id."
             )
         self._check_files()
+        earlier = _open_folders.get(self.path.resolve())
+        if earlier and earlier._uses:
+            raise UserError(f"Another trainer is using {self.path}, in this program. Close that Trainer first.")
+        if earlier:  # as when a notebook's cell runs again
+            self._check_overwrite(resume or force)
+            earlier.is_taken_over = True
+            earlier.close_owner()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -130,16 +187,29 @@ class RunFolder:
             raise UserError(f"Another trainer is using {self.path}. Stop it, or choose another --run-id.") from error
         except OSError as error:
             raise UserError(f"Cannot use {self.path}: {error.strerror}. Choose another --results-dir.") from error
-        if not (resume or force) and any(path.exists() for path in (self.configuration, self.metrics, self.latest)):
+        self._check_overwrite(resume or force)
+        _open_folders[self.path.resolve()] = self
+
+    def _check_overwrite(self, allowed: bool) -> None:
+        if not allowed and _holds_run(self.path):
             self.close()
+            resume = "Carry on with --resume, overwrite" if checkpoints_in(self.path) else "Overwrite"
             raise UserError(
-                f"There is a run in {self.path} already. Carry on with --resume, overwrite it with --force, "
-                "or choose another --run-id."
+                f"There is a run in {self.path} already. {resume} it with --force, or choose another --run-id."
             )
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Outside this, a newer trainer of the same process may take the folder over."""
+        self._uses += 1
+        try:
+            yield
+        finally:
+            self._uses -= 1
 
     def _check_files(self) -> None:
         """Beside one whole file of a run, metrics or a checkpoint without our mark are damaged ones of ours."""
-        records = [path for path in (self.metrics, self.latest, self.best, *self._all_numbered()) if path.is_file()]
+        records = [path for path in (self.metrics, *checkpoints_in(self.path)) if path.is_file()]
         if not any(map(is_ours, records)):
             for path in (self.configuration, *records):
                 if path.exists():
@@ -147,29 +217,29 @@ class RunFolder:
         check_replaceable(self.configuration)
 
     def model(self, brain: str) -> Path:
-        return self.path / f"{file_name(brain)}.onnx"
+        return path_for(self.path, brain, ".onnx")
 
     def numbered(self, steps: int) -> Path:
         return self.checkpoints / f"step-{steps:09d}.ckpt"
 
-    def _all_numbered(self) -> list[Path]:
-        return sorted(path for path in self.checkpoints.glob("step-*") if _NUMBERED.fullmatch(path.name))
-
     def prune(self, keep: int, steps: int) -> None:
         """Keep the newest numbered checkpoints up to `steps`. Later ones are of a future that a resume undid."""
-        past = [path for path in self._all_numbered() if path <= self.numbered(steps)]
-        for path in {*self._all_numbered(), *self.checkpoints.glob("*.ckpt.partial")} - {*past[-keep:]}:
+        numbered = _numbered(self.checkpoints)
+        past = [path for path in numbered if path <= self.numbered(steps)]
+        for path in {*numbered, *self.checkpoints.glob("*.ckpt.partial")} - {*past[-keep:]}:
             with suppress(PermissionError):  # on Windows, someone is reading it; it goes the next time
                 path.unlink()
 
     def clear(self, brains: Iterable[str]) -> None:
         """Remove the checkpoints and models of an earlier run with these brains, and nothing else."""
         models = [path for path in map(self.model, set(brains)) if path.is_file() and is_ours(path)]
-        for path in (self.latest, self.best, *self._all_numbered(), *models):
+        for path in (*reversed(checkpoints_in(self.path)), *models):
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._lock.release()
+        for path in [path for path, folder in _open_folders.items() if folder is self]:
+            del _open_folders[path]
         if self._is_new and {path.name for path in self.path.glob("*")} <= {".lock"}:  # it never got going
             with suppress(OSError):
                 (self.path / ".lock").unlink(missing_ok=True)

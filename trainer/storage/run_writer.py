@@ -10,7 +10,7 @@ from brains.errors import UserError
 from trainer.config import RunConfig
 from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
 from trainer.storage.file_format import check_storable, replacing, without_replay, write_checkpoint
-from trainer.storage.metrics import MetricsLog, read_rows
+from trainer.storage.metrics import MetricsLog, SideFailures, read_rows
 from trainer.storage.run_folder import RunFolder, check_replaceable
 from trainer.training.evaluation import Weights
 from trainer.training.state import Budget, RunState
@@ -29,10 +29,13 @@ class RunWriter:
         self._run = run
         self._config = config
         self._carries_on = carries_on
+        self._failures = SideFailures()
         self._saved_at = time.monotonic()
 
     def open(self) -> None:
         """Take the place of an old run, or else drop the metrics that came after the checkpoint."""
+        if self.folder.is_taken_over:
+            raise UserError(f"A newer Trainer has taken {self.folder.path} over, and closed this one. Use that one.")
         if self.is_open:
             return
         folder, run = self.folder, self._run
@@ -41,8 +44,7 @@ class RunWriter:
             for name in run.brain_set.names():
                 check_replaceable(folder.model(name))
             folder.clear(row["brain"] for row in read_rows(folder.metrics))
-        self._metrics = MetricsLog(folder, run.metric_rows)
-        self._announced = {row["brain"] for row in read_rows(folder.metrics)}
+        self._metrics = MetricsLog(folder, self._failures, run.metric_rows)
         self._write_config()
         self.announce()
         if not self._carries_on:
@@ -50,14 +52,13 @@ class RunWriter:
         self.is_open = True
 
     def _write_config(self) -> None:
-        with replacing(self.folder.configuration) as file:
+        with self._failures.survived(self.folder.configuration), replacing(self.folder.configuration) as file:
             file.write(self._config().to_yaml(self._run.brain_set.names()).encode())
 
     def announce(self) -> None:
         """A first row for each new brain, so that one that never gets a step can be told from one that is not there."""
         for name in self._run.brain_set.names():
-            if name not in self._announced:
-                self._announced.add(name)
+            if name not in self._metrics.brains:
                 self.log(name, {})
                 self._write_config()
 
@@ -87,12 +88,13 @@ class RunWriter:
                 return
 
     def save_latest(self) -> None:
-        """Only the latest holds replay."""
+        """Only the latest holds replay, and only a failure to write it ends the run."""
         run, tree = self._run, self._tree()
         write_checkpoint(self.folder.latest, tree)
         if run.steps:
-            write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
-            self.folder.prune(max(stats.settings.keep_checkpoints for stats in run.all_stats()), run.steps)
+            with self._failures.survived(self.folder.checkpoints):
+                write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
+                self.folder.prune(max(stats.settings.keep_checkpoints for stats in run.all_stats()), run.steps)
         for stats in run.all_stats():
             stats.checkpointed = stats.steps
         self._saved_at = time.monotonic()
@@ -117,7 +119,8 @@ class RunWriter:
             for number, agent in enumerate(brain["agents"]):
                 if weights and (brain["name"], number) in weights:
                     agent["state"]["weights"] = weights[brain["name"], number]
-        write_checkpoint(self.folder.best, tree)
+        with self._failures.survived(self.folder.best):
+            write_checkpoint(self.folder.best, tree)
 
     def export_models(self) -> None:
         for brain in self._run.brain_set.brains():

@@ -171,10 +171,12 @@ class Training:
             return
         self._interrupts.saving = True
         self._read_clock()
-        self.run.league.warn_if_alone()
-        for stats in self.run.all_stats():
-            if stats.steps > stats.summarized:
-                self._summarize(stats)
-        self._evaluator.rank_episodes(at_least=1)
-        if self.writer:
-            self.writer.finish()
+        try:
+            self.run.league.warn_if_alone()
+            for stats in self.run.all_stats():
+                if stats.steps > stats.summarized:
+                    self._summarize(stats)
+            self._evaluator.rank_episodes(at_least=1)
+        finally:
+            if self.writer:
+                self.writer.finish()
