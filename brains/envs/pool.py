@@ -11,7 +11,8 @@ from contextlib import suppress
 import numpy as np
 
 from brains.envs.base import Env, Sampler, Tick
-from brains.errors import EnvError
+from brains.errors import EnvError, UserError
+from brains.specs import BrainSpec
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ class EnvPool:
         self._parameters: dict[str, float | Sampler] = {}
         self._stale: set[int] = set()  # copies that have yet to hear of new parameters
         self._resting: set[int] = set()  # closed until their next request
+        self._specs: dict[str, BrainSpec] = {}  # as each behaviour was first seen
+        self._checked: dict[int, tuple[Env, int]] = {}  # by copy, what was compared with them, and how many behaviours
         self._threads = ThreadPoolExecutor(count, "env")
         self._running: dict[Future[Tick | None], int] = {}
         self._timings: deque[float] = deque(maxlen=8)
@@ -48,6 +51,7 @@ class EnvPool:
         except BaseException:
             self.close()
             raise
+        self._specs |= self.envs[0].specs
         self.external = self.envs[0].external
         self._threaded = self.external
 
@@ -124,10 +128,23 @@ class EnvPool:
             if copy in self._stale:
                 self._stale.discard(copy)
                 env.set_parameters(dict(self._parameters))
-            return env.reset(request) if isinstance(request, bool) else env.step(request)
+            tick = env.reset(request) if isinstance(request, bool) else env.step(request)
         except EnvError as error:
             self._restart(copy, error)
             return None
+        if self._checked.get(copy) != (env, len(env.specs)):
+            self._check_specs(copy, env)
+        return tick
+
+    def _check_specs(self, copy: int, env: Env) -> None:
+        """A build may be replaced during a run, and a restart then brings another game."""
+        for name, spec in env.specs.items():
+            if not spec.fits(first := self._specs.setdefault(name, spec)):
+                raise UserError(
+                    f"Behaviour {name!r} had {first}, but copy {copy} of the environment now has {spec}. "
+                    "If the game was rebuilt during the run, put the old build back and resume, or start a new run."
+                )
+        self._checked[copy] = env, len(env.specs)
 
     def _restart(self, copy: int, error: EnvError) -> None:
         while True:

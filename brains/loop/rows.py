@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from brains.envs.base import Rows
+from brains.envs.base import DECIDES, Rows
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
@@ -32,6 +32,8 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
             masks = np.concatenate(
                 [np.tile(allowed, (len(rows.ids), 1)) if rows.masks is None else rows.masks for rows in parts]
             )
+    if masks is not None and not all(masks[:, span].any(axis=1).all() for span in spec.actions.spans):
+        masks = _without_dead_ends(spec, parts, masks)
     total += sum(rewards)
     for array in sensors:
         if array.dtype.kind == "f":
@@ -39,6 +41,22 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
     if not math.isfinite(total):
         _report_non_finite(spec, parts)
     return States(spec, sensors, masks, [0] * len(rewards), [0] * len(rewards), teams, rewards, copies)
+
+
+def _without_dead_ends(spec: BrainSpec, parts: list[Rows], masks: np.ndarray) -> np.ndarray:
+    """A maximum over no choice has no value, so an ending that forbids all allows all. A decision may not."""
+    bodies = [body for rows in parts for body in zip(rows.ids, rows.status, strict=True)]
+    masks = masks.copy()
+    for branch, span in enumerate(spec.actions.spans):
+        for row in np.flatnonzero(~masks[:, span].any(axis=1)):
+            body, status = bodies[row]
+            if status == DECIDES:
+                raise UserError(
+                    f"Behaviour {spec.name!r}, agent {body}, must act, but its mask forbids every choice of branch "
+                    f"{branch}. Leave one allowed, such as doing nothing, or end its episode there."
+                )
+            masks[row, span] = True
+    return masks
 
 
 def _report_non_finite(spec: BrainSpec, parts: list[Rows]) -> None:

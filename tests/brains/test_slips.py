@@ -6,8 +6,11 @@ import pytest
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from brains.envs import TERMINATED, open_env
-from brains.errors import UserError
+from brains.envs import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Tick, open_env
+from brains.errors import EnvError, UserError
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from trainer import Trainer
+from trainer.storage.checkpoint import Checkpoint
 
 SEEN = np.arange(6, dtype=np.float32).reshape(2, 3)
 BOX, TWO = spaces.Box(0, 9, (2, 3)), spaces.Discrete(2)
@@ -107,3 +110,58 @@ def test_an_error_in_the_users_own_code_keeps_its_traceback(make, method):
     with pytest.raises(ValueError, match="too many values") as caught:
         play(make(**{method: unpack_badly}))
     assert (caught.type, caught.traceback[-1].name) == (ValueError, "unpack_badly")
+
+
+class Masked(Env):
+    """Body 7 is given no choice in its second branch after one step."""
+
+    def __init__(self, status):
+        self.status = status
+        self.specs = {"Body": BrainSpec("Body", (Sensor("x", (1,)),), ActionSpec((2, 2), masked=True))}
+
+    def reset(self, train_mode=True):
+        return self.tick(DECIDES, [1, 1, 1, 1])
+
+    def step(self, actions):
+        return self.tick(self.status, [1, 0, 0, 0])
+
+    def tick(self, status, mask):
+        rows = Rows([7], [status], (np.zeros((1, 1), np.float32),), [0.0], np.array([mask], bool))
+        return Tick({"Body": rows}, over=status != DECIDES)
+
+
+def test_a_decision_with_every_choice_masked_is_named_and_an_ending_allows_all():
+    message = "'Body', agent 7, must act, but .* every choice of branch 1"
+    with Trainer(Masked(DECIDES), progress=False) as trainer, pytest.raises(UserError, match=message):
+        trainer.train(trainer.brain_set, steps=5)
+    with Trainer(Masked(TRUNCATED), progress=False) as trainer:
+        trainer.reset_env()
+        outcome = trainer.step(trainer.brain_set, trainer.get_next_states(trainer.brain_set))
+        assert outcome["Body"]["next_states"].masks.tolist() == [[True, False, True, True]]
+
+
+class Crashing(Env):
+    """Crashes soon. As in Unity, its behaviour may show only with the first reset."""
+
+    def __init__(self, width, late_specs):
+        self.spec, self.steps = BrainSpec("Body", (Sensor("x", (width,)),), ActionSpec((2,))), 0
+        self.late_specs, self.specs = late_specs, {} if late_specs else {"Body": self.spec}
+
+    def reset(self, train_mode=True):
+        self.specs["Body"] = self.spec
+        return Tick({"Body": Rows([0], [DECIDES], (np.zeros((1, *self.spec.sensors[0].shape), np.float32),), [0.0])})
+
+    def step(self, actions):
+        self.steps += 1
+        if self.steps == (150 if self.late_specs else 5):  # after the random play that looks for late behaviours
+            raise EnvError("It crashed.")
+        return self.reset()
+
+
+@pytest.mark.parametrize("late_specs", [False, True])
+def test_a_game_that_comes_back_with_other_sensors_is_named_and_the_run_is_saved(late_specs, tmp_path):
+    widths = iter([2, 2, 3])
+    trainer = Trainer(lambda: Crashing(next(widths), late_specs), run_id="a", results_dir=tmp_path)
+    with trainer, pytest.raises(UserError, match=r"'Body' had sensors x \(vector 2\).*now has sensors x \(vector 3\)"):
+        trainer.train(trainer.brain_set, steps=1000)
+    assert Checkpoint(tmp_path / "a").steps >= 8
