@@ -29,7 +29,7 @@ def test_tictactoe_is_played_as_pettingzoo_plays_it(source):
     env, twin, rng, results = open_env(source), tictactoe(), np.random.default_rng(0), set()
     assert env.specs == {"player": BrainSpec("player", (Sensor("observation", (3, 3, 2)),), ActionSpec((9,)))}
     for _ in range(20):
-        tick, _ = env.reset(), twin.reset()
+        tick, _ = env.reset(train_mode=False), twin.reset()
         while not tick.over:
             rows, player = tick.rows["player"], twin.possible_agents.index(twin.agent_selection)
             seen = twin.last()[0]
@@ -135,6 +135,12 @@ def test_a_conversion_to_parallel_under_another_wrapper_is_refused():
 )
 def test_the_sides_of_parallel_games(source, teams):
     assert {name: rows.teams for name, rows in open_env(f"pettingzoo:{source}").reset().rows.items()} == teams
+
+
+def test_in_training_the_teams_take_turns_to_move_first():
+    env = open_env(tictactoe)
+    first_movers = [env.reset(train_mode).rows["player"].teams for train_mode in (True, True, True, False, False)]
+    assert first_movers == [[0], [1], [0], [0], [0]]
 
 
 def test_connect_four_is_a_picture_and_can_be_drawn():

@@ -114,6 +114,7 @@ class ZooBase(Env):
         self.env, self.options, self.name = env, options, type(env.unwrapped).__name__
         self.parameters = Parameters(env.unwrapped, options.seed)
         self.closed = False
+        self.training_games = self.rotation = 0
         self.specs = {}
         self.groups: list[Kind] = []
         self.members: dict[Hashable, Member] = {}
@@ -144,6 +145,10 @@ class ZooBase(Env):
             self.parameters.apply()
             first = self._reset(self.options.seed if first else None)
         self.waiting = {}
+        # Self-play teaches one team for long. If one brain plays all seats, that team must get to know each.
+        rotates = train_mode and self.each_is_a_side and len(self.groups) == 1
+        self.rotation = self.training_games if rotates else 0
+        self.training_games += train_mode
         return self._first_tick(*first)
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
@@ -213,7 +218,10 @@ class ZooBase(Env):
         by_group: dict[Kind, list[Report]] = {}
         for report in reports:
             by_group.setdefault(report.member.group, []).append(report)
-        return Tick({group.name: _rows(group, its) for group, its in by_group.items()}, over)
+        tick = Tick({group.name: _rows(group, its) for group, its in by_group.items()}, over)
+        for group, its in by_group.items():
+            tick.rows[group.name].teams = [(report.member.team + self.rotation) % len(self.teams) for report in its]
+        return tick
 
 
 class ZooEnv(ZooBase):
@@ -270,7 +278,7 @@ def _hides_turns(env: Any) -> bool:
 def _rows(group: Kind, reports: list[Report]) -> Rows:
     members, status, frames, rewards, masks = map(list, zip(*reports, strict=True))
     sensors = tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True))
-    rows = Rows([member.id for member in members], status, sensors, rewards, teams=[member.team for member in members])
+    rows = Rows([member.id for member in members], status, sensors, rewards)
     if any(mask is not None for mask in masks):
         allowed = np.ones((1, sum(group.actions.branches)), bool)
         rows.masks = np.concatenate([allowed if mask is None else mask for mask in masks])
