@@ -197,8 +197,11 @@ def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_confi
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
+@click.option("--opponent", metavar="random|RUN_OR_FILE", help="Play --episodes on each side against it; count wins.")
 @config_flags("env_settings", "engine_settings", "torch_settings", "max_t")
-def evaluate(checkpoint: str, episodes: int, best: bool, as_json: bool, video: Path | None, **flags: Any) -> None:
+def evaluate(
+    checkpoint: str, episodes: int, best: bool, as_json: bool, video: Path | None, opponent: str | None, **flags: Any
+) -> None:
     """Score a checkpoint by greedy play, in the environment that it was trained in.
 
     \b
@@ -209,7 +212,7 @@ def evaluate(checkpoint: str, episodes: int, best: bool, as_json: bool, video: P
     from trainer import commands
     from trainer.display import messages
 
-    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags))
+    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent)
     click.echo(json.dumps(evaluation.to_dict()) if as_json else messages.evaluation_table(evaluation))
 
 

@@ -106,14 +106,19 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
 
 
 def evaluate(
-    checkpoint: str | Path, episodes: int, best: bool = False, video: Path | None = None, flags: Mapping[str, Any] = {}
+    checkpoint: str | Path,
+    episodes: int,
+    best: bool = False,
+    video: Path | None = None,
+    flags: Mapping[str, Any] = {},
+    opponent: str | None = None,
 ) -> Evaluation:
     """Score a checkpoint in the environment that it names, or in that of `flags`."""
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
         file, steps = find_checkpoint(checkpoint, best), trainer.workspace.own_run().steps
         log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.runner.name)
-        trainer.evaluate(trainer.brain_set, episodes, trainer.config.run_settings.max_t, video=video)
+        trainer.evaluate(trainer.brain_set, episodes, trainer.config.run_settings.max_t, video=video, opponent=opponent)
         assert trainer.evaluation
         return trainer.evaluation
 

@@ -38,6 +38,7 @@ from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import configure, resumed_config
 from trainer.training.evaluation import Evaluation, mode, play_greedily
 from trainer.training.loop import Training
+from trainer.training.match import Match, make_opponents, play_match
 from trainer.training.sources import LocalPlay, Plan, Source
 from trainer.training.state import Budget, RunState
 from trainer.training.threads import fitting_threads
@@ -209,8 +210,12 @@ class Trainer:
         *,
         preprocess_brain_actions_for_env_fn: Callable[..., Any] = default_preprocess_brain_actions_for_env_fn,
         video: str | Path | None = None,
+        opponent: BrainSet | str | Path | None = None,
     ) -> tuple[BrainSet, float]:
-        """Play greedily, and return the mean score. The agents stay as they are. `video` names a GIF to record."""
+        """Play greedily, and return the mean score. The agents stay as they are. `video` names a GIF to record.
+
+        With an `opponent` (brains, "random", or a run or checkpoint), they play `n_episodes` on each side against it.
+        """
         if n_episodes < 1:
             raise UserError(f"An evaluation needs at least one episode, not {n_episodes}.")
         accumulators = brain_reward_accumulation_fn, episode_reward_accumulation_fn
@@ -219,7 +224,7 @@ class Trainer:
         )
         self._manual.forget()
         self.workspace.admit(brain_set)
-        self.evaluation = evaluation = Evaluation(Scores(sliding_window_size))
+        self.evaluation = evaluation = (Evaluation if opponent is None else Match)(Scores(sliding_window_size))
         with ExitStack() as stack:
             progress = stack.enter_context(closing(Progress(self._shows_progress)))
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
@@ -233,14 +238,20 @@ class Trainer:
                 if film:
                     film.shoot()
                 if progress.is_due:
-                    progress.update(len(evaluation.episodes) / n_episodes, evaluation.steps, {})
+                    sides = len(evaluation.sides) if isinstance(evaluation, Match) else 1
+                    progress.update(len(evaluation.episodes) / (n_episodes * sides), evaluation.steps, {})
 
             def on_episode(result: Result) -> None:
                 progress.show(
                     end_of_episode_score_display_fn, len(evaluation.episodes), result.score, evaluation.episodes
                 )
 
-            play_greedily(self._runner.loop, brain_set, rules, n_episodes, evaluation, on_step, on_episode)
+            loop = self._runner.loop
+            if isinstance(evaluation, Match):
+                opponents = make_opponents(opponent, loop, self.config)
+                play_match(loop, brain_set, opponents, rules, n_episodes, evaluation, on_step, on_episode)
+            else:
+                play_greedily(loop, brain_set, rules, n_episodes, evaluation, on_step, on_episode)
         evaluation.cuts.warn()
         return brain_set, evaluation.mean
 

@@ -92,7 +92,14 @@ def evaluation_table(evaluation: Evaluation) -> str:
         )
     header = ["Brain", "Mean", "95% interval", "Min", "Max", "Lives"]
     episodes = _count(len(evaluation.episodes), "episode")
-    return f"{table(header, rows)}\n\nMean score of {episodes}: {_figure(evaluation.mean)}"
+    text = f"{table(header, rows)}\n\nMean score of {episodes}: {_figure(evaluation.mean)}"
+    if sides := evaluation.to_dict().get("sides"):
+        rows = [
+            [side, *(f"{count:,} ({count / max(sum(counts.values()), 1):.1%})" for count in counts.values())]
+            for side, counts in sides.items()
+        ]
+        text += f"\n\n{table(['Playing as', 'Wins', 'Draws', 'Losses'], rows)}"
+    return text
 
 
 def inspection(found: Any) -> str:

@@ -31,7 +31,7 @@ class Observations:
     `first` is the first observation, where there is one. `by_dtype` tells pictures apart as release 1 did.
     """
 
-    def __init__(self, space: spaces.Space, brain: str, first: Any = None, by_dtype: bool = False) -> None:
+    def __init__(self, space: spaces.Space | None, brain: str, first: Any = None, by_dtype: bool = False) -> None:
         if not isinstance(space, spaces.Space):
             raise UserError(f"The observation space of {brain!r} is {space!r}. Make it one of gymnasium.spaces.")
         self.brain = brain
@@ -68,7 +68,7 @@ class Observations:
 class Actions:
     """An action space as discrete branches and continuous ranges."""
 
-    def __init__(self, space: spaces.Space, brain: str) -> None:
+    def __init__(self, space: spaces.Space | None, brain: str) -> None:
         if not isinstance(space, spaces.Space):
             raise UserError(f"The action space of {brain!r} is {space!r}. Make it one of gymnasium.spaces.")
         self.brain = brain

@@ -167,7 +167,7 @@ def _make(entry: Any, place: str) -> Wrapper:
             f"{place} must be one wrapper with its settings under it, as in `- reward_clip: {{min_r: -1}}`."
         )
     [(name, settings)] = entry.items()
-    kind = BUILT_IN.get(name) or _find(name, place)
+    kind: Any = BUILT_IN.get(name) or _find(name, place)
     place = f"{place}.{name}"
     if not isinstance(settings, Mapping | None):
         raise UserError(f"{place}: write its settings as {{NAME: VALUE}}, not as {settings!r}.")

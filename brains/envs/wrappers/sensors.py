@@ -12,7 +12,7 @@ from brains.errors import UserError
 from brains.specs import BrainSpec, Sensor
 
 Names = Sequence[str | int] | str | int | None  # of sensors, by name or index
-LUMA = np.float32([0.299, 0.587, 0.114])  # of red, green and blue, by ITU-R BT.601
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # of red, green and blue, by ITU-R BT.601
 
 
 class SelectSensors(Wrapper):

@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import cli
+from agents import Agent, RandomAgent
+from benchmarks.turns import WinOrBlock
+from brains import Action, Brain, BrainSet, States, UserError
+from brains.envs import open_env
+from trainer import Trainer
+
+TICTACTOE = "pettingzoo:classic/tictactoe-v3"
+
+
+class Prefers(Agent):
+    """Takes the first free cell of its list, and notes the teams that it acts and watches for."""
+
+    def __init__(self, cells):
+        self.cells, self.acted, self.watched = cells, [], []
+
+    def get_action(self, state):
+        self.acted += state.teams
+        return Action(np.array([[next(cell for cell in self.cells if mask[cell])] for mask in state.masks]))
+
+    def watch(self, experience):
+        self.watched += experience.state.teams
+
+    def step(self, experience):
+        raise AssertionError("Nobody learns in a match.")
+
+
+def players(agent, name="player"):
+    return BrainSet([Brain(name, [agent])])
+
+
+def record(wins=0, draws=0, losses=0):
+    return {"wins": wins, "draws": draws, "losses": losses}
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize(
+    ("own", "other", "first", "second", "mean"),
+    [
+        ([0, 1, 2], [3, 4, 5], "wins", "losses", 0),  # a race for a line, which the first to move wins
+        ([0, 1, 2], [3, 4, 8], "wins", "wins", 1),
+        ([0, 2, 3, 7, 8], [1, 4, 5, 6, 8], "draws", "draws", 0),
+    ],
+)
+def test_the_brains_play_each_side_and_only_their_results_count(own, other, first, second, mean, copies):
+    own, other = Prefers(own), Prefers(other)
+    with Trainer(TICTACTOE, num_envs=copies, progress=False) as trainer:
+        assert trainer.evaluate(players(own), 3, opponent=players(other))[1] == mean
+        found = trainer.evaluation.to_dict()
+    assert found["sides"] == {"player (team 0)": record(**{first: 3}), "player (team 1)": record(**{second: 3})}
+    assert (found["episodes"], found["brains"]["player"]["lives"], found["wins"] - found["losses"]) == (6, 6, 6 * mean)
+    assert own.acted == own.watched == sorted(own.acted)
+    assert other.acted == other.watched == sorted(other.acted, reverse=True)
+
+
+def test_random_against_random_has_the_known_odds():
+    with Trainer(TICTACTOE, seed=0, progress=False) as trainer:
+        trainer.evaluate(players(RandomAgent(seed=5)), 300, opponent="random")
+        first, second = trainer.evaluation.to_dict()["sides"].values()
+    # Over the whole game tree, the first to move wins 58.5%, draws 12.7% and loses 28.8%.
+    np.testing.assert_allclose(np.array(list(first.values())) / 300, [0.585, 0.127, 0.288], atol=0.08)
+    np.testing.assert_allclose(np.array(list(second.values())) / 300, [0.288, 0.127, 0.585], atol=0.08)
+
+
+def command(*arguments):
+    result = CliRunner().invoke(cli.main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.mark.parametrize("agent", ["dqn", "r2d2"])
+def test_two_runs_meet_from_the_command_line(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, flags in enumerate([["--set", "self_play={}"], []]):
+        command("train", "--env", TICTACTOE, "--agent", agent, "--steps", 40, "--run-id", seed, "--seed", seed, *flags)
+    there, back = (
+        json.loads(command("evaluate", "--checkpoint", f"results/{a}", "--opponent", f"results/{b}", "--json"))["sides"]
+        for a, b in ((0, 1), (1, 0))
+    )
+    for mine, theirs in zip(there.values(), reversed(back.values()), strict=True):
+        assert mine == record(theirs["losses"], theirs["draws"], theirs["wins"])
+        assert sorted(mine.values()) == [0, 0, 10]
+    text = command("evaluate", "--checkpoint", "results/0", "--opponent", "random", "--episodes", 2)
+    assert all(word in text for word in ("Wins", "Draws", "Losses", "player (team 1)"))
+
+
+@pytest.mark.parametrize(
+    ("scene", "keywords", "sides"),
+    [("duel", ["opposed=true"], ["West (team 0)", "East (team 1)"]), ("pond", [], ["Fish", "Frog"])],
+)
+def test_a_side_is_a_team_or_else_a_behaviour_and_each_arena_counts(scene, keywords, sides):
+    with Trainer(f"builtin:{scene}", env_args=[*keywords, "arenas=4"], progress=False) as trainer:
+        trainer.evaluate(trainer.brain_set, 2, max_t=20, opponent="random")
+        assert {side: counts.total() for side, counts in trainer.evaluation.sides.items()} == dict.fromkeys(sides, 8)
+
+
+@pytest.mark.parametrize(
+    ("env", "opponent", "message"),
+    [
+        ("builtin:sides", "random", "two sides"),
+        (TICTACTOE, players(Prefers([]), "Player"), "no brain 'player'. Did you mean 'Player'"),
+        (TICTACTOE, Prefers([]), "not a Prefers"),
+        (TICTACTOE, "no/such/run", "no.such.run"),
+    ],
+)
+def test_a_match_that_cannot_be_played_is_refused(env, opponent, message):
+    with Trainer(env, progress=False) as trainer, pytest.raises(UserError, match=message):
+        trainer.evaluate(trainer.brain_set, opponent=opponent)
+
+
+@pytest.mark.parametrize(
+    ("moves", "column"),
+    [
+        ([0, 6, 0, 6, 0], 0),  # blocks a column
+        ([0, 6, 0, 6, 0, 6], 0),  # wins where it could also block
+        ([1, 1, 2, 2, 4], 3),  # blocks a gap in a row
+        ([0, 1, 1, 2, 3, 2, 2, 3, 6, 3], 3),  # wins on a diagonal
+    ],
+)
+def test_the_benchmarks_opponent_wins_or_blocks(moves, column):
+    env = open_env("pettingzoo:classic/connect_four-v3")
+    env.reset()
+    rows = [env.step({"player": np.array([[move]])}) for move in moves][-1].rows["player"]
+    states, agent = States.of(env.specs["player"], rows.sensors, masks=rows.masks), WinOrBlock(seed=0)
+    assert {agent.get_action(states).value.item() for _ in range(10)} == {column}

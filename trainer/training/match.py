@@ -1,0 +1,148 @@
+"""A match: the brains play each side of a game in turn, while an opponent plays the others."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents import RandomAgent
+from brains.brain import Brain, BrainSet
+from brains.errors import UserError, suggest
+from brains.loop.acting import Loop, Step
+from brains.loop.episode import Result
+from brains.loop.rules import Rules, as_score
+from brains.steps import Action, Experience, States
+from trainer.config import RunConfig, load_config
+from trainer.storage.checkpoint import Checkpoint
+from trainer.training.evaluation import Evaluation, play_greedily
+
+OUTCOMES = {1: "wins", 0: "draws", -1: "losses"}  # by the sign of a life's last reward, as for Elo
+SCOUTED_EPISODES = 20  # of random play, in which a second side must show itself
+
+Side = set[tuple[int, str]]  # (team, behaviour)
+
+
+@dataclass
+class Match(Evaluation):
+    """An evaluation of the brains' own lives, with their wins, draws and losses by side."""
+
+    sides: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        sides = {name: {key: counts[key] for key in OUTCOMES.values()} for name, counts in self.sides.items()}
+        totals = {key: sum(counts[key] for counts in sides.values()) for key in OUTCOMES.values()}
+        return super().to_dict() | totals | {"sides": sides}
+
+
+class SharedBrain(Brain):
+    """Stands in for a brain in the acting loop, and gives the rows of the other sides to the opponent's."""
+
+    def __init__(self, own: Brain, opponent: Brain, side: Side) -> None:
+        super().__init__(own.name, own.agents + opponent.agents)
+        self._own, self._opponent, self._side = own, opponent, side
+
+    def get_actions(self, states: States, random: bool = False) -> list[Action]:
+        values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
+        for brain, rows in self._split(states):
+            values[rows] = np.concatenate([action.value for action in brain.get_actions(states.take(rows), random)])
+        return [Action(values)]
+
+    def step(self, experience: Experience, learn: bool = True) -> None:
+        for brain, rows in self._split(experience.state):
+            brain.step(experience.take(rows), learn=False)
+
+    def end_lives(self, slots: Sequence[int], copies: int) -> None:
+        for brain in (self._own, self._opponent):
+            brain.end_lives(slots, copies)
+
+    def _split(self, states: States) -> list[tuple[Brain, list[int]]]:
+        is_own = np.array([(team, self.name) in self._side for team in states.teams])
+        shares = (self._own, np.flatnonzero(is_own)), (self._opponent, np.flatnonzero(~is_own))
+        return [(brain, rows.tolist()) for brain, rows in shares if len(rows)]
+
+
+def make_opponents(opponent: Any, loop: Loop, config: RunConfig) -> BrainSet:
+    """Brains as they are, "random", or those of a run or checkpoint."""
+    if isinstance(opponent, BrainSet):
+        return opponent
+    if opponent == "random":
+        return _random_players(loop, config.env_settings.seed)
+    if not isinstance(opponent, str | Path):
+        raise UserError(f"An opponent is a BrainSet, 'random' or a run's path, not a {type(opponent).__name__}.")
+    stored, flags = Checkpoint(opponent), {"torch_settings.device": config.torch_settings.device}
+    brains = BrainSet(stored.make_brains(load_config(base=stored.config, flags=flags, notes=False), learning=False))
+    stored.fill(brains)
+    return brains
+
+
+def play_match(
+    loop: Loop,
+    brain_set: BrainSet,
+    opponents: BrainSet,
+    rules: Rules,
+    episodes: int,
+    match: Match,
+    on_step: Callable[[Step], None] = lambda step: None,
+    on_episode: Callable[[Result], None] = lambda result: None,
+) -> None:
+    """Add this many greedy episodes on each side to `match`."""
+    names = [name for name in brain_set.names() if name in loop.specs]
+    for name in names:
+        if name not in opponents:
+            raise UserError(f"The opponent has no brain {name!r}. {suggest(name, opponents.names())}")
+        opponents.claim(loop.specs[name])
+
+    def play_as(side: Side, outcomes: Counter[str]) -> None:
+        scores: dict[int, dict[str, list[float]]] = {}  # by copy and brain, those of this episode's own lives
+
+        def count(step: Step) -> None:
+            match.steps += sum(step.counts.values())
+            match.cuts.add(step)
+            for life in step.lives:
+                if life.scored and (life.team, life.brain) in side:
+                    outcomes[OUTCOMES[int(np.sign(life.final_reward))]] += 1
+                    match.lives[life.brain].append(life.score)
+                    scores.setdefault(life.slot % loop.pool.count, {}).setdefault(life.brain, []).append(life.score)
+            on_step(step)
+            for result in step.results:
+                own = {name: np.array(values) for name, values in scores.pop(result.copy, {}).items()}
+                score = as_score(rules.score_episode(own)) if own else 0.0
+                match.episodes.add(score)
+                on_episode(result._replace(score=score))
+
+        players = BrainSet(SharedBrain(brain_set[name], opponents[name], side) for name in names)
+        play_greedily(loop, players, rules, episodes, Evaluation(), count)
+
+    sides = _find_sides(loop, names, rules)
+    match.sides = {label: Counter() for label in sides}
+    for label, side in sides.items():
+        play_as(side, match.sides[label])
+
+
+def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> dict[str, Side]:
+    """A side is a team or, where all are of one team, a behaviour. Only play shows them."""
+    members: Side = set()
+    with closing(loop.play(_random_players(loop, 0), rules, SCOUTED_EPISODES)) as steps:
+        for step in steps:
+            members |= {(life.team, life.brain) for life in step.lives if life.brain in names}
+            if step.results and len(members) > 1:
+                break
+    teams = sorted({team for team, _ in members})
+    if len(teams) > 1:
+        sides = [{member for member in members if member[0] == team} for team in teams]
+        return {
+            f"{', '.join(sorted(name for _, name in side))} (team {team})": side
+            for team, side in zip(teams, sides, strict=True)
+        }
+    if len(members) < 2:
+        raise UserError("An opponent needs a game with two sides: two teams, or two behaviours. This one has one.")
+    return {name: {(team, name)} for team, name in sorted(members)}
+
+
+def _random_players(loop: Loop, seed: int) -> BrainSet:
+    seeds = np.random.SeedSequence(seed).generate_state(len(loop.specs)).tolist()
+    return BrainSet(Brain(name, [RandomAgent(spec, seed=seeds.pop())]) for name, spec in loop.specs.items())
