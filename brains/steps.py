@@ -28,7 +28,15 @@ class States:
     teams: list[int]  # [N]
     rewards: list[float]  # [N] the reward for the previous decision; 0 at the start of a life
     copies: int = 1
+    groups: list[int] = None  # type: ignore[assignment]  # [N] Unity's group id, unique within a copy; 0 is none
+    group_rewards: list[float] = None  # type: ignore[assignment]  # [N] the part of `rewards` that the group earned
     extras_rows: list[ExtrasRow] | None = None  # [N] set once the rows are answered, for the `Experience` made of them
+
+    def __post_init__(self) -> None:
+        if self.groups is None:
+            self.groups = [0] * len(self.slots)
+        if self.group_rewards is None:
+            self.group_rewards = [0.0] * len(self.slots)
 
     @classmethod
     def of(cls, spec: BrainSpec, data: Any, *, masks: np.ndarray | None = None, age: int = 0) -> "States":
@@ -70,6 +78,8 @@ class States:
             [states.teams[row] for states, row in rows],
             [states.rewards[row] for states, row in rows],
             copies,
+            [states.groups[row] for states, row in rows],
+            [states.group_rewards[row] for states, row in rows],
             extras_rows,
         )
 
@@ -84,6 +94,8 @@ class States:
             [self.teams[row] for row in rows],
             [self.rewards[row] for row in rows],
             self.copies,
+            [self.groups[row] for row in rows],
+            [self.group_rewards[row] for row in rows],
             self.extras_rows and [self.extras_rows[row] for row in rows],
         )
 
@@ -165,6 +177,12 @@ class Experience:
         count = len(self.reward)
         self.action = np.reshape(getattr(self.action, "value", self.action), (count, -1))
         self.done, self.truncated = (np.resize(np.array(flag, bool), count) for flag in (self.done, self.truncated))
+
+    @property
+    def group_reward(self) -> np.ndarray:
+        """[N] the part of `reward` that each body's group earned."""
+        after = self.next_state
+        return np.array(after.group_rewards, float) if isinstance(after, States) else np.zeros(len(self.reward))
 
     def take(self, rows: Sequence[int]) -> "Experience":
         """Only the given rows."""

@@ -56,9 +56,10 @@ class Workspace:
         settings = self.config.env_settings
         seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
         log_dir = self.folder.logs if self.folder else None
+        options = replace(self.config.env_options(), reset_each_episode=settings.reset_each_episode)
         return EnvFactory(
             DEFAULT_ENV if source is None else source,
-            replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
+            replace(options, render=render, log_dir=log_dir, seed=seed % 2**31),
             make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
             settings.num_envs,
             settings.max_lifetime_restarts,

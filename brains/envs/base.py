@@ -29,6 +29,9 @@ class Rows:
     masks: np.ndarray | None = None  # [N, sum(branches)], True = allowed; None allows all
     teams: list[int] | None = None  # [N]; None is team 0
     raw_rewards: list[float] | None = None  # [N] what is scored, where a wrapper changed `rewards`
+    groups: list[int] | None = None  # [N] the id of the group that shares a reward; None or 0 is no group
+    group_rewards: list[float] | None = None  # [N] the part of `rewards` that the group earned; None is none
+    raw_group_rewards: list[float] | None = None  # [N] that of `raw_rewards`, where a wrapper changed `group_rewards`
 
 
 @dataclass(slots=True, eq=False)
@@ -85,6 +88,7 @@ class EnvOptions:
     capture_frame_rate: int | None = None
     log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
     pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
+    reset_each_episode: bool = False  # also where lives could run on
 
 
 class Env(ABC):
@@ -93,6 +97,7 @@ class Env(ABC):
     specs: dict[str, BrainSpec]
     external = False  # it runs in another process: copies wait for it side by side, and a crash can be survived
     late_specs = False  # `specs` may grow with any tick
+    runs_on = False  # it restarts its own lives, and a reset disturbs them: so episodes end without one
     mirrors: Mapping[str, Mapping[str, Any]] = {}  # by behaviour, its symmetry as a config's `mirror` section
 
     @abstractmethod

@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from brains.specs import BrainSpec
 from brains.steps import Experience, States
 
 log = logging.getLogger(__name__)
+
+RUN_ON_LIMIT = 3  # times max_t: a slot may finish an earlier life, stand empty, and only then live its scored one
 
 
 @dataclass(slots=True, eq=False)
@@ -67,29 +70,48 @@ class Loop:
         self.pool = pool
         self.specs: dict[str, BrainSpec] = dict(pool.envs[0].specs)
         self.waiting: dict[str, tuple[States, list[Seat]]] = {}  # by behaviour, the rows that need an action
-        self._episodes = [Episode(copy, pool.count) for copy in range(pool.count)]
+        self._runs_on = pool.envs[0].runs_on
+        self._episodes = [Episode(copy, pool.count, self._runs_on) for copy in range(pool.count)]
         self._ready = list(self._episodes)  # those whose copy waits for us
         self._episodes_left = [math.inf] * pool.count
         self._rng = np.random.default_rng(seed)
         self._brain_set: BrainSet | None = None
         self._names: list[str] = []  # its brains, also those whose behaviour has yet to appear
         self._empty: dict[str, Experience] = {}  # by claimed behaviour
+        self._never_returned: set[str] = set()  # behaviours that were reported for it
 
-    def play(self, brain_set: BrainSet, rules: Rules, episodes: int | None = None) -> Generator[Step, None, None]:
-        """Play fresh episodes: without end, or a fixed share of `episodes` on each copy, so that none is favoured."""
-        self.stop()
+    def play(
+        self,
+        brain_set: BrainSet,
+        rules: Rules,
+        episodes: int | None = None,
+        again: Callable[[], bool] = lambda: False,
+        interlude: bool = False,
+    ) -> Generator[Step, None, None]:
+        """Play fresh episodes: without end, or a fixed share of `episodes` on each copy, so that none is favoured.
+
+        While `again` says so, as many more follow. An `interlude` takes over from other play, and hands back to it.
+        """
+        leave = self.hand_over if interlude else self.stop
+        leave()
         self.attach(brain_set)
-        if episodes is not None:
-            self._episodes_left = [len(range(copy, episodes, self.pool.count)) for copy in range(self.pool.count)]
+        count = self.pool.count
+        shares = [math.inf if episodes is None else len(range(copy, episodes, count)) for copy in range(count)]
         try:
-            while any(self._episodes_left) or self.playing:
-                yield self.tick(rules)
-        finally:
+            while True:
+                self._episodes_left = shares.copy()
+                while any(self._episodes_left) or self.playing:
+                    yield self.tick(rules)
+                if not again():
+                    break
+        except BaseException:  # perhaps halfway through a tick
             self.stop()
+            raise
+        leave()
 
     @property
     def playing(self) -> bool:
-        return any(episode.running for episode in self._episodes)
+        return any(episode.scoring for episode in self._episodes)
 
     def attach(self, brain_set: BrainSet) -> None:
         """Let these brains drive from now on."""
@@ -126,6 +148,24 @@ class Loop:
         self._ready = list(self._episodes)
         self._episodes_left = [math.inf] * self.pool.count
 
+    def hand_over(self) -> None:
+        """Like `stop`, but with no reset where lives run on. For the agents, the open ones end here all the same."""
+        if not self._runs_on:
+            self.stop()
+            return
+        for episode in self._episodes:
+            episode.end()
+            for name, seats in episode.seats.items():
+                begun = [seat for seat in seats if seat.alive and (seat.age or seat.decision)]
+                self._tell_cut(name, begun)
+                for seat in begun:
+                    seat.whole, seat.age, seat.decision = False, 0, None
+                    seat.forget()
+        for name, (states, seats) in self.waiting.items():
+            unpaid = [0.0] * len(seats)
+            self.waiting[name] = replace(states, ages=[0] * len(seats), rewards=unpaid, group_rewards=unpaid), seats
+        self._episodes_left = [math.inf] * self.pool.count
+
     def tick(self, rules: Rules, states: Mapping[str, States] | None = None, everyone: bool = False) -> Step:
         """Answer the waiting rows, reset the copies that need it, and take in what comes back.
 
@@ -135,12 +175,12 @@ class Loop:
             self.pool.exchange({}, everyone=True)  # answers that belong to abandoned episodes
         requests: dict[int, Request] = {}
         for episode in self._ready:
-            if episode.running:
+            if episode.running:  # also past its share of the episodes, unscored
                 requests[episode.copy] = {}
-            elif self._episodes_left[episode.copy]:
+            if not episode.scoring and self._episodes_left[episode.copy]:
                 self._episodes_left[episode.copy] -= 1
                 episode.begin()
-                requests[episode.copy] = rules.train_mode
+                requests.setdefault(episode.copy, rules.train_mode)
         if self.waiting:
             self._act(rules, states, requests)
         self._ready = []
@@ -179,9 +219,10 @@ class Loop:
             episode = self._episodes[copy]
             self._ready.append(episode)
             if tick is None:  # the copy crashed, so this episode is played again
+                self._episodes_left[copy] += episode.scoring
                 self._abandon(episode)
-                self._episodes_left[copy] += 1
                 continue
+            episode.ticks += 1
             for name, rows in tick.rows.items():
                 if name not in self.specs:
                     self.meet(self.pool.envs[copy].specs)
@@ -193,13 +234,18 @@ class Loop:
         for name, its_parts in parts.items():
             self._follow_lives(name, its_parts, rules, step)
 
+        longest = rules.max_t * RUN_ON_LIMIT if self._runs_on else rules.max_t
         for copy, tick in answers:
             episode = self._episodes[copy]
             if tick is not None:
                 step.t = max(step.t, episode.t)
-                ended = (episode.t and episode.is_over(self._names, rules)) or tick.over
-                if ended or episode.t >= rules.max_t:
-                    self._finish(episode, rules, step, hit_max_t=not ended)
+                ended = (episode.scoring and episode.t and episode.is_over(self._names, rules)) or tick.over
+                overdue = episode.scoring and (episode.overdue or episode.t >= longest)
+                if ended or overdue:
+                    if episode.scoring:
+                        self._score(episode, rules, step, hit_max_t=not ended)
+                    if not self._runs_on or overdue or tick.over:
+                        self._cut(episode, step)
         if len(step.counts) > 1:  # in the order of the brains, whichever reported first
             step.counts = {name: step.counts[name] for name in self._empty if name in step.counts}
         for name in step.counts:
@@ -216,7 +262,10 @@ class Loop:
         row = -1
         for episode, rows in parts:
             seat_of, before = episode.seat_of[name], len(completed)
-            for body, status, raw in zip(rows.ids, rows.status, rows.raw_rewards or rows.rewards, strict=False):
+            shares = rows.raw_group_rewards or rows.group_rewards or repeat(0.0)
+            for body, status, raw, share in zip(
+                rows.ids, rows.status, rows.raw_rewards or rows.rewards, shares, strict=False
+            ):
                 row += 1
                 seat = seat_of.get(body)
                 if seat is not None and seat.decision is not None:
@@ -225,28 +274,39 @@ class Loop:
                     endings.append(status)
                     seat.decision = None
                     seat.age += 1
+                    seat.length += 1
                     seat.decisions += 1
                     if seat.decisions > episode.t:
                         episode.t = seat.decisions
                     seat.score += raw
+                    seat.group_score += share
                     seat.learning_reward += arrived.rewards[row]
                     seat.rewarded_steps += raw != 0
-                    if seat.first_score is None:
-                        seat.scored_reward = raw
+                    seat.played |= seat.scoring
+                    if own_accumulation:
+                        seat.note_reward(raw)
                     if status != DECIDES:
-                        life, episode.new_ending = seat.end(name, raw), True
+                        life = seat.record(name, False, raw, status == TRUNCATED)
+                        episode.vacate(seat)
                         if claimed:
                             step.lives.append(life)
+                    elif seat.age >= rules.max_t and claimed:
+                        episode.overdue = True
                 elif status == DECIDES:
                     seat = episode.start_life(name, body, arrived.teams[row], rows)
-                    arrived.rewards[row] = 0.0  # no action of this life earned it
+                    arrived.rewards[row] = arrived.group_rewards[row] = 0.0  # no action of this life earned them
+                    if self._runs_on:  # yet the game counts them in its score
+                        seat.score, seat.group_score = raw, share
                 else:  # an ending with no decision before it
+                    if seat is not None and seat.alive:
+                        episode.vacate(seat)
                     continue
                 arrived.slots[row], arrived.ages[row] = seat.slot, seat.age
                 if status == DECIDES:
+                    seat.group = arrived.groups[row]
                     deciding.append(row)
                     seats.append(seat)
-            if own_accumulation and claimed and len(completed) > before:
+            if own_accumulation and claimed and episode.scoring and len(completed) > before:
                 episode.accumulate(name, rules)
 
         if deciding:
@@ -259,32 +319,51 @@ class Loop:
             rewards = np.array(next_states.rewards)
             step.experiences[name] = Experience(states, actions, rewards, next_states, done, truncated)
 
-    def _finish(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
-        """Truncate the copy's open lives and score its episode."""
-        lives_before = len(step.lives)
-        for name, experience in step.experiences.items():
+    def _score(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
+        """End the episode in the books. A scored life that is still open counts as it stands."""
+        if self._runs_on:
+            episode.score_the_rest(self._empty, rules, step.lives)
+        seats = [(name, seat) for name in self._empty for seat in episode.seats[name] if seat.scoring and seat.played]
+        step.lives += [seat.record(name, cut=True) for name, seat in seats]
+        score = as_score(rules.score_episode(episode.brain_scores(self._empty, rules)))
+        step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(seats)))
+        episode.end()
+        if hit_max_t and self._runs_on:
+            self._report_absent(episode)
+
+    def _report_absent(self, episode: Episode) -> None:
+        for name in self._empty.keys() - self._never_returned:
+            seats = episode.seats[name]
+            if any(seat.decisions for seat in seats) and not any(seat.played or seat.alive for seat in seats):
+                self._never_returned.add(name)
+                log.warning(
+                    "The agents of %r ended and did not come back, so they are not scored. "
+                    "If the game restarts them only at a reset, use --reset-each-episode.",
+                    name,
+                )
+
+    def _cut(self, episode: Episode, step: Step) -> None:
+        """Truncate the copy's open lives, as it is going to be reset."""
+        for experience in step.experiences.values():
             for row, slot in enumerate(experience.state.slots):
                 if slot % self.pool.count == episode.copy and not experience.done[row]:
                     experience.done[row] = experience.truncated[row] = True
-            self._tell_cut(name, [seat for seat in episode.seats[name] if seat.decision])
-            cut = [seat.end(name, cut=True) for seat in episode.seats[name] if seat.alive]
-            step.lives += [life for life in cut if life.scored]
-        score = as_score(rules.score_episode(episode.brain_scores(self._empty, rules)))
-        step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(step.lives) - lives_before))
-        self._abandon(episode)
+        self._abandon(episode, told=True)
         for name, (states, seats) in list(self.waiting.items()):
             if rows_left := [row for row, seat in enumerate(seats) if seat.alive]:
                 self.waiting[name] = states.take(rows_left), [seats[row] for row in rows_left]
             else:
                 del self.waiting[name]
 
-    def _abandon(self, episode: Episode) -> None:
-        episode.running = False
+    def _abandon(self, episode: Episode, told: bool = False) -> None:
+        """End its lives. If the agents are `told` by this tick's steps, that leaves those whose outcome is awaited."""
+        episode.running = episode.scoring = False
         for name, seats in episode.seats.items():
             living = [seat for seat in seats if seat.alive]
-            self._tell_cut(name, [seat for seat in living if seat.age or seat.decision])
+            self._tell_cut(name, [seat for seat in living if seat.decision or (seat.age and not told)])
             for seat in living:
-                seat.end(name)
+                seat.forget()
+                episode.vacate(seat)
 
     def _tell_cut(self, name: str, seats: list[Seat]) -> None:
         if seats and self._brain_set and name in self._empty:

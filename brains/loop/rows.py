@@ -16,6 +16,8 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
     """The rows of several copies as one batch, free of NaN. The caller fills in slots and ages."""
     rewards: list[float] = []
     teams: list[int] = []
+    groups: list[int] = []
+    group_rewards: list[float] = []
     total = 0.0  # one sum is the quickest way to see that all is finite
     for rows in parts:
         if rows.raw_rewards:
@@ -23,7 +25,10 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
         if rows.masks is not None and not spec.actions.masked:  # replay has no room for it, so targets would be wrong
             raise UserError(f"Behaviour {spec.name!r} sent an action mask, but had none at its first reset. Add one.")
         rewards += rows.rewards
-        teams += rows.teams or [0] * len(rows.ids)
+        zeros = [0] * len(rows.ids)
+        teams += rows.teams or zeros
+        groups += rows.groups or zeros
+        group_rewards += rows.group_rewards or zeros
     sensors, masks = parts[0].sensors, parts[0].masks
     if len(parts) > 1:
         sensors = tuple(np.concatenate(arrays) for arrays in zip(*[rows.sensors for rows in parts], strict=True))
@@ -40,7 +45,8 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
             total += float(np.vdot(array, array))
     if not math.isfinite(total):
         _report_non_finite(spec, parts)
-    return States(spec, sensors, masks, [0] * len(rewards), [0] * len(rewards), teams, rewards, copies)
+    slots, ages = [0] * len(rewards), [0] * len(rewards)
+    return States(spec, sensors, masks, slots, ages, teams, rewards, copies, groups, group_rewards)
 
 
 def _without_dead_ends(spec: BrainSpec, parts: list[Rows], masks: np.ndarray) -> np.ndarray:

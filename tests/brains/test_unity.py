@@ -69,8 +69,8 @@ def random_policy():
 
 
 def play(env, policy, steps):
-    """One episode: its ticks, and by behaviour the returns of the finished lives."""
-    ticks, returns, living = [env.reset()], defaultdict(list), {}
+    """The ticks from the last reset on, and by behaviour the returns of the finished lives."""
+    ticks, returns, living = [env.reset() if env._tick.over else env._tick], defaultdict(list), {}
     while True:
         for name, rows in ticks[-1].rows.items():
             for body, status, reward in zip(rows.ids, rows.status, rows.rewards, strict=True):
@@ -130,6 +130,31 @@ def test_random_play_meets_every_quirk_and_matches_the_tally(start):
     assert_tallied(returns, launch)
     assert launch.masked_actions == 0
     assert np.mean(returns["Walker"]) < 0.3 and 0.2 < np.mean(returns["Lifter"]) < 0.5
+
+
+def test_a_group_and_its_share_of_the_reward_are_kept_apart(start):
+    ticks, _ = play(start("pair", late=0)[0], expert, 20)
+    walkers, lifters = ([tick.rows[name] for tick in ticks if name in tick.rows] for name in ("Walker", "Lifter"))
+    assert all(rows.group_rewards is None and not any(rows.groups) for rows in walkers)
+    assert all(rows.group_rewards == rows.rewards for rows in lifters if any(rows.rewards))
+    assert {group for rows in lifters[3:] for group in rows.groups} == {1, 2, 3, 4, 5, 6}
+
+
+def test_a_reset_plays_an_empty_action_and_keeps_stacked_frames(start):
+    env, _ = start("stack")
+    ticks, _ = play(env, lambda spec, rows: rows.sensors[0][:, 3:].argmax(axis=1)[:, None], 5)
+    assert not ticks[0].rows["Stacker"].sensors[0][:, :3].any()
+    assert not ticks[4].rows["Stacker"].sensors[0][2:, :3].any()  # nor after an ending
+    assert env.reset().rows["Stacker"].sensors[0][:, :3].sum(axis=1).tolist() == [1, 1]
+    ticks, _ = play(env, random_policy(), 3)
+    assert ticks[3].rows["Stacker"].status[:2] == [TERMINATED] * 2  # the first of its four actions was not ours
+
+
+def test_a_reset_does_not_restart_a_match(start):
+    env, _ = start("duel")
+    play(env, random_policy(), 2)
+    env.reset()
+    assert play(env, random_policy(), 2)[0][2].rows["Duelist"].status[:8] == [TERMINATED] * 8
 
 
 def test_the_tally_counts_masked_actions(start):
@@ -202,10 +227,15 @@ def test_missing_actions_are_refused_and_lose_nothing(start):
     assert tally().steps == 1
 
 
-@pytest.mark.parametrize("layout", ["hwc", "chw"])
-@pytest.mark.parametrize(("png", "channels"), [(True, 3), (True, 1), (True, 4), (False, 3)])
-def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, layout, png, channels):
-    env, _ = start("camera", layout=layout, png=png, channels=channels)
+@pytest.mark.parametrize(
+    ("package", "png", "channels"),
+    [
+        *[(package, True, channels) for package in ("2.3.0-exp.3", "4.0.1") for channels in (1, 3, 4)],
+        *[(package, False, 3) for package in ("2.3.0-exp.3", "3.0.0-exp.1", "4.0.0", "4.0.1")],
+    ],
+)
+def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, package, png, channels):
+    env, _ = start("camera", package=package, png=png, channels=channels)
     assert env.specs["Looker"].sensors == (Sensor("camera", (channels, 20, 24), "camera"),)
     ticks, returns = play(env, expert, 8)
     assert returns["Looker"] == [1.0] * 8
@@ -218,7 +248,7 @@ def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, layout, p
         assert np.array_equal(frame, expected)
     picture = frames[4][[0, 1, 2] if channels == 3 else [-1] * 3].transpose(1, 2, 0)
     assert np.array_equal(env.render(), picture)
-    assert caplog.text.count("declared channels-first") == (layout == "chw" and not png)
+    assert caplog.text.count("declared channels-first") == (package == "4.0.0" and not png)
 
 
 def test_bright_pixels_are_clipped_with_one_warning(start, caplog):
@@ -323,11 +353,13 @@ def test_parameters_and_samplers_reach_the_game(start):
             "c": Sampler("multirangeuniform", (1, 2, 5, 6), 30),
         }
     )
-    _, returns = play(env, expert, 6)
-    assert np.unique(returns["Walker"]) == pytest.approx([0.975])
+    env.reset()
+    play(env, expert, 10)
     with pytest.raises(UserError, match="ASCII"):
         env.set_parameters({"höhe": 1.0})
-    assert tally().parameters == [
+    launch = tally()
+    assert np.unique(launch.ordinary["Walker"]) == pytest.approx([0.975])
+    assert launch.parameters == [
         ("distance", 1),
         ("a", ["uniform", 11, [1, 2]]),
         ("b", ["gaussian", 21, [3, 0.5]]),

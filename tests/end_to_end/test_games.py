@@ -18,23 +18,56 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def tallied_scores(launch):
-    """The episodes in which all 8 walkers and 6 lifters finished a life."""
-    whole = [e for e in launch.episodes if (len(e.get("Walker", ())), len(e.get("Lifter", ()))) == (8, 6)]
-    return [np.mean([np.mean([lives[0] for lives in bodies.values()]) for bodies in e.values()]) for e in whole]
+@pytest.mark.parametrize("agent", ["dqn", "apex"])  # the second is evaluated greedily as it trains
+def test_scored_lives_are_ordinary_ones_of_the_tally_and_nothing_resets(agent, tmp_path):
+    build, lives = make_build(tmp_path, "continuous"), []
+    config = {"default_settings": SMALL | {"trainer_type": agent}}
+    with Trainer(build, config=config, progress=False) as trainer:
+        brain_set = trainer.brain_set
+        resets = len(read_tally(build)[0].episodes)
+        trainer.train(
+            brain_set, n_episodes=40, episode_reward_accumulation_fn=lambda s: lives.extend(s["Slider"]) or 0.0
+        )
+        _, mean = trainer.evaluate(brain_set, 3)
+        evaluated = trainer.evaluation.lives["Slider"]
+    (launch,) = read_tally(build)
+    tally = np.array(launch.ordinary["Slider"])
+    assert len(lives) >= 8 * 40 and all(np.abs(tally - score).min() < 1e-6 for score in lives)
+    assert evaluated == pytest.approx(tally[-24:], abs=1e-6) and mean == pytest.approx(np.mean(evaluated))
+    assert len(launch.episodes) == resets + 2  # as `train` and `evaluate` start
+    assert [value for setting, value in launch.engine if setting == "time_scale"] == [20, 1]
 
 
-def test_scores_equal_the_players_tally_and_no_masked_action_is_played(tmp_path):
+def test_behaviours_with_their_own_periods_score_a_life_for_each_body_and_play_no_masked_action(tmp_path):
     build = make_build(tmp_path)
     with Trainer(build, config={"default_settings": SMALL}, progress=False) as trainer:
-        scores = trainer.train(trainer.brain_set, n_episodes=8).scores.scores
-        _, mean = trainer.evaluate(trainer.brain_set, 3)
+        trainer.train(trainer.brain_set, n_episodes=4)
+        trainer.evaluate(trainer.brain_set, 3)
     (launch,) = read_tally(build)
-    tally = tallied_scores(launch)
-    assert scores == pytest.approx(tally[-11:-3], abs=1e-6)
-    assert mean == pytest.approx(np.mean(tally[-3:]), abs=1e-6)
+    for name, bodies in {"Walker": 8, "Lifter": 6}.items():
+        scores, tally = trainer.evaluation.lives[name], np.array(launch.ordinary[name])
+        assert len(scores) == 3 * bodies and all(np.abs(tally - score).min() < 1e-6 for score in scores)
     assert (launch.masked_actions, launch.missing_actions) == (0, 0)
-    assert [value for setting, value in launch.engine if setting == "time_scale"] == [20, 1]
+
+
+def test_a_setting_brings_back_a_reset_for_each_episode_and_is_stored_with_the_run(tmp_path):
+    build = make_build(tmp_path, "continuous")
+    run("train --episodes 5 --set env_settings.reset_each_episode=true --env", build)
+    run("evaluate --checkpoint results/Game --episodes 3")
+    for launch, episodes in zip(read_tally(build), (5, 3), strict=True):
+        assert [len(lives["Slider"][0]) for lives in launch.episodes[-episodes:]] == [1] * episodes
+
+
+def test_a_curriculum_leaves_out_the_groups_reward_and_both_are_logged(tmp_path):
+    criteria = {"behavior": "Lifter", "threshold": 0.1, "min_lesson_length": 12}
+    lessons = {"distance": {"curriculum": [{"value": 1, "completion_criteria": criteria}, {"value": 2}]}}
+    Path("lessons.yaml").write_text(yaml.safe_dump({"environment_parameters": lessons}))
+    run("train lessons.yaml --agent random --steps 2000 --env", make_build(tmp_path, late=0))
+    tags = "Cumulative Reward", "Group Cumulative Reward", "Own Cumulative Reward", "Lesson Number/distance"
+    score, group, own, lesson = ([v for _, v in curve("results/Game", "Lifter", f"Environment/{tag}")] for tag in tags)
+    assert group == score and min(score) > 0.1
+    assert set(own) == set(lesson) == {0}
+    assert not curve("results/Game", "Walker", "Environment/Group Cumulative Reward")
 
 
 def test_flags_reach_every_copy_and_the_games_stats_reach_tensorboard(tmp_path):
@@ -96,7 +129,7 @@ def test_a_lesson_for_no_behaviour_is_an_error():
 
 @pytest.mark.parametrize("fault", ["crash_after", "hang_after"])
 def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path):
-    build = make_build(tmp_path, "continuous", once=True, **{fault: 113})
+    build = make_build(tmp_path, "continuous", once=True, **{fault: 111})
     result = run(f"train --steps 1000 --timeout-wait {3 if fault == 'hang_after' else 60} --env", build)
     assert "Starting it again (1 of at most 10)" in result.stderr
     first, second = read_tally(build)
@@ -105,7 +138,7 @@ def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path)
     starts = np.flatnonzero(replay["previous"] == np.arange(len(replay["previous"])))
     lengths = np.diff([*starts, len(replay["previous"])]) - 1
     assert lengths.max() == 5  # as every whole life has
-    assert (lengths[:-8] < 5).sum() == 8
+    assert (lengths[:-8] < 4).sum() == 8  # a life after a reset has 4
 
 
 def test_past_the_restart_limit_the_run_saves_and_fails(tmp_path):

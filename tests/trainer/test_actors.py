@@ -398,8 +398,8 @@ def test_two_actors_solve_the_two_behaviour_scene(tmp_path):
     assert all(launch.told_to_quit and not launch.masked_actions for launch in launches)
     (evaluator,) = (launch for launch in launches if launch.seed == 2018)
     for name, best in BEST["pair"].items():  # by the player's own tally, with the run's first lives as the control
-        means = [np.mean(episode) for episode in evaluator.first_returns(name)]
-        assert np.convolve(means, np.ones(20) / 20, "valid").max() > best - 0.03
+        lives = 20 * len(evaluator.episodes[-1][name])  # as many as 20 episodes score
+        assert np.convolve(evaluator.ordinary[name], np.ones(lives) / lives, "valid").max() > best - 0.03
         assert figures(tmp_path / "results" / "run", name, "Environment/Cumulative Reward")[0] < best - 0.1
 
 

@@ -14,6 +14,7 @@ class EnvSettings(Model):
     timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for a player's answer.")
     seed: int = Field(0, ge=-1, lt=2**31, description="Seeds agents, environments and samplers. -1 counts as 0.")
     max_lifetime_restarts: int = Field(10, ge=-1, description="Restarts of a crashed player. -1 sets no limit.")
+    reset_each_episode: bool = Field(False, description="Reset a Unity game after each episode, as others always are.")
 
     @field_validator("seed")
     @classmethod

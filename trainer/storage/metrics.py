@@ -49,11 +49,14 @@ class Averages:
 
     def add_life(self, life: Life) -> None:
         self.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
-        if life.scored:  # later lives would favour the short ones, which end before the episode does
+        if life.scored:  # to count all would favour the short ones, of which more fit into an episode
             self.add("Environment/Cumulative Reward", life.score)
             self.add("Environment/Learning Reward", life.learning_reward)
             self.add("Environment/Episode Length", life.length)
             self.add("Environment/Cut Lives", life.cut)
+            if life.group or life.group_score:
+                self.add("Environment/Own Cumulative Reward", life.own_score)
+                self.add("Environment/Group Cumulative Reward", life.group_score)
 
     def take(self) -> dict[str, float]:
         figures = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}

@@ -45,7 +45,7 @@ class Curriculum:
         return len(self._lessons[name]) > 1
 
     def record(self, behavior: str, score: float) -> None:
-        """A life of this behaviour has ended with this score."""
+        """A life of this behaviour has ended with this score: its own, without its group's, as in mlagents-learn."""
         if behavior in self._scores:
             self._scores[behavior].append(float(score))
             self._means.pop(behavior, None)

@@ -46,7 +46,7 @@ class Cuts:
 
 @dataclass
 class Evaluation:
-    """The scores of some greedy episodes, and by brain those of each slot's first life."""
+    """The scores of some greedy episodes, and by brain those of their scored lives."""
 
     episodes: Scores = field(default_factory=Scores)
     lives: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
@@ -108,10 +108,12 @@ def play_greedily(
     evaluation: Evaluation,
     on_step: Callable[[Step], None] = lambda step: None,
     on_episode: Callable[[Result], None] = lambda result: None,
+    again: Callable[[], bool] = lambda: False,
+    interlude: bool = False,
 ) -> Evaluation:
-    """Add this many episodes to `evaluation`."""
-    loop.stop()  # so that open training lives end in their own mode
-    with mode(brain_set, training=False), closing(loop.play(brain_set, rules, episodes)) as steps:
+    """Add this many episodes to `evaluation`. `again` and `interlude` are as in `Loop.play`."""
+    loop.hand_over()  # so that open training lives end in their own mode
+    with mode(brain_set, training=False), closing(loop.play(brain_set, rules, episodes, again, interlude)) as steps:
         for step in steps:
             step.show(brain_set)
             evaluation.steps += sum(step.counts.values())
@@ -137,7 +139,9 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes`, or fewer once `steps` are spent. While the goal is in reach, go on to fill its window."""
     evaluation = Evaluation(Scores(goal.window))
-    while True:
-        scores = play_greedily(loop, brain_set, rules, loop.pool.count, evaluation, on_step).episodes
-        if scores.full if goal.is_in_reach(scores) else len(scores) >= episodes or evaluation.steps >= steps:
-            return evaluation
+    scores = evaluation.episodes
+
+    def again() -> bool:
+        return not scores.full if goal.is_in_reach(scores) else len(scores) < episodes and evaluation.steps < steps
+
+    return play_greedily(loop, brain_set, rules, loop.pool.count, evaluation, on_step, again=again, interlude=True)

@@ -112,7 +112,7 @@ class RunState:
                 stats.averages.add_life(life)
             if life.scored:
                 stats.recent.append(life.score)
-                self.curriculum.record(life.brain, life.score)
+                self.curriculum.record(life.brain, life.own_score)
         for tag, value, how in step.stats:
             for stats in self.all_stats():
                 stats.averages.add(tag, value, how)

@@ -1,6 +1,7 @@
 """One behaviour in today's protocol: its spec from its first agent, and its agents' messages as arrays."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 # Dimension properties.
 _CHANNELS_FIRST = [1, 2, 2]
 _VARIABLE_SIZE = 4
+
+_LAST_MISLAID = (4, 0, 0)  # the last package to write floats channels-last whatever it declares
 
 
 def read_spec(name: str, parameters: Any, agent: Any) -> BrainSpec:
@@ -43,8 +46,9 @@ def read_spec(name: str, parameters: Any, agent: Any) -> BrainSpec:
 class Behaviour:
     """Decodes the agents of one behaviour."""
 
-    def __init__(self, spec: BrainSpec) -> None:
+    def __init__(self, spec: BrainSpec, package_version: str = "") -> None:
         self.spec = spec
+        self._package = tuple(int(number) for number in re.findall(r"\d+", package_version)[:3])
         self._sizes = [sensor.size for sensor in spec.sensors]
         self._all_allowed = [False] * sum(spec.actions.branches)
         self._warned: set[tuple[str, str]] = set()
@@ -60,13 +64,16 @@ class Behaviour:
                 sensors.append(np.stack([self._frame(sensor, *pair) for pair in zip(column, agents, strict=True)]))
             else:
                 sensors.append(self._floats(sensor, size, column).reshape(len(agents), *sensor.shape))
+        shares = [agent.group_reward for agent in agents]
         return Rows(
             ids=[agent.id for agent in agents],
             status=[(TRUNCATED if a.max_step_reached else TERMINATED) if a.done else DECIDES for a in agents],
             sensors=tuple(sensors),
-            rewards=[agent.reward + agent.group_reward for agent in agents],
+            rewards=[agent.reward + share for agent, share in zip(agents, shares, strict=True)],
             masks=self._masks(agents) if self._all_allowed else None,
             teams=teams,
+            groups=[agent.group_id for agent in agents],
+            group_rewards=shares if any(shares) else None,
         )
 
     def _floats(self, sensor: Sensor, size: int, observations: Sequence[Any]) -> np.ndarray:
@@ -102,13 +109,17 @@ class Behaviour:
         if low < 0 or high > 1:
             self._warn(sensor, "has values outside 0..1, which are clipped: images are kept as bytes. Scale them.")
             pixels = pixels.clip(0, 1)
+        frame = np.rint(pixels * 255).astype(np.uint8)
         if channels > 1 and observation.dimension_properties[:] == _CHANNELS_FIRST:
-            self._warn(
-                sensor,
-                "is uncompressed and declared channels-first. It is read channels-last, as packages 3.0.0 and 4.0.0 "
-                "write it; a later package may differ. Set its compression to PNG to be safe.",
-            )
-        return np.rint(pixels * 255).astype(np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
+            if self._package > _LAST_MISLAID:
+                return frame.reshape(sensor.shape)
+            if self._package == _LAST_MISLAID:
+                self._warn(
+                    sensor,
+                    "is uncompressed and declared channels-first. It is read channels-last, as package 4.0.0 writes "
+                    "it; a later git checkout with that version differs. Set its compression to PNG to be safe.",
+                )
+        return frame.reshape(height, width, channels).transpose(2, 0, 1)
 
     def _warn(self, sensor: Sensor, problem: str) -> None:
         if (sensor.name, problem) not in self._warned:

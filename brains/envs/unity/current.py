@@ -46,6 +46,8 @@ class UnityEnv(LinkedEnv):
 
     def __init__(self, link: Link, greeting: Any, options: EnvOptions) -> None:
         super().__init__(link, options)
+        self.runs_on = not options.reset_each_episode
+        self._package_version = greeting.package_version
         self._channels = SideChannels(options)
         self._plain_actions = not greeting.capabilities.hybridActions  # before 1.3 an action is one list of floats
         self._announced: dict[str, Any] = {}  # brain parameters, by Unity's name
@@ -115,7 +117,7 @@ class UnityEnv(LinkedEnv):
         spec = read_spec(team.name, self._announced[key], agent)
         if team.name not in self.specs:
             self._add_spec(spec)
-            self._behaviours[team.name] = Behaviour(spec)
+            self._behaviours[team.name] = Behaviour(spec, self._package_version)
         elif not spec.fits(self.specs[team.name]):
             raise UserError(
                 f"The teams of behaviour {team.name!r} share a brain, but team {team.number} has {spec} and another "

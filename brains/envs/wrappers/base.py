@@ -108,7 +108,7 @@ class Wrapped(Env):
 
     def __init__(self, env: Env, wrapper: Wrapper) -> None:
         self.env, self.wrapper = env, wrapper
-        self.external, self.late_specs = env.external, env.late_specs
+        self.external, self.late_specs, self.runs_on = env.external, env.late_specs, env.runs_on
         self.specs, self.mirrors = {}, {}
         self.hooks: dict[str, Wrapper] = {}  # by wrapped brain, its own copy
         self.unmet = set(wrapper._brain_names())
@@ -170,6 +170,12 @@ class Wrapped(Env):
         if changed.rewards is not rows.rewards:
             self._expect("rewards", name, [np.shape(changed.rewards)], [(len(changed.ids),)])
             changed.raw_rewards = changed.raw_rewards or rows.raw_rewards or rows.rewards
+        if len(changed.ids) != len(rows.ids) and changed.groups is rows.groups:  # a hook that knows of no groups
+            changed.groups = changed.group_rewards = changed.raw_group_rewards = None
+        if changed.group_rewards and self.wrapper._overrides("rewards"):
+            hooks = copy.deepcopy(self.hooks[name])  # one that keeps state must see each tick once
+            changed.raw_group_rewards = changed.raw_group_rewards or changed.group_rewards
+            changed.group_rewards = np.asarray(hooks.rewards(np.array(changed.group_rewards)), float).tolist()
         if changed.sensors is not rows.sensors:
             sensors = self.specs[name].sensors
             shapes = [(len(changed.ids), *sensor.shape) for sensor in sensors]

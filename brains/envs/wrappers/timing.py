@@ -1,12 +1,15 @@
 """The environments behind the two wrappers that change when bodies decide and when their lives end."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from brains.envs.base import DECIDES, TRUNCATED, Env, Rows, Tick
 from brains.envs.wrappers.base import Wrapped, Wrapper
+
+_REWARDS = ("rewards", "raw_rewards", "group_rewards", "raw_group_rewards")  # the lists of `Rows` that add up
 
 
 class TimeLimited(Wrapped):
@@ -51,8 +54,7 @@ class Held:
 
     action: np.ndarray  # [width]
     plays: int = 1
-    reward: float = 0.0
-    raw_reward: float = 0.0
+    earned: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_REWARDS, 0.0))
 
 
 class Repeating(Wrapped):
@@ -98,21 +100,20 @@ class Repeating(Wrapped):
     def _due(self, name: str, rows: Rows, over: bool) -> Rows:
         """The rows that the brain must see, each with the rewards of all its repeats."""
         due = []
-        rewards, raw_rewards = list(rows.rewards), list(rows.raw_rewards or rows.rewards)
+        group_rewards = rows.group_rewards or [0.0] * len(rows.ids)
+        columns = rows.rewards, rows.raw_rewards or rows.rewards, group_rewards, rows.raw_group_rewards or group_rewards
+        paid: dict[str, Any] = dict(zip(_REWARDS, map(list, columns), strict=True))
         for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
             if status == DECIDES:
                 self.waiting.setdefault(name, []).append(body)
             if held := self.held.get((name, body)):
-                rewards[row] = held.reward = held.reward + rewards[row]
-                raw_rewards[row] = held.raw_reward = held.raw_reward + raw_rewards[row]
+                for kind, rewards in paid.items():
+                    rewards[row] = held.earned[kind] = held.earned[kind] + rewards[row]
                 if status == DECIDES and not over and held.plays < self.times and self._allows(name, rows, row, held):
                     continue
                 del self.held[name, body]
             due.append(row)
-        paid = Rows(
-            rows.ids, rows.status, rows.sensors, rewards, rows.masks, rows.teams, rows.raw_rewards and raw_rewards
-        )
-        return _take(paid, due)
+        return _take(replace(rows, **paid), due)
 
     def _allows(self, name: str, rows: Rows, row: int, held: Held) -> bool:
         choices = zip(self.specs[name].actions.spans, held.action, strict=False)
@@ -127,19 +128,16 @@ def _cut(rows: Rows, cuts: list[int], over: bool) -> Rows:
     result.status[len(endings) - len(cuts) : len(endings)] = [TRUNCATED] * len(cuts)
     for place, row in enumerate(deciding, len(endings)):
         if row in cuts:
-            result.rewards[place] = 0.0
-            if result.raw_rewards:
-                result.raw_rewards[place] = 0.0
+            for kind in _REWARDS:
+                if rewards := getattr(result, kind):
+                    rewards[place] = 0.0
     return result
 
 
 def _take(rows: Rows, chosen: list[int]) -> Rows:
+    lists = {kind: getattr(rows, kind) for kind in ("ids", "status", "teams", "groups", *_REWARDS)}
     return Rows(
-        [rows.ids[row] for row in chosen],
-        [rows.status[row] for row in chosen],
-        tuple(array[chosen] for array in rows.sensors),
-        [rows.rewards[row] for row in chosen],
-        None if rows.masks is None else rows.masks[chosen],
-        rows.teams and [rows.teams[row] for row in chosen],
-        rows.raw_rewards and [rows.raw_rewards[row] for row in chosen],
+        sensors=tuple(array[chosen] for array in rows.sensors),
+        masks=None if rows.masks is None else rows.masks[chosen],
+        **{kind: values and [values[row] for row in chosen] for kind, values in lists.items()},
     )

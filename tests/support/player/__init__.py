@@ -3,7 +3,7 @@
     build = make_build(tmp_path, "pair", sleep=0.01)
     ...train on `build`...
     launch = read_tally(build)[-1]
-    launch.first_returns("Walker"), launch.masked_actions
+    launch.ordinary["Walker"], launch.masked_actions
 
 `scenes.py` describes the scenes, `BEST` holds their best returns, and `Knobs` lists what can be turned.
 """

@@ -57,6 +57,7 @@ class Launch:
     num_areas: int | None = None
     episodes: list = field(default_factory=list)  # per reset, {behaviour: {body: [the return of each finished life]}}
     cut: list = field(default_factory=list)  # per reset, {behaviour: {body: the return so far of its unfinished life}}
+    ordinary: dict = field(default_factory=dict)  # by behaviour, the returns of the lives that no reset disturbed
     masked_actions: int = 0
     missing_actions: int = 0  # decisions that got no action, and played zeros
     engine: list = field(default_factory=list)  # (setting, value), in order; API-4 has ("is_training", flag)
@@ -67,12 +68,6 @@ class Launch:
     def returns(self, behaviour):
         """Those of all finished lives."""
         return [value for episode in self.episodes for lives in episode.get(behaviour, {}).values() for value in lives]
-
-    def first_returns(self, behaviour):
-        """For each episode in which some life of the behaviour finished, each body's first return."""
-        return [
-            [lives[0] for lives in episode[behaviour].values()] for episode in self.episodes if behaviour in episode
-        ]
 
 
 def read_tally(build):
@@ -91,6 +86,8 @@ def read_tally(build):
             elif kind == "life":
                 behaviour, body, value = values
                 launch.episodes[-1].setdefault(behaviour, {}).setdefault(body, []).append(value)
+            elif kind == "ordinary":
+                launch.ordinary.setdefault(values[0], []).append(values[1])
             elif kind == "cut":
                 behaviour, body, value = values
                 launch.cut[-1].setdefault(behaviour, {})[body] = value

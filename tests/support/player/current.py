@@ -1,5 +1,6 @@
 """Unity's side of today's protocol."""
 
+import itertools
 import random
 import struct
 import uuid
@@ -27,7 +28,7 @@ def serve(game):
     greeting = {
         "name": "StandIn",
         "communication_version": game.knobs.version,
-        "package_version": "4.0.0" if game.knobs.layout == "chw" else "2.3.0",
+        "package_version": game.knobs.package,
         "capabilities": {"baseRLCapabilities": True, "hybridActions": game.hybrid},
     }
     welcome = game.exchange(Message(unity_output={"rl_initialization_output": greeting})).rl_initialization_input
@@ -49,6 +50,8 @@ def serve(game):
         read_side_channels(game, answer.rl_input.side_channel)
         if answer.rl_input.command == 1:
             game.reset()
+            for body in itertools.chain(*deciding.values()):  # Unity still lets them act, though nobody has chosen
+                game.play_unasked(body)
         else:
             play(game, deciding, answer.rl_input.agent_actions)
             game.end_step()
@@ -117,14 +120,16 @@ def write_row(game, row, body):
 
 
 def write_camera(knobs, observation, pixels):
-    first = knobs.layout == "chw"
+    first = knobs.package >= "3"
     observation.shape.extend([knobs.channels, *knobs.size] if first else [*knobs.size, knobs.channels])
     observation.dimension_properties.extend([1, 2, 2] if first else [2, 2, 1])
     if knobs.png:
         observation.compression_type = 1
         observation.compressed_data, mapping = pngs.encode(pixels, *knobs.size, knobs.channels)
         observation.compressed_channel_mapping.extend(mapping)
-    else:  # channels-last whatever is declared, as in packages 3.0.0 and 4.0.0
+    else:
+        if knobs.package > "4.0.0":  # until then they are channels-last, whatever is declared
+            pixels = b"".join(pixels[channel :: knobs.channels] for channel in range(knobs.channels))
         scale = knobs.brightness / 255
         observation.float_data.data.extend([value * scale for value in pixels])
 

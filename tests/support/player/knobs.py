@@ -10,7 +10,7 @@ class Knobs:
     version: str = "1.5.0"  # "API-4" to "API-10" call the old method, and serve any scene in lockstep
     host: str = "127.0.0.1"  # the loopback address to dial
     late: int = 30  # pair: the engine ticks after launch before the first Lifter exists
-    layout: str = "hwc"  # camera: "hwc" as packages up to 2.3 declare it, or "chw"
+    package: str = "2.3.0-exp.3"  # camera: from 3.0 on, it is declared channels-first
     png: bool = True  # camera
     channels: int = 3  # camera: 1 is grey, and more than 3 are joined images
     size: tuple[int, int] = (20, 24)  # camera: height, width

@@ -93,7 +93,16 @@ class Game:
         self.tick = 0
         self.bodies = self.bodies or SCENES[self.knobs.scene](self)
         for body in self.bodies:
-            body.restart()
+            if self.old or body.id is None:
+                body.restart()
+            else:
+                body.reset()
+                body.disturbed = True
+
+    def play_unasked(self, body):
+        """The empty action after a reset. What it earns comes with the body's next row."""
+        if not body.done:
+            self.play(body, [0] * len(body.branches), [0.0] * body.continuous, masked=False)
 
     def parameter(self, name, default):
         return self.parameters[name]() if name in self.parameters else default
@@ -118,6 +127,8 @@ class Game:
         body.open = not body.done
         if body.done:
             self.note("life", body.name, body.index, body.total)
+            if not body.disturbed:
+                self.note("ordinary", body.name, body.total)
         return (float("nan"), 0.0) if self.nan_in("reward") else rewards
 
     def note_cut_lives(self):

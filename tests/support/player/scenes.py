@@ -10,6 +10,7 @@ BEST = {
     "hybrid": {"Picker": 1.0},
     "memory": {"Recaller": 1.0},
     "duel": {"Duelist": 1.0},
+    "stack": {"Stacker": 1.0},
     "api4": {"GoalieBrain": 0.9, "StrikerBrain": 1.0},
 }
 
@@ -42,8 +43,12 @@ class Body:
             self.id = self.game.new_id()
         self.reward = self.group_reward = self.total = 0.0
         self.steps = 0
-        self.done = self.interrupted = self.open = False
+        self.done = self.interrupted = self.open = self.disturbed = False
         self.begin()
+
+    def reset(self):
+        """The trainer resets the game."""
+        self.restart()
 
     def exists(self):
         return True
@@ -211,7 +216,13 @@ class Recaller(Body):
 
 
 class Duelist(Matcher):
-    """Two Matchers on teams 0 and 1 play five rounds. The one with more hits gets +1, the other -1; a draw pays 0."""
+    """Two Matchers on teams 0 and 1 play five rounds. The one with more hits gets +1, the other -1; a draw pays 0.
+
+    The match is a controller's, which takes no note of a reset: the lives after one are the rest of the match.
+    """
+
+    def reset(self):
+        self.total = 0.0
 
     def restart(self):
         self.hits = 0
@@ -224,6 +235,21 @@ class Duelist(Matcher):
             self.reward = float((self.hits > self.rival.hits) - (self.hits < self.rival.hits))
             self.rival.reward = -self.reward
             self.done = self.rival.done = True
+
+
+class Stacker(Matcher):
+    """A Matcher that sees its last two lamps, oldest first. The end of a life clears them, and a reset does not."""
+
+    before = None
+
+    def restart(self):
+        if self.id is not None and self.done:
+            self.before = None
+        super().restart()
+
+    def observe(self):
+        lamps, self.before = one_hot(self.before, 3) + one_hot(self.lamp, 3), self.lamp
+        return [Floats("lamps", lamps)]
 
 
 def several(game, kind, count, periods=(1,), name=None):
@@ -252,6 +278,7 @@ SCENES = {
     "hybrid": lambda game: several(game, Picker, 8),
     "memory": lambda game: several(game, Recaller, 8, (1, 2, 2, 3)),
     "duel": duel,
+    "stack": lambda game: several(game, Stacker, 2),
     "api4": lambda game: several(game, Walker, 2, name="GoalieBrain") + several(game, Matcher, 2, name="StrikerBrain"),
     "demo": demo,
 }
