@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test unity lint benchmarks
 
 demo: $(VENV)/.with-product
 	$(BIN)/trainer train
 
 test: $(VENV)/.with-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# Unity's own C#, outside the engine. See tests/unity/README.md.
+unity: $(if $(UNITY_KITS),$(VENV)/.with-test)
+	$(if $(UNITY_KITS),,$(error Set UNITY_KITS to the folder that holds the built runtime/ and engines/. See tests/unity/README.md))
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/unity
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -1,0 +1,97 @@
+"""Whole runs against Unity's own ML-Agents runtime, held to the tally that the game keeps for itself."""
+
+import json
+
+import numpy as np
+import pytest
+
+from brains.loop import Loop
+from tests.support.running import curve, run
+
+SCENES = ["corridor", "dungeon", "tictactoe", "spawner", "reacher", "chase"]
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The lives that the commands score, as they go by."""
+    lives, tick = [], Loop.tick
+
+    def watched(*arguments, **keywords):
+        step = tick(*arguments, **keywords)
+        lives.extend(life for life in step.lives if life.scored)
+        return step
+
+    monkeypatch.setattr(Loop, "tick", watched)
+    return lives
+
+
+def untallied(lives, tally):
+    """Those of `lives` that find no line of their own among the game's ordinary lives."""
+    lines, resets, left = [], {}, []
+    for line in tally:
+        if "behavior" in line and line["agent"] != "scripted":
+            follows_a_reset = resets.get(line["body"], line["reset"]) < line["reset"]
+            resets[line["body"]] = line["reset"]
+            if line["by"] != "reset" and not follows_a_reset and line["note"] not in ("stale stack", "mid-match"):
+                lines.append(line)
+    for life in lives:
+        for line in lines:
+            same = (line["behavior"], line["decisions"]) == (life.brain, life.length)
+            if same and abs(line["score"] - life.score) < 1e-4:
+                lines.remove(line)
+                break
+        else:
+            left.append(life)
+    return left
+
+
+@pytest.mark.parametrize("agent", ["dqn", "apex"])  # the second is evaluated greedily as it trains
+@pytest.mark.parametrize("scene", SCENES)
+def test_every_scored_life_is_an_ordinary_line_of_the_tally(scene, agent, game, scored):
+    build, tallies = game(scene)
+    run(f"train --run-id run --agent {agent} --steps 3000 --num-areas 2 --env", build)
+    (tally,) = tallies()
+    assert len(scored) > 20
+    assert untallied(scored, tally) == []
+    assert max(line.get("reset", 0) for line in tally) <= 3  # to open the game, to look around it, and to train
+
+    scored.clear()
+    found = json.loads(run("evaluate --checkpoint results/run --episodes 10 --time-scale 100 --json").stdout)
+    assert untallied(scored, tallies()[1]) == []
+    (figures,) = found["brains"].values()
+    assert figures["lives"] == len(scored) >= 10
+    assert figures["mean"] == pytest.approx(np.mean([life.score for life in scored]))
+
+
+def test_a_reset_for_each_episode_scores_lives_that_the_game_does_not_know(game, scored):
+    build, tallies = game("corridor")
+    run("train --steps 1000 --reset-each-episode --env", build)
+    (tally,) = tallies()
+    assert any(line["note"] == "stale stack" for line in tally if line["reset"] > 3)
+    assert len(untallied(scored, tally)) > len(scored) / 2
+
+
+def test_the_corridor_is_learned_up_to_its_best_score_and_no_further(game):
+    build, _ = game("corridor")
+    run("train --run-id run --steps 15000 --env", build)
+    found = json.loads(run("evaluate --checkpoint results/run --episodes 20 --time-scale 100 --json").stdout)
+    assert found["brains"]["Runner"]["max"] == pytest.approx(0.85, abs=1e-4)
+    assert found["mean"] > 0.8
+
+
+def test_only_the_games_after_the_first_resets_open_on_a_move_that_nobody_chose(game):
+    build, tallies = game("tictactoe")
+    run("train --steps 2000 --env", build, "--env-args", "--random-o")
+    games = [line for line in tallies()[0] if line.get("agent") == "X" and "score" in line]
+    assert len(games) > 300
+    assert sum(line["unasked"] > 0 for line in games) <= 2
+
+
+def test_a_groups_reward_is_logged_apart(game):
+    build, _ = game("dungeon")
+    run("train --run-id run --steps 2000 --env", build)
+    score, own, group = (
+        [value for _, value in curve("results/run", "Knight", f"Environment/{tag}")]
+        for tag in ("Cumulative Reward", "Own Cumulative Reward", "Group Cumulative Reward")
+    )
+    assert group == pytest.approx(score) and all(score) and not any(own)
