@@ -281,6 +281,8 @@ def test_a_dm_env_opens_and_tells_a_time_limit_from_an_end():
     from dm_env import specs
 
     class Walk(dm_env.Environment):
+        pay = 0.0
+
         def observation_spec(self):
             return {"place": specs.Array((1,), np.float64), "map": specs.BoundedArray((5, 5, 1), np.int32, 0, 2)}
 
@@ -291,9 +293,10 @@ def test_a_dm_env_opens_and_tells_a_time_limit_from_an_end():
             return dm_env.restart({"place": [0.5], "map": np.ones((5, 5, 1), np.int32)})
 
         def step(self, action):
-            return (dm_env.transition, dm_env.termination, dm_env.truncation)[action](2.0, self.reset().observation)
+            return (dm_env.transition, dm_env.termination, dm_env.truncation)[action](self.pay, self.reset()[3])
 
     env = open_env(Walk)
+    env.set_parameters({"pay": 2.0})
     sensors = Sensor("place", (1,)), Sensor("map", (1, 5, 5), "camera", white=1)
     assert env.specs == {"Walk": BrainSpec("Walk", sensors, ActionSpec((3,)))}
     for action, status in enumerate([DECIDES, TERMINATED, TRUNCATED]):

@@ -15,6 +15,10 @@ class DmEnv(gymnasium.Env):
         self.env = env
         self.observation_space, self.action_space = _space(env.observation_spec()), _space(env.action_spec())
 
+    @property
+    def unwrapped(self) -> Any:
+        return self.env  # whose attributes are the environment parameters
+
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         return self.env.reset().observation, {}
 
