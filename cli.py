@@ -220,19 +220,33 @@ def evaluate(
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--write-config", type=click.Path(dir_okay=False, path_type=Path), help="Write a starter config.")
 @click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test its mirrors on the game.")
+@click.option("--find-mirror", is_flag=True, help="Search for the game's mirror, and print a config with it.")
+@click.option("--mirror-steps", metavar="N", type=click.IntRange(1000, 10**7), help="Random steps for either. [40,000]")
 @config_flags("env_path", "seed", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale")
-def inspect(as_json: bool, write_config: Path | None, check_mirror: Path | None, **flags: Any) -> None:
+def inspect(
+    as_json: bool,
+    write_config: Path | None,
+    check_mirror: Path | None,
+    find_mirror: bool,
+    mirror_steps: int | None,
+    **flags: Any,
+) -> None:
     """List an environment's behaviours, with their sensors and actions.
 
     \b
     Examples:
       trainer inspect --env builds/Soccer.x86_64 --write-config soccer.yaml
       trainer inspect --env builtin:pond --check-mirror examples/pond_mirror.yaml
+      trainer inspect --env gym:CartPole-v1 --find-mirror > cartpole.yaml
     """
     from trainer import commands
     from trainer.display import messages
 
-    found = commands.inspect(_dotted(flags), write_config, check_mirror)
+    found = commands.inspect(_dotted(flags), write_config, check_mirror, find_mirror, mirror_steps)
+    if find_mirror:
+        click.echo(messages.inspection(found), err=True)
+        click.echo(json.dumps(found.to_dict()) if as_json else found.mirror_config, nl=as_json)
+        sys.exit(0 if found.mirror_config else 1)
     click.echo(json.dumps(found.to_dict()) if as_json else messages.inspection(found))
     if not all(verdict.ok for verdict in found.verdicts):
         sys.exit(1)

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from agents import Mirror
 from brains.brain import BrainSet
 from brains.envs.opening import is_build, scene_defaults
@@ -16,11 +18,12 @@ from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config, starter_config
+from trainer.config.parameters import behavior_name
 from trainer.display import messages
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import resumed_config
 from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, path_for, runs_in
-from trainer.symmetry.check import MirrorVerdict, check_mirror
+from trainer.symmetry.check import STEPS, MirrorVerdict, check_mirror, find_mirror
 from trainer.trainer import Trainer
 from trainer.training.evaluation import Evaluation
 
@@ -146,16 +149,29 @@ def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Pat
 class Inspection:
     specs: Mapping[str, BrainSpec]
     verdicts: list[MirrorVerdict]
+    mirror_config: str = ""  # YAML with the mirrors that were found
 
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {"brains": {name: spec.to_dict() for name, spec in self.specs.items()}}
         if self.verdicts:
-            found["mirrors"] = {verdict.brain: {"ok": verdict.ok, **asdict(verdict)} for verdict in self.verdicts}
+            found["mirrors"] = {
+                each.brain: {"ok": each.ok, "verdict": each.verdict, **asdict(each)} for each in self.verdicts
+            }
         return found
 
 
-def inspect(flags: Mapping[str, Any], write_config: Path | None = None, mirrors_in: Path | None = None) -> Inspection:
+def inspect(
+    flags: Mapping[str, Any],
+    write_config: Path | None = None,
+    mirrors_in: Path | None = None,
+    search: bool = False,
+    mirror_steps: int | None = None,
+) -> Inspection:
     """Start the environment and see what is in it."""
+    if search and mirrors_in:
+        raise UserError("Give --find-mirror and --check-mirror one at a time.")
+    if mirror_steps and not (search or mirrors_in):
+        raise UserError("--mirror-steps does nothing by itself. Add --check-mirror CONFIG or --find-mirror.")
     if write_config and write_config.exists():
         raise UserError(f"{write_config} exists already. Choose another name, or delete it first.")
     config = _config_without_agents(mirrors_in, flags)
@@ -168,9 +184,25 @@ def inspect(flags: Mapping[str, Any], write_config: Path | None = None, mirrors_
             mirrors = {name: Mirror.model_validate(mirror) for name, mirror in declared.items() if mirror is not None}
             if not mirrors:
                 raise UserError(f"{mirrors_in} declares no mirror. Add a `mirror` section to a behaviour.")
-            verdicts = check_mirror(runner.env, mirrors, seed=config.env_settings.seed)
+            verdicts = check_mirror(runner.env, mirrors, steps=mirror_steps or STEPS, seed=config.env_settings.seed)
+        elif search:
+            verdicts = find_mirror(runner.env, list(specs), steps=mirror_steps or STEPS, seed=config.env_settings.seed)
     if write_config:
         write_config.parent.mkdir(parents=True, exist_ok=True)
         write_config.write_text(starter_config(specs, source), encoding="utf-8")
         log.info("Wrote %s. Train with: %s", write_config, messages.command("train", write_config))
-    return Inspection(specs, verdicts)
+    return Inspection(specs, verdicts, _mirror_config(config, verdicts) if search else "")
+
+
+def _mirror_config(config: RunConfig, verdicts: Sequence[MirrorVerdict]) -> str:
+    behaviors = {behavior_name(verdict.brain): {"mirror": verdict.mirror} for verdict in verdicts if verdict.ok}
+    env = config.env_settings.model_dump(mode="json", include={"env_path", "env_args"}, exclude_defaults=True)
+    sections = ({"env_settings": env} if env else {}) | {"behaviors": behaviors}
+    return yaml.dump(sections, Dumper=_CompactDumper, sort_keys=False) if behaviors else ""
+
+
+class _CompactDumper(yaml.SafeDumper):
+    """Writes lists in brackets, nested ones too."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, flow_style=True)

@@ -1,96 +1,116 @@
-import gymnasium
+import json
+from functools import cache
+
 import numpy as np
 import pytest
-from gymnasium import spaces
+import yaml
 
-from agents.mirror import Mirror
+from agents.mirror import Mirror, Reflection
 from brains.envs import EnvOptions, FrameStack, open_env
 from brains.envs.scenes import Duel, Pond
 from brains.envs.wrappers.builtin import wrap
 from brains.errors import UserError
-from trainer.symmetry.check import check_mirror
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from tests.support.mirror_games import Drift, Rays, Slide, Specks, slips
+from tests.support.running import refused, run
+from trainer.symmetry.check import MirrorTests, check_mirror
+from trainer.symmetry.play import _shifts, play_at_random
+from trainer.symmetry.statistics import Moments, _sequential_test
+from trainer.symmetry.variables import SHIFTS, Permutation, Variables
 
 
-def check(env, name, seed=0, steps=5000, observations=(), **sections):
-    """The verdict on the mirror that the scene declares, with the given parts replaced."""
-    declared = env.mirrors.get(name, {})
-    sections["observations"] = {**declared.get("observations", {}), **dict(observations)}
-    [verdict] = check_mirror(env, {name: Mirror(**{**declared, **sections})}, steps=steps, seed=seed)
+@cache
+def scene(name, steps=8000, *arguments):
+    """By brain, the tests on its play and its declared mirror."""
+    env = open_env(f"builtin:{name}", EnvOptions(env_args=arguments))
+    plays = play_at_random(env, env.specs, steps, 0)
+    return {brain: (MirrorTests(play), env.mirrors.get(brain)) for brain, play in plays.items()}
+
+
+def played(game, steps):
+    env = open_env(game)
+    [play] = play_at_random(env, env.specs, steps, 0).values()
+    return MirrorTests(play)
+
+
+def changed(mirror, observations=(), **sections):
+    return Mirror(**mirror | sections | {"observations": mirror["observations"] | dict(observations)})
+
+
+def assert_found(tests, mirror):
+    verdict = tests.find()
+    assert verdict.ok, verdict
+    assert not tests.moves(Mirror(**verdict.mirror)).differs(tests.moves(Mirror(**mirror))).any(), verdict
     return verdict
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("scene", ["pond", "sides", "duel", "memory"])
-def test_declared_mirrors_are_accepted(scene, seed):
-    env = open_env(f"builtin:{scene}", EnvOptions(seed=seed))
-    verdicts = check_mirror(
-        env, {name: Mirror(**mirror) for name, mirror in env.mirrors.items()}, steps=4000, seed=seed
-    )
-    assert [verdict.brain for verdict in verdicts if verdict.ok] == list(env.specs)
-    for verdict in verdicts:
-        assert "cannot see" in str(verdict)
-        assert ("mostly untested" in str(verdict)) == (scene == "sides")
+@pytest.mark.parametrize(
+    "arguments", [("pond",), ("memory",), ("reach",), ("duel", 80_000), ("sides", 8000, "side=both")]
+)
+def test_a_scenes_mirror_is_confirmed_and_found(arguments):
+    for tests, mirror in scene(*arguments).values():
+        assert tests.check(Mirror(**mirror)).verdict == "confirmed"
+        assert_found(tests, mirror)
+
+
+@pytest.mark.parametrize("brain", ["Fish", "Frog"])
+def test_each_slip_in_the_ponds_mirror_is_refuted(brain):
+    tests, mirror = scene("pond")[brain]
+    wrong = slips(mirror, tests.variables.spec)
+    assert len(wrong) > 5
+    assert [name for name, slip in wrong.items() if tests.check(slip).verdict != "refuted"] == []
 
 
 @pytest.mark.parametrize(
     ("slip", "culprit", "advice"),
     [
-        ({"observations": {"body": {}}}, "body[0]", "negate"),
-        ({"observations": {"eyes": {}}}, "eyes", "[0, 2]"),
-        ({"observations": {"eyes": {"flip_axes": [0]}}}, "eyes", "[2]"),
-        ({"discrete_actions": {}}, "action branch 0", "[1, 2]"),
+        ({"observations": {"body": {}}}, "body[0]", "observations.body {negate: [0]}"),
+        ({"observations": {"body": {"negate": [0, 1]}}}, "body[1]", "observations.body {negate: [0]}"),
+        ({"observations": {"eyes": {"flip_axes": [0]}}}, "eyes", "observations.eyes {flip_axes: [0, 2]}"),
+        ({"discrete_actions": {}}, "action branch 0", "discrete_actions.0 {swap: [[1, 2]]}"),
     ],
 )
-def test_a_slip_in_the_fishs_mirror_is_named(slip, culprit, advice):
-    verdict = check(Pond(), "Fish", **slip)
-    assert (verdict.ok, verdict.suspects) == (False, (culprit,))
-    assert advice in verdict.advice
+def test_a_slip_is_named_with_its_cure(slip, culprit, advice):
+    tests, mirror = scene("pond")["Fish"]
+    verdict = tests.check(changed(mirror, **slip))
+    assert (verdict.suspects, verdict.advice) == ((culprit,), f"make {advice}")
     assert culprit in str(verdict)
 
 
-def test_slips_are_found_in_masks_in_stacks_and_in_lopsided_data():
-    assert "mask of branch 0" in check(Pond(), "Frog", observations={"pad": {}}).suspects
-    assert "action branch 0" in check(open_env("builtin:sides"), "Forager", discrete_actions={}).suspects
-    assert check(wrap(Duel(), [FrameStack(2)]), "Player").ok
-    assert not check(wrap(Duel(), [FrameStack(2)]), "Player", observations={"court": {"negate": [0, 1, 2, 3, 4]}}).ok
+def test_rays_and_shuffled_entries_are_found_and_their_slips_refuted():
+    tests = played(game := Rays(alternating=False, stacks=2, shuffle=3), 10_000)
+    assert assert_found(tests, game.mirror).mirror["observations"]["rays"]["block_size"] == 4
+    wrong = slips(game.mirror, tests.variables.spec)
+    assert [name for name, slip in wrong.items() if "rays" in name and tests.check(slip).ok] == []
 
 
-def test_values_that_never_arise_are_pointed_out():
-    verdict = check(Pond(), "Fish", observations={"body": {"negate": [0, 1]}})
-    assert verdict.unseen == ("body[1]",)
-    assert "Check by hand body[1]" in str(verdict)
+def test_a_wide_noisy_eye_must_be_flipped():
+    tests = played(Specks(), 8000)
+    assert not tests.check(Mirror(discrete_actions={0: {"swap": [[1, 2]]}})).ok
+    verdict = tests.check(changed(Specks.mirror, {0: {"flip_axes": [0, 1, 2]}}))  # its outer channels are alike
+    assert verdict.verdict == "not contradicted"
+    assert verdict.parts["observations.0.flip_axes: [0]"]
+    assert verdict.parts["discrete_actions.0.swap: [[1, 2]]"]
+    assert not verdict.parts["observations.0.flip_axes: [1]"]
 
 
-class Slide(gymnasium.Env):
-    """A puck on a line, pushed by a continuous action and seen as a number or through a camera."""
+def test_a_life_without_end_raises_no_false_alarm():
+    assert played(Drift(), 4000).check(Mirror(**Drift.mirror)).verdict == "confirmed"
 
-    action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, camera=False, start=0.0, wind=0.0, goal=0.0):
-        self.camera, self.start, self.wind, self.goal = camera, start, wind, goal
-        self.observation_space = spaces.Box(0, 255, (40, 60, 3), np.uint8) if camera else spaces.Box(-9, 9, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place, self.age = self.start + self.np_random.uniform(-0.5, 0.5), 0
-        return self.view(), {}
-
-    def step(self, action):
-        self.place = np.tanh(self.place + 0.3 * action[0] + self.wind + 0.05 * self.np_random.normal())
-        self.age += 1
-        return self.view(), -abs(self.place - self.goal), False, self.age == 6, {}
-
-    def view(self):
-        if not self.camera:
-            return [self.place]
-        glow = 255 * np.exp(-20 * (np.linspace(-1, 1, 60) - self.place) ** 2)
-        return np.broadcast_to(glow[:, None].astype(np.uint8), (40, 60, 3))
+def test_food_on_one_side_leaves_the_mirror_untested():
+    tests, mirror = scene("sides")["Forager"]
+    verdict = tests.check(Mirror(**mirror))
+    assert (verdict.verdict, verdict.coverage) == ("not contradicted", 0)
+    assert "Check by hand eyes[0], eyes[1]" in str(verdict)
+    assert "action branch 0" in tests.check(changed(mirror, discrete_actions={})).suspects
 
 
 @pytest.mark.parametrize(
     ("world", "negated_actions", "suspect"),
     [
         ({"start": -0.45}, [0], None),
+        ({"start": -0.3, "wind": 0.05}, [0], "observation[0]"),
         ({}, [], "continuous action 0"),
         ({"wind": 0.05}, [0], "observation[0]"),
         ({"goal": 0.3}, [0], "reward"),
@@ -99,19 +119,26 @@ class Slide(gymnasium.Env):
     ],
 )
 def test_a_lopsided_start_is_told_from_lopsided_rules(world, negated_actions, suspect):
-    rule = {"flip_axes": [2]} if world.get("camera") else {"negate": [0]}
-    sections = {"observations": {0: rule}, "continuous_actions": {"negate": negated_actions}}
-    verdict = check(open_env(Slide(**world)), "Slide", steps=2000, **sections)
+    tests = played(game := Slide(**world), 3000)
+    verdict = tests.check(changed(game.mirror, continuous_actions={"negate": negated_actions}))
     assert verdict.ok if suspect is None else suspect in verdict.suspects
+    if "wind" in world or "goal" in world:
+        assert "no mirror found" in str(tests.find())
+
+
+def test_stacked_frames_are_checked():
+    env = wrap(Duel(), [FrameStack(2)])
+    tests, mirror = MirrorTests(play_at_random(env, ["Player"], 4000, 0)["Player"]), env.mirrors["Player"]
+    assert tests.check(Mirror(**mirror)).ok
+    assert not tests.check(changed(mirror, {"court": {"negate": [0, 1, 2, 3, 4]}})).ok
 
 
 def test_what_cannot_be_checked_is_not_passed():
-    short = check(Pond(), "Fish", steps=300)
+    [short] = check_mirror(Pond(), {"Fish": Mirror(**Pond().mirrors["Fish"])}, steps=300)
     assert not short.ok
     assert "too little data" in str(short)
     with pytest.raises(UserError, match="changes nothing"):
-        check_mirror(Duel(), {"Player": Mirror()}, steps=1500)
-
+        check_mirror(Duel(), {"Player": Mirror()})
     with pytest.raises(UserError, match="Did you mean 'Fish'"):
         check_mirror(Pond(), {"fish": Mirror()})
     late = Pond()
@@ -119,3 +146,70 @@ def test_what_cannot_be_checked_is_not_passed():
     [absent] = check_mirror(late, {"Heron": Mirror()}, steps=100)
     assert not absent.ok
     assert "never appeared" in str(absent)
+
+
+def test_sigmas_are_standard_for_heavy_tails_and_many_moments():
+    rng, axes = np.random.default_rng(0), [np.arange(1), np.arange(1), np.arange(1, 201)]
+    negate = Permutation(np.arange(201), np.r_[1, -np.ones(200)].astype(np.float32))
+    sigmas = [_sequential_test(Moments(axes, rng.standard_cauchy((96, 1, 1, 200))), negate).sigmas for _ in range(200)]
+    assert abs(np.mean(sigmas)) < 0.25
+    assert 0.8 < np.std(sigmas) < 1.2
+    assert _sequential_test(Moments(axes, rng.normal(np.arange(200) == 7, 1, (96, 1, 1, 200))), negate).refutes
+
+
+def test_shifts_equal_a_naive_sum():
+    rng = np.random.default_rng(0)
+    actions, (lines, after) = rng.normal(size=(5, 2)), rng.normal(size=(2, 5, 3, 44))
+    lag = (np.arange(44) - np.arange(44)[:, None]) / 2  # [from, to], in bands of two positions
+    bands = np.maximum(1 - abs(lag[..., None] - np.arange(-22, 23)), 0)
+    naive = np.einsum(
+        "na,nip,njq,pqs->aijs", actions, lines - lines.mean(0), after - lines.mean(0), bands, optimize=True
+    )
+    assert _shifts(actions, lines, after) == pytest.approx(naive.reshape(2, 9 * SHIFTS), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("sensor", "rule"),
+    [
+        (Sensor("eye", (50, 3, 2)), {"flip_axes": [0, 2]}),
+        (Sensor("eye", (3, 41, 60), "camera"), {"flip_axes": [2]}),
+        (Sensor("eye", (3, 41, 60), "camera"), {"flip_axes": [1], "block_size": 41 * 60, "swap": [[0, 2]]}),
+        (Sensor("eye", (2, 3), "buffer"), {"negate": [0, 3]}),
+    ],
+)
+def test_mirroring_the_summary_equals_summarising_the_mirrored_frames(sensor, rule):
+    spec, mirror = BrainSpec("Any", (sensor,), ActionSpec((1,))), Mirror(observations={0: rule})
+    variables = Variables(spec)
+    [view] = variables.views
+
+    def summary(frames):
+        lines = [view.lines(frames, axis) for axis in view.profiles]
+        shifts = [_shifts(np.ones((3, 1)), each[:-1], each[1:])[0] for each in lines]
+        return np.concatenate([np.zeros(4), view.pool(frames, view.patches)[0].ravel(), *shifts])
+
+    frames = np.random.default_rng(0).integers(9, size=(4, *sensor.shape)).astype(sensor.dtype)
+    order, signs = variables.permutation(mirror)
+    assert summary(frames)[order] * signs == pytest.approx(
+        summary(*Reflection(mirror, spec).sensors([frames])), abs=0.02
+    )
+
+
+def test_the_found_config_passes_the_check_and_trains(tmp_path):
+    found = run("inspect --env builtin:sides --find-mirror --mirror-steps 4000 --env-args side=both")
+    assert "supported    observations.body.negate: [0]" in found.stderr
+    assert yaml.safe_load(found.stdout)["behaviors"]["Forager"]["mirror"]["discrete_actions"] == {0: {"swap": [[1, 2]]}}
+    (config := tmp_path / "found.yaml").write_text(found.stdout)
+    verdict = json.loads(run("inspect --json --mirror-steps 2000 --check-mirror", config).stdout)["mirrors"]["Forager"]
+    assert (verdict["ok"], verdict["verdict"], verdict["steps"]) == (True, "confirmed", 2048)
+    assert verdict.keys() >= {"brain", "suspects", "advice", "coverage", "unseen", "undecided"}
+    assert "mirrored" in run("train --steps 50 --results-dir", tmp_path, config).stderr
+    config.write_text(found.stdout.replace("[[1, 2]]", "[]"))
+    assert "WRONG" in run("inspect --mirror-steps 2000 --check-mirror", config, code=1).stdout
+
+
+def test_the_command_says_where_there_is_no_mirror():
+    result = run("inspect --env gym:MountainCar-v0 --find-mirror --mirror-steps 3000", code=1)
+    assert result.stdout == ""
+    assert "no mirror found" in result.stderr
+    assert "one at a time" in refused("inspect --find-mirror --check-mirror any.yaml")
+    assert "--find-mirror" in refused("inspect --mirror-steps 2000")

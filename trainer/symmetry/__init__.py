@@ -1,1 +1,1 @@
-"""Tests a mirror against the game."""
+"""Checks a mirror against the game, or finds one."""
