@@ -40,6 +40,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--base-port", "base_port", int, "The first copy's port. By default a free one."),
         ("--timeout-wait", "timeout_wait", float, "Seconds to wait for a player. [60]"),
         ("--max-lifetime-restarts", "max_lifetime_restarts", int, "Restarts of a crashed player. [10]"),
+        ("--reset-each-episode", "reset_each_episode", bool, "For a Unity game that cannot go on without resets."),
     ],
     "engine_settings": [
         ("--no-graphics", "no_graphics", bool, "Start a player without a window. Its cameras then see nothing."),

@@ -50,9 +50,9 @@ def test_behaviours_with_their_own_periods_score_a_life_for_each_body_and_play_n
     assert (launch.masked_actions, launch.missing_actions) == (0, 0)
 
 
-def test_a_setting_brings_back_a_reset_for_each_episode_and_is_stored_with_the_run(tmp_path):
+def test_a_flag_brings_back_a_reset_for_each_episode_and_is_stored_with_the_run(tmp_path):
     build = make_build(tmp_path, "continuous")
-    run("train --episodes 5 --set env_settings.reset_each_episode=true --env", build)
+    run("train --episodes 5 --reset-each-episode --env", build)
     run("evaluate --checkpoint results/Game --episodes 3")
     for launch, episodes in zip(read_tally(build), (5, 3), strict=True):
         assert [len(lives["Slider"][0]) for lives in launch.episodes[-episodes:]] == [1] * episodes
