@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,12 +9,13 @@ import yaml
 from agents.mirror import Mirror, Reflection
 from brains.envs import EnvOptions, FrameStack, open_env
 from brains.envs.scenes import Duel, Pond
+from brains.envs.scenes.reach import Reach
 from brains.envs.wrappers.builtin import wrap
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from tests.support.mirror_games import Drift, Rays, Slide, Specks, slips
 from tests.support.running import refused, run
-from trainer.symmetry.check import MirrorTests, check_mirror
+from trainer.symmetry.check import MirrorTests, check_mirror, find_mirror
 from trainer.symmetry.play import _shifts, play_at_random
 from trainer.symmetry.statistics import Moments, _sequential_test
 from trainer.symmetry.variables import SHIFTS, Permutation, Variables
@@ -133,10 +135,24 @@ def test_stacked_frames_are_checked():
     assert not tests.check(changed(mirror, {"court": {"negate": [0, 1, 2, 3, 4]}})).ok
 
 
+def test_a_buffers_entities_share_their_parts():
+    class Crowd(Reach):
+        def observe(self, name):
+            return (np.stack(super().observe(name)[0], axis=1),), None
+
+    env = Crowd()
+    env.specs = {"Hand": replace(env.specs["Hand"], sensors=(Sensor("points", (2, 2), "buffer"),))}
+    [found] = find_mirror(env, ["Hand"], steps=3000)
+    assert found.parts == {"observations.points.negate: [0, 2]": True, "continuous_actions.negate: [0]": True}
+
+
 def test_what_cannot_be_checked_is_not_passed():
     [short] = check_mirror(Pond(), {"Fish": Mirror(**Pond().mirrors["Fish"])}, steps=300)
     assert not short.ok
     assert "too little data" in str(short)
+    assert "changes nothing that arose" in str(
+        scene("sides")["Forager"][0].check(Mirror(observations={0: {"negate": [1]}}))
+    )
     with pytest.raises(UserError, match="changes nothing"):
         check_mirror(Duel(), {"Player": Mirror()})
     with pytest.raises(UserError, match="Did you mean 'Fish'"):
@@ -188,15 +204,14 @@ def test_mirroring_the_summary_equals_summarising_the_mirrored_frames(sensor, ru
         return np.concatenate([np.zeros(4), view.pool(frames, view.patches)[0].ravel(), *shifts])
 
     frames = np.random.default_rng(0).integers(9, size=(4, *sensor.shape)).astype(sensor.dtype)
-    order, signs = variables.permutation(mirror)
-    assert summary(frames)[order] * signs == pytest.approx(
+    assert variables.permutation(mirror)(summary(frames)) == pytest.approx(
         summary(*Reflection(mirror, spec).sensors([frames])), abs=0.02
     )
 
 
 def test_the_found_config_passes_the_check_and_trains(tmp_path):
     found = run("inspect --env builtin:sides --find-mirror --mirror-steps 4000 --env-args side=both")
-    assert "supported    observations.body.negate: [0]" in found.stderr
+    assert "  supported    observations.body.negate: [0]" in found.stderr.splitlines()
     assert yaml.safe_load(found.stdout)["behaviors"]["Forager"]["mirror"]["discrete_actions"] == {0: {"swap": [[1, 2]]}}
     (config := tmp_path / "found.yaml").write_text(found.stdout)
     verdict = json.loads(run("inspect --json --mirror-steps 2000 --check-mirror", config).stdout)["mirrors"]["Forager"]

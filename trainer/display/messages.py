@@ -108,7 +108,7 @@ def inspection(found: Any) -> str:
         lines += [name, *(f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors))]
         lines.append(f"  actions: {spec.actions}{', which masks can forbid' * spec.actions.masked}")
     for verdict in found.verdicts:
-        lines += ["", str(verdict)]
+        lines += ["", *verdict.lines()]
     return "\n".join(map(printable, lines))
 
 

@@ -1,5 +1,6 @@
 """Verdicts on a declared mirror, and on the mirrors that the search proposes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ import yaml
 from agents.mirror import Mirror, Reflection
 from brains.envs.base import Env
 from brains.errors import UserError, suggest
+from brains.specs import BrainSpec
 from trainer.symmetry.play import Play, play_at_random
 from trainer.symmetry.search import Search
 from trainer.symmetry.statistics import STARTS, Evidence, against, against_rules
@@ -47,15 +49,18 @@ class MirrorVerdict:
         return "confirmed" if all(self.parts.values()) and self.coverage >= 0.8 else "not contradicted"
 
     def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
         if self.undecided:
-            return f"{self.brain}: {self.undecided}"
+            return [f"{self.brain}: {self.undecided}"]
         if self.suspects:
             more = f" and {len(self.suspects) - 8} more" if len(self.suspects) > 8 else ""
             cause = f"It fits if you {self.advice}." if self.advice else "The slip is there or in what acts on them."
-            return (
+            return [
                 f"{self.brain}: the mirror looks WRONG. In {self.steps:,} random steps, the mirrored game did not "
                 f"behave like the real one. Look at: {', '.join(self.suspects[:8])}{more}. {cause}"
-            )
+            ]
         lines = [f"{self.brain}: the mirror is {self.verdict} by {self.steps:,} random steps."]
         lines += [f"  {'supported' if its else 'no evidence':<11}  {part}" for part, its in self.parts.items()]
         if not all(self.parts.values()):
@@ -67,7 +72,7 @@ class MirrorVerdict:
             )
         if self.unseen:
             lines.append(f"  Check by hand {', '.join(self.unseen[:8])}: their mirrored values never arose.")
-        return "\n".join(lines)
+        return lines
 
 
 def check_mirror(env: Env, mirrors: Mapping[str, Mirror], *, steps: int = STEPS, seed: int = 0) -> list[MirrorVerdict]:
@@ -112,6 +117,9 @@ class MirrorTests:
 
     def check(self, mirror: Mirror) -> MirrorVerdict:
         moves = self.moves(mirror)
+        tables = [(self.play.tables[name].values, self.play.tables[name].variables) for name in ("now", "action")]
+        if all(np.array_equal(values, moves.among(its)(values)) for values, its in tables):
+            return self._verdict(undecided="the mirror changes nothing that arose in play.")
         evidence, coverage = self._judge(moves)
         if coverage is None and not evidence.refutes:
             return self._passed(mirror, coverage)
@@ -124,7 +132,7 @@ class MirrorTests:
         rivals += self.search.candidates[:MOST_CANDIDATES] if evidence.refutes else []
         for rival in sorted(rivals, key=lambda rival: len(changes(rival))):
             if rival.observations and not self._against(self.moves(rival)).refutes:
-                rival = self._pruned(rival, None, keep=list(_parts(mirror)))
+                rival = self._pruned(rival, None, keep=list(_parts(mirror, self.variables.spec)))
                 if rival.observations and len(changes(rival)):
                     advice = _advice(rival, changes(rival), self.variables)
                     return self._verdict(self.variables.named(changes(rival)), advice, coverage or 0.0)
@@ -170,13 +178,15 @@ class MirrorTests:
 
     def _passed(self, mirror: Mirror, coverage: float | None) -> MirrorVerdict:
         now = self.play.tables["now"]
-        order, signs = self.moves(mirror).among(now.variables)
-        mirrored, margin = now.values[:, order] * signs, 0.1 * now.values.std(axis=0) + 1e-6
+        moves = self.moves(mirror).among(now.variables)
+        mirrored, margin = moves(now.values), 0.1 * now.values.std(axis=0) + 1e-6
         outside = (mirrored < now.values.min(axis=0) - margin) | (mirrored > now.values.max(axis=0) + margin)
         return self._verdict(
             coverage=1.0 if coverage is None else coverage,
-            unseen=self.variables.named(now.variables[(outside.mean(axis=0) > 0.02) & (signs != 0)]),
-            parts={_words(part): self._supported(mirror, part, coverage) for part in _parts(mirror)},
+            unseen=self.variables.named(now.variables[(outside.mean(axis=0) > 0.02) & (moves.signs != 0)]),
+            parts={
+                _words(part): self._supported(mirror, part, coverage) for part in _parts(mirror, self.variables.spec)
+            },
             mirror=mirror.model_dump(exclude_defaults=True),
         )
 
@@ -194,22 +204,29 @@ class MirrorTests:
     def _pruned(self, mirror: Mirror, coverage: float | None, keep: Sequence[Part] = ()) -> Mirror:
         """Without the parts that have no evidence, if it stands so. A pair of rays stays if another has evidence."""
         rays = [("observations", name) for name, rule in mirror.observations.items() if rule.block_size > 1]
-        idle = [part for part in _parts(mirror) if part not in keep and not self._supported(mirror, part, coverage)]
-        known = {part[0] for part in _parts(mirror) if part[0] in rays and part not in idle}
+        idle = [
+            part
+            for part in _parts(mirror, self.variables.spec)
+            if part not in keep and not self._supported(mirror, part, coverage)
+        ]
+        known = {part[0] for part in _parts(mirror, self.variables.spec) if part[0] in rays and part not in idle}
         pruned = _without(mirror, [part for part in idle if part[0] not in known])
         return pruned if not pruned.observations or not self._judge(self.moves(pruned))[0].refutes else mirror
 
 
-def _parts(mirror: Mirror) -> Iterator[Part]:
-    """Each flipped axis, swap and sign. Two entries that trade places can only be negated together."""
+def _parts(mirror: Mirror, spec: BrainSpec) -> Iterator[Part]:
+    """Each flipped axis, swap and sign. Entries that trade places share a sign, and a buffer's entities share all."""
     sections = mirror.model_dump()
     rules = {(name, key): rule for name in ("observations", "discrete_actions") for key, rule in sections[name].items()}
     for path, rule in (rules | {("continuous_actions",): sections["continuous_actions"]}).items():
-        yield from ((path, key, [item]) for key in ("flip_axes", "swap") for item in rule.get(key, []))
-        negated = rule.get("negate", [])
-        pairs = [list(pair) for pair in rule["swap"] if set(pair) <= set(negated) and rule.get("block_size", 1) == 1]
-        singles = [[entry] for entry in negated if not any(entry in pair for pair in pairs)]
-        yield from ((path, "negate", entries) for entries in singles + pairs)
+        sensor = spec.sensors[spec.sensor_index(path[-1], "")] if path[0] == "observations" else None
+        period = sensor.shape[-1] if sensor and sensor.kind == "buffer" else np.inf
+        partner = {right: left for left, right in rule["swap"]} if rule.get("block_size", 1) == 1 else {}
+        parts = defaultdict(list)
+        for key in ("flip_axes", "swap", "negate"):
+            for item in rule.get(key, []):
+                parts[key, str(np.mod(partner.get(item, item) if key == "negate" else item, period))].append(item)
+        yield from ((path, key, items) for (key, _), items in parts.items())
 
 
 def _without(mirror: Mirror, parts: Sequence[Part]) -> Mirror:

@@ -144,8 +144,7 @@ def against_rules(play: Play, mirror: Permutation) -> tuple[Evidence, float]:
     views = {}
     for name in ("now", "action", "outcome"):
         table = standardised(play.tables[name], mirror)
-        order, signs = mirror.among(table.variables)
-        views[name] = np.stack([table.values, table.values[:, order] * signs])  # [(plain, mirrored), steps, columns]
+        views[name] = np.stack([table.values, mirror.among(table.variables)(table.values)])  # [2, steps, columns]
     inputs, outcomes = np.concatenate([views["now"], views["action"]], axis=2), views["outcome"]
     inputs += rng.normal(0, 0.01, inputs.shape).astype(np.float32)  # to break ties
     near = 0.25 * inputs[0].var(axis=0).sum()
@@ -176,7 +175,7 @@ def _broken_laws(play: Play, mirror: Permutation) -> list[int]:
     seen, after = now.variables[1:], now.values[:, 1:] + play.tables["outcome"].values[:, 3:]
     law = np.linalg.lstsq(action.values.astype(float), after, rcond=1e-6)[0]
     exact = (after - action.values @ law).std(axis=0) < 1e-3 * (after.std(axis=0) - 1e-4)
-    (actions, action_signs), (order, signs) = mirror.among(action.variables), mirror.among(seen)
-    errors = after[:, order] * signs - action.values[:, actions] * action_signs @ law
-    broken = exact & exact[order] & (signs != 0) & (errors.std(axis=0) > 0.1 * after.std(axis=0))
+    moves = mirror.among(seen)
+    errors = moves(after) - mirror.among(action.variables)(action.values) @ law
+    broken = exact & (moves(exact) != 0) & (errors.std(axis=0) > 0.1 * after.std(axis=0))
     return [*action.variables[abs(law[:, broken]).sum(axis=1) > 1e-3], *seen[broken]]

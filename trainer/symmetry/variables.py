@@ -24,6 +24,9 @@ class Permutation(NamedTuple):
     def identity(cls, size: int) -> "Permutation":
         return cls(np.arange(size), np.ones(size, np.float32))
 
+    def __call__(self, values: np.ndarray) -> np.ndarray:  # [..., size]
+        return values.take(self.order, axis=-1) * self.signs
+
     def differs(self, other: "Permutation") -> np.ndarray:  # [size] bool
         return (self.order != other.order) | (self.signs != other.signs)
 
