@@ -2,11 +2,13 @@
 
 from agents.apex import ApexAgent
 from agents.base import Agent, RandomAgent
+from agents.batch import Batch, Loss
 from agents.dqn import DQNAgent
 from agents.hooks.agent import HookAgent
 from agents.hooks.bodies import State
 from agents.hooks.transitions import Transitions
 from agents.mirror import Mirror
+from agents.networks.base import Network
 from agents.r2d2 import R2D2Agent
 from brains.steps import Action, Experience
 
@@ -14,10 +16,13 @@ __all__ = [
     "Action",
     "Agent",
     "ApexAgent",
+    "Batch",
     "DQNAgent",
     "Experience",
     "HookAgent",
+    "Loss",
     "Mirror",
+    "Network",
     "R2D2Agent",
     "RandomAgent",
     "State",

@@ -4,18 +4,35 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from agents.actor import QActor
 from agents.batch import Batch
-from agents.dqn import DQNAgent
-from agents.learner import Loss
-from agents.schedule import ladder_epsilon
-from agents.settings import ApexSettings
+from agents.dqn import DQNAgent, QHyperparameters
+from agents.learner import Outcome
+from agents.schedule import Ladder
+from agents.settings import AgentSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import States
 
 BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "importance_weights")
+
+
+class ApexHyperparameters(QHyperparameters):
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    target_update_samples: int | None = Field(
+        None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
+    )
+
+    @model_validator(mode="after")
+    def _needs_priorities(self) -> "ApexHyperparameters":
+        if not self.prioritized:
+            raise ValueError("Ape-X needs prioritized replay: remove `prioritized: false`, or use dqn")
+        return self
+
+
+class ApexSettings(AgentSettings):
+    hyperparameters: ApexHyperparameters = ApexHyperparameters()
 
 
 class ApexAgent(DQNAgent):
@@ -26,61 +43,56 @@ class ApexAgent(DQNAgent):
     """
 
     Settings = ApexSettings
-    explores_forever = True
-    _first_priorities = QActor._first_priorities
+    hyperparameters: ApexHyperparameters
+    explores_forever = prioritizes_first = True
 
     def __init__(self, spec: BrainSpec, *, store_last_q_table: bool = False, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.store_last_q_table = store_last_q_table
         self.last_q_table: dict[str, Any] | None = None  # the last update's `states` and their `q_values` [B, A]
-        self._ladder: dict[int, float] = {}  # by slot
 
     def _samples_per_sync(self) -> int:
         return self.hyperparameters.target_update_samples or super()._samples_per_sync()
 
-    def _epsilon(self, slots: list[int]) -> float | np.ndarray:
-        """One for each of the slots, or for the whole ladder if none is given."""
-        if self.rung:
-            return ladder_epsilon(*self.rung)
-        if not self._ladder.keys() >= set(slots):
-            known = sorted({*self._ladder, *slots})
-            self._ladder = {slot: ladder_epsilon(rung, len(known)) for rung, slot in enumerate(known)}
-        return np.array([self._ladder[slot] for slot in slots or self._ladder] or [ladder_epsilon(0, 1)])
+    def make_exploration(self) -> Ladder:
+        return Ladder()
 
-    def _learn(self, batch: Batch) -> tuple[Loss, np.ndarray]:
-        loss, errors = super()._learn(batch)
+    def learn(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         if self.store_last_q_table:
-            self.last_q_table = {"states": self._states(batch.frames[0]), "q_values": loss.q_tm1}
-        return loss, errors
+            values = self.q_values(batch.s_tm1)
+            self.last_q_table = {"states": self._states(batch.s_tm1, batch.mask_tm1), "q_values": values}
+        return super().learn(batch, weights)
 
     def update(self, batch: Mapping[str, Any] | None = None) -> tuple[float, np.ndarray]:
         """Learn from the batch, or from the agent's own replay. Returns the weighted loss and each item's own [B]."""
         self._drawn = []  # drawn by priorities that the caller may since have changed
-        loss = self._learn_from_replay(1) if batch is None else self._learn(self._read(batch))[0]
-        return loss.total, loss.steps[0]
+        if batch is None:
+            return self._learn_from_replay(1)[:2]
+        outcome = self.learn(*self._read(batch))
+        self.stats.add_loss(outcome.total)
+        return outcome[:2]
 
     def get_td_loss(self, batch: Mapping[str, Any]) -> tuple[float, np.ndarray]:
         """What `update` would return. Nothing changes."""
-        loss = self.learner.loss(self._read(batch))
-        return loss.total, loss.steps[0]
+        return self.learner.update(*self._read(batch), None)[:2]
 
     def get_td_errors(self, batch: Mapping[str, Any]) -> np.ndarray:
         """|TD| [B], which is what a priority should be. Nothing changes."""
-        return self.learner.loss(self._read(batch)).errors[0]
+        return self.learner.update(*self._read(batch), None).errors
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
-        items, batch = self._sample(self.hyperparameters.batch_size, learn=False)
-        first, last = batch.frames
+        items, weights, batch, *_ = self._sample(self.hyperparameters.batch_size, learn=False)
+        last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
             "indices": self.replay.serials(items),
-            "states": self._states(first),
-            "actions": self.grid.values[last["action"]],
-            "rewards": batch.returns[0],
-            "discounts": batch.discounts[0],
-            "terminals": last["terminal"],
-            "next_states": self._states(last),
-            "importance_weights": batch.weights,
+            "states": self._states(batch.s_tm1, batch.mask_tm1),
+            "actions": self.grid.values[batch.a_tm1],
+            "rewards": batch.r_t,
+            "discounts": batch.discount_t,
+            "terminals": self.replay.frames["terminal"][last],
+            "next_states": self._states(batch.s_t, batch.mask_t),
+            "importance_weights": weights,
         }
 
     def update_priorities(self, indices: Any, priorities: Any) -> None:
@@ -90,12 +102,12 @@ class ApexAgent(DQNAgent):
         kept = self.replay.holds(indices)
         self.replay.update_priorities(indices[kept] % self.replay.capacity, priorities[kept], self.replay.written)
 
-    def _states(self, frames: np.ndarray) -> States:
-        masks = self.layout.masks(frames)
-        masks = None if masks is None else masks[:, : sum(self.spec.actions.branches)]
-        return States.of(self.spec, tuple(self.layout.sensors(frames)), masks=masks)
+    def _states(self, sensors: tuple, masks: np.ndarray | None) -> States:
+        return States.of(
+            self.spec, sensors, masks=None if masks is None else masks[:, : sum(self.spec.actions.branches)]
+        )
 
-    def _read(self, batch: Mapping[str, Any]) -> Batch:
+    def _read(self, batch: Mapping[str, Any]) -> tuple[Batch, np.ndarray]:
         if missing := [key for key in BATCH_KEYS if key not in batch]:
             raise UserError(f"The batch lacks {', '.join(missing)}. It needs {', '.join(BATCH_KEYS)}.")
         states, next_states = (States.of(self.spec, batch[key]) for key in ("states", "next_states"))
@@ -105,16 +117,11 @@ class ApexAgent(DQNAgent):
                 rows := len(next_states if key == "next_states" else states if key == "states" else batch[key])
             ) != count:
                 raise UserError(f"The batch has {count} states, but {rows} {key}.")
-        frames = np.zeros((2, count), self.layout.dtype)
-        self.layout.set_sensors(frames[0], states.sensors)
-        self.layout.set_sensors(frames[1], next_states.sensors)
-        frames["action"][1] = self.grid.columns(np.asarray(batch["actions"]).reshape(count, -1))
-        if self.layout.masked:
-            masks = batch.get("next_masks", next_states.masks)
-            frames["mask"] = True if masks is None else self.grid.widen(np.asarray(masks, bool))
         rewards, terminals, weights = (
-            np.asarray(batch[key], np.float32).reshape(1, count)
-            for key in ("rewards", "terminals", "importance_weights")
+            np.asarray(batch[key], np.float32).reshape(count) for key in ("rewards", "terminals", "importance_weights")
         )
-        discounts = np.asarray(batch.get("discounts", self.gamma), np.float32).reshape(1, -1) * (1 - terminals)
-        return Batch(frames, rewards, discounts, weights[0])
+        discounts = np.asarray(batch.get("discounts", self.gamma), np.float32).reshape(-1) * (1 - terminals)
+        actions = self.grid.columns(np.asarray(batch["actions"]).reshape(count, -1))
+        masks = batch.get("next_masks", next_states.masks) if self.layout.masked else None
+        masks = None if masks is None else self.grid.widen(np.asarray(masks, bool))
+        return Batch(states.sensors, None, actions, rewards, discounts, next_states.sensors, masks), weights

@@ -1,14 +1,18 @@
 """The agent contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
+
+if TYPE_CHECKING:
+    from agents.policy import Policy
+    from agents.settings import AgentSettings
 
 
 class Agent(ABC):
@@ -20,8 +24,12 @@ class Agent(ABC):
     training = True
     warming_up = False
     max_steps: int | None = None  # its brain's budget, if it has one
-    explores_forever = False  # if so, its training scores understate it, and the run is judged on greedy play
+    explores_forever = False  # if so, its training scores understate it, and the run is scored by greedy play
     takes_spec = True  # as its constructor's first argument
+    has_budget = True  # a run goes on until it is spent
+    follows_slots = False  # it tells lives apart by slot alone, so two brains cannot share it
+    Settings: ClassVar["type[AgentSettings] | None"] = None  # if it has such, it also takes `seed` and `device`
+    fixed_on_resume: tuple[str, ...] = ()  # the starts of dotted keys that its stored state was shaped by
 
     def __init__(self, spec: BrainSpec | None = None, *, seed: int | None = None) -> None:
         self.spec = spec
@@ -73,6 +81,44 @@ class Agent(ABC):
         """Its constructor's keywords as plain data, so that a checkpoint can make it again."""
         return {}
 
+    def config_section(self) -> dict[str, Any]:
+        """The keys of a behaviour's config that make it again, whatever a later release takes as its defaults."""
+        return {"hyperparameters": self.keywords()}
+
+    def about(self) -> str:
+        """What the opening message of a run adds to its name."""
+        return ""
+
+    def bytes_to_come(self) -> int:
+        """The memory that it will yet fill."""
+        return 0
+
+    def acting_policy(self) -> "Policy | None":
+        """Whoever has one can be exported and frozen as an opponent. Its state then holds its `weights`."""
+        return None
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Take those of another agent's policy."""
+        if policy := self.acting_policy():
+            policy.set_weights(weights)
+
+    def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> "Agent | None":
+        """What plays in its place, if anything can: as an opponent, or pickled, as remote actor `rung` (i of N)."""
+        return None
+
+    def forget_actors(self) -> None:  # noqa: B027 - optional
+        """Its remote actors have stopped."""
+
+    def take_chunks(self) -> tuple[list, int]:
+        """As a remote actor: what it has for the learner since the last call, and the steps that it was taught."""
+        return [], 0
+
+    def receive(self, chunks: Sequence, steps: int, source: Hashable = None) -> None:  # noqa: B027 - optional
+        """Learn from what `take_chunks` gave on the actor `source`."""
+
+    def catch_up(self, postpone: bool = False) -> None:  # noqa: B027 - optional
+        """Make the updates that are owed. With `postpone`, the next ones may wait for the next call."""
+
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps: dicts and lists of numpy arrays, tensors, numbers and text."""
         return {"rng": self.rng.bit_generator.state}
@@ -83,6 +129,11 @@ class Agent(ABC):
 
 class RandomAgent(Agent):
     """Plays uniform legal actions and learns nothing."""
+
+    has_budget = False
+
+    def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent | None:
+        return RandomAgent(seed=seed) if type(self) is RandomAgent else None
 
     def get_action(self, state: States) -> Action:
         return self.get_random_action(state)

@@ -1,25 +1,22 @@
-"""What the learner is given for one update."""
+"""What a loss is given, and what it returns."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
+Array = Any  # numpy where it is sampled, and a tensor inside a loss
 
 
-@dataclass(slots=True, eq=False)
-class Batch:
-    """B windows of T steps each. Step t leads from frame t with the action of frame t + 1."""
+class Batch(NamedTuple):
+    """B steps of up to n decisions each. Actions and masks are as the policy encodes them."""
 
-    frames: np.ndarray  # [L, B]
-    returns: np.ndarray  # [T, B] the discounted rewards up to the step's end
-    discounts: np.ndarray  # [T, B] the factor on the value of its end
-    weights: np.ndarray | None  # [B] importance weights
-    # For sequences. A single step ends on frame 1, and has no padding or history.
-    ends: np.ndarray | None = None  # [T, B] the frame that each step bootstraps from
-    lengths: np.ndarray | None = None  # [B] real steps; the rest is padding
-    history: np.ndarray | None = None  # [burn-in, B] the frames before frame 0
-    history_lengths: np.ndarray | None = None  # [B] how many of the last ones are real
+    s_tm1: tuple[Array, ...]  # [B, *shape] for each sensor, where the step starts
+    mask_tm1: Array | None  # [B, A], True = allowed
+    a_tm1: Array  # [B, D]
+    r_t: Array  # [B] the discounted rewards up to the step's end
+    discount_t: Array  # [B] the factor on the value of its end; 0 where the life is over
+    s_t: tuple[Array, ...]
+    mask_t: Array | None
 
-    def columns(self, share: slice) -> "Batch":
-        """Some of the windows of a batch of single steps."""
-        weights = None if self.weights is None else self.weights[share]
-        return Batch(self.frames[:, share], self.returns[:, share], self.discounts[:, share], weights)
+
+class Loss(NamedTuple):
+    losses: Array  # [B]; their importance-weighted mean is minimised
+    errors: Array  # [B] the size of each item's error, which becomes its priority

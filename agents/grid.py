@@ -19,32 +19,36 @@ class ActionGrid:
         self.spans = [slice(start, start + size) for start, size in zip(self.starts.tolist(), self.sizes, strict=True)]
         choices = [np.arange(size) for size in actions.branches] + [np.linspace(*span, bins) for span in actions.ranges]
         self.values: np.ndarray = np.concatenate(choices).astype(actions.dtype)  # [A] each column's action
+        self._lows, self._last = self.values[self.starts], np.array(self.sizes) - 1
+        self._scales = self._last / np.maximum(self.values[self.starts + self._last] - self._lows, 1e-30)
         self._free_columns = self.width - sum(actions.branches)
 
     def columns(self, actions: np.ndarray) -> np.ndarray:
-        """The nearest columns [N, D] to actions [N, D]."""
-        nearest = [
-            np.abs(actions[:, branch, None] - self.values[span]).argmin(axis=1)
-            for branch, span in enumerate(self.spans)
-        ]
-        return np.array(nearest).T + self.starts
+        """The nearest columns [..., D] to actions [..., D]."""
+        if self._free_columns:
+            actions = np.rint((actions - self._lows) * self._scales).clip(0, self._last)
+        return actions.astype(np.int64) + self.starts
 
-    def widen(self, masks: np.ndarray) -> np.ndarray:
-        """An environment's masks [N, discrete choices] as [N, A]. Continuous values are always allowed."""
-        if not self._free_columns:
+    def widen(self, masks: np.ndarray | None) -> np.ndarray | None:
+        """An environment's masks [..., discrete choices] as [..., A]. Continuous values are always allowed."""
+        if masks is None or not self._free_columns:
             return masks
-        return np.concatenate([masks, np.ones((len(masks), self._free_columns), bool)], axis=1)
+        return np.concatenate([masks, np.ones((*masks.shape[:-1], self._free_columns), bool)], axis=-1)
 
     def best(self, q: np.ndarray) -> np.ndarray:
-        """Each branch's highest column [N, D], for q [N, A]."""
+        """The action [N, D] of each branch's highest column, for q [N, A]."""
         if len(self.spans) == 1:
-            return q.argmax(axis=1)[:, None]
-        return np.array([q[:, span].argmax(axis=1) for span in self.spans]).T + self.starts
+            return self.values.take(q.argmax(axis=1, keepdims=True))
+        return self.values.take(np.array([q[:, span].argmax(axis=1) for span in self.spans]).T + self.starts)
 
-    def value_of(self, q: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The mean over branches [N] of q [N, A] at columns [N, D]."""
-        values = q[np.arange(len(q))[:, None], columns]
+    def value_of(self, q: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The mean over branches [N] of q [N, A] for actions [N, D]."""
+        values = q[np.arange(len(q))[:, None], self.columns(actions)]
         return values[:, 0] if len(self.spans) == 1 else values.mean(axis=1)
+
+    def one_hot(self, actions: np.ndarray) -> np.ndarray:
+        """float32 [..., A] with a 1 in the column of each branch's action."""
+        return (self.columns(actions)[..., None] == np.arange(self.width)).any(axis=-2).astype(np.float32)
 
     def dueling(self) -> np.ndarray:
         """The matrix [1 + A, A] that takes (V, advantages) to Q_d = V + A_d - mean(A_d)."""
@@ -53,7 +57,7 @@ class ActionGrid:
             centring[span, span] -= 1 / size
         return np.vstack([np.ones(self.width), centring]).astype(np.float32)
 
-
-def forbid(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    """q with minus infinity where `masks` is False."""
-    return q if masks is None else np.where(masks, q, np.float32(-np.inf))
+    def forbid(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """q [N, A] with minus infinity where the environment's masks are False."""
+        allowed = self.widen(masks)
+        return q if allowed is None else np.where(allowed, q, np.float32(-np.inf))

@@ -1,144 +1,94 @@
-"""The one learner: n-step Q-learning on single steps or sequences, with a target network."""
+"""The one learner: it follows the gradient of a loss, and keeps a target network behind."""
 
 import copy
 import logging
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from agents.batch import Batch
-from agents.dense import to_numpy
-from agents.flat import Adam, get_weights, set_weights
-from agents.grid import ActionGrid, forbid
-from agents.networks import QNetwork
-from agents.settings import Hyperparameters
+from agents.backend.capture import Captured
+from agents.backend.optimizer import Adam, Flat
+from agents.networks.base import Network, get_weights, set_weights
 
 log = logging.getLogger(__name__)
 
-Rescaling = tuple[Callable[[np.ndarray], np.ndarray], Callable[[np.ndarray], np.ndarray]]  # h and its inverse
 
+class Outcome(NamedTuple):
+    """A loss as it was before the update."""
 
-class Loss(NamedTuple):
-    total: float  # the importance-weighted mean over real steps
-    steps: np.ndarray  # [T, B] each step's own, 0 in the padding
-    errors: np.ndarray  # [T, B] |TD|, 0 in the padding
-    q_tm1: np.ndarray  # [T x B, A]
+    total: float
+    losses: np.ndarray  # [B]
+    errors: np.ndarray  # [B]
 
 
 class Learner:
-    """The maths runs in numpy on the host, where priorities are needed anyway."""
+    """Minimises `loss(batch)`, which returns a `Loss`, over the parameters of `module` and no others."""
 
     def __init__(
-        self,
-        online: QNetwork,
-        grid: ActionGrid,
-        settings: Hyperparameters,
-        sync_samples: int,
-        rescaling: Rescaling | None = None,
+        self, module: nn.Module, loss: Callable, epsilon: float = 1e-8, max_norm: float = math.inf, capture: bool = True
     ) -> None:
-        self.online = online
-        self.target = copy.deepcopy(online)
-        self.target.normalizers = online.normalizers  # both see the same inputs
-        self.target.flatten(online.device)
-        self.optimizer = Adam(online, settings.adam_epsilon, settings.max_grad_norm)
-        self.samples = 0  # windows trained on
-        self._grid = grid
-        self._settings = settings
-        self._sync_samples = sync_samples
-        self._rescaling = rescaling
+        self.weights = Flat(module.parameters())
+        self.optimizer = Adam(self.weights, epsilon, max_norm)
+        self._loss = loss
+        self._differentiate = Captured(self._gradient, self.weights.values.device, capture)
         self._warned = False
 
-    def loss(self, batch: Batch, learning_rate: float | None = None) -> Loss:
-        """The loss of y - Q(s, a), with y = h(R + discount h^-1(Q'(s', a'))). With a learning rate, it also learns.
+    def _gradient(self, batch: Any, weights: Tensor | None) -> tuple[Tensor, ...]:
+        with torch.enable_grad():
+            losses, errors = self._loss(batch)
+            total = (losses if weights is None else losses * weights).mean()
+        return self.weights.differentiate(total), total, losses, errors
 
-        a' is the best allowed action by the online network if `double`, else by the target network Q'.
-        Branches share one target, the mean of their next values.
-        """
-        settings, layout, shape = self._settings, self.online.layout, batch.returns.shape
-        prepared, train = self.online.prepare(batch), learning_rate is not None
-        q_tm1, q_t, backpropagate = self.online.predict(batch, prepared, True, settings.double, train)
-        # Values are fetched only now, so that a GPU makes all the passes without a pause.
-        target_q_t = to_numpy(self.target.predict(batch, prepared, False, True).q_t)
-        q_tm1, q_t = to_numpy(q_tm1), to_numpy(q_t) if settings.double else target_q_t
-        assert backpropagate
-
-        masks = layout.masks(batch.frames)
-        if masks is not None:
-            masks = masks[1] if batch.ends is None else masks[batch.ends, np.arange(shape[1])].reshape(q_tm1.shape)
-        offsets = _row_offsets(q_tm1.shape)
-        a_t = self._grid.best(forbid(q_t, masks))  # [N, D]
-        v_t = _mean_of_branches(target_q_t.take(offsets + a_t)).reshape(shape)
-        if self._rescaling:
-            rescale, unscale = self._rescaling
-            targets = rescale(batch.returns + batch.discounts * unscale(v_t))
-        else:
-            targets = batch.returns + batch.discounts * v_t
-
-        a_tm1 = offsets + batch.frames["action"][1 : 1 + shape[0]].reshape(a_t.shape)
-        real = None if batch.lengths is None else (np.arange(shape[0])[:, None] < batch.lengths).reshape(-1, 1)
-        if real is not None:
-            a_tm1 = np.where(real, a_tm1, offsets)
-        td = q_tm1.take(a_tm1) - targets.reshape(-1, 1)  # [N, D]
-        if real is not None:
-            td = np.where(real, td, 0)
-        bound = settings.huber_threshold
-        slopes = np.minimum(np.maximum(td, -bound), bound) if settings.huber else td  # the loss's derivative
-        losses = _mean_of_branches(slopes * (td - 0.5 * slopes)).reshape(shape)
-
-        count = len(td) if real is None else int(real.sum())
-        weighted = losses if batch.weights is None else losses * batch.weights
-        total = float(np.add.reduce(weighted, axis=None)) / count
-        if learning_rate is not None:
-            if batch.weights is not None:
-                slopes = slopes.reshape(*shape, -1) * batch.weights[:, None]
-            gradient = np.zeros(q_tm1.shape, np.float32)
-            gradient.put(a_tm1, slopes / (count * td.shape[1]))
-            self._learn(total, backpropagate, gradient, learning_rate, shape[1])
-        return Loss(total, losses, _mean_of_branches(np.abs(td)).reshape(shape), q_tm1)
-
-    def _learn(self, loss: float, backpropagate: Callable, gradient: np.ndarray, rate: float, samples: int) -> None:
-        if math.isfinite(loss):
-            backpropagate(gradient)
-        if not (math.isfinite(loss) and self.optimizer.step(rate)):
-            if not self._warned:
-                log.warning("An update was skipped, as its loss was not finite. Scale down rewards or observations.")
+    def update(self, batch: Any, weights: np.ndarray | None, learning_rate: float | None) -> Outcome:
+        """One step on the mean of the losses, weighted by `weights` [B]. Without a learning rate it only measures."""
+        squared_norm, total, losses, errors = self._differentiate(batch, weights)
+        norm, outcome = math.sqrt(squared_norm.item()), Outcome(total.item(), losses, errors)
+        if learning_rate is None:
+            return outcome
+        if math.isfinite(norm + outcome.total):
+            self.optimizer.step(learning_rate, norm)
+        elif not self._warned:
+            log.warning("An update was skipped, as its loss was not finite. Scale down rewards or observations.")
             self._warned = True
-            return
-        self.samples += samples
-        if self._settings.tau is not None:
-            self.sync_target(self._settings.tau)
-        elif self.samples // self._sync_samples > (self.samples - samples) // self._sync_samples:
-            self.sync_target()
+        return outcome
 
-    def sync_target(self, share: float = 1.0) -> None:
-        self.target.flat.lerp_(self.online.flat, share)
-        if self.online.encoder.has_custom:
-            for theirs, ours in zip(_untrained(self.target), _untrained(self.online), strict=True):
-                theirs.copy_(ours)
+
+class Target:
+    """A copy of a network that follows its `trained` part: by `tau` after each update, or at once every `period`."""
+
+    def __init__(self, online: Network, trained: nn.Module, weights: Flat, tau: float | None, period: int) -> None:
+        shared = {id(online.normalizers): online.normalizers}  # both see the same inputs
+        self.network, twin = copy.deepcopy((online, trained), shared)
+        self.weights = Flat(twin.parameters())
+        self.samples = 0  # trained on so far, in which the period is counted
+        self._followed, self._tau, self._period = weights, tau, period
+        self._rest = list(zip(_untrained(self.network), _untrained(online), strict=True))
+
+    def follow(self, samples: int) -> None:
+        self.samples += samples
+        if self._tau is not None:
+            self.sync(self._tau)
+        elif self.samples % self._period < samples:
+            self.sync()
+
+    def sync(self, share: float = 1.0) -> None:
+        self.weights.values.lerp_(self._followed.values, share)
+        for theirs, ours in self._rest:
+            theirs.copy_(ours)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"target": get_weights(self.target), "optimizer": self.optimizer.state_dict(), "samples": self.samples}
+        return {"target": get_weights(self.network), "samples": self.samples}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        set_weights(self.target, state["target"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        set_weights(self.network, state["target"])
         self.samples = state["samples"]
 
 
-def _untrained(network: QNetwork) -> list[Tensor]:
-    """What a user's encoder holds outside the flat vector: batch statistics, frozen layers and the like."""
-    return [*network.encoder.buffers(), *(each for each in network.encoder.parameters() if not each.requires_grad)]
-
-
-@lru_cache(maxsize=8)
-def _row_offsets(shape: tuple[int, int]) -> np.ndarray:
-    """Where each row [N, 1] of an array of this shape starts, once flattened."""
-    return np.arange(shape[0])[:, None] * shape[1]
-
-
-def _mean_of_branches(values: np.ndarray) -> np.ndarray:  # [N, D] -> [N] or [N, 1]
-    return values if values.shape[1] == 1 else values.mean(axis=1)
+def _untrained(network: Network) -> list[Tensor]:
+    """What a user's layers may hold outside the flat vector: batch statistics, frozen weights and the like."""
+    held = network.state_dict(keep_vars=True).items()
+    return [tensor for name, tensor in held if not (tensor.requires_grad or name.startswith("normalizers."))]

@@ -86,21 +86,17 @@ class Reflection:
             mirrored[index] = permute(array.reshape(*leading, len(permute.order))).reshape(array.shape)
         return tuple(mirrored)
 
-    def actions(self, actions: np.ndarray) -> np.ndarray:  # [N, width]
-        mirrored = actions.copy()
+    def actions(self, actions: np.ndarray) -> np.ndarray:  # [..., width]
+        mirrored, branches = actions.copy(), len(self.branch_orders)
         for branch, order in enumerate(self.branch_orders):
-            mirrored[:, branch] = order[actions[:, branch].astype(np.int64)]
-        mirrored[:, len(self.branch_orders) :] = self.continuous(actions[:, len(self.branch_orders) :])
+            mirrored[..., branch] = order[actions[..., branch].astype(np.int64)]
+        mirrored[..., branches:] = self.continuous(actions[..., branches:])
         return mirrored
 
-    def columns(self, bins: int = 0) -> np.ndarray:
-        """The mirrored column for each of a mask's, followed by `bins` evenly spaced ones per continuous action."""
-        spans = self.spec.actions.spans
-        columns = [order + span.start for order, span in zip(self.branch_orders, spans, strict=True)]
-        for action, source in enumerate(self.continuous.order):
-            negated = self.continuous.signs is not None and self.continuous.signs[action] < 0
-            columns.append(sum(self.spec.actions.branches) + source * bins + np.arange(bins)[:: -1 if negated else 1])
-        return np.concatenate(columns)
+    def columns(self) -> np.ndarray:
+        """The mirrored column for each of a mask's."""
+        spans = zip(self.branch_orders, self.spec.actions.spans, strict=True)
+        return np.array([span.start + choice for order, span in spans for choice in order], int)
 
 
 def _compile(rule: Swaps, shape: tuple[int, ...], place: str) -> SignedPermutation:

@@ -1,123 +1,213 @@
 """R2D2 (Kapturowski et al. 2019): a recurrent network, trained on stored sequences."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
 
-from agents.actor import QActor
-from agents.batch import Batch
-from agents.dqn import DQNAgent
-from agents.frames import NO_ACTION
-from agents.learner import Rescaling
-from agents.recurrent import RecurrentQNetwork
-from agents.returns import n_step, rescale, unscale
-from agents.settings import Memory, R2D2Settings
+from agents.batch import Array, Loss
+from agents.dqn import DQNAgent, QHyperparameters
+from agents.losses import greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
+from agents.networks.recurrent import RecurrentQNetwork
+from agents.recurrent_policy import RecurrentPolicy, with_ages
+from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings
+from agents.windows import Windows
 from brains.errors import UserError
 from brains.specs import BrainSpec
-from brains.steps import Action, Experience, States
+from brains.steps import States
 
 
-@dataclass(slots=True)
-class _Thought:
-    """A slot's last decision."""
+class R2D2Hyperparameters(QHyperparameters):
+    batch_size: int = Field(16, ge=1, le=65_536, description="Sequences in an update.")
+    steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
+    target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
+    n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
+    huber: bool = Field(False, description="Huber loss; otherwise half the squared error.")
+    priority_exponent: Fraction = Field(0.9, description="Alpha.")
+    importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
+    priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
+    burn_in: int = Field(8, ge=0, le=1024, description="Earlier frames that only refresh the recurrent state.")
+    sequence_period: int | None = Field(
+        None, ge=1, description="Steps between the starts of two sequences. By default half their length."
+    )
+    stored_state: bool = Field(True, description="Start the burn-in from the actor's state; otherwise from zeros.")
+    previous_reward: bool = Field(False, description="Feed the previous reward to the LSTM. Unity cannot do so.")
+    clip_rewards: bool = Field(False, description="Clip rewards to plus or minus `max_abs_reward`.")
+    max_abs_reward: float = Field(1.0, gt=0, description="The bound for `clip_rewards`.")
+    value_rescaling: bool = Field(True, description="Learn h(Q), with h(x) = sign(x)(sqrt(|x| + 1) - 1) + eps x.")
+    rescaling_epsilon: float = Field(1e-3, ge=0, description="The eps of h.")
 
-    age: int
-    inputs: tuple[np.ndarray, np.ndarray]  # the memory [views, M] and previous action [D] that it was made from
-    memory: np.ndarray  # [views, M] after it
-    action: np.ndarray  # [D]
+
+class RecurrentNetworkSettings(NetworkSettings):
+    memory: Memory | None = Field(Memory(), description="The recurrent core.")
+
+
+class R2D2Settings(AgentSettings):
+    hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()
+    network_settings: RecurrentNetworkSettings = RecurrentNetworkSettings()
+
+
+class Sequences(NamedTuple):
+    """B windows of L frames, each after H frames of history. Step t of the first T leads from frame t to the next."""
+
+    sensors: tuple[Array, ...]  # [H + L, B, *shape] each
+    previous_actions: Array  # [H + L, B, A] one-hot
+    previous_rewards: Array  # [H + L, B, 1]
+    state: Array  # [B, M] the actor's, before the first real frame
+    history: Array  # [B] how many of the last H frames are real
+    lengths: Array  # [B] real steps; the rest is padding
+    timed_out: Array  # [B] the last real frame met a time limit
+    a_tm1: Array  # [T, B, D]
+    r_t: Array  # [T, B] the discounted rewards up to each step's end
+    discount_t: Array  # [T, B]
+    ends: Array  # [T, B] the frame of the L that each step bootstraps from
+    mask_t: Array | None  # [T, B, A] of that frame
+    start: Array  # [] H
 
 
 class R2D2Agent(DQNAgent):
     """Each life has its own recurrent state. With a mirror it also carries a twin that sees the mirrored life."""
 
     Settings = R2D2Settings
-    Network = RecurrentQNetwork
-    network: RecurrentQNetwork
-    _first_priorities = QActor._first_priorities
+    hyperparameters: R2D2Hyperparameters
+    captures = False  # the length of its batches varies
+    prioritizes_first = True
+    fixed_on_resume = (
+        *DQNAgent.fixed_on_resume,
+        *(
+            f"hyperparameters.{key}"
+            for key in ("previous_reward", "rescaling_epsilon", "sequence_period", "value_rescaling")
+        ),
+        "mirror",  # replay holds the twin's states
+    )
 
-    def __init__(self, spec: BrainSpec, *, rescaling: Rescaling | None = None, **settings: Any) -> None:
+    def __init__(self, spec: BrainSpec, *, rescaling: tuple[Callable, Callable] | None = None, **settings: Any) -> None:
         """`rescaling` is your own pair (h, inverse of h) of functions on numpy arrays."""
         if rescaling and not np.allclose(rescaling[1](rescaling[0](probe := np.linspace(-9, 9, 7))), probe, atol=1e-3):
             raise UserError("rescaling must be a pair (h, inverse of h), but the second does not undo the first.")
-        self.rescaling = self.own_rescaling = rescaling
+        self.own_rescaling = rescaling
         super().__init__(spec, **settings)
 
-    def _configure(self) -> None:
-        hyper, memory = self.hyperparameters, self.settings.network_settings.memory or Memory()
-        self.trace, self.memory_size = memory.sequence_length, memory.memory_size
-        self.period = hyper.sequence_period or max(self.trace // 2, 1)
-        if self.period > self.trace:
+    def make_windows(self) -> Windows:
+        hyper, trace = self.hyperparameters, (self.settings.network_settings.memory or Memory()).sequence_length
+        period = hyper.sequence_period or max(trace // 2, 1)
+        if period > trace:
             raise UserError(
-                f"hyperparameters.sequence_period ({self.period}) would leave steps untrained. "
-                f"It can be at most the sequence_length ({self.trace})."
+                f"hyperparameters.sequence_period ({period}) would leave steps untrained. "
+                f"It can be at most the sequence_length ({trace})."
             )
-        self.priority_max_weight = hyper.priority_max_weight
-        if hyper.value_rescaling and not self.rescaling:
-            epsilon = hyper.rescaling_epsilon
-            self.rescaling = partial(rescale, epsilon=epsilon), partial(unscale, epsilon=epsilon)
+        bound = hyper.max_abs_reward if hyper.clip_rewards else math.inf
+        windows = replace(
+            super().make_windows(),
+            trace=trace,
+            period=period,
+            max_abs_reward=bound,
+            priority_max_weight=hyper.priority_max_weight,
+        )
+        if self.own_rescaling:
+            h, inverse = (partial(_through_numpy, function) for function in self.own_rescaling)
+        else:
+            h, inverse = (partial(function, epsilon=hyper.rescaling_epsilon) for function in (rescale, unscale))
+        return replace(windows, rescale=h, unscale=inverse) if self.own_rescaling or hyper.value_rescaling else windows
 
-    def _start_acting(self) -> None:
-        super()._start_acting()
-        self._thoughts: dict[int, _Thought] = {}
-        views = 2 if self.layout.reflection else 1
-        self._blank = np.zeros((views, self.memory_size), np.float32), np.full(len(self.grid.sizes), NO_ACTION)
+    def make_network(self) -> RecurrentQNetwork:
+        hyper, settings = self.hyperparameters, self.settings.network_settings
+        return RecurrentQNetwork(self.spec, settings, self.encoders, self.grid, hyper.dueling, hyper.previous_reward)
 
-    def _inputs(self, slot: int, age: int) -> tuple[np.ndarray, np.ndarray]:
-        thought = self._thoughts.get(slot)
-        if thought is None or age == 0:
-            return self._blank
-        # Asking twice about one observation must not advance the memory twice.
-        return thought.inputs if thought.age == age else (thought.memory, thought.action)
+    def make_policy(self) -> RecurrentPolicy:
+        return RecurrentPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale)
 
-    def _run_network(self, state: States) -> np.ndarray:
-        count = len(state)
-        inputs = [self._inputs(slot, age) for slot, age in zip(state.slots, state.ages, strict=True)]
-        memories, actions = (np.array(column) for column in zip(*inputs, strict=True))  # [N, views, M], [N, D]
-        sensors, rewards = state.sensors, np.array(state.rewards, np.float32)
-        if reflection := self.layout.reflection:  # the twins ride along as N more rows
-            sensors = tuple(map(np.concatenate, zip(sensors, reflection.sensors(sensors), strict=True)))
-            actions, rewards = np.concatenate([actions, self.layout.mirrored_columns[actions]]), np.tile(rewards, 2)
-        memories = memories.swapaxes(0, 1).reshape(-1, self.memory_size)
-        q, memories = self.network.act(sensors, actions, rewards, memories)
-        memories = memories.reshape(-1, count, self.memory_size).swapaxes(0, 1)
-        for slot, age, before, after in zip(state.slots, state.ages, inputs, memories, strict=True):
-            last = self._thoughts.get(slot)
-            self._thoughts[slot] = _Thought(age, before, after, last.action if last else self._blank[1])
-        return self.rescaling[1](q[:count]) if self.rescaling else q[:count]
+    def _as_states(self, state: Any) -> States:
+        return with_ages(state)
 
-    def _note_choice(self, state: States, columns: np.ndarray) -> None:
-        for slot, action in zip(state.slots, columns, strict=True):
-            self._thoughts[slot].action = action
+    def loss(self, online: Any, target: Any, batch: Any) -> Loss:
+        """L(Q(s_tm1, a_tm1) - y) over the real steps, with y = h(r_t + discount_t h^-1(Q_target(s_t, a*)))."""
+        (steps, count), windows = batch.r_t.shape, self.windows
+        q, q_t = self._unroll(online, batch)
+        with torch.no_grad():
+            target_q_t = self._unroll(target, batch)[1]
+            mask_t = None if batch.mask_t is None else batch.mask_t.flatten(0, 1)
+            v_t = greedy_value(q_t if self.hyperparameters.double else target_q_t, target_q_t, mask_t, self.grid.spans)
+            y = windows.rescale(batch.r_t.flatten() + batch.discount_t.flatten() * windows.unscale(v_t))
+        q_tm1 = q[:steps].gather(2, batch.a_tm1).flatten(0, 1)
+        real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]
+        losses, errors = (
+            each.view(steps, count).where(real, 0) for each in td_loss(q_tm1, y, self.hyperparameters.threshold)
+        )
+        return Loss(
+            losses.sum(dim=0) * (count / real.sum()),
+            sequence_priorities(errors, batch.lengths, windows.priority_max_weight),
+        )
 
-    def _memories(self, state: States) -> Any:
-        return [self._thoughts[slot].memory for slot in state.slots]
+    def _unroll(self, network: RecurrentQNetwork, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """The values [L, B, A] of the windows' frames, and those [T x B, A] that the steps bootstrap from."""
+        start, state, every = int(batch.start), batch.state.clone(), torch.arange(len(batch.lengths))
 
-    def get_action(self, state: States) -> Action:
-        return super().get_action(_with_ages(state))
+        def inputs(*part: Any) -> tuple[Tensor, ...]:
+            a_tm1, r_t, *sensors = (
+                each[part] for each in (batch.previous_actions, batch.previous_rewards, *batch.sensors)
+            )
+            rows = network.inputs([each.flatten(0, 1) for each in sensors], a_tm1.flatten(0, 1), r_t.flatten(0, 1))
+            return tuple(each.unflatten(0, r_t.shape[:2]) for each in rows)
 
-    def step(self, experience: Experience) -> None:
-        state = _with_ages(experience.state)
-        super().step(experience)
-        self._note_choice(state, self.grid.columns(experience.action))  # a user may have overruled its own
+        with torch.no_grad():  # the burn-in only refreshes the stored state
+            for length in set(batch.history.tolist()) - {0}:
+                columns = batch.history == length
+                state[columns] = network.unroll(inputs(slice(start - length, start), columns)[1], state[columns])[1]
+        embedded, stream = inputs(slice(start, None))
+        outputs = network.unroll(stream, state)[0]
+        q = network.values(outputs.flatten(0, 1), embedded.flatten(0, 1)).unflatten(0, outputs.shape[:2])
+        with torch.no_grad():
+            bootstrap = q.clone()
+            if batch.timed_out.any():
+                # An LSTM can count, and no step starts at the age of a time limit. So that frame is valued as if it
+                # had come n steps earlier, where values are trained.
+                columns, last = batch.timed_out, batch.lengths[batch.timed_out]
+                places, each = (last - self.windows.n_step).clamp(min=0), every[: len(last)]
+                moved = stream[:, columns]
+                moved[places, each] = stream[last, columns]
+                earlier = network.unroll(moved, state[columns])[0][places, each]
+                bootstrap[last, columns] = network.values(earlier, embedded[last, columns])
+        return q, bootstrap[batch.ends, every].flatten(0, 1)
 
-    def learning_rewards(self, rewards: np.ndarray) -> np.ndarray:
-        bound = self.hyperparameters.max_abs_reward
-        return super().learning_rewards(rewards.clip(-bound, bound) if self.hyperparameters.clip_rewards else rewards)
-
-    def _batch(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray, weights: np.ndarray | None) -> Batch:
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Any]:
         """The windows as sequences, cut to the longest one, each with the history before it."""
-        n, longest = self.hyperparameters.n_step, int(lengths.max())
-        frames = self.replay.gather(rows[: longest + 1])
-        rewards = rewards[: min(self.trace, longest) + n - 1]
-        returns, discounts, ends = n_step(rewards, lengths, frames["terminal"][-1], self.gamma, n)
-        history, known = self.replay.history(rows[0], self.hyperparameters.burn_in)
-        history = history[len(history) - known.max() :]
-        return Batch(frames, returns, discounts, weights, ends, lengths, self.replay.gather(history), known)
+        hyper, longest, every = self.hyperparameters, int(lengths.max()), np.arange(len(lengths))
+        history, known = self.replay.history(rows[0], hyper.burn_in)
+        start, steps = int(known.max()), min(self.windows.trace, longest)
+        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
+        terminal = frames["terminal"][-1]
+        returns, discounts, ends = n_step(
+            rewards[: steps + hyper.n_step - 1], lengths, terminal, self.gamma, hyper.n_step
+        )
+
+        def batch_of(frames: np.ndarray) -> Sequences:
+            masks = self.layout.masks(frames)
+            return Sequences(
+                self.layout.sensors(frames),
+                self.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
+                frames["reward"][..., None],
+                # A short history is padded in front with its first frame, so row 0 always holds the stored state.
+                frames["memory"][0, :, 0] * hyper.stored_state,
+                known,
+                lengths,
+                frames["truncated"][-1],
+                self.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
+                returns,
+                discounts,
+                ends,
+                None if masks is None else self.grid.widen(masks[start + ends, every]),
+                np.array(start),
+            )
+
+        return frames, batch_of
 
 
-def _with_ages(state: Any) -> States:
-    if not isinstance(state, States):
-        raise UserError("R2D2 must know where a life starts: pass States.of(spec, observations, age=t), not an array.")
-    return state
+def _through_numpy(function: Callable[[np.ndarray], np.ndarray], values: Array) -> Array:
+    return values.new_tensor(function(values.cpu().numpy())) if isinstance(values, Tensor) else function(values)

@@ -1,7 +1,9 @@
 """What changes over a run: exploration, the step size and the importance exponent."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
@@ -12,6 +14,27 @@ FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its b
 def ladder_epsilon(rung: int, rungs: int) -> float:
     """Ape-X's fixed exploration for actor i of N: 0.4^(1 + 7 i / (N - 1))."""
     return 0.4 ** (1 + 7 * rung / max(rungs - 1, 1))
+
+
+class Exploration(Protocol):
+    def epsilon(self, slots: list[int]) -> float | np.ndarray:
+        """The chance of a random action: one for all, or [N] for the given slots."""
+
+
+class Ladder:
+    """One `rung` (i, N) of Ape-X's ladder, or without one all of it, spread over the slots that have been seen."""
+
+    def __init__(self, rung: tuple[int, int] | None = None) -> None:
+        self._rung = rung
+        self._by_slot: dict[int, float] = {}
+
+    def epsilon(self, slots: list[int]) -> float | np.ndarray:
+        if self._rung or not (slots or self._by_slot):
+            return ladder_epsilon(*self._rung or (0, 1))
+        if not self._by_slot.keys() >= set(slots):
+            known = sorted({*self._by_slot, *slots})
+            self._by_slot = {slot: ladder_epsilon(rung, len(known)) for rung, slot in enumerate(known)}
+        return np.array([self._by_slot[slot] for slot in slots or self._by_slot])
 
 
 class Schedule:
@@ -32,8 +55,7 @@ class Schedule:
         self._furthest = max(self._furthest, self.progress)
         self._reported = progress
 
-    @property
-    def epsilon(self) -> float:
+    def epsilon(self, slots: list[int]) -> float:
         settings = self._settings
         first, last = settings.exploration_initial_eps, settings.exploration_final_eps
         if settings.exploration_schedule == "constant":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError
 
 from agents.mirror import Mirror
 from agents.model import Model
@@ -35,10 +35,6 @@ class Hyperparameters(Model):
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
-    double: bool = Field(True, description="The online network picks the next action; the target values it.")
-    dueling: bool = Field(True, description="Q = V + A - mean(A).")
-    huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
-    huber_threshold: float = Field(1.0, gt=0, description="A larger TD error pulls no harder than this one.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
     importance_exponent: Fraction = Field(0.4, description="Beta at the start. It rises to 1 over the budget.")
@@ -50,48 +46,6 @@ class Hyperparameters(Model):
     exploration_steps: int | None = Field(
         None, ge=1, description="Steps between the two. By default a tenth of the run's budget."
     )
-    action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
-
-
-class DQNHyperparameters(Hyperparameters):
-    huber_threshold: float = Field(10.0, gt=0, description="A larger TD error pulls no harder than this one.")
-    cut_at_exploration: bool = Field(
-        True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
-    )
-
-
-class ApexHyperparameters(Hyperparameters):
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
-    target_update_samples: int | None = Field(
-        None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
-    )
-
-    @model_validator(mode="after")
-    def _needs_priorities(self) -> "ApexHyperparameters":
-        if not self.prioritized:
-            raise ValueError("Ape-X needs prioritized replay: remove `prioritized: false`, or use dqn")
-        return self
-
-
-class R2D2Hyperparameters(Hyperparameters):
-    batch_size: int = Field(16, ge=1, le=65_536, description="Sequences in an update.")
-    steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
-    target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
-    n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
-    huber: bool = Field(False, description="Huber loss; otherwise half the squared error.")
-    priority_exponent: Fraction = Field(0.9, description="Alpha.")
-    importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
-    priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
-    burn_in: int = Field(8, ge=0, le=1024, description="Earlier frames that only refresh the recurrent state.")
-    sequence_period: int | None = Field(
-        None, ge=1, description="Steps between the starts of two sequences. By default half their length."
-    )
-    stored_state: bool = Field(True, description="Start the burn-in from the actor's state; otherwise from zeros.")
-    previous_reward: bool = Field(False, description="Feed the previous reward to the LSTM. Unity cannot do so.")
-    clip_rewards: bool = Field(False, description="Clip rewards to plus or minus `max_abs_reward`.")
-    max_abs_reward: float = Field(1.0, gt=0, description="The bound for `clip_rewards`.")
-    value_rescaling: bool = Field(True, description="Learn h(Q), with h(x) = sign(x)(sqrt(|x| + 1) - 1) + eps x.")
-    rescaling_epsilon: float = Field(1e-3, ge=0, description="The eps of h.")
 
 
 class Memory(Model):
@@ -132,7 +86,7 @@ class RewardSignals(Model):
     rnd: RND | None = Field(None, description="Curiosity by random network distillation.")
 
 
-Settings = TypeVar("Settings", bound="QSettings")
+Settings = TypeVar("Settings", bound="AgentSettings")
 
 # Where a flat Python keyword lives in the config's sections.
 _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
@@ -143,7 +97,7 @@ _SECTIONS: dict[tuple[str, ...], type[BaseModel]] = {
 }
 
 
-class QSettings(Model):
+class AgentSettings(Model):
     max_steps: int | None = Field(None, ge=1, description="The brain's budget, after which it stops learning.")
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: NetworkSettings = NetworkSettings()
@@ -163,21 +117,9 @@ class QSettings(Model):
             for section in homes[key]:
                 node[section] = dict(node.get(section) or {})
                 node = node[section]
-            node[key] = keywords[key]
+            node[key] = dict(keywords[key]) if isinstance(keywords[key], NetworkSettings) else keywords[key]
         try:
             return cls.model_validate(tree)
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise UserError("; ".join(faults)) from error
-
-
-class DQNSettings(QSettings):
-    hyperparameters: DQNHyperparameters = DQNHyperparameters()
-
-
-class ApexSettings(QSettings):
-    hyperparameters: ApexHyperparameters = ApexHyperparameters()
-
-
-class R2D2Settings(QSettings):
-    hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()

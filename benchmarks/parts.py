@@ -28,7 +28,7 @@ def in_turns(functions: dict, calls: int, rounds: int = 15) -> dict:
 
 def fill(agent: DQNAgent, rng: np.random.Generator, life: int = 1000) -> None:
     while agent.replay.written < agent.replay.capacity:
-        frames, items = np.zeros(life, agent.layout.dtype), np.arange(1, life, agent.period)
+        frames, items = np.zeros(life, agent.layout.dtype), np.arange(1, life, agent.windows.period)
         frames["sensor0"], frames["reward"] = rng.random((life, 37)), rng.random(life)
         frames["action"] = rng.integers(4, size=(life, 1))
         agent.replay.add(0, True, frames, items, rng.random(len(items)))

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import yaml
 
-from agents.settings import DQNSettings
+from agents.dqn import DQNSettings
 from benchmarks.harness import need
 from benchmarks.ours import sets
 from tests.support.player import BEST, make_build

@@ -19,7 +19,7 @@ from brains.loop.rules import Rules, default_step_agents_fn
 from brains.loop.runner import EnvFactory
 from tests.support.player import make_build
 from trainer import Trainer
-from trainer.actors.messages import Job, Orders, learners
+from trainer.actors.messages import Job, Orders, agents_of
 from trainer.actors.worker import Worker
 from trainer.callbacks import Goal
 from trainer.training.sources import Plan
@@ -79,8 +79,8 @@ def learner(agent: str, reports: int = 40) -> dict:
     """What a frame of the pond costs the learner at default settings: unpickling, storing, and the updates it earns."""
     with Trainer("builtin:pond", config={"default_settings": {"trainer_type": agent}}, progress=False) as trainer:
         brain_set = trainer.brain_set
-    agents = learners(brain_set)
-    brains = {name: type(brain)(name, [brain.agents[0].actor(0, (0, 1))]) for name, brain in brain_set}
+    agents = agents_of(brain_set)
+    brains = {name: type(brain)(name, [brain.agents[0].make_actor(0, (0, 1))]) for name, brain in brain_set}
     learning = dict.fromkeys(brains, True)
     job = Job(EnvFactory("builtin:pond", EnvOptions()), Plan(Rules(), default_step_agents_fn, Goal(), 1), False)
     with closing(Worker(job)) as worker:
@@ -90,9 +90,9 @@ def learner(agent: str, reports: int = 40) -> dict:
     for half in (messages[:reports], messages[reports:]):  # the first fills replay
         start, frames = time.process_time(), 0
         for message in half:
-            for _, harvest in pickle.loads(message).deliveries:
-                for key, pieces, steps in harvest:
-                    agents[key].receive(pieces, steps)
+            for _, delivered in pickle.loads(message).deliveries:
+                for key, chunks, steps in delivered:
+                    agents[key].receive(chunks, steps)
                     frames += steps
     cost = (time.process_time() - start) / frames
     return {"microseconds_per_frame": cost * 1e6, "actors_at_100_steps_a_second": 1 / (100 * cost)}

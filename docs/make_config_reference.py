@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from agents import mirror, settings
 from trainer.config import BehaviorSettings, RunConfig, SelfPlaySettings, parameters
-from trainer.config.behavior import AGENTS
+from trainer.config.behavior import MODELS
 
 PAGE = Path(__file__).with_name("config.md")
 MARK = "<!-- make_config_reference.py writes the rest of this page. -->"
@@ -68,12 +68,12 @@ def rows(model: type[BaseModel]) -> Iterator[list[str]]:
 
 def hyperparameter_rows() -> Iterator[list[str]]:
     """One table for all agents, which says where they differ."""
-    fields = {agent: model.model_fields["hyperparameters"].annotation.model_fields for agent, model in AGENTS.items()}
+    fields = {agent: model.model_fields["hyperparameters"].annotation.model_fields for agent, model in MODELS.items()}
     for name in dict.fromkeys(name for own in fields.values() for name in own):
         owners = {agent: own[name] for agent, own in fields.items() if name in own}
         first = next(iter(owners.values()))
         others = [f"{agent}: {default(field)}" for agent, field in owners.items() if field.default != first.default]
-        only = "" if len(owners) == len(AGENTS) else f"Only {' and '.join(owners)}. "
+        only = "" if len(owners) == len(MODELS) else f"Only {' and '.join(owners)}. "
         yield [f"`{name}`", values(first), ", ".join(filter(None, [default(first), *others])), only + first.description]
 
 

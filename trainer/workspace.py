@@ -16,7 +16,7 @@ from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
-from trainer.brain_maker import BrainMaker
+from trainer.build import BrainMaker
 from trainer.config import RunConfig
 from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
 from trainer.storage.file_format import write_checkpoint

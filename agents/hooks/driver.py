@@ -21,6 +21,7 @@ class HookDriver(Agent):
     """The half of `HookAgent` that meets the agent contract. To it, an episode is one life of one body."""
 
     takes_spec = False
+    follows_slots = True
 
     def __init__(self, state: int | State, transitions: int | Transitions, seed: int | None) -> None:
         super().__init__(seed=seed)

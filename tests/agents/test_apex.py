@@ -5,7 +5,7 @@ import torch
 from agents import ApexAgent
 from agents.schedule import ladder_epsilon
 from brains import UserError
-from tests.support.feeding import PLAIN, RICH, SMALL, feed, random_states, unsettle
+from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, random_states, sample, unsettle, values_of
 
 
 def outside_batch(count=6):
@@ -43,34 +43,34 @@ def test_the_ladder_spreads_over_the_slots():
 def test_first_priorities_are_the_td_errors_of_the_acting_values():
     agent = ApexAgent(RICH, **SMALL, priority_exponent=1.0)
     feed(agent, [(0, 80, True), (1, 2, True), (1, 40, True)])
-    items, batch = agent._sample(200, learn=False)
-    loss = agent.learner.loss(batch)
-    first, errors = agent.replay._tree.weights[items], loss.errors[0]
+    items, weights, batch = sample(agent, 200)
+    loss = measure(agent, batch, weights)
+    first, errors = agent.replay._tree.weights[items], loss.errors
     # The actor takes the mean over branches before the absolute value, which is the same where their signs agree.
     assert (first <= errors + 1e-4).all()
     assert np.mean(abs(first - errors) < 1e-4) > 0.8
     agent = ApexAgent(PLAIN, **SMALL, priority_exponent=1.0)
     feed(agent, [(0, 80, True), (1, 2, True)])
-    items, batch = agent._sample(200, learn=False)
-    assert agent.replay._tree.weights[items] == pytest.approx(agent.learner.loss(batch).errors[0], abs=1e-4)
+    items, weights, batch = sample(agent, 200)
+    assert agent.replay._tree.weights[items] == pytest.approx(measure(agent, batch, weights).errors, abs=1e-4)
 
 
 def test_get_td_loss_is_the_worked_loss_and_changes_nothing():
     agent, batch = ApexAgent(PLAIN, **SMALL, gamma=0.9), outside_batch()
     unsettle(agent)
     rows, later = np.arange(6), [batch["next_states"].astype(np.float32)]
-    values = agent.learner.target.q_values(later)[rows, agent.network.q_values(later).argmax(axis=1)]
+    values = values_of(agent.target.network, later)[rows, values_of(agent.network, later).argmax(axis=1)]
     td = abs(
         batch["rewards"] + 0.9 * ~batch["terminals"] * values - agent.q_values(batch["states"])[rows, batch["actions"]]
     )
     expected = np.where(td < 1, td**2 / 2, td - 0.5)
 
-    before = agent.network.flat.clone()
+    before = agent.learner.weights.values.clone()
     loss, per_item = agent.get_td_loss(batch)
     assert per_item == pytest.approx(expected, abs=1e-5)
     assert loss == pytest.approx(np.mean(expected * batch["importance_weights"]), abs=1e-5)
     assert agent.get_td_errors(batch) == pytest.approx(td, abs=1e-5)
-    assert torch.equal(agent.network.flat, before) and agent.num_updates == 0
+    assert torch.equal(agent.learner.weights.values, before) and agent.num_updates == 0
 
     assert agent.update(batch)[0] == loss
     assert agent.num_updates == 1 and agent.get_td_loss(batch)[0] < loss
@@ -82,7 +82,7 @@ def test_the_target_syncs_by_samples_trained_on_and_not_by_steps():
     for size in (6, 6, 6, 6, 30, 2):
         feed(agent, [(0, 30, True)])
         agent.update(outside_batch(size))
-        synced.append(torch.equal(agent.learner.target.flat, agent.network.flat))
+        synced.append(torch.equal(agent.target.weights.values, agent.learner.weights.values))
     assert synced == [False, False, False, True, True, False]
 
 
@@ -92,7 +92,7 @@ def test_its_own_batches_can_be_drawn_judged_and_reprioritized_from_outside():
     unsettle(agent)
     generator = agent._sampling_rng.bit_generator.state
     batch = agent.sample()
-    expected, values = agent.get_td_loss(batch), agent.network.q_values(batch["states"].sensors)
+    expected, values = agent.get_td_loss(batch), values_of(agent.network, batch["states"].sensors)
     agent._sampling_rng.bit_generator.state = generator
     loss, per_item = agent.update()
     assert (loss, per_item.tolist()) == (pytest.approx(expected[0]), pytest.approx(expected[1].tolist()))

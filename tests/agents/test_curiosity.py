@@ -4,9 +4,10 @@ import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent
 from agents.curiosity import Curiosity
+from agents.networks.base import get_weights
 from agents.settings import RND
 from brains import ActionSpec, BrainSpec, Sensor
-from tests.support.feeding import PLAIN, SMALL, feed, find, random_states
+from tests.support.feeding import PLAIN, SMALL, feed, find, random_states, sample
 
 CAMERA = BrainSpec("Eye", (Sensor("camera", (3, 48, 48), "camera"),), ActionSpec((2,)))
 
@@ -17,12 +18,12 @@ def test_the_bonus_fades_for_what_was_seen_and_stays_for_what_is_new(spec):
     curiosity, rng = Curiosity(spec, RND(), 0.99, torch.device("cpu")), np.random.default_rng(0)
     seen, new = (random_states(spec, rng, range(8), [0] * 8).sensors for _ in range(2))
     curiosity.observe(seen)
-    frozen, first = curiosity.random.flat.clone(), curiosity.bonus(seen, learn=True)
+    frozen, first = get_weights(curiosity.random), curiosity.bonus(seen, learn=True)
     for _ in range(300):
         curiosity.bonus(seen, learn=True)
     assert curiosity.bonus(seen, learn=False).mean() < first.mean() / 20
     assert curiosity.bonus(new, learn=False).mean() > 10 * curiosity.bonus(seen, learn=False).mean()
-    assert torch.equal(curiosity.random.flat, frozen)
+    np.testing.assert_equal(get_weights(curiosity.random), frozen)
 
 
 def test_the_bonus_by_its_formula():
@@ -43,11 +44,13 @@ def test_the_bonus_is_of_the_next_observation_and_never_stored(cls):
     greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
     agent = cls(PLAIN, **SMALL, **greedy, rnd={}, n_step=2, gamma=0.5, buffer_init_steps=0, steps_per_update=2)
     lives = feed(agent, [(0, 9, True), (0, 20, False)], learn=True)
-    _, batch = agent._sample(8, learn=False)
+    _, _weights, batch = sample(agent, 8)
     for b in range(8):
-        life, age = find(lives, batch.frames[0, b])
+        life, age = find(lives, batch.sensors[0][batch.start, b] if cls is R2D2Agent else batch.s_tm1[0][b])
         steps = zip(life.rewards[age : age + 2], life.states[age + 1 :], strict=False)
         paid = [reward + agent.curiosity.bonus(state.sensors, learn=False)[0] for reward, state in steps]
-        assert batch.returns[0, b] == pytest.approx(sum(0.5**k * reward for k, reward in enumerate(paid)), rel=1e-4)
+        assert batch.r_t.reshape(-1, 8)[0, b] == pytest.approx(
+            sum(0.5**k * reward for k, reward in enumerate(paid)), rel=1e-4
+        )
     assert agent.replay.frames["reward"][1:10].tolist() == lives[0].rewards
     assert agent.metrics().keys() >= {"Losses/RND Loss", "Policy/RND Bonus"}

@@ -8,13 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents import ApexAgent, DQNAgent, R2D2Agent, dense, flat
-from agents.normalizer import Normalizer
-from agents.returns import n_step, rescale, unscale
+from agents import ApexAgent, DQNAgent, R2D2Agent
+from agents.backend import capture
+from agents.losses import n_step, rescale, unscale
+from agents.networks.normalizer import Normalizer
 from agents.schedule import Schedule
 from agents.settings import Hyperparameters
 from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
-from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, random_states, unsettle
+from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, measure, random_states, sample, unsettle, values_of
 
 PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
 MIXED = BrainSpec(
@@ -60,9 +61,8 @@ def huber(errors, threshold=1.0):
 
 
 def gradient_of(agent, loss):
-    agent.network.flat_gradient.zero_()
-    loss.backward()
-    return agent.network.flat_gradient.numpy().copy()
+    agent.learner.weights.differentiate(loss)
+    return agent.learner.weights.gradient.numpy().copy()
 
 
 @settings(max_examples=25)
@@ -79,17 +79,17 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
     agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
     lives = feed(agent, PLAN)
     unsettle(agent)
-    _, batch = agent._sample(8, learn=False)
+    _, weights, batch = sample(agent, 8)
     if switches["prioritized"]:
-        batch.weights = np.linspace(0.1, 1, 8, dtype=np.float32)
+        weights = np.linspace(0.1, 1, 8, dtype=np.float32)
 
     losses, priorities = [], []
     for b in range(8):
-        life, age = find(lives, batch.frames[0, b])
+        life, age = find(lives, batch.s_tm1[0][b])
         rewards = life.rewards[age : age + n]
         after = life.states[age + len(rewards)]
         online, target = (
-            slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.learner.target)
+            slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.target.network)
         )
         y = sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
@@ -97,15 +97,17 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
         q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
         errors = slow_errors(agent, q, life.actions[age], y)
         loss = huber(errors, threshold) if switches["huber"] else errors.square().mean() / 2
-        losses.append(loss * (batch.weights[b] if switches["prioritized"] else 1))
+        losses.append(loss * (weights[b] if switches["prioritized"] else 1))
         priorities.append(errors.abs().mean().item())
     total = sum(losses) / 8
     gradient = gradient_of(agent, total)
 
-    result = agent.learner.loss(batch, learning_rate=1e-3)
+    for _ in range(2):  # so that it is a tape of other data that runs
+        measure(agent, *sample(agent, 8)[:0:-1])
+    result = measure(agent, batch, weights)
     assert result.total == pytest.approx(total.item(), rel=1e-4)
-    assert result.errors[0] == pytest.approx(priorities, abs=1e-4)
-    assert agent.network.flat_gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+    assert result.errors == pytest.approx(priorities, abs=1e-4)
+    assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -120,48 +122,34 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
 def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
     agent = cls(PLAIN, **SMALL, **keywords)
     feed(agent, PLAN)
-    agent.network.flat.zero_()
-    _, batch = agent._sample(2, learn=False)
-    batch.returns[0], batch.discounts[0] = [4, -100], 0
-    assert agent.learner.loss(batch).steps[0].tolist() == losses
+    agent.learner.weights.values.zero_()
+    _, weights, batch = sample(agent, 2)
+    batch.r_t[:], batch.discount_t[:] = [4, -100], 0
+    assert measure(agent, batch, weights).losses.tolist() == losses
 
 
-def test_the_lines_for_other_devices_give_the_same_update(monkeypatch):
-    """Off the CPU, the dense layers run on tensors. Here they are made to do so on the CPU."""
+@pytest.mark.parametrize(("cls", "spec"), [(DQNAgent, PLAIN), (DQNAgent, RICH), (DQNAgent, MIXED), (R2D2Agent, MIXED)])
+def test_tapes_give_the_same_updates_as_plain_torch_which_other_devices_run(cls, spec, monkeypatch):
     weights = []
-    for on_tensors in (False, True):
-        if on_tensors:
-            for module in (dense, flat):
-                monkeypatch.setattr(module, "native", torch.Tensor.detach)
-        kinds = (DQNAgent, PLAIN), (DQNAgent, RICH), (R2D2Agent, PLAIN), (R2D2Agent, MIXED)
-        agents = [cls(spec, **SMALL, buffer_init_steps=4, rnd={}) for cls, spec in kinds]
-        assert (agents[0].network.head._product is torch.matmul) == on_tensors
-        for agent in agents:
-            agent.network._in_torch |= on_tensors
-            feed(agent, PLAN * 2, learn=True)
-            assert agent.num_updates > 1
-        weights.append(torch.cat([agent.network.flat for agent in agents]))
+    for tapes in (64, 0):
+        monkeypatch.setattr(capture, "MAX_TAPES", tapes)
+        agent = cls(spec, **SMALL, buffer_init_steps=4, rnd={})
+        feed(agent, PLAN * 2, learn=True)
+        assert agent.num_updates > 1
+        assert bool(agent.policy._run._tapes) == bool(tapes)
+        assert bool(agent.learner._differentiate._tapes) == (bool(tapes) and cls is DQNAgent)
+        weights.append(agent.learner.weights.values)
     assert torch.allclose(*weights, atol=1e-4)
-
-
-class Uploads(torch.overrides.TorchFunctionMode):
-    """Counts the camera bytes that go from numpy to torch, which on a GPU cross the bus."""
-
-    bytes = 0
-
-    def __torch_function__(self, function, types, arguments=(), keywords=None):
-        self.bytes += sum(each.size for each in arguments if isinstance(each, np.ndarray) and each.dtype == np.uint8)
-        return function(*arguments, **(keywords or {}))
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
 def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
     agent = cls(MIXED, **SMALL)
     feed(agent, PLAN)
-    _, batch = agent._sample(8, learn=False)
-    with Uploads() as uploads:
-        agent.learner.loss(batch, 1e-3)
-    assert uploads.bytes == 6 * 6 * (batch.frames.size + (0 if batch.history is None else batch.history.size))
+    batch = sample(agent, 8)[2]
+    frames = 2 * 8 if cls is DQNAgent else batch.previous_rewards.size
+    assert sum(array.size for array in capture.leaves(batch) if array.shape[-2:] == (6, 6)) == 6 * 6 * frames
+    assert {array.dtype for array in capture.leaves(batch) if array.shape[-2:] == (6, 6)} == {np.dtype(np.uint8)}
 
 
 def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_sees():
@@ -177,21 +165,21 @@ def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_
     for in_place in (False, True):
         agent = DQNAgent(PLAIN, **SMALL, encoder=Shift(in_place))
         feed(agent, PLAN)
-        errors.append(agent.learner.loss(agent._sample(8, learn=False)[1]).errors)
+        errors.append(measure(agent, sample(agent, 8)[2]).errors)
     assert np.array_equal(*errors)
 
 
 def test_adam_matches_torchs_with_clipping():
     agent, rng = DQNAgent(PLAIN, **SMALL, max_grad_norm=2.0, adam_epsilon=1e-3), np.random.default_rng(0)
-    twin = agent.network.flat.clone().requires_grad_()
+    twin = agent.learner.weights.values.clone().requires_grad_()
     optimizer = torch.optim.Adam([twin], lr=0.01, eps=1e-3)
     for scale in (0.01, 1.0, 0.05, 3.0):
         twin.grad = torch.tensor(rng.normal(0, scale, len(twin)), dtype=torch.float32)
-        agent.network.flat_gradient.copy_(twin.grad)
-        torch.nn.utils.clip_grad_norm_([twin], 2.0)
+        agent.learner.weights.gradient.copy_(twin.grad)
+        norm = torch.nn.utils.clip_grad_norm_([twin], 2.0)
         optimizer.step()
-        agent.learner.optimizer.step(0.01)
-    assert torch.allclose(agent.network.flat, twin, atol=1e-6)
+        agent.learner.optimizer.step(0.01, norm.item())
+    assert torch.allclose(agent.learner.weights.values, twin, atol=1e-6)
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
@@ -247,10 +235,12 @@ def test_targets_are_copied_by_period_or_moved_by_tau():
         agent = DQNAgent(PLAIN, **SMALL, **keywords)
         feed(agent, PLAN)
         for share in shares:
-            before = agent.learner.target.flat.clone()
+            before = agent.target.weights.values.clone()
             agent._learn_from_replay(1)
-            assert not torch.equal(before, agent.network.flat)
-            assert torch.allclose(agent.learner.target.flat, before + share * (agent.network.flat - before), atol=1e-7)
+            assert not torch.equal(before, agent.learner.weights.values)
+            assert torch.allclose(
+                agent.target.weights.values, before + share * (agent.learner.weights.values - before), atol=1e-7
+            )
 
 
 def test_priorities_become_the_td_errors_also_when_batches_are_drawn_together():
@@ -258,18 +248,18 @@ def test_priorities_become_the_td_errors_also_when_batches_are_drawn_together():
     feed(agent, PLAN)
     for _ in range(40):
         agent._learn_from_replay(4)
-    items, batch = agent._sample(50, learn=False)
-    assert agent.replay._tree.weights[items] == pytest.approx(agent.learner.loss(batch).errors[0], abs=1e-4)
+    items, weights, batch = sample(agent, 50)
+    assert agent.replay._tree.weights[items] == pytest.approx(measure(agent, batch, weights).errors, abs=1e-4)
 
 
 def test_a_non_finite_loss_never_reaches_the_weights(caplog):
     agent = DQNAgent(PLAIN, **SMALL)
     feed(agent, PLAN)
     agent.replay.frames["reward"] = np.inf
-    before = agent.network.flat.clone()
+    before = agent.learner.weights.values.clone()
     with np.errstate(invalid="ignore"):
         agent._learn_from_replay(1)
-    assert torch.equal(agent.network.flat, before)
+    assert torch.equal(agent.learner.weights.values, before)
     assert np.isfinite(agent.replay._tree.weights).all()
     assert "not finite" in caplog.text
 
@@ -285,12 +275,12 @@ def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
 def test_exploration_fits_the_budget_and_never_starts_over():
     schedule = Schedule(Hyperparameters(exploration_final_eps=0.0), max_steps=1000)
     schedule.steps = 25
-    assert schedule.epsilon == pytest.approx(0.75)
+    assert schedule.epsilon([]) == pytest.approx(0.75)
     schedule.report(0.05)
     schedule.report(0.01)  # the budget has grown
-    assert schedule.epsilon == pytest.approx(0.5)
+    assert schedule.epsilon([]) == pytest.approx(0.5)
     schedule.report(1.0)
-    assert (schedule.epsilon, schedule.importance_exponent) == (0, 1)
+    assert (schedule.epsilon([]), schedule.importance_exponent) == (0, 1)
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
@@ -305,7 +295,7 @@ def test_the_normalizer_matches_numpy_over_all_that_it_saw(sizes):
 def test_an_entry_that_never_varied_is_shifted_and_not_scaled():
     normalizer = Normalizer((2,))
     normalizer.update(np.float32([[3, 1], [3, 5]]))
-    assert normalizer.standardise(np.float32([[3.5, 7]])).tolist() == [[0.5, 2]]
+    assert normalizer(torch.tensor([[3.5, 7]])).tolist() == [[0.5, 2]]
 
 
 class Noisy(torch.nn.Module):
@@ -321,7 +311,7 @@ def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
     old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
     new.set_weights(old.get_weights())
     sensors = (np.float32([[1, 2, 3]]),)
-    assert np.array_equal(new.learner.target.q_values(sensors), old.q_values(sensors))
+    assert np.array_equal(values_of(new.target.network, sensors), old.q_values(sensors))
 
 
 def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
@@ -331,7 +321,7 @@ def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
     state = feed(agent, PLAN, learn=True)[0].states[0]
     assert not torch.equal(encoder.layers[0].weight, before)
     assert np.array_equal(agent.q_values(state), agent.q_values(state))
-    assert np.array_equal(agent.q_values(state), agent.learner.target.q_values(state.sensors))
+    assert np.array_equal(agent.q_values(state), values_of(agent.target.network, state.sensors))
     with pytest.raises(UserError, match="another agent"):
         DQNAgent(PLAIN, encoder=encoder)
     with pytest.raises(UserError, match="does not fit"):
@@ -361,7 +351,7 @@ def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
     for each in (agent, twin):
         feed(each, [(0, 20, True), (1, 7, False)], seed=1, learn=True)
     assert agent.num_updates > updates
-    assert torch.equal(agent.network.flat, twin.network.flat)
+    assert torch.equal(agent.learner.weights.values, twin.learner.weights.values)
 
 
 @pytest.mark.parametrize(

@@ -57,22 +57,21 @@ def test_mirrored_frames_are_those_that_the_mirrored_life_leaves():
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
 def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cls, monkeypatch):
     agent = cls(RICH, **SMALL, mirror=RICH_MIRROR, priority_exponent=1.0)
-    agent.priority_max_weight = 1.0
     lives = feed(agent, PLAN)
     real = {state.sensors[1].tobytes() for life in lives for state in life.states}
-    seen, learn = [], agent.learner.loss
+    seen, learn = [], agent.learn
 
-    def spy(batch, rate):
-        loss = learn(batch, rate)
-        seen.append((batch.frames["sensor1"][0, 0].tobytes() in real, loss.errors))
+    def spy(batch, weights):
+        loss = learn(batch, weights)
+        seen.append(((batch.sensors[1][0] if cls is R2D2Agent else batch.s_tm1[1])[0].tobytes() in real, loss.errors))
         return loss
 
-    monkeypatch.setattr(agent.learner, "loss", spy)
+    monkeypatch.setattr(agent, "learn", spy)
     for _ in range(40):
         agent._learn_from_replay(1)
         (first, errors), (second, others) = seen[-2:]
         assert first != second
-        larger = np.maximum(errors, others).max(axis=0)
+        larger = np.maximum(errors, others)
         assert agent.replay._tree.weights[agent._items] == pytest.approx(larger, abs=1e-4)
     assert agent.num_updates == 80
     assert 10 < sum(plain for plain, _ in seen[::2]) < 30

@@ -9,7 +9,18 @@ from hypothesis import strategies as st
 from agents import R2D2Agent
 from brains import Experience, UserError
 from tests.agents.test_learner import gradient_of, huber, slow_errors, slow_features, slow_q, slow_value
-from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, find, random_states, unsettle
+from tests.support.feeding import (
+    PLAIN,
+    RICH,
+    RICH_MIRROR,
+    SMALL,
+    feed,
+    find,
+    measure,
+    random_states,
+    sample,
+    unsettle,
+)
 
 PLAN = [(0, 15, True), (1, 3, False), (0, 1, True), (1, 11, False)]
 SHORT = SMALL | {"memory_size": 8, "sequence_length": 4, "gamma": 0.9, "huber": True, "max_grad_norm": 1e9}
@@ -41,7 +52,7 @@ def slow_step(agent, network, life, age, memory):
 
 def slow_memories(agent, life):
     """The memory before each frame of a life."""
-    memories = [torch.zeros(agent.memory_size)]
+    memories = [torch.zeros(agent.policy.memory_size)]
     for age in range(len(life.actions)):
         memories.append(slow_step(agent, agent.network, life, age, memories[-1])[1].detach())
     return memories
@@ -73,15 +84,15 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     stored = [slow_memories(agent, life) for life in lives]  # by the weights that acted
     unsettle(agent)
     state = agent._sampling_rng.bit_generator.state
-    items, batch = agent._sample(8, learn=False)
+    items, weights, batch = sample(agent, 8)
     forward, back = (h, h_inverse) if switches["value_rescaling"] else (float, float)
 
     losses, priorities = [], []
     for b in range(8):
-        life, start = find(lives, batch.frames[0, b])
+        life, start = find(lives, batch.sensors[0][batch.start, b])
         memories = stored[lives.index(life)]
         online, target = (
-            slow_unroll(agent, net, life, start, memories) for net in (agent.network, agent.learner.target)
+            slow_unroll(agent, net, life, start, memories) for net in (agent.network, agent.target.network)
         )
         sizes = []
         for age in range(start, min(start + 4, len(life.actions))):
@@ -90,7 +101,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
             if not (life.terminal and end == len(life.actions)):
                 y += 0.9 ** len(rewards) * back(slow_value(agent, online[end], target[end], life.states[end]))
             errors = slow_errors(agent, online[age], life.actions[age], forward(y))
-            losses.append(huber(errors) * batch.weights[b])
+            losses.append(huber(errors) * weights[b])
             sizes.append(errors.abs().mean().item())
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
     total = sum(losses) / len(losses)
@@ -98,7 +109,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
 
     agent._sampling_rng.bit_generator.state = state
     assert agent._learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
-    assert agent.network.flat_gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+    assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
     assert agent.replay._tree.weights[items] == pytest.approx(priorities, abs=1e-4)
 
 
@@ -107,28 +118,27 @@ def test_garbage_in_the_padding_changes_nothing():
     for garbage in (False, True):
         agent, rng = R2D2Agent(RICH, **SHORT, burn_in=5, previous_reward=True), np.random.default_rng(0)
         feed(agent, PLAN)
-        _, batch = agent._sample(16, learn=False)
-        after = np.arange(len(batch.frames))[:, None] > batch.lengths
-        before = np.arange(len(batch.history))[::-1, None] >= batch.history_lengths
+        _, weights, batch = sample(agent, 16)
+        ages = np.arange(len(batch.previous_rewards))[:, None] - batch.start
+        after, before = ages > batch.lengths, ages < -batch.history
         assert after.any() and before.any()
         if garbage:
-            for frames, padding in ((batch.frames, after), (batch.history, before)):
-                for name in ("sensor0", "sensor1", "reward"):
-                    frames[name][padding] = rng.normal(0, 50, frames[name][padding].shape)
-                frames["action"][padding], frames["mask"][padding] = [2, 4, 5], False
-            batch.returns[after[1 : 1 + len(batch.returns)]] = 1e6
-        loss = agent.learner.loss(batch, 1e-3)
-        results.append([loss.total, *loss.errors.ravel(), *agent.network.flat_gradient.numpy()])
+            for array in (*batch.sensors, batch.previous_actions, batch.previous_rewards):
+                array[after | before] = rng.normal(0, 50, array[after | before].shape)
+            padding = np.arange(len(batch.r_t))[:, None] >= batch.lengths
+            batch.r_t[padding], batch.a_tm1[padding], batch.mask_t[padding] = 1e6, [2, 4, 5], False
+        loss = measure(agent, batch, weights)
+        results.append([loss.total, *loss.errors.ravel(), *agent.learner.weights.gradient.numpy()])
     assert results[0] == pytest.approx(results[1], abs=1e-7)
 
 
 def test_every_step_is_trained_on_the_first_ones_included():
     agent = R2D2Agent(PLAIN, **SHORT, burn_in=6, sequence_period=4, priority_exponent=0)
     lives = feed(agent, [*PLAN, (2, 70, False)])
-    _, batch = agent._sample(300, learn=False)
+    _, _weights, batch = sample(agent, 300)
     trained = set()
     for b in range(300):
-        life, start = find(lives, batch.frames[0, b])
+        life, start = find(lives, batch.sensors[0][batch.start, b])
         trained |= {(life, start + t) for t in range(min(batch.lengths[b], 4))}
     assert trained == {(life, age) for life in lives for age in range(len(life.actions))}
 
@@ -172,11 +182,10 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
 def test_first_priorities_are_those_that_the_learner_would_give():
     agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2)
     unsettle(agent)
-    agent.learner.sync_target()
+    agent.target.sync()
     feed(agent, [(0, 90, True), (1, 5, True)])
-    items, batch = agent._sample(100, learn=False)
-    errors = agent.learner.loss(batch).errors
-    expected = 0.9 * errors.max(axis=0) + 0.1 * errors.sum(axis=0) / np.minimum(batch.lengths, 4)
+    items, _weights, batch = sample(agent, 100)
+    expected = measure(agent, batch).errors
     assert agent.replay._tree.weights[items] == pytest.approx(expected, abs=1e-4)
 
 
@@ -203,7 +212,7 @@ def test_an_own_rescaling_pair_is_used_and_a_wrong_one_refused():
     for keywords in ({"rescaling": (lambda x: x, lambda y: y)}, {"value_rescaling": False}, {}):
         agent = R2D2Agent(PLAIN, **SHORT, **keywords, priority_exponent=0)
         feed(agent, PLAN)
-        errors.append(agent.learner.loss(agent._sample(8, learn=False)[1]).total)
+        errors.append(measure(agent, sample(agent, 8)[2]).total)
     assert errors[0] == errors[1] != errors[2]
     with pytest.raises(UserError, match="does not undo"):
         R2D2Agent(PLAIN, rescaling=(np.tanh, np.tanh))

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents import DQNAgent
-from agents.replay import Replay
-from agents.sum_tree import SumTree
+from agents.replay.ring import Replay
+from agents.replay.sum_tree import SumTree
 from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
-from tests.support.feeding import PLAIN, SMALL, feed, find, random_states
+from tests.support.feeding import PLAIN, SMALL, feed, find, random_states, sample
 
 FRAME = np.dtype([("name", np.int64)])
 
@@ -79,17 +79,17 @@ def test_n_step_targets_match_a_loop_over_each_life(plan, n, capacity, gamma, cu
     keywords = SMALL | {"buffer_size": capacity, "exploration_initial_eps": 0.4}
     agent = DQNAgent(PLAIN, **keywords, n_step=n, gamma=gamma, cut_at_exploration=cut)
     lives = feed(agent, plan)
-    _, batch = agent._sample(24, learn=False)
+    _, _weights, batch = sample(agent, 24)
     for b in range(24):
-        life, age = find(lives, batch.frames[0, b])
+        life, age = find(lives, batch.s_tm1[0][b])
         rewards = life.rewards[age : age + n]
         if cut and False in life.greedy[age + 1 : age + n]:
             rewards = rewards[: life.greedy.index(False, age + 1) - age]
         ends = age + len(rewards) == len(life.rewards)
-        assert find(lives, batch.frames[1, b]) == (life, age + len(rewards))
-        assert batch.frames["action"][1, b] == life.actions[age]
-        assert batch.returns[0, b] == pytest.approx(sum(gamma**k * r for k, r in enumerate(rewards)), abs=1e-5)
-        assert batch.discounts[0, b] == pytest.approx(0 if ends and life.terminal else gamma ** len(rewards))
+        assert find(lives, batch.s_t[0][b]) == (life, age + len(rewards))
+        assert batch.a_tm1[b] == life.actions[age]
+        assert batch.r_t[b] == pytest.approx(sum(gamma**k * r for k, r in enumerate(rewards)), abs=1e-5)
+        assert batch.discount_t[b] == pytest.approx(0 if ends and life.terminal else gamma ** len(rewards))
 
 
 def filled(priorities, exponent=0.5, capacity=None):
@@ -138,7 +138,7 @@ def test_a_step_that_never_reached_the_agent_breaks_the_window():
     states = [random_states(PLAIN, rng, [0], [age]) for age in range(5)]
     for age in (0, 1, 3):
         agent.step(Experience(states[age], [0], [10.0**age], states[age + 1], [age == 3]))
-    assert set(agent._sample(100, learn=False)[1].returns[0]) == {11, 10, 1000}
+    assert set(sample(agent, 100)[2].r_t) == {11, 10, 1000}
 
 
 def test_plain_arrays_are_linked_until_they_are_done():
@@ -146,7 +146,7 @@ def test_plain_arrays_are_linked_until_they_are_done():
     for reward, done in [(1, False), (10, False), (100, True), (1000, True)]:
         observation = np.full(3, reward, np.float32)
         agent.step(Experience(observation, agent.get_action(observation), reward, observation, done))
-    assert set(agent._sample(100, learn=False)[1].returns[0]) == {11, 110, 100, 1000}
+    assert set(sample(agent, 100)[2].r_t) == {11, 110, 100, 1000}
 
 
 def test_camera_frames_are_stored_once_as_bytes():

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from brains import Brain, BrainSet
 from trainer import Trainer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -62,3 +63,13 @@ def test_the_custom_encoder_is_trained_exported_and_loaded_again(example):
     assert name.encode() in Path("results/retina/Fish.onnx").read_bytes()
     with Trainer.load("results/retina") as trainer:
         np.testing.assert_equal(trainer.brain_set["Fish"].agents[0].get_weights(), trained)
+
+
+def test_qr_dqn_learns_cartpole_and_does_not_without_bootstrapping(example):
+    agent, scores = example("qr_dqn").QRDQNAgent, []
+    for gamma, steps in ((0.99, 15_000), (0.0, 4000)):
+        with Trainer("gym:CartPole-v1", 0, progress=False) as trainer:
+            brain_set = BrainSet([Brain("CartPole-v1", [agent(trainer.specs["CartPole-v1"], gamma=gamma)])])
+            trainer.train(brain_set, steps=steps)
+            scores.append(trainer.evaluate(brain_set, 5)[1])
+    assert scores[0] > 195 > 3 * scores[1]

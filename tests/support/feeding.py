@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from brains import ActionSpec, BrainSpec, Experience, Sensor, States
 
@@ -54,7 +55,7 @@ def live(agent, rng, length, terminal, slot=0, life=None):
         action = agent.get_action(state).value
         life.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
         life.actions.append(action[0])
-        life.greedy.append(np.array_equal(agent.grid.values[agent.grid.best(agent.q_values(state))], action))
+        life.greedy.append(np.array_equal(agent.grid.best(agent.q_values(state)), action))
         life.rewards.append(reward)
         life.terminal = last and terminal
         agent.step(Experience(state, action, [reward], life.states[-1], [last], [last and not terminal]))
@@ -78,18 +79,33 @@ def feed(agent, plan, seed=0, learn=False):
     return lives
 
 
-def find(lives, frame):
+def find(lives, observation):
     """The life and age of a stored frame, known by its first sensor's random values."""
     return next(
         (life, age)
         for life in lives
         for age, state in enumerate(life.states)
-        if np.array_equal(state.sensors[0][0], frame["sensor0"])
+        if np.array_equal(state.sensors[0][0], observation)
     )
+
+
+def sample(agent, count):
+    """Some items' rows, their importance weights, and their batch."""
+    return agent._sample(count, learn=False)[:3]
+
+
+def measure(agent, batch, weights=None):
+    """The loss of a batch. Its gradient is left in `agent.learner.weights.gradient`."""
+    return agent.learner.update(batch, weights, None)
+
+
+def values_of(network, sensors):
+    with torch.no_grad():
+        return network([torch.tensor(array) for array in sensors]).numpy()
 
 
 def unsettle(agent, seed=1):
     """Make the target network differ from the online one, and both from zero."""
     rng = np.random.default_rng(seed)
-    for network in (agent.network, agent.learner.target):
-        network.flat.numpy()[:] += rng.normal(0, 0.15, len(network.flat)).astype(np.float32)
+    for flat in (agent.learner.weights, agent.target.weights):
+        flat.values.numpy()[:] += rng.normal(0, 0.15, len(flat.values)).astype(np.float32)

@@ -25,6 +25,7 @@ import psutil
 import pytest
 
 from agents import ApexAgent, RandomAgent
+from agents.schedule import Ladder
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, EnvError, Sensor, UserError
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.envs.wrappers.base import Wrapper
@@ -32,6 +33,7 @@ from brains.loop.rules import default_step_agents_fn
 from tests.support.player import BEST, make_build, read_tally
 from trainer import Trainer
 from trainer.actors import cluster, host, source, worker
+from trainer.config import load_config
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.metrics import read_rows
 
@@ -100,7 +102,6 @@ class Own(RandomAgent):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"actors": 2}, "has a DQNAgent.*--agent apex"),
         ({"actors": 2, "config": {"default_settings": {"trainer_type": f"{__name__}:Own"}}}, "has a Own.*--num-envs"),
         ({"actors": 4096, "config": APEX}, "Lower --actors"),
         ({"actors": 2, "config": APEX, "ray_address": "ray://127.0.0.1:10001"}, "HOST:PORT"),
@@ -109,20 +110,20 @@ class Own(RandomAgent):
 def test_a_refusal_names_the_cure_and_keeps_the_old_run(tmp_path, no_start, monkeypatch, settings, message):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8 * 2**30))
     old = tmp_path / "run" / "checkpoints" / "latest.ckpt"
-    old.parent.mkdir(parents=True)
-    old.write_text("old")
+    with Trainer("builtin:pond", results_dir=str(tmp_path), run_id="run") as earlier:
+        before = earlier.save().read_bytes()
     with (
         Trainer("builtin:pond", results_dir=str(tmp_path), run_id="run", force=True, **settings) as trainer,
         pytest.raises(UserError, match=message),
     ):
         trainer.train(trainer.brain_set)
-    assert old.read_text() == "old"
+    assert old.read_bytes() == before
 
 
 def test_the_editor_is_refused():
     editor = SimpleNamespace(env_factory=SimpleNamespace(source="editor"))
     with pytest.raises(UserError, match="Leave out --actors"):
-        source.check_run(editor, BrainSet(), None)
+        source.Actors(editor, None, load_config(), None)
 
 
 def test_a_callback_that_cannot_travel_is_refused(no_start):
@@ -249,11 +250,12 @@ def test_a_behaviour_that_first_appears_on_an_actor_gets_a_brain(stand_in, tmp_p
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-def test_a_late_dqn_brain_is_refused_when_it_appears(stand_in, tmp_path):
+def test_a_late_brain_that_cannot_act_remotely_is_refused_when_it_appears(stand_in, tmp_path):
     build = make_build(tmp_path, "pair", late=150, bodies=1)
+    config = {"default_settings": {"trainer_type": f"{__name__}:Own"}, "behaviors": {"Walker": IDLE}}
     with (
-        Trainer(build, config={"behaviors": {"Walker": IDLE}}, actors=1, progress=False) as trainer,
-        pytest.raises(UserError, match="'Lifter' has a DQNAgent"),
+        Trainer(build, config=config, actors=1, progress=False) as trainer,
+        pytest.raises(UserError, match="'Lifter' has a Own"),
     ):
         trainer.train(trainer.brain_set, max_t=20, steps=2000)
 
@@ -446,7 +448,8 @@ def frames_here_and_there():
         with Trainer("builtin:pond", 5, config=config, wrappers=[Doubled()], actors=actors, progress=False) as trainer:
             for name, brain in trainer.brain_set if not actors else ():
                 (agent,) = brain.agents
-                agent.rung, agent.rng = (0, 1), np.random.default_rng(source.agent_seed(seed, 0, name, 0))
+                agent._actor.exploration = Ladder((0, 1))
+                agent._actor.generator = np.random.default_rng(source.agent_seed(seed, 0, name, 0))
                 agent.explores_forever = False  # no evaluation between its episodes
             trainer.train(trainer.brain_set, max_t=50, step_agents_fn=with_gaps, steps=900)
             replays.append([agent.replay for agent in trainer.brain_set.agents()])

@@ -18,6 +18,7 @@ from brains.envs import FrameStack, RewardClip
 from tests.support.player import make_build
 from trainer import Trainer, commands
 from trainer.export import export_brain, unity_notes
+from trainer.export.graph import unity_model
 from trainer.export.operators import SENTIS
 
 # Those in Barracuda's manual that we could want, and ArgMax, which Unity's own files use.
@@ -134,14 +135,38 @@ def test_the_comparison_notices_a_changed_part(part, tmp_path):
 def test_the_memory_is_the_lstm_state_and_then_the_previous_action(tmp_path):
     agent = lively(R2D2Agent, SPECS["discrete"], memory_size=16)
     unity, rng = Unity(exported(agent, tmp_path)), np.random.default_rng(0)
-    action, memory = np.full((3, 1), -1), np.zeros((3, 16), np.float32)
+    previous, memory = torch.zeros(3, 4), torch.zeros(3, 16)
     for age in range(5):
         states = observe(agent.spec, rng, [age] * 3)
-        _, memory = agent.network.act(states.sensors, action, np.zeros(3), memory)
-        action = unity.act(states)
-        expected = np.concatenate([memory, np.eye(4)[action[:, 0]]], axis=1)
+        with torch.no_grad():  # by torch's own LSTM, which training uses
+            inputs = agent.network.inputs([torch.tensor(states.sensors[0])], previous, torch.zeros(3, 1))[1]
+            memory = agent.network.unroll(inputs[None], memory)[1]
+        previous = torch.eye(4)[unity.act(states)[:, 0]]
+        expected = torch.cat([memory, previous], dim=1)
         np.testing.assert_allclose(unity.outputs["recurrent_out"][:, 0], expected, atol=1e-5)
     assert unity.outputs["memory_size"].tolist() == [20]
+
+
+def test_unitys_run_of_a_finished_agent_leaves_no_memory_for_its_next_life(tmp_path):
+    agent = lively(R2D2Agent, SPECS["hybrid"])
+    unity, states = Unity(exported(agent, tmp_path)), observe(agent.spec, np.random.default_rng(0), [0, 0])
+    for values in states.sensors:
+        values[0] = 0
+    unity.act(states)
+    assert not unity.memories[0].any() and unity.memories[1].any()
+    unity.act(replace(states, sensors=tuple(values * 0 for values in states.sensors), ages=[1, 1]))
+    assert unity.memories[1].any()  # a living body may well see nothing
+
+
+@pytest.mark.parametrize("opset", [9, 15])
+@pytest.mark.parametrize("spec", SPECS)
+def test_the_graph_avoids_what_unitys_importers_get_wrong(spec, opset):
+    """Barracuda drops a Flatten of pictures, and Sentis 2.1 fails on two nodes that compute the same output."""
+    graph = unity_model(lively(R2D2Agent, SPECS[spec]).policy, "A", opset).graph
+    assert "Flatten" not in {node.op_type for node in graph.node}
+    makers = [node for port in graph.output for node in graph.node if port.name in node.output]
+    assert len({(node.op_type, *node.input) for node in makers}) == len(makers) > 2
+    assert "Identity" not in {node.op_type for node in makers}
 
 
 def test_a_previous_reward_is_exported_as_zero_and_a_mirror_as_its_plain_side(tmp_path):
@@ -245,6 +270,7 @@ def test_a_users_encoder_exports_with_the_opset_that_it_needs(tmp_path):
         path = exported(agent, tmp_path)
         assert agreement(agent, path, 1) == agreement(agent, path, 5) == 1
         assert onnx.load(path).opset_import[0].version == opset
+        assert "Identity" not in {node.op_type for node in onnx.load(path).graph.node}  # Barracuda wants plain weights
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
     teams, turns = zip(*[(team, len(list(steps))) for team, steps in itertools.groupby(taught)], strict=True)
     assert teams == (0, 1, 0)
     assert all(600 <= turn < 600 + CHECK_STEPS for turn in turns[:2])
-    assert len(agent.replay) - (agent.replay.frames["action"] == -1).sum() == 1600  # less each life's first frame
+    assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each life's first frame
 
 
 def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):

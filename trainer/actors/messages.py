@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agents import DQNAgent
-from agents.recorder import Piece
+from agents.base import Agent
+from agents.policy import Policy
 from brains.brain import Brain, BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
@@ -17,10 +17,12 @@ from trainer.training.sources import Plan
 Key = tuple[str, int]  # an agent's brain, and its number in it
 
 
-def learners(brain_set: BrainSet) -> dict[Key, DQNAgent]:
-    """The agents that have weights and make frames."""
-    agents = {(name, number): agent for name, brain in brain_set for number, agent in enumerate(brain.agents)}
-    return {key: agent for key, agent in agents.items() if isinstance(agent, DQNAgent)}
+def agents_of(brain_set: BrainSet) -> dict[Key, Agent]:
+    return {(name, number): agent for name, brain in brain_set for number, agent in enumerate(brain.agents)}
+
+
+def policies_of(brain_set: BrainSet) -> dict[Key, Policy]:
+    return {key: policy for key, agent in agents_of(brain_set).items() if (policy := agent.acting_policy())}
 
 
 class Job(NamedTuple):
@@ -44,7 +46,7 @@ class Delivery(NamedTuple):
     """One tick of an actor."""
 
     step: Step  # without its experiences
-    harvest: list[tuple[Key, list[Piece], int]]  # an agent's finished pieces, and the steps that it was taught
+    chunks: list[tuple[Key, list, int]]  # an agent's finished chunks, and the steps that it was taught
 
 
 @dataclass

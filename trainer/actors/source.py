@@ -12,17 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from agents import DQNAgent, RandomAgent
 from brains.brain import Brain
 from brains.envs.base import Sampler
-from brains.errors import EnvError
+from brains.errors import EnvError, UserError
 from brains.loop.acting import Step
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
-from trainer.actors.checks import check_brain, check_run
 from trainer.actors.cluster import import_ray, running_ray
 from trainer.actors.host import Home
-from trainer.actors.messages import Job, Orders, Report, learners
+from trainer.actors.messages import Job, Orders, Report, policies_of
 from trainer.actors.remote import Remote, dismiss, pack, poll
 from trainer.config import RunConfig
 from trainer.storage.resuming import env_path
@@ -63,9 +61,11 @@ class Actors:
         self._check: Callable[[], None] = lambda: None
         self._remotes: list[Remote] = []  # the evaluator is the last
 
-        check_run(runner, run.brain_set, config)
+        if runner.env_factory.source == "editor":
+            raise UserError("The Editor plays one copy only. Leave out --actors, or make a build.")
+        actors = [self._acting_copy(brain, 0, 0) for brain in run.brain_set.brains()]
         self._ray = import_ray()
-        pack(self._job(0, 0), [self._acting_copy(brain, 0, 0) for brain in run.brain_set.brains()])
+        pack(self._job(0, 0), actors)
         self._home = Home.here()
         runner.loop.stop()
         if not runner.env_factory.is_object:  # which could not be opened again
@@ -73,8 +73,7 @@ class Actors:
         with ExitStack() as stack:
             stack.enter_context(running_ray(config.run_settings.ray_address, self._count + 1))
             stack.callback(dismiss, self._remotes)
-            stack.callback(self._tell_agents, 0)
-            self._tell_agents(self._count)
+            stack.callback(self._release_agents)
             for number in range(self._count + 1):
                 self._remotes.append(self._launch(number))
             while any(remote.calls for remote in self._remotes):
@@ -82,9 +81,9 @@ class Actors:
                     self._attend(remote, report)
             self._resources = stack.pop_all()
 
-    def _tell_agents(self, count: int) -> None:
-        for agent in learners(self._run.brain_set).values():
-            agent.remote_actors = count
+    def _release_agents(self) -> None:
+        for agent in self._run.brain_set.agents():
+            agent.forget_actors()
 
     def _seed(self, launch: int) -> int:
         """Neither a restart nor a second `train` plays the same episodes again."""
@@ -107,7 +106,12 @@ class Actors:
         rung, agents = (min(number, self._count - 1), self._count), []
         for index, agent in enumerate(brain.agents):
             seed = agent_seed(self._seed(launch), number, brain.name, index)
-            agents.append(agent.actor(seed, rung) if isinstance(agent, DQNAgent) else RandomAgent(seed=seed))
+            if not (actor := agent.make_actor(seed, rung)):
+                raise UserError(
+                    f"Brain {brain.name!r} has a {type(agent).__name__}, which cannot act on --actors. "
+                    "Choose another agent, as with --agent apex, or use --num-envs in place of --actors."
+                )
+            agents.append(actor)
         return Brain(brain.name, agents)
 
     def _orders(self, remote: Remote) -> Orders:
@@ -121,7 +125,7 @@ class Actors:
         return Orders(new, {name: brain.learning for name, brain in brain_set}, self._parameters, self._restarts)
 
     def _snapshot(self) -> Weights:
-        return {key: agent.get_weights() for key, agent in learners(self._run.brain_set).items()}
+        return {key: policy.get_weights() for key, policy in policies_of(self._run.brain_set).items()}
 
     def steps(self) -> Generator[Step, None, None]:
         while True:
@@ -145,11 +149,10 @@ class Actors:
 
     def _learn(self, remote: Remote, report: Report, lesson: int) -> Iterator[Step]:
         self._reports += bool(report.deliveries)
-        for step, harvest in report.deliveries:
-            for (name, number), pieces, steps in harvest:
+        for step, delivered in report.deliveries:
+            for (name, number), chunks, steps in delivered:
                 if (brain := self._run.brain_set[name]).learning:
-                    brain.agents[number].schedule.steps += steps
-                    brain.agents[number].receive(pieces, steps, (remote.number, remote.launch, name))
+                    brain.agents[number].receive(chunks, steps, (remote.number, remote.launch, name))
             if lesson != self._lesson:  # an easier lesson's scores must not complete this one
                 step.lives = []
             yield step
@@ -169,9 +172,7 @@ class Actors:
 
     def _welcome(self, spec: BrainSpec) -> None:
         if spec.name not in self._runner.loop.specs:
-            if brain := self._run.brain_set.claim(spec):
-                check_brain(brain)
-                self._tell_agents(self._count)
+            self._run.brain_set.claim(spec)
             self._runner.loop.meet({spec.name: spec})
 
     def _replace(self, remote: Remote, failure: str) -> None:

@@ -12,7 +12,7 @@ from brains.errors import EnvError
 from brains.loop.acting import Step
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
-from trainer.actors.messages import Delivery, Job, Key, Orders, Report, learners
+from trainer.actors.messages import Delivery, Job, Orders, Report, agents_of, policies_of
 from trainer.training.evaluation import Weights
 from trainer.training.sources import LocalPlay
 
@@ -31,8 +31,7 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._brain_set = BrainSet(factory=self._meet if job.asks_for_brains else None)
-        self._agents = learners(self._brain_set)
-        self._taught: dict[Key, int] = {}  # each agent's steps at the last delivery
+        self._agents = agents_of(self._brain_set)
         self._unclaimed: set[str] = set()
         self._stranger: BrainSpec | None = None
         self._orders = Orders({}, {}, {}, 0)
@@ -113,10 +112,9 @@ class Worker:
                 self._brain_set.add(brain)
             else:
                 self._unclaimed.add(name)
-        self._agents = learners(self._brain_set)
-        self._taught = {key: agent.schedule.steps for key, agent in self._agents.items()}
+        self._agents, policies = agents_of(self._brain_set), policies_of(self._brain_set)
         for key, arrays in (weights or {}).items():
-            self._agents[key].set_weights(arrays)
+            policies[key].set_weights(arrays)
         for name, brain in self._brain_set:
             brain.learning = orders.learning[name]
             for agent in brain.agents:
@@ -135,13 +133,9 @@ class Worker:
             raise _Stranger
 
     def _deliver(self, step: Step, report: Report) -> None:
-        harvest = []
-        for key, agent in self._agents.items():
-            if (taught := agent.schedule.steps - self._taught[key]) or agent.outbox:
-                harvest.append((key, agent.outbox, taught))
-                agent.outbox, self._taught[key] = [], agent.schedule.steps
-        if harvest or step.counts or step.lives or step.results or step.stats:
-            report.deliveries.append(Delivery(replace(step, experiences={}), harvest))
+        chunks = [(key, *taken) for key, agent in self._agents.items() if any(taken := agent.take_chunks())]
+        if chunks or step.counts or step.lives or step.results or step.stats:
+            report.deliveries.append(Delivery(replace(step, experiences={}), chunks))
 
     def _note_step(self) -> None:
         if self._closed:

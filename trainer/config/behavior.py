@@ -5,22 +5,26 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from agents.model import Model
-from agents.settings import ApexSettings, DQNSettings, QSettings, R2D2Settings
+from agents.registry import AGENTS
+from agents.settings import AgentSettings
 from brains.errors import suggest
 from trainer.config.faults import Places, all_keys, blame, validate
-from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
+from trainer.config.tree import Keys, Tree, dotted, find, nest, without
 
-AGENTS: dict[str, type[QSettings]] = {"dqn": DQNSettings, "apex": ApexSettings, "r2d2": R2D2Settings}
+MODELS = {name: cls.Settings for name, cls in AGENTS.items() if cls.Settings}
 AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
 
 # By agent, the settings that some agents have and others lack.
 _KEYS: dict[str, set[Keys]] = {
-    name: {keys for keys in all_keys(model) if len(keys) == 2 and (name == "r2d2" or keys[1] != "memory")}
-    for name, model in AGENTS.items()
+    name: {
+        keys for keys in all_keys(model) if len(keys) == 2 and (keys[1] != "memory" or model().network_settings.memory)
+    }
+    for name, model in MODELS.items()
 }
+SETTING_KEYS = {keys for model in MODELS.values() for keys in all_keys(model)}
 _ALL_KEYS = set.union(*_KEYS.values())
 
 
@@ -48,7 +52,7 @@ class SelfPlaySettings(Model):
 
 
 class BehaviorSettings(Model):
-    trainer_type: str = Field("dqn", description="`dqn`, `apex`, `r2d2`, `random`, or your own `MODULE:CLASS`.")
+    trainer_type: str = Field("dqn", description=f"`{'`, `'.join(AGENTS)}`, or your own `MODULE:CLASS`.")
     max_steps: int | None = Field(
         None, ge=1, description="The brain then stops learning. By default 500,000, or a built-in scene's own."
     )
@@ -63,6 +67,17 @@ class BehaviorSettings(Model):
     network_settings: Tree | None = None
     reward_signals: Tree | None = None
     mirror: Tree | None = None
+    _agent: AgentSettings | None = PrivateAttr(None)
+
+    @property
+    def agent(self) -> AgentSettings | None:
+        """The last four sections as an agent of the registry takes them. A user's class validates its own."""
+        return self._agent
+
+    def with_buffer_size(self, frames: int) -> "BehaviorSettings":
+        changed = self.model_copy(update={"hyperparameters": (self.hyperparameters or {}) | {"buffer_size": frames}})
+        changed._agent = self._agent and type(self._agent).model_validate(changed.agent_keywords())
+        return changed
 
     @field_validator("max_steps", mode="before")
     @classmethod
@@ -73,9 +88,8 @@ class BehaviorSettings(Model):
     @field_validator("trainer_type")
     @classmethod
     def _is_an_agent(cls, name: str) -> str:
-        known = [*AGENTS, "random"]
-        if name not in known and not is_custom(name):
-            raise ValueError(f"unknown agent {name!r}. {suggest(name, known)} Your own is written MODULE:CLASS")
+        if name not in AGENTS and not is_custom(name):
+            raise ValueError(f"unknown agent {name!r}. {suggest(name, AGENTS)} Your own is written MODULE:CLASS")
         return name
 
     def agent_keywords(self) -> dict[str, Any]:
@@ -89,12 +103,7 @@ class BehaviorSettings(Model):
     def spelled_out(self) -> Tree:
         """These settings as a section, with every default that has a value."""
         section = {key: value for key, value in self.model_dump().items() if value is not None}
-        if self.trainer_type in AGENTS:
-            given = self.agent_keywords()
-            if self.trainer_type == "r2d2":
-                given = merge({"network_settings": {"memory": {}}}, given)
-            section |= AGENTS[self.trainer_type].model_validate(given).model_dump(mode="json", exclude_none=True)
-        return section
+        return section | (self._agent.model_dump(mode="json", exclude_none=True) if self._agent else {})
 
 
 def free_form_keys(section: Tree) -> list[Keys]:
@@ -107,7 +116,7 @@ def free_form_keys(section: Tree) -> list[Keys]:
 def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[BehaviorSettings, dict[Keys, str]]:
     """The settings in a merged section, and the keys that were left out, each with the agent that has it."""
     for key in [key for key in section if key not in BehaviorSettings.model_fields]:
-        for home in sorted((keys for keys in all_keys(R2D2Settings) if keys[-1] == key), key=len):
+        for home in sorted((keys for keys in SETTING_KEYS if keys[-1] == key), key=len):
             raise blame(places, roots, (key,), f"unknown key. Its place is {dotted(home)}.")
     settings = validate(BehaviorSettings, section, places, roots)
     if is_custom(settings.trainer_type):
@@ -119,12 +128,15 @@ def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[Behav
     left_out = {}
     for keys in sorted(_ALL_KEYS - _KEYS[agent]):
         if find(sections, keys) is not None:
-            left_out[keys] = next(other for other in AGENTS if keys in _KEYS[other])
+            left_out[keys] = next(other for other in MODELS if keys in _KEYS[other])
         if isinstance(sections.get(keys[0]), dict):
             sections = without(sections, nest(keys, None))
-    checked = validate(AGENTS[agent], sections, places, roots).model_dump(mode="json", exclude_unset=True)
+    model = validate(MODELS[agent], sections | {"max_steps": settings.max_steps}, places, roots)
+    checked = model.model_dump(mode="json", exclude_unset=True)
     if settings.trainer_type == "random":
         return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}
     # An empty `mirror` is still a mirror; the other sections say nothing when they are empty.
     update = {name: checked.get(name) if name == "mirror" else checked.get(name) or None for name in AGENT_SECTIONS}
-    return settings.model_copy(update=update), left_out
+    settings = settings.model_copy(update=update)
+    settings._agent = model
+    return settings, left_out

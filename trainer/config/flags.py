@@ -5,9 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from agents.settings import R2D2Settings
 from brains.errors import UserError, suggest
-from trainer.config.behavior import BehaviorSettings
+from trainer.config.behavior import SETTING_KEYS, BehaviorSettings
 from trainer.config.faults import all_keys
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import MAX_DEPTH, TEXT_KEYS, parse
@@ -54,7 +53,7 @@ def _locate(key: str, behaviors: Collection[str], flag: str) -> Keys:
     for at in [*reversed([at for at in known if at in starts]), *starts, *reversed(known)]:
         return ("behaviors", dotted(parts[:at]), *parts[at:]) if at else ("default_settings", *parts)
 
-    settings = {dotted(keys) for model in (R2D2Settings, BehaviorSettings) for keys in all_keys(model)}
+    settings = {dotted(keys) for keys in (*SETTING_KEYS, *all_keys(BehaviorSettings))}
     settings |= {dotted(keys) for keys in all_keys(RunConfig) if len(keys) > 1}
     homes = sorted((setting for setting in settings if setting.split(".")[-1] == parts[-1]), key=len) if parts else []
     tails = [dotted(parts[at:]) for at in range(len(parts))]

@@ -166,7 +166,7 @@ def _drop_free_form_keys(tree: Tree, overridden: Tree) -> list[str]:
 
 def _require_known_types(tree: Tree, places: Places) -> None:
     """Also where a flag replaces it, a file's type says what its hyperparameters mean."""
-    known = [*AGENTS, "random", *mlagents.FOREIGN_TRAINERS]
+    known = [*AGENTS, *mlagents.FOREIGN_TRAINERS]
     for root, section in _sections(tree).items():
         if (kind := section.get("trainer_type")) is not None and kind not in known and not is_custom(kind):
             message = f"unknown agent {kind!r}. {suggest(kind, known)} Your own is written MODULE:CLASS."

@@ -32,6 +32,7 @@ class RunConfig(Model):
     torch_settings: TorchSettings = TorchSettings()
     run_settings: RunSettings = RunSettings()
     _places: Places = PrivateAttr(default_factory=dict)
+    _resolved: dict[tuple[str, str], BehaviorSettings] = PrivateAttr(default_factory=dict)
 
     @field_validator("env_wrappers")
     @classmethod
@@ -47,7 +48,9 @@ class RunConfig(Model):
 
     def behavior(self, name: str, defaults: Mapping[str, Any] = {}) -> BehaviorSettings:
         """The settings of any behaviour, named in the config or not. `defaults` are the weakest section."""
-        return self.resolve(behavior_name(name), defaults)[0]
+        if (key := (name, repr(defaults))) not in self._resolved:
+            self._resolved[key] = self.resolve(behavior_name(name), defaults)[0]
+        return self._resolved[key]
 
     def resolve(self, name: str | None, defaults: Mapping[str, Any] = {}) -> tuple[BehaviorSettings, dict[Keys, str]]:
         """A behaviour's settings, or with None the default ones, and what was left out, with the agent that has it."""
@@ -55,7 +58,7 @@ class RunConfig(Model):
         scene = to_jsonable_python(dict(defaults))
         left_out: dict[Keys, str] = {}
         if is_custom(merge(inherited, own).get("trainer_type")):
-            scene = without(scene, dict.fromkeys(AGENT_SECTIONS))  # those were tuned for our agents
+            scene = without(scene, dict.fromkeys(set(AGENT_SECTIONS) - {"mirror"}))  # those were tuned for our agents
         elif is_custom(inherited.get("trainer_type")):
             left_out = dict.fromkeys(free_form_keys(inherited), str(inherited["trainer_type"]))
             for keys in left_out:

@@ -1,16 +1,18 @@
 """A first config for an environment, to be edited."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from agents.settings import DEFAULT_MAX_STEPS, DQNSettings
+from agents.settings import DEFAULT_MAX_STEPS
 from brains.specs import BrainSpec
+from trainer.config.behavior import MODELS
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import dump
 
 
 def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> str:
     """Commented YAML with a section for each behaviour. Until it is edited, it changes no default."""
-    agent = DQNSettings()
+    agent: Any = MODELS["dqn"]()
     lines = [
         "# Train with: trainer train THIS_FILE" + ("" if env else " --env ENV"),
         "# Remove a # to change a setting. Add --print-config to see them all.",

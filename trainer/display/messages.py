@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from agents import DQNAgent
 from brains.loop.runner import Runner
-from trainer.assembly import describe_agent
+from trainer.config.agents import describe_agent
 from trainer.display.progress import printable
 from trainer.report.diagnosis import diagnose
 from trainer.report.runs import series
@@ -41,11 +40,7 @@ def opening(runner: Runner, run: RunState, folder: Path) -> str:
     lines = [f"{start} in {runner.name}{copies}. The run is in {folder}."]
     for name, brain in run.brain_set:
         agent = brain.agents[0]
-        about = describe_agent(agent)["trainer_type"]
-        if isinstance(agent, DQNAgent):
-            about += ", mirrored" * bool(agent.layout.reflection) + ", curious" * bool(agent.curiosity)
-            replay = f"replay of {agent.replay.capacity:,} frames ({math.ceil(agent.replay.nbytes / 2**20):,} MiB)"
-            about += f" on {agent.network.device}; {replay}"
+        about = describe_agent(agent)["trainer_type"] + agent.about()
         lines += [f"  {name}: {about}", f"    {agent.spec}"]
     return "\n".join(map(printable, lines))
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from agents import DQNAgent, RandomAgent
 from brains.brain import Brain
 from brains.envs.wrappers.base import Wrapper
 from trainer.storage.file_format import replacing
@@ -16,15 +15,19 @@ log = logging.getLogger(__name__)
 
 
 def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
-    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no Q-network."""
+    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no `Policy`."""
     agent = brain.agents[0]
-    if not isinstance(agent, DQNAgent):
-        if not isinstance(agent, RandomAgent):
-            log.info("%r gets no ONNX file: only dqn, apex and r2d2 export, not %s.", brain.name, type(agent).__name__)
+    if not (policy := agent.acting_policy()):
+        if agent.has_budget:
+            log.info(
+                "%r gets no ONNX file: only an agent with a network of ours exports, not %s.",
+                brain.name,
+                type(agent).__name__,
+            )
         return []
     from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
 
-    model = unity_model(agent, brain.name)
+    model = unity_model(policy, brain.name)
     path = Path(folder) / f"{file_name(brain.name)}.onnx"
     with replacing(path) as file:
         file.write(model.SerializeToString())
@@ -36,16 +39,13 @@ def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
 def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
     """The ways in which the exported model would play differently from the brain."""
     agent, name = brain.agents[0], brain.name
-    if not isinstance(agent, DQNAgent):
+    if not (policy := agent.acting_policy()):
         return []
     notes = [note for wrapper in wrappers if (note := wrapper.unity_note(name))]
-    if getattr(agent.network, "previous_reward", False):
-        notes.append(
-            f"{name!r} takes its previous reward as an input, which Unity cannot feed. The exported model always "
-            "sees 0 there. Set hyperparameters.previous_reward to false for a model that plays as it was trained."
-        )
+    if policy.unity_note:
+        notes.append(f"{name!r} {policy.unity_note}")
     if len(brain.agents) > 1:
         notes.append(f"{name!r} has an agent for each slot. The exported model plays every body as the first does.")
     if not type(agent).get_action.__module__.startswith("agents."):
-        notes.append(f"{name!r} has its own get_action. The exported model only picks the highest Q-values.")
+        notes.append(f"{name!r} has its own get_action. The exported model only plays its network's best action.")
     return notes

@@ -3,17 +3,18 @@
 import io
 import logging
 import warnings
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from agents import DQNAgent
+from agents.policy import Policy
 from brains.errors import UserError
+from trainer.export.module import UnityModule
 from trainer.export.operators import SENTIS
-from trainer.export.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -22,48 +23,60 @@ NEWEST_OPSET = 15  # that Sentis imports, for a user's encoder that needs more
 MODEL_VERSION = 3  # of the contract, since ML-Agents 2.0
 
 
-def unity_model(agent: DQNAgent, name: str) -> onnx.ModelProto:
-    policy = Policy(agent)
-    model = _trace_own_encoder(policy, name) if agent.encoders else _trace(policy, OPSET)
-    _declare(model.graph, policy)
+def unity_model(policy: Policy, name: str, opset: int = OPSET) -> onnx.ModelProto:
+    module = UnityModule(policy)
+    is_ours = all(type(part).__module__.startswith(("agents.", "torch.")) for part in module.network.modules())
+    model = (
+        _trace(module, opset) if is_ours and not module.network.encoder.has_custom else _trace_own(module, name, opset)
+    )
+    _copy_shared_weights(model.graph)
+    _declare(model.graph, module, model.opset_import[0].version)
     onnx.checker.check_model(model)
     if unknown := sorted({node.op_type for node in model.graph.node} - SENTIS):
-        log.warning("The encoder of %r uses %s, which Unity does not list as supported.", name, ", ".join(unknown))
+        log.warning("The network of %r uses %s, which Unity does not list as supported.", name, ", ".join(unknown))
     return model
 
 
-def _trace(policy: Policy, opset: int, bodies: int = 2) -> onnx.ModelProto:
+def _trace(module: UnityModule, opset: int, bodies: int = 2) -> onnx.ModelProto:
     file = io.BytesIO()
-    # On a failure torch prints its whole graph to stdout, from C++, and has no switch for that.
-    no_dump = mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None, create=True)
-    with no_dump, warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+    with _no_graph_dump(), warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")  # torch would rather use its newer exporter, which cannot write these opsets
         torch.onnx.export(
-            policy,
-            tuple(torch.zeros(bodies, *shape) for shape in policy.inputs.values()),
+            module,
+            tuple(torch.zeros(bodies, *shape) for shape in module.inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=list(policy.inputs),
-            output_names=list(policy.outputs),
-            dynamic_axes={name: {0: "batch"} for name in policy.inputs},
+            input_names=list(module.inputs),
+            output_names=list(module.outputs),
+            dynamic_axes={name: {0: "batch"} for name in module.inputs},
             opset_version=opset,
             dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())
 
 
-def _trace_own_encoder(policy: Policy, name: str) -> onnx.ModelProto:
+@contextmanager
+def _no_graph_dump() -> Iterator[None]:
+    """On a failure torch prints its whole graph to stdout, from C++, and has no switch for that."""
+    printer, torch._C._jit_onnx_log = torch._C._jit_onnx_log, lambda *_: None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._jit_onnx_log = printer  # type: ignore[attr-defined]
+
+
+def _trace_own(module: UnityModule, name: str, opset: int) -> onnx.ModelProto:
     """A user's code may need newer operators, and may turn the number of bodies into a constant."""
     try:
-        model = _trace(policy, opset := OPSET)
+        model = _trace(module, opset)
     except RuntimeError:
         try:
-            model = _trace(policy, opset := NEWEST_OPSET)
+            model = _trace(module, opset := NEWEST_OPSET)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
-            raise UserError(f"The encoder of {name!r} cannot be written as ONNX. {cause}") from error
-    if _arithmetic(model) != _arithmetic(_trace(policy, opset, bodies=3)):
+            raise UserError(f"The network of {name!r} cannot be written as ONNX. {cause}") from error
+    if _arithmetic(model) != _arithmetic(_trace(module, opset, bodies=3)):
         raise UserError(
-            f"The encoder of {name!r} would only work for a fixed number of bodies. In its forward, write "
+            f"The network of {name!r} would only work for a fixed number of bodies. In its forward, write "
             "x.shape[0] in place of len(x), and loop over no rows. Then run `trainer export`."
         )
     return model
@@ -73,31 +86,45 @@ def _arithmetic(model: onnx.ModelProto) -> tuple[list, list]:
     return [(node.op_type, list(node.attribute)) for node in model.graph.node], list(model.graph.initializer)
 
 
-def _declare(graph: onnx.GraphProto, policy: Policy) -> None:
+def _copy_shared_weights(graph: onnx.GraphProto) -> None:
+    """Torch stores equal weights once, behind an Identity, which Barracuda does not take for a constant."""
+    weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in weights]:
+        graph.initializer.append(numpy_helper.from_array(weights[node.input[0]], node.output[0]))
+        graph.node.remove(node)
+
+
+def _declare(graph: onnx.GraphProto, module: UnityModule, model_opset: int) -> None:
     # Tracing drops inputs that nothing reads, such as a sensor of length zero, but Unity wants one for each sensor.
     del graph.input[:], graph.output[:]
-    graph.input.extend(_batch(name, shape) for name, shape in policy.inputs.items())
+    graph.input.extend(_batch(name, shape) for name, shape in module.inputs.items())
 
     def add_constant(name: str, value: list) -> None:
         graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), name))
         graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, np.shape(value)))
 
     add_constant("version_number", [MODEL_VERSION])
-    add_constant("memory_size", [policy.memory_size])
-    actions = policy.spec.actions
+    add_constant("memory_size", [module.memory_size])
+    actions = module.spec.actions
     for kind, sizes in (("continuous", [len(actions.ranges)]), ("discrete", [actions.branches])):
-        if (name := f"{kind}_actions") in policy.outputs:
-            twin = helper.make_node("Concat", _maker_of(graph, name).input, [f"deterministic_{name}"], axis=1)
-            graph.node.append(twin)  # greedy play is deterministic either way
-            graph.output.append(_batch(name, policy.outputs[name]))
+        if (name := f"{kind}_actions") in module.outputs:
+            _add_twin(graph, name, module.outputs[name][0], model_opset)
+            graph.output.append(_batch(name, module.outputs[name]))
             add_constant(f"{kind}_action_output_shape", sizes)
-            graph.output.append(_batch(twin.output[0], policy.outputs[name]))
-    if policy.memory_size:
-        graph.output.append(_batch("recurrent_out", policy.outputs["recurrent_out"]))
+            graph.output.append(_batch(f"deterministic_{name}", module.outputs[name]))
+    if module.memory_size:
+        graph.output.append(_batch("recurrent_out", module.outputs["recurrent_out"]))
 
 
-def _maker_of(graph: onnx.GraphProto, name: str) -> onnx.NodeProto:
-    return next(node for node in graph.node if name in node.output)
+def _add_twin(graph: onnx.GraphProto, name: str, width: int, opset: int) -> None:
+    """The same actions as `deterministic_`. Sentis 2.1 fails on two outputs that are made alike, but not on a slice."""
+    twin, bounds = f"deterministic_{name}", {"starts": [0], "ends": [width], "axes": [1]}
+    if opset < 10:
+        graph.node.append(helper.make_node("Slice", [name], [twin], **bounds))  # type: ignore[arg-type]
+    else:
+        inputs = [numpy_helper.from_array(np.array(value, np.int64), f"{twin}_{key}") for key, value in bounds.items()]
+        graph.initializer.extend(inputs)
+        graph.node.append(helper.make_node("Slice", [name, *(each.name for each in inputs)], [twin]))
 
 
 def _batch(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from agents import Agent, DQNAgent
+from agents.base import Agent
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from trainer.assembly import describe_agent, make_agent
 from trainer.config import RunConfig, load_config
+from trainer.config.agents import describe_agent, make_agent
 from trainer.storage.file_format import read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
 from trainer.training.state import RunState
@@ -31,7 +31,7 @@ def checkpoint_tree(run: RunState, config: RunConfig) -> dict[str, Any]:
             "agents": [
                 {
                     "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
-                    "has_replay": isinstance(agent, DQNAgent),
+                    "has_replay": agent.acting_policy() is not None,
                     "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
                     "state": agent.state_dict(),
                 }
@@ -84,8 +84,7 @@ class Checkpoint:
                     own = load_config(base={"behaviors": {name: agent["section"]}}) if agent["section"] else config
                     settings = own.behavior(name)
                     if agent["has_replay"] and not learning:
-                        hyperparameters = (settings.hyperparameters or {}) | {"buffer_size": 16}
-                        settings = settings.model_copy(update={"hyperparameters": hyperparameters})
+                        settings = settings.with_buffer_size(16)
                     if learning and agent["own_rescaling"]:
                         raise UserError(f"{name!r} has its own rescaling pair. Make it again, and use trainer.restore.")
                     seed, device = config.env_settings.seed, config.torch_settings.device
@@ -97,7 +96,7 @@ class Checkpoint:
         """Give the agents all that was stored of them."""
         with self._blamed():
             pairs = [pair for name, brain in brain_set if name in self._brains for pair in self._pairs(brain)]
-            if any(stored["has_replay"] != isinstance(agent, DQNAgent) for agent, stored in pairs):
+            if any(stored["has_replay"] != bool(agent.acting_policy()) for agent, stored in pairs):
                 raise UserError("it holds another kind of agent. Use the kind that was trained.")
             for agent, stored in pairs:
                 agent.load_state_dict(stored["state"])
@@ -113,7 +112,7 @@ class Checkpoint:
             return
         with self._blamed():
             for agent, stored in self._pairs(brain):
-                if isinstance(agent, DQNAgent):
+                if agent.acting_policy():
                     agent.set_weights(stored["state"]["weights"])
                 elif not stored["has_replay"]:
                     agent.load_state_dict(stored["state"])

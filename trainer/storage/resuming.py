@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from agents.device import choose_device
+from agents.backend.device import choose_device
 from brains.envs.opening import is_build
 from brains.errors import UserError, suggest
 from brains.imports import is_users_own
-from trainer.assembly import fixed_changes
 from trainer.config import RunConfig, load_config
+from trainer.config.agents import fixed_changes
 from trainer.config.tree import merge, without
 from trainer.storage.checkpoint import Checkpoint
 
@@ -66,7 +66,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
         changes = [
             f"behaviors.{name}.{change}"
             for name in stored.names()
-            for change in fixed_changes(before.behavior(name), config.behavior(name))
+            for change in fixed_changes(before.behavior(name), config.behavior(name), name)
         ]
         changes += ["env_wrappers"] * (before.env_wrappers != config.env_wrappers)
         changes += ["env_settings.seed"] * (before.env_settings.seed != config.env_settings.seed)

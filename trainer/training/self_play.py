@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from agents import DQNAgent
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.acting import Step
@@ -32,20 +31,23 @@ class SelfPlayBrain(Brain):
     """Stands in for a brain in the acting loop, and gives the rows of the sides that do not learn to an opponent."""
 
     def __init__(self, brain: Brain, settings: SelfPlaySettings, league: "League") -> None:
-        if len(brain.agents) > 1 or not isinstance(brain.agents[0], DQNAgent):
-            raise UserError(f"Self-play needs {brain.name!r} to have one dqn, apex or r2d2 agent for all its bodies.")
+        frozen = brain.agents[0].make_actor(seed=0)
+        if len(brain.agents) > 1 or not (frozen and frozen.acting_policy()):
+            raise UserError(
+                f"Self-play needs {brain.name!r} to have one agent with a network, such as dqn, for all its bodies."
+            )
         super().__init__(brain.name, brain.agents)
         self.settings = settings
         self.current = self.opponent = Snapshot(settings.initial_elo)
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.since_save = self.since_swap = 0  # its own steps, and its opponent's
         self._league = league
-        self._frozen = self.agents[0].actor(seed=0)
+        self._frozen = frozen
         self._frozen.set_mode("eval")
         self.save()
 
     def save(self) -> None:
-        self.pool.append(Snapshot(self.current.elo, self.agents[0].get_weights()))
+        self.pool.append(Snapshot(self.current.elo, self.agents[0].acting_policy().get_weights()))
         self.since_save = 0
 
     def swap(self, rng: np.random.Generator) -> None:
@@ -55,7 +57,7 @@ class SelfPlayBrain(Brain):
 
     def face(self, opponent: Snapshot) -> None:
         self.opponent = opponent
-        self._frozen.set_weights(opponent.weights or self.agents[0].get_weights())
+        self._frozen.acting_policy().set_weights(opponent.weights or self.agents[0].acting_policy().get_weights())
 
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
         learns = np.array(self._league.learners(self.name, states.teams))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agents import DQNAgent
 from brains.brain import BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
@@ -79,9 +78,7 @@ class LocalPlay:
 
     def _catch_up(self, postpone: bool = True) -> None:
         for agent in self._brain_set.agents():
-            if isinstance(agent, DQNAgent):
-                agent.postpones_updates = postpone
-                agent.catch_up()
+            agent.catch_up(postpone)
 
     def is_waiting(self) -> bool:
         return self._runner.pool.exchanging

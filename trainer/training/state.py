@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from agents import RandomAgent
 from agents.settings import DEFAULT_MAX_STEPS
 from brains.brain import Brain, BrainSet
 from brains.loop.acting import Step
@@ -39,7 +38,7 @@ class BrainStats:
 
     @property
     def can_learn(self) -> bool:
-        return not all(isinstance(agent, RandomAgent) for agent in self.brain.agents)
+        return any(agent.has_budget for agent in self.brain.agents)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agents.dense import Array
 from brains.errors import UserError
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
@@ -27,7 +25,7 @@ def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
         plan = [(16, min(side, 3), 1)]
     layers: list[nn.Module] = []
     for outputs, kernel, stride in plan:
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
         channels = outputs
     return nn.Sequential(*layers)
 
@@ -57,7 +55,6 @@ class Encoder(nn.Module):
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
         self.has_custom = bool(chosen)
-        self.passes_through = all(isinstance(part, nn.Identity) for part in self.parts)
         self.eval()
         if not any(sensor.size for sensor in spec.sensors):
             raise UserError(f"Behaviour {spec.name!r} observes nothing. Use --agent {spec.name}=random.")
@@ -69,21 +66,14 @@ class Encoder(nn.Module):
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:
         """[N, width] from float [N, *shape] each, with cameras in 0..1."""
-        encoded = zip(self.parts, self.sensors, sensors, strict=True)
-        return torch.cat([part(values).flatten(1) for part, sensor, values in encoded if sensor.size], dim=1)
-
-    def encode(self, sensors: Sequence[Array], train: bool = False) -> Array:
-        """The same from prepared sensors, under autograd if `train`. Vectors alone come as numpy, and stay so."""
-        if isinstance(sensors[0], np.ndarray):
-            if len(sensors) == 1:
-                return sensors[0].reshape(-1, self.width)
-            flat = [values.reshape(len(values), s.size) for s, values in zip(self.sensors, sensors, strict=True)]
-            return np.concatenate(flat, axis=1)
-        if self.has_custom and train != self.training:
-            self.train(train)  # dropout and batch statistics are for updates only
-        with torch.set_grad_enabled(train):
-            # EnvPool, as both networks are given these tensors and a user's encoder may work in place.
-            return self([each.float().div_(255) if each.dtype == torch.uint8 else each.clone() for each in sensors])
+        rows = []
+        for part, sensor, values in zip(self.parts, self.sensors, sensors, strict=True):
+            if sensor.size:
+                # A user's encoder may work in place, on tensors that other passes still need.
+                encoded = part(values.clone() if self.has_custom else values)
+                # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
+                rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
+        return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
 
 
 def _encoder(sensor: Sensor, custom: Any) -> nn.Module:

@@ -1,4 +1,4 @@
-"""Makes agents from a behaviour's settings, and settings from an agent, so that a checkpoint can make it again."""
+"""From a behaviour's settings to an agent, and back, so that a checkpoint can make it again."""
 
 import inspect
 import zlib
@@ -7,25 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from agents import Agent, ApexAgent, DQNAgent, R2D2Agent, RandomAgent
+from agents.base import Agent
+from agents.registry import AGENTS
 from brains.errors import UserError, suggest
 from brains.imports import import_object, reference_to
 from brains.specs import BrainSpec
-from trainer.config import BehaviorSettings
+from trainer.config.behavior import BehaviorSettings
 
-AGENTS: dict[str, type[Agent]] = {"dqn": DQNAgent, "apex": ApexAgent, "r2d2": R2D2Agent, "random": RandomAgent}
+
+def agent_class(settings: BehaviorSettings, brain: str) -> type[Agent]:
+    name = settings.trainer_type
+    return AGENTS.get(name) or import_object(name, f"behaviors.{brain}.trainer_type", Agent)
 
 
 def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: str, number: int = 0) -> Agent:
     """Agent `number` of a brain. Its seed depends on the brain's name, and not on when the brain appears."""
-    place = f"behaviors.{spec.name}"
-    cls = AGENTS.get(settings.trainer_type) or import_object(settings.trainer_type, f"{place}.trainer_type", Agent)
+    place, cls = f"behaviors.{spec.name}", agent_class(settings, spec.name)
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
         raise UserError(f"{place}.trainer_type: {settings.trainer_type} must define {missing}.")
     seed = int(np.random.SeedSequence([seed, zlib.crc32(spec.name.encode()), number]).generate_state(1)[0] >> 1)
-    keywords = settings.agent_keywords()
-    if issubclass(cls, DQNAgent):
+    keywords = {"settings": settings.agent} if settings.agent else settings.agent_keywords()
+    if cls.Settings:
         keywords |= {"seed": seed, "device": device}
 
     # A user's class need not take a spec or a seed.
@@ -54,61 +57,24 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
 
 
 def describe_agent(agent: Agent) -> dict[str, Any]:
-    """The section of a config that makes an agent like this one, whatever a later release takes as its defaults."""
+    """The section of a config that makes an agent like this one."""
     names = {cls: name for name, cls in AGENTS.items()}
     # A class made inside a function cannot be imported, but its name must still be one that a config can hold.
     reference = reference_to(type(agent)).replace("<locals>", "locals")
-    section: dict[str, Any] = {"trainer_type": names.get(type(agent), reference)}
-    if agent.max_steps:
-        section["max_steps"] = agent.max_steps
-    if not isinstance(agent, DQNAgent):
-        return section | {"hyperparameters": agent.keywords()}
-    section |= agent.settings.model_dump(mode="json", exclude={"max_steps"})
-    section["hyperparameters"]["buffer_size"] = agent.replay.capacity
-    if isinstance(agent, R2D2Agent):
-        section["network_settings"]["memory"] = {"sequence_length": agent.trace, "memory_size": agent.memory_size}
-    if agent.encoders:
-        section["network_settings"]["encoders"] = {
-            str(key): made if isinstance(made, str) else reference_to(made if inspect.isclass(made) else type(made))
-            for key, made in agent.encoders.items()
-        }
-    return section
+    budget = {"max_steps": agent.max_steps} if agent.max_steps else {}
+    return {"trainer_type": names.get(type(agent), reference), **budget, **agent.config_section()}
 
 
-# What a checkpoint's weights and replay were shaped by.
-_FIXED = (
-    "trainer_type",
-    "network_settings.",
-    "reward_signals.rnd.network_settings.",
-    *(
-        f"hyperparameters.{key}"
-        for key in (
-            "action_bins",
-            "buffer_size",
-            "dueling",
-            "previous_reward",
-            "prioritized",
-            "priority_exponent",
-            "rescaling_epsilon",
-            "sequence_period",
-            "value_rescaling",
-        )
-    ),
-)
-
-
-def fixed_changes(before: BehaviorSettings, after: BehaviorSettings) -> list[str]:
+def fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str) -> list[str]:
     """The changed settings that a resumed brain cannot take on, each as "key (old -> new)"."""
-    old, new = _leaves(before.spelled_out()), _leaves(after.spelled_out())
     if before.trainer_type != after.trainer_type:
         return [f"trainer_type ({before.trainer_type} -> {after.trainer_type})"]
-    keys = {key for key in old.keys() | new.keys() if key.startswith(_FIXED)}
+    old, new = _leaves(before.spelled_out()), _leaves(after.spelled_out())
+    keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+    keys = {key for key in keys if key.startswith(agent_class(before, brain).fixed_on_resume)}
     if not all("reward_signals.rnd.strength" in leaves for leaves in (old, new)):  # curiosity may come and go
         keys = {key for key in keys if ".rnd." not in key}
-    changes = [f"{key} ({old.get(key)} -> {new.get(key)})" for key in sorted(keys) if old.get(key) != new.get(key)]
-    if before.trainer_type == "r2d2" and before.mirror != after.mirror:  # replay holds the twin's states
-        changes.append("mirror")
-    return changes
+    return [f"{key} ({old.get(key)} -> {new.get(key)})" for key in sorted(keys)]
 
 
 def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

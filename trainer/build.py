@@ -4,14 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from agents import Agent, DQNAgent, HookAgent
-from agents.replay import check_memory
+from agents.base import Agent
+from agents.registry import AGENTS
+from agents.replay.ring import check_memory
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
-from trainer.assembly import AGENTS, describe_agent, make_agent
 from trainer.config import RunConfig, load_config
+from trainer.config.agents import agent_class, describe_agent, make_agent
 from trainer.config.behavior import AGENT_SECTIONS
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import env_path
@@ -70,8 +71,10 @@ class BrainMaker:
         settings, mirrors = self._config.behavior(name), self._runner.env.mirrors
         if not self._config.run_settings.mirror or settings.mirror is not None or name not in mirrors:
             return {}
-        if settings.trainer_type not in AGENTS:
+        cls = agent_class(settings, name)
+        if cls.has_budget and not cls.Settings:
             log.warning("--mirror is left out for %r. Give a class of your own a `mirror` section.", name)
+            return {}
         return {"mirror": mirrors[name]}
 
     def adopt(self, brains: list[Brain], learning: bool) -> BrainSet:
@@ -90,7 +93,7 @@ class BrainMaker:
             if not isinstance(agent, Agent):
                 raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
             names = [name for name, brain in brain_set if any(agent is other for other in brain.agents)]
-            if len(names) > 1 and isinstance(agent, DQNAgent | HookAgent):  # they tell lives apart by slot alone
+            if len(names) > 1 and agent.follows_slots:
                 raise UserError(
                     f"{' and '.join(names)} share one agent, which would mix their lives. Give each its own."
                 )
@@ -101,8 +104,7 @@ class BrainMaker:
     def check_ready(self, brain_set: BrainSet, exports: bool) -> None:
         """Before training: all replays must fit at once, and the user should know what Unity will not reproduce."""
         self._check_lessons(brain_set)
-        replays = [agent.replay for agent in brain_set.agents() if isinstance(agent, DQNAgent)]
-        check_memory(sum(r.nbytes - r.nbytes * len(r) // r.capacity for r in replays), "The brains' replays together")
+        check_memory(sum(agent.bytes_to_come() for agent in brain_set.agents()), "The brains' replays together")
         if exports:
             from trainer.export import unity_notes
 

@@ -1,11 +1,12 @@
 """Running statistics of observations."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 LIMIT = 5.0  # deviations
-_LOWEST, _HIGHEST = (np.array(bound, np.float32) for bound in (-LIMIT, LIMIT))  # quicker than Python's numbers
 
 
 class Normalizer(nn.Module):
@@ -17,8 +18,6 @@ class Normalizer(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
-    shift: np.ndarray  # these two are made from the buffers
-    scale: np.ndarray
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -26,10 +25,12 @@ class Normalizer(nn.Module):
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_load_state_dict_post_hook(_refresh)
-        _refresh(self)
+        self.shift, self.scale = torch.zeros(shape), torch.ones(shape)  # float32, made from the buffers
 
-    def _apply(self, *arguments: object, **keywords: object) -> "Normalizer":
-        return self  # it works on the host, and not every device has float64
+    def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Normalizer":
+        """The buffers stay on the host, as not every device has float64."""
+        self.shift, self.scale = move(self.shift), move(self.scale)
+        return self
 
     def update(self, values: np.ndarray) -> None:
         """Chan's rule for joining two samples' moments."""
@@ -41,15 +42,11 @@ class Normalizer(nn.Module):
         _refresh(self)
 
     def forward(self, values: Tensor) -> Tensor:
-        """For export."""
-        return ((values - torch.tensor(self.shift)) * torch.tensor(self.scale)).clamp(-LIMIT, LIMIT)
-
-    def standardise(self, values: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum((values - self.shift) * self.scale, _LOWEST), _HIGHEST)
+        return ((values - self.shift) * self.scale).clamp(-LIMIT, LIMIT)
 
 
 def _refresh(normalizer: Normalizer, *_: object) -> None:
-    normalizer.shift = normalizer.mean.numpy().astype(np.float32)
     variance = normalizer.variance.numpy()
+    normalizer.shift.copy_(normalizer.mean)
     # An entry that has never varied has no scale yet, and its first change should not arrive as a shock.
-    normalizer.scale = (np.where(variance > 1e-12, variance, 1) ** -0.5).astype(np.float32)
+    normalizer.scale.copy_(torch.as_tensor(np.where(variance > 1e-12, variance, 1) ** -0.5))

@@ -1,12 +1,12 @@
-"""The one replay: a ring in which each frame is written once, linked to its neighbours in the same life."""
+"""A ring in which each frame is written once, linked to its neighbours in the same life."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import psutil
 
-from agents.sum_tree import SumTree
+from agents.replay.sum_tree import SumTree
 from brains.errors import UserError
 
 PRIORITY_EPSILON = 1e-6
@@ -169,14 +169,17 @@ class Replay:
         state["weights"] = self._tree.weights[: len(self)] if self._tree else None
         return state | {"written": self.written, "max_priority": self._max_priority}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Open lives stay cut: no later frame joins them."""
+    def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
+        """Open lives stay cut: no later frame joins them. `upgrade(bytes, frames)` reads frames of an older format."""
         self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
         if len(state["frames"]) != len(self):
             raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
         self._is_item[:] = False
         for name, array in self._arrays().items():
-            array[: len(self)] = state[name]
+            if name == "frames" and upgrade:
+                upgrade(state[name], self.frames[: len(self)])
+            else:
+                array[: len(self)] = state[name]
         self.items = int(self._is_item.sum())
         if self._tree:
             self._tree = SumTree(self.capacity)

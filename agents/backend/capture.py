@@ -1,0 +1,135 @@
+"""Runs a torch function of arrays without torch's bookkeeping, which for a small network costs more than its maths.
+
+As with a CUDA graph, the first call records every operator, those of a backward pass too, with the memory that it
+reads and writes. Later calls repeat them on that memory, so they see weights that were changed in place.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tag, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from agents.backend.kernels import kernel
+
+MAX_BYTES = 2**25  # held by all tapes of one function. Larger work is bound by its maths anyway.
+MAX_TAPES = 64
+_UNREPEATABLE = {Tag.data_dependent_output, Tag.dynamic_output_shape, Tag.nondeterministic_seeded}
+
+
+class Tape(TorchDispatchMode):
+    """The operators that run inside its `with`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Callable[[], Any]] = []
+        self.nbytes = self.plays = 0
+        self.repeatable = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes seconds
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+        result = operator(*arguments, **keywords or {})
+        if _UNREPEATABLE.intersection(operator.tags):
+            self.repeatable = False
+        elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
+            self.steps += kernel(operator, *_aliases((arguments, keywords or {}, result)))
+            self.nbytes += sum(each.nbytes for each in leaves(result))
+        return result
+
+    def play(self) -> None:
+        self.plays += 1
+        for step in self.steps:
+            step()
+
+
+class Captured:
+    """Calls `function` on numpy arrays, which may be nested in tuples, and returns its tensors as a list of arrays.
+
+    It must depend on nothing but its arguments and on tensors that change in place. If it draws random numbers or
+    branches on a tensor's value, or if its tape gives another result than it does, it simply runs as written.
+    """
+
+    def __init__(self, function: Callable[..., Any], device: torch.device, capture: bool = True) -> None:
+        self._function = function
+        self._device = device
+        self._open = capture and device.type == "cpu"  # to new tapes
+        self._tapes: dict[tuple, tuple[Tape, list[np.ndarray], list[np.ndarray]]] = {}  # by the arguments' shapes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_tapes": {}}  # they point into the original's memory
+
+    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+        arrays = leaves(arguments)
+        shapes = tuple([array.shape for array in arrays])
+        if shapes not in self._tapes and not (self._open and self._record(shapes, arguments)):
+            return self._run(arguments)
+        tape, inputs, outputs = self._tapes[shapes]
+        for memory, array in zip(inputs, arrays, strict=False):
+            memory[...] = array
+        tape.play()
+        results = [output.copy() for output in outputs]
+        if tape.plays == 2:  # on other arguments than were recorded, to notice those that left torch on the way
+            if not _agree(results, expected := self._run(arguments)):
+                self._open, self._tapes = False, {}
+                return expected
+            tape.play()  # so that what it writes in place is the tape's too, to the last digit
+        return results
+
+    def _tensors(self, arguments: tuple) -> Any:
+        return map_leaves(lambda array: torch.from_numpy(array.copy()).to(self._device), arguments)
+
+    def _run(self, arguments: tuple) -> list[np.ndarray]:
+        return [result.detach().cpu().numpy() for result in leaves(self._function(*self._tensors(arguments)))]
+
+    def _record(self, shapes: tuple, arguments: tuple) -> bool:
+        tensors = self._tensors(arguments)
+        with Tape() as tape:
+            results = self._function(*tensors)
+        held = tape.nbytes + sum(other.nbytes for other, _, _ in self._tapes.values())
+        self._open = tape.repeatable and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
+        if self._open:
+            inputs, outputs = ([each.detach().numpy() for each in leaves(side)] for side in (tensors, results))
+            self._tapes[shapes] = tape, inputs, outputs
+        return self._open
+
+
+def _agree(results: list[np.ndarray], expected: list[np.ndarray]) -> bool:
+    return all(
+        np.allclose(ours, theirs, 1e-3, 1e-4 * (1 + np.abs(np.nan_to_num(theirs)).max(initial=0)), equal_nan=True)
+        for ours, theirs in zip(results, expected, strict=True)
+    )
+
+
+def leaves(nest: Any) -> list[Any]:
+    """The arrays in nested tuples and lists, in which None stands for nothing."""
+    found: list[Any] = []
+    for item in nest if isinstance(nest, tuple | list) else [nest]:
+        if type(item) is np.ndarray:
+            found.append(item)
+        elif item is not None:
+            found += [item] if isinstance(item, Tensor) else leaves(item)
+    return found
+
+
+def map_leaves(function: Callable[[np.ndarray], Any], nest: Any) -> Any:
+    """The same nest, named tuples included, with `function` applied to each array."""
+    if type(nest) is np.ndarray:
+        return function(nest)
+    if nest is None:
+        return None
+    items = [map_leaves(function, item) for item in nest]
+    return nest._make(items) if hasattr(nest, "_make") else tuple(items)
+
+
+def _aliases(nest: Any) -> Any:
+    """The tensors' memory in its present shape, outside autograd."""
+    if isinstance(nest, tuple | list):
+        return [_aliases(item) for item in nest]
+    if isinstance(nest, dict):
+        return {key: _aliases(item) for key, item in nest.items()}
+    return nest.detach() if isinstance(nest, Tensor) else nest

@@ -1,0 +1,87 @@
+"""How a recorded operator is repeated: by numpy, whose calls cost a tenth of torch's, or else by torch itself."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+Steps = list[Callable[[], Any]]
+
+SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
+
+_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
+_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "eq": np.equal, "gt": np.greater, "lt": np.less}
+
+
+def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any) -> Steps:
+    """The calls that write into `result` again what `operator` makes of these arguments' memory."""
+    name = operator.overloadpacket.__name__
+    if (
+        isinstance(result, Tensor)
+        and 0 < result.numel() <= SMALL
+        and not keywords.keys() & {"alpha", "beta", "rounding_mode"}
+    ):
+        given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
+        if steps := _in_numpy(name, given, result.numpy()):
+            return steps
+    call = partial(operator._op, *arguments, **keywords)
+    if operator._schema.is_mutable:
+        return [call]
+    if isinstance(result, Tensor):
+        return [lambda: result.copy_(call())]
+    return [lambda: [old.copy_(new) for old, new in zip(result, call(), strict=True) if old is not None]]
+
+
+def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
+    def full(number: Any) -> Any:  # numpy is several times quicker against an array than against a number
+        return number if isinstance(number, np.ndarray) else np.full(out.shape, number, given[0].dtype)
+
+    def clamp(x: np.ndarray, low: Any, high: Any, into: np.ndarray) -> Steps:
+        return [partial(np.maximum, x, full(low), out=into), partial(np.minimum, into, full(high), out=into)]
+
+    floats = out.dtype.kind == "f" and getattr(given[0], "dtype", None) == out.dtype
+    call: list[Any] = [name, *given]
+    match call:
+        case _, *operands if name in _UFUNCS and len(operands) == _UFUNCS[name].nin and floats:
+            return [partial(_UFUNCS[name], *map(full, operands), out)]
+        case "mm", x, weight:
+            return [partial(x.dot, weight, out)]
+        case "addmm", bias, x, weight:
+            return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
+        case "relu", x:
+            return [partial(np.maximum, x, full(0), out=out)]
+        case "threshold_backward", gradient, x, threshold:
+            return [partial(np.greater, x, full(threshold), out), partial(np.multiply, gradient, out, out)]
+        case "clamp", x, low, high if floats and low is not None and high is not None:
+            return clamp(x, low, high, out)
+        case "huber_loss", x, target, 0, *delta:  # slope (error - slope / 2)
+            slope, bound = np.empty_like(out), delta[0] if delta else 1
+            return [
+                partial(np.subtract, x, target, out),
+                *clamp(out, -bound, bound, slope),
+                lambda: np.multiply(slope, out - slope * 0.5, out),
+            ]
+        case "huber_loss_backward", gradient, x, target, 0, delta:
+            return [
+                partial(np.subtract, x, target, out),
+                *clamp(out, -delta, delta, out),
+                partial(np.multiply, out, gradient, out),
+            ]
+        case "argmax", x, axis, *_:
+            return [partial(x.argmax, axis, out.reshape(np.delete(x.shape, axis)))]
+        case "gather", x, 1, index if x.ndim == 2 and x.flags.c_contiguous and len(index) == len(x):
+            places, rows = np.empty_like(index), np.arange(len(x))[:, None] * x.shape[1]
+            return [partial(np.add, index, rows, places), partial(x.take, places, None, out)]
+        case "sum", x, axes, *_ if floats and axes == [0] and x.ndim == 2:
+            return [partial(np.ones(len(x), x.dtype).dot, x, out.reshape(-1))]
+        case "mean", x if floats and x.ndim == 1:
+            return [partial(np.full((1, len(x)), 1 / len(x), x.dtype).dot, x, out.reshape(1))]
+        case "cat", parts, *axis if all(part.ndim == out.ndim and part.dtype == parts[0].dtype for part in parts):
+            return [partial(np.concatenate, [part.numpy() for part in parts], *axis, out=out)]
+        case ("copy_", _, x, *_) | ("clone" | "_to_copy", x):
+            return [partial(out.__setitem__, ..., x)]
+        case "zeros" | "new_zeros" | "zeros_like" | "ones_like" | "scalar_tensor", *_:
+            return [partial(out.fill, out.flat[0])]
+    return None

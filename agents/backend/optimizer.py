@@ -1,0 +1,86 @@
+"""Parameters as one vector, so that a step of Adam is one call whatever the number of layers."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from agents.backend.capture import Tape
+
+ALIGNMENT = 16  # floats; vector instructions like each parameter to start on a boundary
+
+
+class Flat:
+    """Makes these parameters views of `values`, and their gradients views of `gradient`."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        starts = np.cumsum([0] + [math.ceil(p.numel() / ALIGNMENT) * ALIGNMENT for p in self.parameters]).tolist()
+        self.values = torch.zeros(starts[-1], device=self.parameters[0].device)
+        self.gradient = torch.zeros_like(self.values)
+        self._gradients = []
+        for parameter, start in zip(self.parameters, starts, strict=False):
+            span = slice(start, start + parameter.numel())
+            parameter.data = self.values[span].view_as(parameter).copy_(parameter.detach())
+            self._gradients.append(self.gradient[span].view_as(parameter))
+
+    def __reduce__(self) -> tuple:
+        return Flat, (self.parameters,)  # views do not survive a copy
+
+    def differentiate(self, loss: Tensor) -> Tensor:
+        """Write the gradient of `loss`, and return its squared length."""
+        found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        for view, gradient in zip(self._gradients, found, strict=True):
+            view.copy_(gradient)
+        return self.gradient[None] @ self.gradient[:, None]
+
+
+class Adam:
+    """Torch's Adam, with a bound on the gradient's length."""
+
+    def __init__(self, weights: Flat, epsilon: float = 1e-8, max_norm: float = math.inf) -> None:
+        self.steps = 0
+        self._weights = weights
+        self._epsilon = epsilon
+        self._max_norm = max_norm
+        self._moments = weights.values.new_zeros(2, len(weights.values))
+        self._count, self._rate = (weights.values.new_zeros(()) for _ in range(2))
+        self._tape: Tape | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_tape": None}
+
+    def step(self, learning_rate: float, norm: float) -> None:
+        """Apply the gradient, whose length is `norm`."""
+        if norm > self._max_norm:
+            self._weights.gradient *= self._max_norm / norm
+        self._rate.fill_(learning_rate)
+        if self._tape:
+            self._tape.play()
+        elif self._rate.is_cpu:
+            with Tape() as self._tape:
+                self._step()
+        else:
+            self._step()
+        self.steps += 1
+        if self.steps % 256 == 0:  # the moments of dead units would decay into denormal numbers, which are slow
+            self._moments.masked_fill_(self._moments.abs() < 1e-24, 0)
+
+    def _step(self) -> None:
+        values, gradient, mean, square = (
+            [each] for each in (self._weights.values, self._weights.gradient, *self._moments)
+        )
+        usual: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+        adam(values, gradient, mean, square, [], [self._count], fused=True, lr=self._rate, eps=self._epsilon, **usual)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "moments": self._moments.cpu().numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.steps = state["steps"]
+        self._count.fill_(self.steps)
+        self._moments.copy_(torch.tensor(np.asarray(state["moments"])))

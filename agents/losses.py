@@ -1,0 +1,86 @@
+"""Targets and losses, as stateless functions. Time is the first axis."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.batch import Array
+
+
+def best_columns(q: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> Tensor:
+    """For each branch, the allowed column [N, D] with the highest of q [N, A]."""
+    q = q if mask is None else torch.where(mask, q, -torch.inf)
+    if len(spans) == 1:
+        return q.argmax(dim=1, keepdim=True)
+    return torch.cat([q[:, span].argmax(dim=1, keepdim=True) + span.start for span in spans], dim=1)
+
+
+def over_branches(values: Tensor) -> Tensor:
+    """The mean [N] of values [N, D]."""
+    return values.squeeze(1) if values.shape[1] == 1 else values.mean(dim=1)
+
+
+def greedy_value(q_select: Tensor, q_value: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> Tensor:
+    """v [N] = mean_d q_value(argmax_a q_select_d(a)). With two networks, this is double Q-learning."""
+    return over_branches(q_value.gather(1, best_columns(q_select, mask, spans)))
+
+
+def td_loss(q: Tensor, target: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
+    """For each branch's value q [N, D] and their shared target [N]: mean_d L(q_d - target), and mean_d |q_d - target|.
+
+    L(x) = x^2 / 2, which past the threshold, if there is one, goes on in a straight line (Huber).
+    """
+    target = target[:, None].expand_as(q)
+    losses = torch.nn.functional.huber_loss(q, target, reduction="none", delta=threshold or 1e30)
+    return over_branches(losses), over_branches((q.detach() - target).abs())
+
+
+def n_step(
+    rewards: np.ndarray, lengths: np.ndarray, terminal: np.ndarray, gamma: float, n: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of the first T steps t of B windows, with k = min(n, length - t):
+
+        return = sum_{i < k} gamma^i r_{t+i}
+        discount = gamma^k, or 0 if frame t + k ends a life for good
+        end = t + k, the frame to bootstrap from
+
+    rewards [T + n - 1, B] must be 0 past each window's length [B]. terminal [B] is that of its last frame.
+    The results are [T, B], and mean nothing where t >= length.
+    """
+    band, powers, t, full_ends = _discounts(len(rewards), gamma, n)
+    ends = np.minimum(full_ends, lengths)
+    discounts = powers.take(ends - t, mode="clip")
+    discounts[terminal & (ends == lengths)] = 0
+    return band.dot(rewards), discounts, ends
+
+
+@lru_cache(maxsize=256)
+def _discounts(rewards: int, gamma: float, n: int) -> tuple[np.ndarray, ...]:
+    t = np.arange(rewards - n + 1)[:, None]  # [T, 1]
+    lag = np.arange(rewards) - t  # [T, T + n - 1]
+    powers = (gamma ** np.arange(n + 1)).astype(np.float32)  # [n + 1]
+    return np.where((lag >= 0) & (lag < n), powers.take(lag, mode="clip"), np.float32(0)), powers, t, t + n
+
+
+def rescale(x: Array, epsilon: float = 1e-3) -> Array:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + epsilon x, with the difference moved into a denominator."""
+    return x / ((abs(x) + 1) ** 0.5 + 1) + epsilon * x
+
+
+def unscale(y: Array, epsilon: float = 1e-3) -> Array:
+    """The inverse of h. With s = sqrt(|x| + 1) - 1, |y| = epsilon s^2 + (1 + 2 epsilon) s, and |x| = s (s + 2).
+
+    The root of that quadratic stands in the denominator, where it loses no float32 digits.
+    """
+    slope = 1 + 2 * epsilon
+    signed_s = 2 * y / (slope + (slope**2 + 4 * epsilon * abs(y)) ** 0.5)
+    return signed_s * (abs(signed_s) + 2)
+
+
+def sequence_priorities(errors: Array, lengths: Array, max_weight: float) -> Array:
+    """eta max|TD| + (1 - eta) mean|TD| over each sequence's real steps. errors [T, B] is 0 past lengths [B]."""
+    largest = errors.amax(0) if isinstance(errors, Tensor) else errors.max(0)
+    return max_weight * largest + (1 - max_weight) * errors.sum(0) / lengths.clip(max=len(errors))

@@ -1,0 +1,60 @@
+"""What every network starts with, and how weights are copied in and out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agents.networks.encoders import Encoder
+from agents.networks.normalizer import Normalizer
+from agents.settings import NetworkSettings
+from brains.errors import UserError
+from brains.specs import BrainSpec
+
+
+class Network(nn.Module):
+    """Sensors -> normalisers -> encoders. A subclass adds the layers that follow, and a `forward`."""
+
+    def __init__(self, spec: BrainSpec, settings: NetworkSettings, encoders: Mapping[str | int, Any] = {}) -> None:
+        super().__init__()
+        vectors = {index: s for index, s in enumerate(spec.sensors) if s.kind == "vector" and s.size}
+        normalized = vectors if settings.normalize else {}
+        self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
+        self.encoder = Encoder(spec, {**settings.encoders, **encoders})
+
+    def observe(self, sensors: Sequence[np.ndarray]) -> None:
+        """Show the normalisers some more observations."""
+        for index, normalizer in self.normalizers.items():
+            normalizer.update(sensors[int(index)])  # type: ignore[operator]
+
+    def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
+        """Floats [N, *shape] for each sensor: cameras with white as 1, and vectors standardised."""
+        if self.training != torch.is_grad_enabled():
+            self.train(torch.is_grad_enabled())  # dropout and batch statistics are for the pass that learns
+        seen = zip(self.encoder.sensors, sensors, strict=True)
+        prepared = [values / sensor.white if values.dtype == torch.uint8 else values for sensor, values in seen]
+        for index, normalizer in self.normalizers.items():
+            prepared[int(index)] = normalizer(prepared[int(index)])
+        return prepared
+
+    def features(self, sensors: Sequence[Tensor]) -> Tensor:
+        """All sensors as one row [N, encoder.width]."""
+        return self.encoder(self.prepare(sensors))
+
+
+def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
+    """Copy the weights in, all or none."""
+    shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    given = {name: tuple(np.shape(array)) for name, array in weights.items()}
+    for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
+        raise UserError(
+            f"The weights do not fit this network: {name} has shape {given.get(name)} there, {shapes.get(name)} here. "
+            "Use the same agent, sensors, actions and network_settings."
+        )
+    module.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})

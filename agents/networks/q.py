@@ -1,0 +1,42 @@
+"""The feed-forward Q-network."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agents.grid import ActionGrid
+from agents.networks.base import Network
+from agents.networks.mlp import MLP
+from agents.settings import NetworkSettings
+from brains.specs import BrainSpec
+
+
+class QHead(MLP):
+    """Hidden layers of the given widths, and a value for each column of the grid."""
+
+    dueling: Tensor | None
+
+    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool) -> None:
+        super().__init__([*widths, grid.width + dueling])
+        self.register_buffer("dueling", torch.from_numpy(grid.dueling()) if dueling else None, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.dueling is None else super().forward(x) @ self.dueling
+
+
+class QNetwork(Network):
+    def __init__(
+        self,
+        spec: BrainSpec,
+        settings: NetworkSettings,
+        encoders: Mapping[str | int, Any],
+        grid: ActionGrid,
+        dueling: bool,
+    ) -> None:
+        super().__init__(spec, settings, encoders)
+        self.head = QHead([self.encoder.width] + [settings.hidden_units] * settings.num_layers, grid, dueling)
+
+    def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
+        return self.head(self.features(sensors))

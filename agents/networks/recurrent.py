@@ -1,0 +1,68 @@
+"""The Q-network with an LSTM."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from agents.grid import ActionGrid
+from agents.networks.base import Network
+from agents.networks.q import QHead
+from agents.settings import Memory, NetworkSettings
+from brains.specs import BrainSpec
+
+
+class RecurrentQNetwork(Network):
+    """The first hidden layer feeds an LSTM, with the previous action and perhaps reward. The head sees both.
+
+    A recurrent state [N, M] is the LSTM's output and then its cell.
+    """
+
+    def __init__(
+        self,
+        spec: BrainSpec,
+        settings: NetworkSettings,
+        encoders: Mapping[str | int, Any],
+        grid: ActionGrid,
+        dueling: bool,
+        previous_reward: bool,
+    ) -> None:
+        super().__init__(spec, settings, encoders)
+        hidden, memory = settings.hidden_units, settings.memory or Memory()
+        self.width = memory.memory_size // 2
+        self.previous_reward = previous_reward
+        self.embed = nn.Linear(self.encoder.width, hidden)
+        self.lstm = nn.LSTM(hidden + grid.width + previous_reward, self.width)
+        # Forget gates that start open, over spans of 1 to `length` steps, let gradients cross a delay (chrono init).
+        with torch.no_grad():
+            spans = torch.empty(self.width).uniform_(1, max(memory.sequence_length, 2)).log()
+            self.lstm.bias_hh_l0[: 2 * self.width] = torch.cat([-spans, spans])  # type: ignore[index, operator]
+        self.head = QHead([self.width + hidden] + [hidden] * (settings.num_layers - 1), grid, dueling)
+
+    def inputs(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding [N, hidden] and the LSTM's input, given the last actions, one-hot, and rewards [N, 1]."""
+        embedded = self.embed(self.features(sensors)).relu()
+        return embedded, torch.cat([embedded, a_tm1, r_t][: 2 + self.previous_reward], dim=1)
+
+    def forward(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step, for acting and for the exported model: the values [N, A] and the next state.
+
+        It is written gate by gate, as Unity's engines do not all have an LSTM that takes a state from outside.
+        """
+        (embedded, inputs), width = self.inputs(sensors, a_tm1, r_t), self.width
+        from_input, from_hidden, input_bias, hidden_bias = self.lstm.all_weights[0]
+        linear = nn.functional.linear
+        gates = linear(inputs, from_input, input_bias) + linear(state[:, :width], from_hidden, hidden_bias)
+        write, keep, new, read = (gates[:, gate * width : (gate + 1) * width] for gate in range(4))
+        cell = keep.sigmoid() * state[:, width : 2 * width] + write.sigmoid() * new.tanh()
+        hidden = read.sigmoid() * cell.tanh()
+        return self.values(hidden, embedded), torch.cat([hidden, cell], dim=1)
+
+    def unroll(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """inputs [T, B, I] -> outputs [T, B, M / 2] and the state after them."""
+        outputs, halves = self.lstm(inputs, tuple(half.contiguous() for half in state[None].chunk(2, dim=2)))
+        return outputs, torch.cat(halves, dim=2)[0]
+
+    def values(self, outputs: Tensor, embedded: Tensor) -> Tensor:  # [N, A]
+        return self.head(torch.cat([outputs, embedded], dim=1))

@@ -1,0 +1,362 @@
+"""An agent that has a policy, an actor that explores with it, a replay and a learner."""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from agents import migrations
+from agents.actor import Actor
+from agents.backend.capture import map_leaves
+from agents.backend.device import choose_device
+from agents.base import Agent
+from agents.batch import Batch, Loss
+from agents.curiosity import Curiosity
+from agents.learner import Learner, Outcome, Target
+from agents.losses import n_step
+from agents.mirror import Reflection
+from agents.networks.base import Network
+from agents.policy import Policy
+from agents.replay.frames import FrameLayout
+from agents.replay.ring import LINK_BYTES, Replay
+from agents.replay.writer import Chunk
+from agents.schedule import Exploration, Ladder, Schedule
+from agents.settings import AgentSettings
+from agents.stats import Stats
+from agents.windows import Windows
+from brains.errors import UserError
+from brains.imports import reference_to
+from brains.specs import BrainSpec
+from brains.steps import Action, Experience, States
+
+DEFAULT_FRAMES = 100_000
+DEFAULT_BYTES = 2**30
+DRAW_BYTES = 2**19
+
+
+class OffPolicyAgent(Agent):
+    """An algorithm gives `Settings`, `make_network`, `make_policy` and `loss`. The rest is the same for all."""
+
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
+    spec: BrainSpec
+    follows_slots = True
+    fixed_on_resume: tuple[str, ...] = (
+        "network_settings.",
+        "reward_signals.rnd.network_settings.",
+        *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent")),
+    )
+    captures = True  # its loss depends on tensors alone, so the backend may record it
+    prioritizes_first = False  # its actors give steps their first priorities
+
+    def __init__(
+        self,
+        spec: BrainSpec,
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        encoder: Any = None,
+        settings: AgentSettings | None = None,
+        **keywords: Any,
+    ) -> None:
+        """`keywords` are the keys of a behaviour's config, flat or in sections. `settings` are all of them, validated.
+
+        `encoder` is a torch module for the only sensor, a class that is made from the sensor's shape, or a dict of
+        those by sensor name or index.
+        """
+        if not isinstance(spec, BrainSpec):
+            raise UserError(f"{type(self).__name__} needs its behaviour's spec first: trainer.specs[NAME].")
+        if encoder is not None and not isinstance(encoder, Mapping):
+            if len(spec.sensors) > 1:
+                raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
+            encoder = {0: encoder}
+        super().__init__(spec, seed=seed)
+        self.settings = settings or self.Settings.from_keywords(keywords)
+        self.hyperparameters = hyper = self.settings.hyperparameters
+        self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
+        self.encoders, self.device = (
+            {**self.settings.network_settings.encoders, **(encoder or {})},
+            choose_device(device),
+        )
+        self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
+        self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
+        with self._seeded():
+            self.network = self.make_network().to(self.device)
+        self.policy = self.make_policy()
+        if self.settings.network_settings.memory and not self.policy.memory_size:
+            raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
+        self.layout = FrameLayout(spec, self.reflection, self.policy.memory_size)
+        self._actor = Actor(
+            self.policy, self.layout, self.windows, self.make_exploration(), self.rng, self.prioritizes_first
+        )
+
+        capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // (self.layout.dtype.itemsize + LINK_BYTES))
+        self.replay = Replay(self.layout.dtype, capacity, hyper.priority_exponent if hyper.prioritized else None)
+        self.learner = self.make_learner(trained := self.trained_part(), self._loss)
+        self.target = Target(self.network, trained, self.learner.weights, hyper.tau, self._samples_per_sync())
+        self._sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
+        with self._seeded():
+            rnd = self.settings.reward_signals.rnd
+            self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
+        self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
+        self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
+        # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
+        # But priorities and bonuses go stale while a batch waits.
+        most = 1 if self.layout.recurrent or self.curiosity else 4 if hyper.prioritized else 16
+        self._batches_per_draw = min(max(DRAW_BYTES // (hyper.batch_size * self.layout.dtype.itemsize), 1), most)
+        self._drawn: list[tuple[slice, Any]] = []
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
+            yield
+
+    # What an algorithm chooses.
+
+    @abstractmethod
+    def make_network(self) -> Network: ...
+
+    @abstractmethod
+    def make_policy(self) -> Policy:
+        """How `self.network` acts."""
+
+    @abstractmethod
+    def loss(self, online: Any, target: Any, batch: Any) -> Loss:
+        """Each item's loss and error in plain torch, given the network, its target copy and a `Batch` of tensors."""
+
+    def trained_part(self) -> nn.Module:
+        """What `loss` moves, and the target follows."""
+        return self.network
+
+    def make_windows(self) -> Windows:
+        return Windows(self.gamma, self.hyperparameters.n_step, self.settings.reward_signals.extrinsic.strength)
+
+    def make_exploration(self) -> Exploration:
+        return self.schedule
+
+    def make_learner(self, module: nn.Module, loss: Any) -> Learner:
+        hyper, capture = self.hyperparameters, self.captures and not self.encoders
+        return Learner(module, loss, hyper.adam_epsilon, hyper.max_grad_norm, capture)
+
+    def _loss(self, batch: Any) -> Loss:
+        return self.loss(self.network, self.target.network, batch)
+
+    def _samples_per_sync(self) -> int:
+        return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
+
+    # Acting.
+
+    def acting_policy(self) -> Policy:
+        return self.policy
+
+    def get_action(self, state: States) -> Action:
+        self._actor.training = self.training
+        return self._actor.get_action(self._as_states(state))
+
+    def get_random_action(self, state: States) -> Action:
+        return self._actor.get_random_action(self._as_states(state))
+
+    def _as_states(self, state: Any) -> States:
+        return States.of(self.spec, state)
+
+    def step(self, experience: Experience) -> None:
+        self._actor.step(experience)
+        self._deliver()
+
+    def end_lives(self, slots: Sequence[int]) -> None:
+        self._actor.end_lives(slots)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        if self.replay is not None:
+            self.receive(*self._actor.take_chunks())
+
+    def take_chunks(self) -> tuple[list[Chunk], int]:
+        return self._actor.take_chunks()
+
+    def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
+        self._remote_actors, rng = rung[1] if rung else 0, np.random.default_rng(seed)
+        actor = replace(self._actor, policy=self.policy.copy(), exploration=Ladder(rung), generator=rng)
+        if all(getattr(type(self), name).__module__.startswith("agents.") for name in ("get_action", "step")):
+            return actor
+        # A subclass that wraps these methods must travel itself, though without its learning half.
+        wrapping = copy.copy(self)
+        vars(wrapping).update(dict.fromkeys(("replay", "learner", "target", "curiosity")), encoders={}, _drawn=[])
+        vars(wrapping).update(_actor=actor, policy=actor.policy, network=actor.policy.network, rng=rng)
+        return wrapping
+
+    # Learning.
+
+    @property
+    def num_updates(self) -> int:
+        """Gradient steps so far."""
+        return self.learner.optimizer.steps
+
+    def receive(self, chunks: Sequence[Chunk], steps: int, source: Hashable = None) -> None:
+        """Store the chunks of one actor, and make the updates that its `steps` have earned."""
+        hyper, inserted = self.hyperparameters, self._store(chunks, source) if chunks else 0
+        if self.warming_up:
+            return
+        self.schedule.steps += steps
+        if self.replay.items and self.replay.written >= hyper.buffer_init_steps:
+            self.stats.inserted += inserted
+            if hyper.samples_per_insert:
+                self._owed += inserted * hyper.samples_per_insert / hyper.batch_size
+            else:
+                self._owed += steps / hyper.steps_per_update
+            if not self._postpones:
+                self.catch_up()
+
+    def catch_up(self, postpone: bool = False) -> None:
+        self._postpones = postpone
+        while self._owed > 1 - 1e-9:
+            self._owed -= 1
+            self._learn_from_replay(self._batches_per_draw)
+
+    def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
+        for chunk in chunks:
+            # An actor knows no bonus, so its priorities would hide just the frames that are new.
+            stream, priorities = (source, chunk.slot), None if self.curiosity else chunk.priorities
+            self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
+            self.stats.add(stream, chunk, self.windows.rewards(chunk.frames["reward"]))
+        if self.curiosity or self.network.normalizers:
+            sensors = tuple(map(np.concatenate, zip(*[self.layout.sensors(c.frames) for c in chunks], strict=True)))
+            if self.curiosity:
+                self.curiosity.observe(sensors)
+            if self.reflection:  # or the statistics would know one side only
+                sensors = tuple(map(np.concatenate, zip(sensors, self.reflection.sensors(sensors), strict=True)))
+            self.network.observe(sensors)
+        return sum(len(chunk.items) for chunk in chunks)
+
+    def _learn_from_replay(self, count: int) -> Outcome:
+        """Learn from the next of `count` batches that are drawn together. After the last, set all their priorities."""
+        if not self._drawn:
+            items, *drawn = self._sample(self.hyperparameters.batch_size * count, learn=True)
+            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
+            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
+            self._drawn = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
+        share, (weights, *views) = self._drawn.pop()
+        if len(views) == 1:
+            outcome = self.learn(views[0], weights)
+            self._priorities[share] = outcome.errors
+        else:  # the plain and the mirrored one, in random order
+            outcomes = {view: self.learn(views[view], weights) for view in self._coin.permutation(2).tolist()}
+            outcome, self._priorities[share] = outcomes[0], np.maximum(outcomes[0].errors, outcomes[1].errors)
+        if weights is not None and not self._drawn:
+            self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
+        self.stats.add_loss(outcome.total)
+        return outcome
+
+    def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
+        """One update."""
+        outcome = self.learner.update(batch, weights, self.schedule.learning_rate)
+        self.target.follow(len(outcome.errors))
+        return outcome
+
+    def _sample(self, count: int, learn: bool) -> tuple:
+        """The rows [count] of some items, their weights, their batch and, with a mirror, the mirrored one."""
+        hyper, replay = self.hyperparameters, self.replay
+        items, weights = replay.sample(self._sampling_rng, count, self.schedule.importance_exponent)
+        barred = "explored" if getattr(hyper, "cut_at_exploration", False) else None
+        rows, real = replay.window(items, self.windows.trace + hyper.n_step - 1, barred)
+        rewards = self.windows.rewards(replay.frames["reward"][rows[1:]]) * real
+        if self.curiosity:
+            rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
+        frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
+        views = [frames, self.layout.mirrored(frames)] if self.reflection else [frames]
+        return items, weights, *map(batch_of, views)
+
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""
+        frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
+        if len(rewards) > 1:
+            frames["action"][1] = self.replay.frames["action"][rows[1]]
+        returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.gamma, len(rewards))
+        return frames, partial(self._batch, returns[0], discounts[0])
+
+    def _batch(self, returns: np.ndarray, discounts: np.ndarray, frames: np.ndarray) -> Batch:
+        (before, after), layout, policy = frames, self.layout, self.policy
+        mask_tm1, mask_t = (policy.encode_masks(layout.masks(each)) for each in (before, after))
+        s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
+        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t)
+
+    # What a trainer asks.
+
+    def set_progress(self, progress: float) -> None:
+        self.schedule.report(progress)
+
+    def metrics(self) -> dict[str, float]:
+        figures = self.stats.take(self.hyperparameters.batch_size, bounded=not self.curiosity)
+        remote: list[Any] = [Ladder((rung, self._remote_actors)) for rung in range(self._remote_actors)]
+        figures["Policy/Epsilon"] = float(np.mean([each.epsilon([]) for each in remote or [self._actor.exploration]]))
+        figures["Policy/Learning Rate"] = self.schedule.learning_rate
+        figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
+        if self.curiosity and "Losses/Value Loss" in figures:
+            figures["Losses/RND Loss"], figures["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
+        return figures
+
+    def forget_actors(self) -> None:
+        self._remote_actors = 0
+
+    def bytes_to_come(self) -> int:
+        return self.replay.nbytes - self.replay.nbytes * len(self.replay) // self.replay.capacity
+
+    def about(self) -> str:
+        extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
+        size = f"{self.replay.capacity:,} frames ({math.ceil(self.replay.nbytes / 2**20):,} MiB)"
+        return f"{extras} on {self.device}; replay of {size}"
+
+    def config_section(self) -> dict[str, Any]:
+        section = self.settings.model_dump(mode="json", exclude={"max_steps"})
+        section["hyperparameters"]["buffer_size"] = self.replay.capacity
+        section["network_settings"]["encoders"] = {
+            str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
+            for key, made in self.encoders.items()
+        }
+        return section
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """A copy of the online network's weights and normalisers."""
+        return self.policy.get_weights()
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Take another agent's weights, for the target network too."""
+        self.policy.set_weights(weights)
+        self.target.sync()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "format_version": migrations.FORMAT_VERSION,
+            "weights": self.get_weights(),
+            "learner": self.target.state_dict() | {"optimizer": self.learner.optimizer.state_dict()},
+            "schedule": self.schedule.state_dict(),
+            "curiosity": self.curiosity.state_dict() if self.curiosity else None,
+            "generators": [rng.bit_generator.state for rng in (self._sampling_rng, self._coin)],
+            "owed": self._owed,
+            "replay": self.replay.state_dict() if self.hyperparameters.save_replay_buffer else None,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.learner.optimizer.load_state_dict(state["learner"]["optimizer"])
+        self.target.load_state_dict(state["learner"])
+        self.policy.set_weights(
+            state["weights"]
+        )  # second, as the target shares its normalisers and may hold later ones
+        self.schedule.load_state_dict(state["schedule"])
+        if self.curiosity and state["curiosity"]:
+            self.curiosity.load_state_dict(state["curiosity"])
+        self._sampling_rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
+        self._owed, self._drawn, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
+        if state.get("replay"):
+            upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
+            self.replay.load_state_dict(state["replay"], upgrade)

@@ -1,0 +1,144 @@
+"""Acting, as a small object of its own. An agent, a remote actor, a frozen opponent and the export each hold one."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.backend.capture import Captured
+from agents.grid import ActionGrid
+from agents.networks.base import Network, get_weights, set_weights
+from brains.specs import BrainSpec
+from brains.steps import Action, Experience, Extras, States
+
+FORBIDDEN = -1e30  # below any score, and finite, as 0 x infinity is NaN
+
+
+class Decision(NamedTuple):
+    """What a policy's exported graph gives."""
+
+    scores: Tensor | None  # [N, sum(branches)]; the highest allowed one of each branch is played
+    continuous: Tensor | None  # [N, ranges], in the game's scale
+    memory: Tensor | None = None  # [N, exported_memory_size]
+
+
+class Policy(ABC):
+    """A network, and how its outputs become actions."""
+
+    memory_size = 0  # of the recurrent state that replay keeps
+    exported_memory_size = 0
+    unity_note: str | None = None  # how its exported model would play differently
+
+    def __init__(self, spec: BrainSpec, network: Network) -> None:
+        self.spec = spec
+        self.network = network
+        self._bind()
+
+    def _bind(self) -> None:
+        """Start afresh on the network's device."""
+        self.device = next(self.network.parameters()).device
+        self._run = Captured(self._forward, self.device, capture=not self.network.encoder.has_custom)
+
+    @torch.no_grad()
+    def _forward(self, *inputs: Any) -> Any:
+        return self.network(*inputs)
+
+    @abstractmethod
+    def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
+        """Its own choice: the best, or with `rng` a draw if it is stochastic. The extras repeat it as `chosen`."""
+
+    @abstractmethod
+    def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
+        """The best choice in plain torch, for export. `masks` is 1.0 where allowed, and `memory` 0 as a life starts."""
+
+    @abstractmethod
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        """Played actions [..., width] as a loss takes them."""
+
+    def encode_masks(self, masks: np.ndarray | None) -> np.ndarray | None:
+        return masks
+
+    def random_actions(self, states: States, rng: np.random.Generator) -> np.ndarray:
+        return self.spec.actions.random(rng, len(states), states.masks)
+
+    def played(self, slots: Sequence[int], actions: np.ndarray) -> None:  # noqa: B027 - optional
+        """These actions were played in place of its last choices."""
+
+    def extras_of(self, experience: Experience) -> Extras:
+        """What it handed over with these actions, or would have if someone else chose them."""
+        extras = experience.extras if experience.extras and "chosen" in experience.extras else None
+        return extras or self.act(experience.state).extras or {}
+
+    def estimates(self, extras: Extras, actions: np.ndarray) -> np.ndarray | None:
+        """The returns [N] that it expected of these actions when it handed over `extras`, if it has such values."""
+        return None
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """A copy of the network's weights and normalisers."""
+        return get_weights(self.network)
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        set_weights(self.network, weights)
+
+    def copy(self) -> "Policy":
+        """One like it on the CPU, with weights of its own and no open lives."""
+        twin = copy.copy(self)
+        twin.network = copy.deepcopy(self.network).cpu()
+        twin._bind()
+        return twin
+
+
+class QPolicy(Policy):
+    """Plays the highest allowed value of each branch. Its network gives values [N, A] for the columns of `grid`."""
+
+    def __init__(self, spec: BrainSpec, network: Network, grid: ActionGrid) -> None:
+        self.grid = grid
+        super().__init__(spec, network)
+
+    def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
+        q = self.values(states)
+        chosen = self.grid.best(q)
+        return Action(chosen, {"chosen": chosen, "values": q})
+
+    def values(self, states: States) -> np.ndarray:
+        """[N, A], minus infinity where forbidden."""
+        return self.grid.forbid(self._run(states.sensors)[0], states.masks)
+
+    def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
+        return self._decision(self.network(sensors))
+
+    def _decision(self, q: Tensor) -> Decision:
+        branches = self.spec.actions.branches
+        levels = [
+            one_hot_of_best(q[:, span], span.stop - span.start) @ torch.tensor(self.grid.values[span, None])
+            for span in self.grid.spans[len(branches) :]
+        ]
+        return Decision(q[:, : sum(branches)] if branches else None, torch.cat(levels, dim=1) if levels else None)
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        return self.grid.columns(actions)
+
+    def encode_masks(self, masks: np.ndarray | None) -> np.ndarray | None:
+        return self.grid.widen(masks)
+
+    def random_actions(self, states: States, rng: np.random.Generator) -> np.ndarray:
+        return self.grid.best(self.grid.forbid(rng.random((len(states), self.grid.width)), states.masks))
+
+    def estimates(self, extras: Extras, actions: np.ndarray) -> np.ndarray:
+        return self.grid.value_of(extras["values"], actions)
+
+
+# These two are in the plain arithmetic that every Unity importer knows.
+
+
+def allowed_only(scores: Tensor, masks: Tensor) -> Tensor:
+    return scores * masks + (1 - masks) * FORBIDDEN
+
+
+def one_hot_of_best(scores: Tensor, size: int) -> Tensor:
+    best = scores.argmax(dim=1, keepdim=True).float()  # [N, 1]
+    return (1 - (best - torch.tensor([range(size)], dtype=torch.float32)).abs()).relu()

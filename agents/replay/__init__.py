@@ -1,0 +1,1 @@
+"""The one replay: what was observed, played and paid, and how it gets there."""

@@ -1,0 +1,110 @@
+"""Collects each life's steps and hands them on in chunks, for a replay here or in another process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from agents.replay.frames import FrameLayout
+from brains.steps import Experience, Extras, States
+
+CHUNK = 32  # frames handed on at a time: a few numpy calls for a chunk cost less than for each frame
+
+
+class Chunk(NamedTuple):
+    """Consecutive frames of one life."""
+
+    slot: int
+    position: int  # of the first frame in its life; no step leads into frame 0
+    ends: bool
+    frames: np.ndarray  # [K]
+    items: np.ndarray  # [I] the frames into which a window's first step leads
+    priorities: np.ndarray | None  # [I]
+    estimates: np.ndarray | None  # [K] the return that the policy expected of the step into each frame
+
+
+# Takes frames [K + held back], the extras of the steps into them, and items. Returns priorities and estimates.
+Assess = Callable[[np.ndarray, Extras, np.ndarray], tuple[np.ndarray | None, np.ndarray | None]]
+
+
+@dataclass(slots=True)
+class _Life:
+    rows: list[tuple]  # (action, reward, *extras, *sensors, mask) for each frame that is held back
+    age: int  # of its last frame
+    position: int = 0  # of the first that is held back
+
+
+class TrajectoryWriter:
+    """Holds back `lookahead` frames of each open life, at least one, so that `assess` sees what follows.
+
+    A window starts on every `period`th frame of a life, the first included.
+    """
+
+    def __init__(self, layout: FrameLayout, period: int, lookahead: int, assess: Assess) -> None:
+        self._layout = layout
+        self._period = period
+        self._lookahead = lookahead
+        self._assess = assess
+        self._lives: dict[int, _Life] = {}
+        self._names: Sequence[str] = ()  # of the extras
+
+    def age(self, slot: int) -> int:
+        return self._lives[slot].age if slot in self._lives else 0
+
+    def write(self, experience: Experience, extras: Mapping[str, np.ndarray]) -> list[Chunk]:
+        """Of the extras, `chosen` is the policy's own action, and `memory` its recurrent state after the step."""
+        state, names = experience.state, self._names or tuple(extras)
+        self._names = names
+        columns = experience.action.tolist(), experience.reward.tolist(), *[extras[name] for name in names]
+        rows = zip(*columns, *self._seen(experience.next_state), strict=False)
+        done, truncated = experience.done.tolist(), experience.truncated.tolist()
+        chunks = []
+        for index, (slot, age, row) in enumerate(zip(state.slots, state.ages, rows, strict=False)):
+            life = self._lives.get(slot)
+            if life is None or life.age != age:  # a new life, or a step that never reached us
+                chunks += self.cut([slot])
+                seen = [array[index] for array in self._seen(state)]
+                life = self._lives[slot] = _Life([(*row[: len(columns)], *seen)], age)
+            life.rows.append(row)
+            life.age += 1
+            if done[index] or truncated[index]:
+                chunks.append(self._hand_on(slot, ends=True, terminal=not truncated[index]))
+            elif len(life.rows) >= CHUNK + self._lookahead:
+                chunks.append(self._hand_on(slot, ends=False))
+        return chunks
+
+    def _seen(self, states: States) -> tuple:
+        if not self._layout.masked:
+            return states.sensors
+        shape = len(states), *self._layout.dtype["mask"].shape
+        return *states.sensors, np.ones(shape, bool) if states.masks is None else states.masks
+
+    def cut(self, slots: Sequence[int]) -> list[Chunk]:
+        """End these lives where they stand, as by a time limit."""
+        return [self._hand_on(slot, ends=True) for slot in slots if slot in self._lives]
+
+    def _hand_on(self, slot: int, ends: bool, terminal: bool = False) -> Chunk:
+        life, layout = self._lives.pop(slot) if ends else self._lives[slot], self._layout
+        frames = np.zeros(len(life.rows), layout.dtype)
+        frames["action"], frames["reward"], *columns = zip(*life.rows, strict=True)
+        extras = {name: np.array(columns.pop(0)) for name in self._names}
+        if layout.masked:
+            frames["mask"] = columns.pop()
+        layout.set_sensors(frames, columns)
+        if layout.recurrent:
+            frames["memory"] = extras["memory"]
+        frames["explored"] = (frames["action"] != extras["chosen"]).any(axis=1)
+        frames["terminal"][-1], frames["truncated"][-1] = terminal, ends and not terminal
+        if life.position == 0:  # its row borrowed these from the next
+            frames["first"][0] = True
+            for name in ("action", "reward", "explored", *["memory"] * layout.recurrent):
+                frames[name][0] = 0
+        size = len(frames) if ends else len(frames) - self._lookahead
+        items = np.arange((1 - life.position) % self._period if life.position else 1, size, self._period)
+        priorities, estimates = self._assess(frames, extras, items)
+        estimates = None if estimates is None else estimates[:size]
+        chunk = Chunk(slot, life.position, ends, frames[:size], items, priorities, estimates)
+        del life.rows[:size]
+        life.position += size
+        return chunk

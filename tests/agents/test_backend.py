@@ -1,0 +1,73 @@
+"""A tape must give what its function gives, on other arguments and weights than it was recorded with."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from agents import DQNAgent
+from agents.backend.capture import Captured
+from tests.support.feeding import PLAIN, SMALL, feed
+
+CPU = torch.device("cpu")
+WEIGHT = torch.zeros(5, 5, requires_grad=True)
+FUNCTIONS = {
+    "arithmetic": lambda x: ((1 - x * 3 + x / 2).abs() + 1).log().exp().tanh() - (-x),
+    "layers": lambda x: torch.addmm(WEIGHT[0], x, WEIGHT).relu() @ WEIGHT.t(),
+    "views": lambda x: x.t().reshape(-1)[3:].clone().unsqueeze_(0) * 2,
+    "reductions": lambda x: x.sum(0) + x.sum(1, keepdim=True) + x.mean() + x.mean(0) + x.mean(1, keepdim=True),
+    "choices": lambda x: x.gather(1, torch.where(x > 0, -x, x).argmax(1, keepdim=True)).clamp(-0.3, 0.2),
+    "bounds": lambda x: x.clamp(-x[0].abs(), x[1].abs()) + x.minimum(x * x) + x.clamp(min=0.1),
+    "in place": lambda x: torch.zeros_like(x).add_(x).mul_(x).add(x, alpha=2),
+    "huber": lambda x: functional.huber_loss(x, x.detach().flip(0), reduction="none", delta=0.5),
+    "norm": lambda x: functional.layer_norm(x, (5,)).softmax(1) * torch.cat([x[:, 2:], x[:, :2]], 1),
+    "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_tape_repeats_values_and_gradients(name):
+    def function(x):
+        y = FUNCTIONS[name](x.requires_grad_())
+        return y, *torch.autograd.grad((y * y).mean(), [x, WEIGHT], materialize_grads=True)
+
+    taped, direct, rng = Captured(function, CPU), Captured(function, CPU, capture=False), np.random.default_rng(0)
+    for rows in (4, 4, 1 + 1, 4, 4, 2):
+        x = rng.normal(size=(rows, 5)).astype(np.float32)
+        WEIGHT.detach().copy_(torch.tensor(rng.normal(size=(5, 5))))
+        for ours, theirs in zip(taped(x), direct(x), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+    assert sum(tape.plays for tape, _, _ in taped._tapes.values()) >= 6
+    assert not copy.copy(taped)._tapes
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x if x.sum() > 0 else -x, lambda x: x[x > 0], lambda x: torch.tensor(np.sin(x.numpy())) + x],
+    ids=["branches", "varies in shape", "leaves torch"],
+)
+def test_what_a_tape_cannot_repeat_runs_as_written(function):
+    taped = Captured(function, CPU)
+    for x in np.float32([[1, 2], [-1, -3], [4, -1], [-5, 1]]):
+        np.testing.assert_array_equal(taped(x)[0], function(torch.tensor(x)))
+
+
+def test_random_numbers_stay_fresh():
+    taped = Captured(lambda x: x + torch.rand(1), CPU)
+    assert len({taped(np.zeros(1, np.float32))[0].item() for _ in range(4)}) == 4
+
+
+def test_a_subclass_that_wraps_acting_also_does_so_as_an_actor():
+    class Stubborn(DQNAgent):
+        def get_action(self, state):
+            action = super().get_action(state)
+            action.value = action.value * 0 + 2
+            return action
+
+    agent = Stubborn(PLAIN, **SMALL)
+    actor = agent.make_actor(0, (0, 1))
+    feed(actor, [(0, 9, True)], learn=True)
+    agent.receive(*actor.take_chunks())
+    assert agent.replay.frames["action"][1:10, 0].tolist() == [2] * 9

@@ -1,0 +1,30 @@
+"""Every kind of sensor, action and agent, in Unity's own importers and CPU backends."""
+
+import pytest
+
+from agents.registry import AGENTS
+from brains import ActionSpec, BrainSpec, Sensor
+from tests.trainer.test_export import CAMERA, SPECS, VECTOR, Normed, lively
+from tests.unity.engines.check import ENGINES
+from trainer.export.graph import unity_model
+
+PICTURES = Sensor("large", (1, 40, 44), "camera"), Sensor("grid", (4, 5, 5), "camera"), VECTOR, CAMERA
+ALL = SPECS | {"pictures": BrainSpec("A", PICTURES, ActionSpec((3, 2, 4), masked=True))}
+
+
+def model_file(agent, opset, folder):
+    path = folder / "A.onnx"
+    path.write_bytes(unity_model(agent.policy, "A", opset).SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize("opset", [9, 15])
+@pytest.mark.parametrize("spec", ALL)
+@pytest.mark.parametrize("name", [name for name, cls in AGENTS.items() if cls.Settings])
+def test_a_model_gives_what_onnxruntime_gives(name, spec, opset, check_engines, tmp_path):
+    engines = [engine for engine in ENGINES if opset == 9 or not engine.startswith("barracuda")]
+    assert check_engines(model_file(lively(AGENTS[name], ALL[spec]), opset, tmp_path), engines) == {}
+
+
+def test_a_users_encoder_runs_too(check_engines, tmp_path):
+    assert check_engines(model_file(lively(AGENTS["dqn"], ALL["discrete"], encoder=Normed), 9, tmp_path)) == {}
