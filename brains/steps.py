@@ -108,7 +108,7 @@ class States:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         parts = [
-            array.reshape(len(self), sensor.size) / np.float32(255 if sensor.kind == "camera" else 1)
+            array.reshape(len(self), sensor.size) / np.float32(sensor.white if sensor.kind == "camera" else 1)
             for sensor, array in zip(self.spec.sensors, self.sensors, strict=True)
         ]
         return np.concatenate(parts, axis=1, dtype=dtype)

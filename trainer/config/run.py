@@ -82,8 +82,8 @@ class RunConfig(Model):
 
     def env_options(self) -> EnvOptions:
         """The options of the first copy."""
-        shared = self.env_settings.model_dump(include={"seed", "env_args", "num_areas", "base_port", "timeout_wait"})
-        return EnvOptions(**shared, **self.engine_settings.model_dump())
+        shared = {"seed", "env_args", "num_areas", "base_port", "timeout_wait", "pictures_by_dtype"}
+        return EnvOptions(**self.env_settings.model_dump(include=shared), **self.engine_settings.model_dump())
 
     def to_dict(self) -> Tree:
         """What was set, as plain data that `load_config(base=...)` reads back."""

@@ -15,6 +15,7 @@ class EnvSettings(Model):
     seed: int = Field(0, ge=-1, lt=2**31, description="Seeds agents, environments and samplers. -1 counts as 0.")
     max_lifetime_restarts: int = Field(10, ge=-1, description="Restarts of a crashed player. -1 sets no limit.")
     reset_each_episode: bool = Field(False, description="Reset a Unity game after each episode, as others always are.")
+    pictures_by_dtype: bool = Field(False, description="Read Gymnasium's grids as release 1 did. Its runs set this.")
 
     @field_validator("seed")
     @classmethod

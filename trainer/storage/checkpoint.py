@@ -54,6 +54,9 @@ class Checkpoint:
             self.config: dict[str, Any] = dict(self._tree["config"])
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
+            sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]
+            if any(len(sensor["shape"]) > 1 and "white" not in sensor for sensor in sensors):  # release 1 stored it
+                self.config["env_settings"] = self.config.get("env_settings", {}) | {"pictures_by_dtype": True}
             self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
 
     @contextmanager
@@ -121,6 +124,14 @@ class Checkpoint:
         stored = self._brains[brain.name]["agents"]
         if len(stored) != len(brain.agents):
             raise UserError(f"it has {len(stored)} agents for {brain.name!r}, and the brain has {len(brain.agents)}.")
+        then, now = self._brains[brain.name]["spec"], brain.agents[0].spec
+        if then and isinstance(now, BrainSpec):
+            for old, new in zip(BrainSpec.from_dict(then).sensors, now.sensors, strict=False):
+                if old.white != new.white or (old.kind == "camera") != (new.kind == "camera"):
+                    raise UserError(
+                        f"its {brain.name!r} learned to see {old.name!r} in another layout or scale. If release 1 "
+                        "trained it, set env_settings.pictures_by_dtype, or pass pictures_by_dtype=True to Trainer."
+                    )
         return list(zip(brain.agents, stored, strict=True))
 
     def restore_run(self, run: RunState, generators: bool) -> None:
