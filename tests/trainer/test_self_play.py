@@ -28,8 +28,8 @@ def league_of(members, **settings):
     return league
 
 
-def finish(league, name, team, final_reward, cut=False):
-    step = Step({}, {}, 0, [Life(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward)], [], [])
+def finish(league, name, team, final_reward, cut=False, truncated=False):
+    step = Step({}, {}, 0, [Life(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward, truncated)], [], [])
     league.sift(step)
     return step.lives
 
@@ -50,6 +50,7 @@ def test_only_a_learners_finished_games_against_others_are_rated():
     finish(league, "A", 0, 1)  # against itself
     member.face(member.pool[0])
     finish(league, "A", 0, 1, cut=True)
+    finish(league, "A", 0, 1, truncated=True)
     assert not finish(league, "A", 1, 1)
     assert member.current.elo == member.opponent.elo == 1200
 

@@ -135,7 +135,7 @@ class League:
         if (life.team, life.brain) not in self._learning:
             return False
         others = sorted({name for _, name in self._members - self._learning})
-        if others and not life.cut:
+        if others and not (life.cut or life.truncated):  # an interrupted game has no result
             snapshot, opponents = self.brains[life.brain].current, [self.brains[name].opponent for name in others]
             gap = np.mean([opponent.elo for opponent in opponents]) - snapshot.elo
             change = float((np.sign(life.final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
