@@ -164,10 +164,12 @@ def test_what_cannot_be_checked_is_not_passed():
     assert "never appeared" in str(absent)
 
 
-def test_sigmas_are_standard_for_heavy_tails_and_many_moments():
+@pytest.mark.parametrize("repeats", [1, 4])
+def test_sigmas_are_standard_for_heavy_tails_and_bodies_that_share_an_arena(repeats):
     rng, axes = np.random.default_rng(0), [np.arange(1), np.arange(1), np.arange(1, 201)]
     negate = Permutation(np.arange(201), np.r_[1, -np.ones(200)].astype(np.float32))
-    sigmas = [_sequential_test(Moments(axes, rng.standard_cauchy((96, 1, 1, 200))), negate).sigmas for _ in range(200)]
+    plays = rng.standard_cauchy((200, 96 // repeats, 1, 1, 200)).repeat(repeats, axis=1)
+    sigmas = [_sequential_test(Moments(axes, batches), negate).sigmas for batches in plays]
     assert abs(np.mean(sigmas)) < 0.25
     assert 0.8 < np.std(sigmas) < 1.2
     assert _sequential_test(Moments(axes, rng.normal(np.arange(200) == 7, 1, (96, 1, 1, 200))), negate).refutes

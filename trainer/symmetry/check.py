@@ -120,7 +120,7 @@ class MirrorTests:
         tables = [(self.play.tables[name].values, self.play.tables[name].variables) for name in ("now", "action")]
         if all(np.array_equal(values, moves.among(its)(values)) for values, its in tables):
             return self._verdict(undecided="the mirror changes nothing that arose in play.")
-        evidence, coverage = self._judge(moves)
+        evidence, coverage = self.judge(moves)
         if coverage is None and not evidence.refutes:
             return self._passed(mirror, coverage)
 
@@ -150,7 +150,7 @@ class MirrorTests:
         candidates = self.search.candidates[:MOST_CANDIDATES]
         standing = [mirror for mirror in candidates if not self._against(self.moves(mirror)).refutes]
         for mirror in sorted(standing, key=preference) + [mirror for mirror in candidates if mirror not in standing]:
-            evidence, coverage = self._judge(self.moves(mirror))
+            evidence, coverage = self.judge(self.moves(mirror))
             if evidence.refutes or (coverage is not None and coverage < 0.5):
                 continue
             mirror = self._pruned(mirror, coverage)
@@ -169,7 +169,7 @@ class MirrorTests:
             self._known[key] = against(self.play, moves, focus=focus)
         return self._known[key]
 
-    def _judge(self, moves: Permutation) -> tuple[Evidence, float | None]:
+    def judge(self, moves: Permutation) -> tuple[Evidence, float | None]:
         """The evidence against a mirror. Where lives start lopsided, it is of the rules alone, and has a coverage."""
         evidence = self._against(moves)
         if evidence.refutes and against(self.play, moves, [STARTS]).sigmas > LOPSIDED:
@@ -211,7 +211,7 @@ class MirrorTests:
         ]
         known = {part[0] for part in _parts(mirror, self.variables.spec) if part[0] in rays and part not in idle}
         pruned = _without(mirror, [part for part in idle if part[0] not in known])
-        return pruned if not pruned.observations or not self._judge(self.moves(pruned))[0].refutes else mirror
+        return pruned if not pruned.observations or not self.judge(self.moves(pruned))[0].refutes else mirror
 
 
 def _parts(mirror: Mirror, spec: BrainSpec) -> Iterator[Part]:

@@ -3,8 +3,8 @@
 If a game is symmetric, each batch of lives is as likely as its mirror image. So for any moment m, such as the sum of
 action x entry x change of an entry, the gap m(batch) - m(mirrored batch) is as often positive as negative. Earlier
 rounds choose how to weigh the gaps of the next, which pools faint evidence and spares a correction for the number of
-moments. The weighted gaps d are then fair coin flips of given sizes, whatever happens within a life, and
-sum(d) / sqrt(sum(d²)) exceeds z with a chance below exp(-z² / 2) (de la Peña 1999).
+moments. The weighted gaps d are then fair coin flips of given sizes, whatever happens within a life, so that
+sum(d) / sqrt(sum(d²)) is close to a standard normal.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -110,7 +110,7 @@ def _sequential_test(moments: Moments, mirror: Permutation) -> Evidence:
     places = np.arange(len(order))
     [tested] = np.nonzero(((order > places) & (signs != 0)) | ((order == places) & (signs < 0)))  # each pair once
     order, signs = order[tested], signs[tested]
-    total, squares, weights = np.zeros((3, len(tested)), np.float32)
+    total, squares, weights, before, round_squares = np.zeros((5, len(tested)), np.float32)
     scores = []
     for count, sums in enumerate(moments.sums, 1):
         gaps = sums.take(tested) - signs * sums.take(order)
@@ -119,15 +119,21 @@ def _sequential_test(moments: Moments, mirror: Permutation) -> Evidence:
         total += gaps
         squares += gaps * gaps
         if count % BATCHES == 0:
+            round_squares += (total - before) ** 2
+            before[:] = total
             spread = np.sqrt(squares) + 1e-3
             t = total / spread
             weights[:] = t * (t * t) ** 3 / spread  # a high power, lest a million idle moments drown the few that speak
     rounds = np.reshape(scores, (-1, BATCHES))
     rounds = np.tanh(rounds / (np.median(abs(rounds), axis=1, keepdims=True) + 1e-30))
-    worst = tested[np.argsort(-abs(total) / (np.sqrt(squares) + 1e-3))[:3]]
+    sigmas = _sigmas((rounds * np.arange(len(rounds))[:, None] ** 0.5).ravel())
+    # Bodies that share an arena can fill several batches with the same evidence. Then rounds vary more than batches.
+    between = (round_squares - total**2 / len(rounds)) / (len(rounds) - 1) * len(rounds)
+    repeats = np.average(between / (squares - total**2 / count + 1e-2), weights=t**2 + 1e-9) if len(t) else 1
+    worst = tested[np.argsort(-abs(t))[:3]]
     where = np.unravel_index(worst, [len(variables) for variables in moments.axes])
     suspects = np.array([variables[index] for variables, index in zip(moments.axes, where, strict=True)])
-    return Evidence(float(_sigmas((rounds * np.arange(len(rounds))[:, None] ** 0.5).ravel())), suspects[::-1].T.ravel())
+    return Evidence(float(sigmas / np.sqrt(max(repeats, 1))), suspects[::-1].T.ravel())
 
 
 def _sigmas(gaps: np.ndarray) -> np.ndarray:  # [batches, ...] to [...]
