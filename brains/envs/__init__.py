@@ -4,6 +4,7 @@ from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Ro
 from brains.envs.opening import open_env
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import ActionRepeat, FrameStack, RewardClip, RewardScale, TimeLimit, wrap
+from brains.envs.wrappers.info import LogInfo
 from brains.envs.wrappers.sensors import Grey, Resize, SelectSensors
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "EnvOptions",
     "FrameStack",
     "Grey",
+    "LogInfo",
     "Resize",
     "RewardClip",
     "RewardScale",

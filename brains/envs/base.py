@@ -32,6 +32,7 @@ class Rows:
     groups: list[int] | None = None  # [N] the id of the group that shares a reward; None or 0 is no group
     group_rewards: list[float] | None = None  # [N] the part of `rewards` that the group earned; None is none
     raw_group_rewards: list[float] | None = None  # [N] that of `raw_rewards`, where a wrapper changed `group_rewards`
+    infos: list[Any] | None = None  # [N] Gymnasium's `info`; unlike the rest, good only until the next tick
 
 
 @dataclass(slots=True, eq=False)
@@ -110,6 +111,10 @@ class Env(ABC):
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:  # noqa: B027 - optional
         """Change the named environment parameters, from the next reset at the latest."""
+
+    def describe_spaces(self, name: str) -> dict[str, Any] | None:
+        """A behaviour's `observation` and `action` space as plain data, if it has those of Gymnasium."""
+        return None
 
     def render(self) -> np.ndarray | None:
         """A picture, uint8 [height, width, 3], or None if there is none."""

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any
 
@@ -43,6 +43,7 @@ class Step:
     lives: list[Life]
     results: list[Result]
     stats: list[tuple[str, float, str]]
+    infos: dict[str, list[Any]] = field(default_factory=dict)  # as `Rows.infos`, for the rows of `experiences`
 
     def teach(
         self,
@@ -318,6 +319,9 @@ class Loop:
             done, truncated = np.array(endings, bool), np.array([status == TRUNCATED for status in endings])
             rewards = np.array(next_states.rewards)
             step.experiences[name] = Experience(states, actions, rewards, next_states, done, truncated)
+            if parts[0][1].infos:
+                infos = [info for _, rows in parts for info in rows.infos or [None] * len(rows.ids)]
+                step.infos[name] = [infos[row] for row in completed]
 
     def _score(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
         """End the episode in the books. A scored life that is still open counts as it stands."""

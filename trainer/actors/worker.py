@@ -135,7 +135,7 @@ class Worker:
     def _deliver(self, step: Step, report: Report) -> None:
         chunks = [(key, *taken) for key, agent in self._agents.items() if any(taken := agent.take_chunks())]
         if chunks or step.counts or step.lives or step.results or step.stats:
-            report.deliveries.append(Delivery(replace(step, experiences={}), chunks))
+            report.deliveries.append(Delivery(replace(step, experiences={}, infos={}), chunks))
 
     def _note_step(self) -> None:
         if self._closed:

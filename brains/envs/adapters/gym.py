@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from brains.envs.adapters import slips
+from brains.envs.adapters.space_interface import describe_spaces
 from brains.envs.adapters.spaces import Actions, Observations
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.parameters import Parameters
@@ -98,6 +99,9 @@ class GymEnv(Env):
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
 
+    def describe_spaces(self, name: str) -> dict[str, Any]:
+        return describe_spaces(self.env.observation_space, self.env.action_space)
+
     def render(self) -> np.ndarray | None:
         if self.env.render_mode != "rgb_array":
             return None
@@ -114,7 +118,7 @@ class GymEnv(Env):
     def _tick(self, observation: Any, info: Mapping[str, Any], status: int, reward: float) -> Tick:
         found = self.ask_mask() if self.ask_mask else self.observations.find_mask(observation, info)
         masks = None if found is None else self.actions.mask(found, status == DECIDES)
-        rows = Rows([0], [status], self.observations.encode(observation), [reward], masks)
+        rows = Rows([0], [status], self.observations.encode(observation), [reward], masks, infos=[info])
         return Tick({self.name: rows}, status != DECIDES)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from brains.envs.adapters import slips
 from brains.envs.adapters.gym import as_picture, status_of
+from brains.envs.adapters.space_interface import describe_spaces
 from brains.envs.adapters.spaces import MASK, Actions, Observations
 from brains.envs.base import DECIDES, TERMINATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.parameters import Parameters
@@ -103,6 +104,7 @@ class Report(NamedTuple):
     frames: tuple[np.ndarray, ...]  # [1, *sensor.shape] each
     reward: float
     mask: np.ndarray | None  # [1, sum(branches)]
+    info: Any
 
 
 class ZooBase(Env):
@@ -153,6 +155,9 @@ class ZooBase(Env):
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
+
+    def describe_spaces(self, name: str) -> dict[str, Any]:
+        return describe_spaces(*next(group for group in self.groups if group.name == name).likeness[1:])
 
     def render(self) -> np.ndarray | None:
         mode = getattr(self.env, "render_mode", None) or getattr(self.env.unwrapped, "render_mode", None)
@@ -209,7 +214,8 @@ class ZooBase(Env):
             frames, mask = before.frames, before.mask
         else:
             raise UserError(f"{self.name} gave {agent!r} no observation. Return one for each agent that must act.")
-        report = Report(member, status, frames, slips.as_number(reward, "a reward", self.name) if before else 0.0, mask)
+        paid = slips.as_number(reward, "a reward", self.name) if before else 0.0
+        report = Report(member, status, frames, paid, mask, info)
         if status == DECIDES:
             self.waiting[agent] = report
         return report
@@ -276,9 +282,9 @@ def _hides_turns(env: Any) -> bool:
 
 
 def _rows(group: Kind, reports: list[Report]) -> Rows:
-    members, status, frames, rewards, masks = map(list, zip(*reports, strict=True))
+    members, status, frames, rewards, masks, infos = map(list, zip(*reports, strict=True))
     sensors = tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True))
-    rows = Rows([member.id for member in members], status, sensors, rewards)
+    rows = Rows([member.id for member in members], status, sensors, rewards, infos=infos)
     if any(mask is not None for mask in masks):
         allowed = np.ones((1, sum(group.actions.branches)), bool)
         rows.masks = np.concatenate([allowed if mask is None else mask for mask in masks])

@@ -29,6 +29,7 @@ class Wrapper(KeepsArguments):
 
     key: ClassVar[str]  # a built-in wrapper's name in a config
     brains: Sequence[str] | None = None  # whom it applies to; None is all
+    needs_game = False  # it cannot work on reports alone, so a loaded policy goes without it
 
     def __init__(self, brains: Sequence[str] | None = None) -> None:
         self.brains = brains
@@ -117,14 +118,23 @@ class Wrapped(Env):
             raise UserError(self._unmet_message())
 
     def reset(self, train_mode: bool = True) -> Tick:
-        for hooks in self.hooks.values():
-            hooks.reset()
+        self.forget()
         return self.outward(self.env.reset(train_mode))
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
-        return self.outward(self.env.step({name: self._inward(name, rows) for name, rows in actions.items()}))
+        return self.outward(self.env.step(self.inward(actions)))
+
+    def forget(self) -> None:
+        """The environment starts afresh."""
+        for hooks in self.hooks.values():
+            hooks.reset()
+
+    def inward(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The brains' actions as the environment takes them."""
+        return {name: self._inward(name, rows) for name, rows in actions.items()}
 
     def outward(self, tick: Tick) -> Tick:
+        """The environment's report as the brains see it."""
         if len(self.specs) != len(self.env.specs):
             self._meet_brains()
         return Tick({name: self._rows(name, rows) for name, rows in tick.rows.items()}, tick.over, tick.stats)
@@ -172,6 +182,8 @@ class Wrapped(Env):
             changed.raw_rewards = changed.raw_rewards or rows.raw_rewards or rows.rewards
         if len(changed.ids) != len(rows.ids) and changed.groups is rows.groups:  # a hook that knows of no groups
             changed.groups = changed.group_rewards = changed.raw_group_rewards = None
+        if len(changed.ids) != len(rows.ids) and changed.infos is rows.infos:
+            changed.infos = None
         if changed.group_rewards and self.wrapper._overrides("rewards"):
             hooks = copy.deepcopy(self.hooks[name])  # one that keeps state must see each tick once
             changed.raw_group_rewards = changed.raw_group_rewards or changed.group_rewards

@@ -10,6 +10,7 @@ import numpy as np
 from brains.envs.base import DECIDES, Env, Rows
 from brains.envs.opening import call_with
 from brains.envs.wrappers.base import Wrapper, checked_count, checked_number
+from brains.envs.wrappers.info import LogInfo
 from brains.envs.wrappers.sensors import Grey, Resize, SelectSensors
 from brains.envs.wrappers.timing import Repeating, TimeLimited
 from brains.errors import UserError, suggest
@@ -136,7 +137,7 @@ class FrameStack(Wrapper):
 
 BUILT_IN = {
     kind.key: kind
-    for kind in (RewardClip, RewardScale, TimeLimit, FrameStack, ActionRepeat, SelectSensors, Resize, Grey)
+    for kind in (RewardClip, RewardScale, TimeLimit, FrameStack, ActionRepeat, SelectSensors, Resize, Grey, LogInfo)
 }
 
 

@@ -18,6 +18,8 @@ GYMNASIUMS_OWN = frozenset(name for name in gymnasium.wrappers.__all__ if name[0
 class GymWrapper(Wrapper):
     """Puts `kind(env, **settings)` around a Gymnasium environment. `name` is what the config calls it."""
 
+    needs_game = True
+
     def __init__(self, name: str, kind: type[gymnasium.Wrapper], settings: Mapping[str, Any]) -> None:
         super().__init__()
         self.name, self.kind, self.settings = name, kind, dict(settings)

@@ -24,9 +24,8 @@ class TimeLimited(Wrapped):
         self.limit = limit
         self.ages: dict[tuple[str, int], int] = {}  # by living body, its decisions since the world began its life
 
-    def reset(self, train_mode: bool = True) -> Tick:
+    def forget(self) -> None:
         self.ages.clear()
-        return super().reset(train_mode)
 
     def outward(self, tick: Tick) -> Tick:
         tick = super().outward(tick)
@@ -66,19 +65,21 @@ class Repeating(Wrapped):
         self.held: dict[tuple[str, int], Held] = {}
         self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the bodies that the world wants an action from
 
-    def reset(self, train_mode: bool = True) -> Tick:
+    def forget(self) -> None:
         self.held.clear()
-        return self._hide_repeats(super().reset(train_mode))
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
         stats = []
         while True:
-            full = super().step({**actions, **{name: self._fill(name, actions) for name in self.waiting}})
-            tick = self._hide_repeats(full)
+            full = self.env.step(self.inward(actions))
+            tick = self.outward(full)
             stats += full.stats or []
             if tick.rows or tick.over or not full.rows:
                 return Tick(tick.rows, tick.over, stats or None)
             actions = {}
+
+    def inward(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {**actions, **{name: self._fill(name, actions) for name in self.waiting}}
 
     def _fill(self, name: str, actions: Mapping[str, np.ndarray]) -> np.ndarray:
         """An action for each waiting body: the one it holds, or else the next of the brain's."""
@@ -90,8 +91,9 @@ class Repeating(Wrapped):
                 self.held[name, body] = Held(next(fresh))
         return np.array([self.held[name, body].action for body in self.waiting[name]])
 
-    def _hide_repeats(self, tick: Tick) -> Tick:
-        self.waiting = {}
+    def outward(self, tick: Tick) -> Tick:
+        """Hides the rows that repeat an action."""
+        tick, self.waiting = super().outward(tick), {}
         shown = {
             name: self._due(name, rows, tick.over) if name in self.hooks else rows for name, rows in tick.rows.items()
         }
@@ -135,7 +137,7 @@ def _cut(rows: Rows, cuts: list[int], over: bool) -> Rows:
 
 
 def _take(rows: Rows, chosen: list[int]) -> Rows:
-    lists = {kind: getattr(rows, kind) for kind in ("ids", "status", "teams", "groups", *_REWARDS)}
+    lists = {kind: getattr(rows, kind) for kind in ("ids", "status", "teams", "groups", "infos", *_REWARDS)}
     return Rows(
         sensors=tuple(array[chosen] for array in rows.sensors),
         masks=None if rows.masks is None else rows.masks[chosen],
