@@ -11,6 +11,7 @@ from brains.brain import BrainSet
 from brains.envs.opening import scene_defaults
 from brains.envs.wrappers.base import Wrapper
 from brains.errors import UserError
+from brains.loop.acting import Step
 from brains.loop.episode import Result
 from brains.loop.manual import ManualPlay
 from brains.loop.rules import (
@@ -35,6 +36,7 @@ from trainer.config import RunConfig
 from trainer.display.progress import Progress, forgiving_terminal
 from trainer.scores import Scores
 from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.record import Record
 from trainer.storage.resuming import configure, resumed_config
 from trainer.training.evaluation import Evaluation, mode, play_greedily
 from trainer.training.loop import Training
@@ -147,11 +149,15 @@ class Trainer:
         aggregate_end_of_episode_score_fn: Callable[..., Any] = default_aggregate_end_of_episode_score_fn,
         *,
         steps: int | None = None,
+        on_summary: Callable[[str, int, dict[str, float]], Any] | None = None,
     ) -> TrainResult:
         """Train until the score is reached, `n_episodes` or `steps` more are made, or all brains have spent theirs.
 
         The default of `n_episodes` holds only where neither `steps` nor any brain's `max_steps` is given.
+        `on_summary(brain, step, figures)` gets each summary as it is logged. A true result stops the run.
         """
+        if on_summary is not None and not callable(on_summary):
+            raise UserError(f"on_summary must be a function of (brain, step, figures), not {on_summary!r}.")
         started = time.monotonic()
         self._manual.forget()
         run = self.workspace.run_of(brain_set)
@@ -184,7 +190,8 @@ class Trainer:
             source = self._source(run, plan, stack)
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
-            Training(run, source, self.workspace.writer, budget, goal, *callbacks, Progress(self._shows_progress)).go()
+            progress = Progress(self._shows_progress)
+            Training(run, source, self.workspace.writer, budget, goal, *callbacks, progress, on_summary).go()
         return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
 
     def _source(self, run: RunState, plan: Plan, stack: ExitStack) -> Source:
@@ -211,10 +218,12 @@ class Trainer:
         preprocess_brain_actions_for_env_fn: Callable[..., Any] = default_preprocess_brain_actions_for_env_fn,
         video: str | Path | None = None,
         opponent: BrainSet | str | Path | None = None,
+        record: str | Path | None = None,
     ) -> tuple[BrainSet, float]:
         """Play greedily, and return the mean score. The agents stay as they are. `video` names a GIF to record.
 
         With an `opponent` (brains, "random", or a run or checkpoint), they play `n_episodes` on each side against it.
+        `record` names an .npz file that gets every step.
         """
         if n_episodes < 1:
             raise UserError(f"An evaluation needs at least one episode, not {n_episodes}.")
@@ -234,7 +243,11 @@ class Trainer:
 
                 film = stack.enter_context(Film(Path(video), self._runner))
 
-            def on_step(_: object) -> None:
+            recording = stack.enter_context(closing(Record(record))) if record else None
+
+            def on_step(step: Step) -> None:
+                if recording:
+                    recording.add(step)
                 if film:
                     film.shoot()
                 if progress.is_due:

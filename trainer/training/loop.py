@@ -33,13 +33,14 @@ class Training:
     step_episode_agents: Callable[[BrainSet, int], Any]
     display: Callable[[int, float, Scores], str | None]
     progress: Progress
+    on_summary: Callable[[str, int, dict[str, float]], Any] | None = None
 
     def __post_init__(self) -> None:
         self._interrupts = Interrupts(self.source.is_waiting)
         self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts)
         self._cuts = Cuts()
         self._clock = time.monotonic()
-        self._begun = False
+        self._begun = self._told_to_stop = False
 
     def go(self) -> None:
         """Train. However that ends, the run is saved, unless it never began or saving is what failed."""
@@ -115,7 +116,7 @@ class Training:
         if self.progress.is_due or over:
             share = min((shares[stats.brain.name] for stats in run.learners()), default=0)
             self.progress.update(share, run.steps, run.recent_scores())
-        return not over
+        return not (over or self._told_to_stop)
 
     def _read_clock(self) -> None:
         now = time.monotonic()
@@ -163,6 +164,11 @@ class Training:
         figures = self.run.summary(stats)
         if self.writer:
             self.writer.log(stats.brain.name, figures)
+        if callback := self.on_summary:
+            self.on_summary = None  # one that raises is not called again while the run is saved
+            if callback(stats.brain.name, stats.steps, {tag: float(value) for tag, value in figures.items()}):
+                self._told_to_stop = True
+            self.on_summary = callback
 
     def _wrap_up(self) -> None:
         for brain in self.run.brain_set.brains():

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
 from brains.loop.acting import Loop, Step
 from brains.loop.episode import Result
-from brains.loop.rules import Rules, as_score
-from brains.steps import Action, Experience, States
+from brains.loop.rows import as_actions, note_extras
+from brains.loop.rules import Rules, as_score, join_actions
+from brains.steps import Action, Experience, States, take_extras
 from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.evaluation import Evaluation, play_greedily
@@ -46,10 +47,16 @@ class SharedBrain(Brain):
         self._own, self._opponent, self._side = own, opponent, side
 
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
-        values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
+        actions: dict[int, Action] = {}
         for brain, rows in self._split(states):
-            values[rows] = np.concatenate([action.value for action in brain.get_actions(states.take(rows), random)])
-        return [Action(values)]
+            share = states.take(rows)
+            answers = brain.get_actions(share, random)
+            values = as_actions(join_actions(answers), share)
+            note_extras(share, answers)
+            for index, row in enumerate(rows):
+                extras, at = share.extras_rows[index] if share.extras_rows else (None, 0)
+                actions[row] = Action(values[index : index + 1], take_extras(extras, [at]))
+        return [actions[row] for row in range(len(states))]
 
     def step(self, experience: Experience, learn: bool = True) -> None:
         for brain, rows in self._split(experience.state):
@@ -107,7 +114,7 @@ def play_match(
                     outcomes[OUTCOMES[int(np.sign(life.final_reward))]] += 1
                     match.lives[life.brain].append(life.score)
                     scores.setdefault(life.slot % loop.pool.count, {}).setdefault(life.brain, []).append(life.score)
-            on_step(step)
+            on_step(_share_of(side, step))
             for result in step.results:
                 own = {name: np.array(values) for name, values in scores.pop(result.copy, {}).items()}
                 score = as_score(rules.score_episode(own)) if own else 0.0
@@ -121,6 +128,17 @@ def play_match(
     match.sides = {label: Counter() for label in sides}
     for label, side in sides.items():
         play_as(side, match.sides[label])
+
+
+def _share_of(side: Side, step: Step) -> Step:
+    """The step with the rows of this side only."""
+    share = replace(step, experiences={}, counts={}, infos={})
+    for name in step.counts:
+        experience = step.experiences[name]
+        if rows := [row for row, team in enumerate(experience.state.teams) if (team, name) in side]:
+            share.experiences[name], share.counts[name] = experience.take(rows), len(rows)
+            share.infos[name] = [step.infos[name][row] for row in rows] if name in step.infos else []
+    return share
 
 
 def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> dict[str, Side]:

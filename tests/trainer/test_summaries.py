@@ -1,0 +1,66 @@
+"""`on_summary`, and `info` in the log."""
+
+import pytest
+
+from brains import UserError
+from brains.envs import LogInfo
+from tests.support.informative import Counter
+from tests.support.running import latest
+from trainer import Trainer
+from trainer.storage.metrics import read_rows
+
+CONFIG = {"default_settings": {"trainer_type": "random", "summary_freq": 60}}
+
+
+def pond(folder):
+    return Trainer(
+        "builtin:pond", config=CONFIG, env_args=["arenas=1"], run_id="run", results_dir=folder, progress=False
+    )
+
+
+def test_it_gets_what_is_logged_to_the_last_summary_and_cannot_change_it(tmp_path):
+    got = []
+
+    def on_summary(brain, step, figures):
+        got.append((brain, step, dict(figures)))
+        figures.clear()
+
+    with pond(tmp_path) as trainer:
+        trainer.train(trainer.brain_set, steps=300, on_summary=on_summary)
+    rows = read_rows(tmp_path / "run" / "metrics.jsonl")
+    assert got == [(row["brain"], row["step"], row["values"]) for row in rows if row["step"]]
+    assert [step for brain, step, _ in got if brain == "Fish"] == [60, 120, 180, 200]
+
+
+def test_a_true_result_stops_the_run_which_is_saved_and_can_go_on(tmp_path):
+    with pond(tmp_path) as trainer:
+        trainer.train(trainer.brain_set, steps=3000, on_summary=lambda brain, step, figures: step >= 120)
+        assert latest(tmp_path / "run")["run"]["steps"] == 180  # the frog made half as many
+        trainer.train(trainer.brain_set, steps=120)
+        assert latest(tmp_path / "run")["run"]["steps"] == 300
+
+
+def test_an_error_in_it_reaches_the_caller_once_and_the_run_is_saved(tmp_path):
+    calls = []
+    with pond(tmp_path) as trainer:
+        with pytest.raises(UserError, match="must be a function"):
+            trainer.train(trainer.brain_set, on_summary="log")
+        with pytest.raises(ZeroDivisionError):
+            trainer.train(trainer.brain_set, on_summary=lambda *summary: calls.append(summary) or 1 / 0)
+    assert len(calls) == 1 and latest(tmp_path / "run")["run"]["steps"] == 90
+
+
+def logged(**settings):
+    summaries = []
+    with Trainer(Counter, config=CONFIG | {"env_wrappers": [{"log_info": settings}]}, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, figures: summaries.append(figures))
+    return {tag: value for tag, value in summaries[0].items() if "Info/" in tag}
+
+
+def test_log_info_gives_the_means_of_steps_and_of_endings(caplog):
+    assert logged() == {"Info/t": 2, "Final Info/t": 3, "Info/won": 0.5, "Final Info/won": 0.5}
+    assert not caplog.text
+    assert logged(keys=["t", "wom"]) == {"Info/t": 2, "Final Info/t": 3}
+    assert "'wom'" in caplog.text and "'won'" in caplog.text
+    with pytest.raises(UserError, match="keys must be a list"):
+        LogInfo(keys=3)
