@@ -22,7 +22,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--solved-score", "solved_score", float, "Stop when the mean of 100 episodes reaches this."),
         ("--warmup-episodes", "warmup_episodes", int, "Fill replay by random play first."),
         ("--mirror", "mirror", bool, "Use the mirror that a built-in scene declares."),
-        ("--actors", "actors", int, "Act on this many Ray actors (apex and r2d2)."),
+        ("--actors", "actors", int, "Act on this many Ray actors."),
         ("--ray-address", "ray_address", str, "Join this Ray cluster."),
     ],
     "checkpoint_settings": [
@@ -149,7 +149,7 @@ class Command(click.Command):
 @click.option("--debug", is_flag=True, hidden=True)
 @click.version_option(package_name="multibrain-trainer")
 def main(debug: bool) -> None:
-    """Teaches each behaviour of a Unity ML-Agents game its own brain: DQN, Ape-X or R2D2.
+    """Teaches each behaviour of a Unity ML-Agents game its own brain: DQN, Ape-X, R2D2 or SAC.
 
     \b
     Examples:
@@ -168,7 +168,13 @@ main.command_class = Command
 
 @main.command()
 @click.argument("config", required=False, type=click.Path(path_type=Path))
-@click.option("--agent", "agents", multiple=True, metavar="[BRAIN=]TYPE", help="dqn, apex, r2d2, random, MODULE:CLASS.")
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    metavar="[BRAIN=]TYPE",
+    help="auto (default), dqn, apex, r2d2, sac, random, MODULE:CLASS.",
+)
 @click.option("--set", "sets", multiple=True, metavar="[BRAIN.]KEY=VALUE", help="Change one key of the config.")
 @config_flags(*FLAGS)
 @click.option("--print-config", is_flag=True, help="Print the resolved config, and start nothing.")
@@ -178,7 +184,7 @@ def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_confi
     \b
     Examples:
       trainer train --env builds/Soccer.x86_64 --run-id soccer --num-envs 4
-      trainer train config.yaml --env editor --agent dqn
+      trainer train config.yaml --env editor
       trainer train --env gym:CartPole-v1 --steps 100000 --set hyperparameters.n_step=5
       trainer train --agent Fish=r2d2 --mirror
       trainer train --run-id soccer --resume

@@ -1,4 +1,4 @@
-"""How a brain learns: the agent contract, and DQN, Ape-X and R2D2 on one replay and one learner."""
+"""How a brain learns: the agent contract, and DQN, Ape-X, R2D2 and SAC on one replay and one learner."""
 
 from agents.apex import ApexAgent
 from agents.base import Agent, RandomAgent
@@ -10,6 +10,7 @@ from agents.hooks.transitions import Transitions
 from agents.mirror import Mirror
 from agents.networks.base import Network
 from agents.r2d2 import R2D2Agent
+from agents.sac import SACAgent
 from brains.steps import Action, Experience
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Network",
     "R2D2Agent",
     "RandomAgent",
+    "SACAgent",
     "State",
     "Transitions",
 ]

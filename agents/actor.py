@@ -25,29 +25,54 @@ class Actor(Agent):
     exploration: Exploration
     generator: np.random.Generator
     prioritizes: bool  # gives its steps their first priorities; else they get the highest so far
+    persistence: int  # the most steps for which a random action is held
 
     def __post_init__(self) -> None:
         self.spec, windows = self.policy.spec, self.windows
-        self._writer = TrajectoryWriter(self.layout, windows.period, windows.trace + windows.n_step, self._assess)
+        lookahead = windows.trace + windows.n_step if self.prioritizes else 1
+        self._writer = TrajectoryWriter(self.layout, windows.period, lookahead, self._assess)
         self._chunks: list[Chunk] = []
         self._steps = 0
+        # A random action is held for n steps with a chance that falls as 1 / n^2 (Dabney et al. 2021). That gets far
+        # from the start, where a fresh one on each step only trembles.
+        chances = np.arange(1.0, self.persistence + 1) ** -2
+        self._durations = np.cumsum(chances / chances.sum())
+        self._mean_duration = float(np.arange(1, self.persistence + 1) @ chances / chances.sum())
+        self.holds: dict[int, int] = {}  # by slot, the random steps that are left
+        self._held: dict[int, np.ndarray] = {}  # by slot, the action [width]
 
     def acting_policy(self) -> Policy:
         return self.policy
 
     def get_action(self, state: States) -> Action:
-        return self.explore(state, self.exploration.epsilon(state.slots)) if self.training else self.policy.act(state)
+        if not self.training:
+            return self.policy.act(state)
+        action, rng, epsilon = (
+            self.policy.act(state, self.generator),
+            self.generator,
+            self.exploration.epsilon(state.slots),
+        )
+        # They start this rarely so that epsilon is the share of steps that are random.
+        starts = (rng.random(len(state.slots)) < epsilon / (epsilon + self._mean_duration * (1 - epsilon))).tolist()
+        if self.holds or True in starts:
+            action.value, fresh = action.value.copy(), None
+            for row, slot in enumerate(state.slots):
+                left, held = self.holds.pop(slot, 0), self._held.pop(slot, None)
+                if not (left or starts[row]):
+                    continue
+                if held is None or not (state.ages[row] and _is_allowed(held, state, row)):
+                    fresh = self.policy.random_actions(state, rng) if fresh is None else fresh
+                    held = fresh[row]
+                action.value[row] = held
+                if left := left - 1 if left else int(self._durations[:-1].searchsorted(rng.random())):
+                    self.holds[slot], self._held[slot] = left, held
+            self.policy.played(state.slots, action.value)
+        return action
 
     def get_random_action(self, state: States) -> Action:
-        return self.explore(state, 1.0)
-
-    def explore(self, state: States, epsilon: float | np.ndarray) -> Action:
-        """The network runs for random actions too, as replay wants its recurrent state."""
-        action, rng = self.policy.act(state, self.generator), self.generator
-        explores = rng.random(len(state.slots)) < epsilon
-        if True in explores.tolist():
-            action.value = np.where(explores[:, None], self.policy.random_actions(state, rng), action.value)
-            self.policy.played(state.slots, action.value)
+        """The network still runs, as replay wants its recurrent state."""
+        action = Action(self.policy.random_actions(state, self.generator), self.policy.act(state).extras)
+        self.policy.played(state.slots, action.value)
         return action
 
     def step(self, experience: Experience) -> None:
@@ -84,3 +109,8 @@ class Actor(Agent):
         errors = np.concatenate([errors, np.zeros(windows.trace, np.float32)])
         traces = errors[np.arange(windows.trace)[:, None] + items]  # [trace, I]
         return sequence_priorities(traces, steps - items, windows.priority_max_weight), taken
+
+
+def _is_allowed(action: np.ndarray, state: States, row: int) -> bool:
+    choices = zip(state.spec.actions.spans, action, strict=False)
+    return state.masks is None or all(state.masks[row, span.start + int(choice)] for span, choice in choices)

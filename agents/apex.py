@@ -10,7 +10,7 @@ from agents.batch import Batch
 from agents.dqn import DQNAgent, QHyperparameters
 from agents.learner import Outcome
 from agents.schedule import Ladder
-from agents.settings import AgentSettings
+from agents.settings import AgentSettings, like
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import States
@@ -19,7 +19,7 @@ BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "impor
 
 
 class ApexHyperparameters(QHyperparameters):
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's step size.")
+    learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )

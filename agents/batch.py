@@ -15,8 +15,15 @@ class Batch(NamedTuple):
     discount_t: Array  # [B] the factor on the value of its end; 0 where the life is over
     s_t: tuple[Array, ...]
     mask_t: Array | None
+    bounds: tuple[Array, Array] | None = None  # [B] each: the lowest and highest value that the rewards allow
+    noise: Array | None = None  # for a loss that needs random numbers, as it may draw none itself
+
+    def clip(self, values: Array) -> Array:
+        """Values [..., B] within what the rewards allow, so that no target can run away."""
+        return values if self.bounds is None else values.clamp(*self.bounds)
 
 
 class Loss(NamedTuple):
     losses: Array  # [B]; their importance-weighted mean is minimised
     errors: Array  # [B] the size of each item's error, which becomes its priority
+    values: Array | None = None  # [B] the returns that the network expects, to be watched for running away

@@ -9,16 +9,17 @@ from pydantic import Field
 
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
-from agents.losses import greedy_value, td_loss
+from agents.losses import greedy_value, over_branches, td_loss
 from agents.networks.base import Network
 from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.policy import QPolicy
-from agents.settings import AgentSettings, Hyperparameters
+from agents.settings import AgentSettings, Hyperparameters, like
 from brains.steps import States
 
 
 class QHyperparameters(Hyperparameters):
+    target_update_period: int = Field(50, ge=1, description="Updates between two copies into the target network.")
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
     huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
@@ -31,7 +32,7 @@ class QHyperparameters(Hyperparameters):
 
 
 class DQNHyperparameters(QHyperparameters):
-    huber_threshold: float = Field(10.0, gt=0, description="A larger TD error pulls no harder than this one.")
+    huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
     cut_at_exploration: bool = Field(
         True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
     )
@@ -58,6 +59,9 @@ class DQNAgent(OffPolicyAgent):
             self.spec, self.settings.network_settings, self.encoders, self.grid, self.hyperparameters.dueling
         )
 
+    def _samples_per_sync(self) -> int:
+        return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
+
     def make_policy(self) -> QPolicy:
         return QPolicy(self.spec, self.network, self.grid)
 
@@ -68,8 +72,9 @@ class DQNAgent(OffPolicyAgent):
             v_t = greedy_value(
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
-            y = batch.r_t + batch.discount_t * v_t
-        return Loss(*td_loss(online(batch.s_tm1).gather(1, batch.a_tm1), y, self.hyperparameters.threshold))
+            y = batch.r_t + batch.discount_t * batch.clip(v_t)
+        q_tm1 = online(batch.s_tm1).gather(1, batch.a_tm1)  # [B, D]
+        return Loss(*td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()))
 
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""

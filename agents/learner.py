@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     total: float
     losses: np.ndarray  # [B]
     errors: np.ndarray  # [B]
+    values: np.ndarray | None = None  # [B]
 
 
 class Learner:
@@ -37,16 +38,19 @@ class Learner:
         self._differentiate = Captured(self._gradient, self.weights.values.device, capture)
         self._warned = False
 
+    def forget_tapes(self) -> None:
+        self._differentiate.forget()
+
     def _gradient(self, batch: Any, weights: Tensor | None) -> tuple[Tensor, ...]:
         with torch.enable_grad():
-            losses, errors = self._loss(batch)
-            total = (losses if weights is None else losses * weights).mean()
-        return self.weights.differentiate(total), total, losses, errors
+            loss = self._loss(batch)
+            total = (loss.losses if weights is None else loss.losses * weights).mean()
+        return self.weights.differentiate(total), total, *loss
 
     def update(self, batch: Any, weights: np.ndarray | None, learning_rate: float | None) -> Outcome:
         """One step on the mean of the losses, weighted by `weights` [B]. Without a learning rate it only measures."""
-        squared_norm, total, losses, errors = self._differentiate(batch, weights)
-        norm, outcome = math.sqrt(squared_norm.item()), Outcome(total.item(), losses, errors)
+        squared_norm, total, *rest = self._differentiate(batch, weights)
+        norm, outcome = math.sqrt(squared_norm.item()), Outcome(total.item(), *rest)
         if learning_rate is None:
             return outcome
         if math.isfinite(norm + outcome.total):
@@ -66,7 +70,7 @@ class Target:
         self.weights = Flat(twin.parameters())
         self.samples = 0  # trained on so far, in which the period is counted
         self._followed, self._tau, self._period = weights, tau, period
-        self._rest = list(zip(_untrained(self.network), _untrained(online), strict=True))
+        self._rest = list(zip(_untrained(twin), _untrained(trained), strict=True))
 
     def follow(self, samples: int) -> None:
         self.samples += samples
@@ -88,7 +92,7 @@ class Target:
         self.samples = state["samples"]
 
 
-def _untrained(network: Network) -> list[Tensor]:
+def _untrained(network: nn.Module) -> list[Tensor]:
     """What a user's layers may hold outside the flat vector: batch statistics, frozen weights and the like."""
     held = network.state_dict(keep_vars=True).items()
     return [tensor for name, tensor in held if not (tensor.requires_grad or name.startswith("normalizers."))]

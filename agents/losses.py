@@ -1,5 +1,6 @@
 """Targets and losses, as stateless functions. Time is the first axis."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -36,6 +37,25 @@ def td_loss(q: Tensor, target: Tensor, threshold: float | None) -> tuple[Tensor,
     target = target[:, None].expand_as(q)
     losses = torch.nn.functional.huber_loss(q, target, reduction="none", delta=threshold or 1e30)
     return over_branches(losses), over_branches((q.detach() - target).abs())
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(u) [N, C] for u = mean + std noise, and log pi(a) [N] = sum log N(u) - log(1 - tanh(u)^2).
+
+    The last term is written 2 (log 2 - u - softplus(-2 u)), which stays finite at the bounds.
+    """
+    u = mean + log_std.exp() * noise
+    constant = math.log(2 * math.pi) / 2 + 2 * math.log(2)
+    log_pi = noise * noise * -0.5 - constant - log_std + (u + torch.nn.functional.softplus(u * -2)) * 2
+    return u.tanh(), log_pi.sum(dim=1)
+
+
+def masked_softmax(logits: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> tuple[Tensor, Tensor]:
+    """Each branch's probabilities side by side [N, A], and their summed entropy [N]. Forbidden choices have none."""
+    logits = logits if mask is None else torch.where(mask, logits, -1e9)
+    log_pi = torch.cat([logits[:, span].log_softmax(dim=1) for span in spans], dim=1)
+    pi = log_pi.exp()
+    return pi, -(pi * log_pi).sum(dim=1)
 
 
 def n_step(

@@ -1,10 +1,46 @@
 """Reads what agents of earlier releases stored."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 FORMAT_VERSION = 2  # of an agent's state. Format 1 had no number.
+
+# By release and section, the values that it used for settings whose defaults have changed since, or that it lacked.
+EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "1.0": {
+        "hyperparameters": {
+            "learning_rate_schedule": "linear",
+            "importance_schedule": "linear",
+            "clip_targets": False,
+            "exploration_schedule": "linear",
+            "exploration_persistence": 1,
+        },
+        "network_settings": {"layer_norm": False},
+    }
+}
+_release: ContextVar[str | None] = ContextVar("release", default=None)
+
+
+@contextmanager
+def defaults_of(release: str | None) -> Iterator[None]:
+    """Settings that are made inside take that release's defaults, also in a user's class that passes on no keywords."""
+    token = _release.set(release)
+    try:
+        yield
+    finally:
+        _release.reset(token)
+
+
+def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+    for section, defaults in EARLIER_DEFAULTS.get(_release.get() or "", {}).items():
+        if isinstance(own := given.get(section) or {}, dict):
+            known = type(model.model_fields[section].default).model_fields
+            given = given | {section: {key: value for key, value in defaults.items() if key in known} | own}
+    return given
 
 
 def frames_of_format_1(policy: Any, stored: np.ndarray, frames: np.ndarray) -> None:

@@ -20,6 +20,7 @@ from agents.backend.capture import map_leaves
 from agents.backend.device import choose_device
 from agents.base import Agent
 from agents.batch import Batch, Loss
+from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
 from agents.learner import Learner, Outcome, Target
 from agents.losses import n_step
@@ -41,6 +42,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 DRAW_BYTES = 2**19
+WATCH_PERIOD = 32  # updates between two looks at the values
 
 
 class OffPolicyAgent(Agent):
@@ -95,7 +97,13 @@ class OffPolicyAgent(Agent):
             raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
         self.layout = FrameLayout(spec, self.reflection, self.policy.memory_size)
         self._actor = Actor(
-            self.policy, self.layout, self.windows, self.make_exploration(), self.rng, self.prioritizes_first
+            self.policy,
+            self.layout,
+            self.windows,
+            self.make_exploration(),
+            self.rng,
+            self.prioritizes_first,
+            hyper.exploration_persistence,
         )
 
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // (self.layout.dtype.itemsize + LINK_BYTES))
@@ -107,6 +115,7 @@ class OffPolicyAgent(Agent):
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
+        self.bounds = ValueBounds(self.gamma)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
         # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
         # But priorities and bonuses go stale while a batch waits.
@@ -151,7 +160,8 @@ class OffPolicyAgent(Agent):
         return self.loss(self.network, self.target.network, batch)
 
     def _samples_per_sync(self) -> int:
-        return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
+        """Between two copies into the target, where no `tau` is set."""
+        return self.hyperparameters.batch_size
 
     # Acting.
 
@@ -227,7 +237,8 @@ class OffPolicyAgent(Agent):
             # An actor knows no bonus, so its priorities would hide just the frames that are new.
             stream, priorities = (source, chunk.slot), None if self.curiosity else chunk.priorities
             self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
-            self.stats.add(stream, chunk, self.windows.rewards(chunk.frames["reward"]))
+            self.stats.add(stream, chunk, rewards := self.windows.rewards(chunk.frames["reward"]))
+            self.bounds.see(rewards, bool(chunk.frames["terminal"][-1]))
         if self.curiosity or self.network.normalizers:
             sensors = tuple(map(np.concatenate, zip(*[self.layout.sensors(c.frames) for c in chunks], strict=True)))
             if self.curiosity:
@@ -254,6 +265,9 @@ class OffPolicyAgent(Agent):
         if weights is not None and not self._drawn:
             self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
         self.stats.add_loss(outcome.total)
+        if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
+            self.stats.add_value(value := float(outcome.values.mean()))
+            self.bounds.check(value, self.spec.name, self.hyperparameters.clip_targets)
         return outcome
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
@@ -271,6 +285,7 @@ class OffPolicyAgent(Agent):
         rewards = self.windows.rewards(replay.frames["reward"][rows[1:]]) * real
         if self.curiosity:
             rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
+            self.bounds.see(np.array([rewards.max()]))
         frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
         views = [frames, self.layout.mirrored(frames)] if self.reflection else [frames]
         return items, weights, *map(batch_of, views)
@@ -287,7 +302,11 @@ class OffPolicyAgent(Agent):
         (before, after), layout, policy = frames, self.layout, self.policy
         mask_tm1, mask_t = (policy.encode_masks(layout.masks(each)) for each in (before, after))
         s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
-        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t)
+        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t, self._bounds(len(returns)))
+
+    def _bounds(self, count: int) -> Any:
+        if self.hyperparameters.clip_targets:
+            return tuple([np.full(count, limit, np.float32) for limit in self.bounds.limits])
 
     # What a trainer asks.
 
@@ -295,7 +314,7 @@ class OffPolicyAgent(Agent):
         self.schedule.report(progress)
 
     def metrics(self) -> dict[str, float]:
-        figures = self.stats.take(self.hyperparameters.batch_size, bounded=not self.curiosity)
+        figures = self.stats.take(self.hyperparameters.batch_size, None if self.curiosity else self.bounds.limits)
         remote: list[Any] = [Ladder((rung, self._remote_actors)) for rung in range(self._remote_actors)]
         figures["Policy/Epsilon"] = float(np.mean([each.epsilon([]) for each in remote or [self._actor.exploration]]))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate
@@ -330,8 +349,19 @@ class OffPolicyAgent(Agent):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Take another agent's weights, for the target network too."""
+        self._fit_layer_norm(weights)
         self.policy.set_weights(weights)
         self.target.sync()
+
+    def _fit_layer_norm(self, weights: Mapping[str, Any]) -> None:
+        """Weights only mean the same with the layer normalisation that they were trained with, or without."""
+        if (on := "layer_norm" in weights) != self.settings.network_settings.layer_norm:
+            network_settings = self.settings.network_settings.model_copy(update={"layer_norm": on})
+            self.settings = self.settings.model_copy(update={"network_settings": network_settings})
+            self.target.network.use_layer_norm(on)
+            for learner in vars(self).values():
+                if isinstance(learner, Learner):
+                    learner.forget_tapes()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
@@ -342,11 +372,14 @@ class OffPolicyAgent(Agent):
             "curiosity": self.curiosity.state_dict() if self.curiosity else None,
             "generators": [rng.bit_generator.state for rng in (self._sampling_rng, self._coin)],
             "owed": self._owed,
+            "holds": dict(self._actor.holds),
+            "reward_range": self.bounds.rewards,
             "replay": self.replay.state_dict() if self.hyperparameters.save_replay_buffer else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
+        self._fit_layer_norm(state["weights"])
         self.learner.optimizer.load_state_dict(state["learner"]["optimizer"])
         self.target.load_state_dict(state["learner"])
         self.policy.set_weights(
@@ -357,6 +390,11 @@ class OffPolicyAgent(Agent):
             self.curiosity.load_state_dict(state["curiosity"])
         self._sampling_rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
         self._owed, self._drawn, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
+        self._actor.holds = dict(state.get("holds", {}))
         if state.get("replay"):
             upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
             self.replay.load_state_dict(state["replay"], upgrade)
+        if "reward_range" in state:
+            self.bounds.rewards = list(state["reward_range"])
+        else:
+            self.bounds.see(self.windows.rewards(self.replay.frames["reward"][: len(self.replay)]))

@@ -82,6 +82,11 @@ class Policy(ABC):
         return get_weights(self.network)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """They bring their layer normalisation with them, or their lack of it."""
+        was, now = self.network.layer_norm is not None, "layer_norm" in weights
+        if was != now:
+            self.network.use_layer_norm(now)
+            self._run.forget()
         set_weights(self.network, weights)
 
     def copy(self) -> "Policy":

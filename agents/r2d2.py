@@ -11,12 +11,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from agents.batch import Array, Loss
+from agents.batch import Array, Batch, Loss
 from agents.dqn import DQNAgent, QHyperparameters
 from agents.losses import greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
-from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings
+from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
 from agents.windows import Windows
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -24,13 +24,13 @@ from brains.steps import States
 
 
 class R2D2Hyperparameters(QHyperparameters):
-    batch_size: int = Field(16, ge=1, le=65_536, description="Sequences in an update.")
-    steps_per_update: float = Field(16.0, gt=0, description="Steps for each batch that is sampled.")
-    target_update_period: int = Field(25, ge=1, description="Updates between two copies into the target network.")
-    n_step: int = Field(5, ge=1, le=100, description="Rewards summed before bootstrapping.")
-    huber: bool = Field(False, description="Huber loss; otherwise half the squared error.")
-    priority_exponent: Fraction = Field(0.9, description="Alpha.")
-    importance_exponent: Fraction = Field(0.6, description="Beta at the start. It rises to 1 over the budget.")
+    batch_size: int = like(QHyperparameters, "batch_size", 16)
+    steps_per_update: float = like(QHyperparameters, "steps_per_update", 16.0)
+    target_update_period: int = like(QHyperparameters, "target_update_period", 25)
+    n_step: int = like(QHyperparameters, "n_step", 5)
+    huber: bool = like(QHyperparameters, "huber", False)
+    priority_exponent: Fraction = like(QHyperparameters, "priority_exponent", 0.9)
+    importance_exponent: Fraction = like(QHyperparameters, "importance_exponent", 0.6)
     priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
     burn_in: int = Field(8, ge=0, le=1024, description="Earlier frames that only refresh the recurrent state.")
     sequence_period: int | None = Field(
@@ -69,6 +69,9 @@ class Sequences(NamedTuple):
     ends: Array  # [T, B] the frame of the L that each step bootstraps from
     mask_t: Array | None  # [T, B, A] of that frame
     start: Array  # [] H
+    bounds: tuple[Array, Array] | None  # [B] each
+
+    clip = Batch.clip
 
 
 class R2D2Agent(DQNAgent):
@@ -134,15 +137,17 @@ class R2D2Agent(DQNAgent):
             target_q_t = self._unroll(target, batch)[1]
             mask_t = None if batch.mask_t is None else batch.mask_t.flatten(0, 1)
             v_t = greedy_value(q_t if self.hyperparameters.double else target_q_t, target_q_t, mask_t, self.grid.spans)
-            y = windows.rescale(batch.r_t.flatten() + batch.discount_t.flatten() * windows.unscale(v_t))
+            y = windows.rescale(
+                batch.r_t + batch.discount_t * batch.clip(windows.unscale(v_t.view(steps, count)))
+            ).flatten()
         q_tm1 = q[:steps].gather(2, batch.a_tm1).flatten(0, 1)
         real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]
         losses, errors = (
             each.view(steps, count).where(real, 0) for each in td_loss(q_tm1, y, self.hyperparameters.threshold)
         )
+        priorities = sequence_priorities(errors, batch.lengths, windows.priority_max_weight)
         return Loss(
-            losses.sum(dim=0) * (count / real.sum()),
-            sequence_priorities(errors, batch.lengths, windows.priority_max_weight),
+            losses.sum(dim=0) * (count / real.sum()), priorities, windows.unscale(q_tm1[:count].detach().mean(1))
         )
 
     def _unroll(self, network: RecurrentQNetwork, batch: Sequences) -> tuple[Tensor, Tensor]:
@@ -204,6 +209,7 @@ class R2D2Agent(DQNAgent):
                 ends,
                 None if masks is None else self.grid.widen(masks[start + ends, every]),
                 np.array(start),
+                self._bounds(len(lengths)),
             )
 
         return frames, batch_of

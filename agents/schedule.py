@@ -8,6 +8,7 @@ import numpy as np
 from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
+DECAYED_RATE = 0.1  # of the learning rate
 FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
 
 
@@ -38,7 +39,7 @@ class Ladder:
 
 
 class Schedule:
-    """Follows the run's progress where a trainer reports it, and else the agent's own steps."""
+    """By default it follows the steps made, whatever the budget. A `linear` one follows the budget's spent share."""
 
     def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
         self.steps = 0
@@ -60,6 +61,8 @@ class Schedule:
         first, last = settings.exploration_initial_eps, settings.exploration_final_eps
         if settings.exploration_schedule == "constant":
             return first
+        if settings.exploration_schedule == "decay" and not settings.exploration_steps:
+            return last + (first - last) / (1 + (self.steps / settings.exploration_half_life) ** 2)
         if settings.exploration_steps:
             share = self.steps / settings.exploration_steps
         else:
@@ -68,13 +71,17 @@ class Schedule:
 
     @property
     def learning_rate(self) -> float:
-        if self._settings.learning_rate_schedule == "constant":
-            return self._settings.learning_rate
-        return self._settings.learning_rate * (1 - (1 - FINAL_RATE) * self.progress)
+        settings = self._settings
+        if settings.learning_rate_schedule == "constant":
+            return settings.learning_rate
+        if settings.learning_rate_schedule == "decay":
+            return settings.learning_rate * max(1 / (1 + self.steps / settings.learning_rate_half_life), DECAYED_RATE)
+        return settings.learning_rate * (1 - (1 - FINAL_RATE) * self.progress)
 
     @property
     def importance_exponent(self) -> float:
-        return 1 - (1 - self._settings.importance_exponent) * (1 - self.progress)
+        rise = self.progress if self._settings.importance_schedule == "linear" else 0
+        return 1 - (1 - self._settings.importance_exponent) * (1 - rise)
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "reported": self._reported, "furthest": self._furthest}

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
+from agents.migrations import with_earlier_defaults
 from agents.mirror import Mirror
 from agents.model import Model
 from brains.errors import UserError, suggest
@@ -13,11 +14,21 @@ DEFAULT_MAX_STEPS = 500_000
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
+def like(model: type[BaseModel], name: str, default: Any) -> Any:
+    """The field of another model, with another default."""
+    field = model.model_fields[name]
+    own = Field(default, description=field.description)
+    own.metadata = list(field.metadata)
+    return own
+
+
 class Hyperparameters(Model):
     learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
-    learning_rate_schedule: Literal["constant", "linear"] = Field(
-        "linear", description="`linear` falls to a twentieth over the run's budget."
+    learning_rate_schedule: Literal["constant", "decay", "linear"] = Field(
+        "decay",
+        description="`decay` falls with the steps made, to a tenth. `linear` falls over the budget, to a twentieth.",
     )
+    learning_rate_half_life: int = Field(20_000, ge=1, description="With `decay`, the steps until it has halved.")
     adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
     batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
@@ -30,21 +41,26 @@ class Hyperparameters(Model):
     samples_per_insert: float | None = Field(
         None, gt=0, description="Items sampled for each one inserted. Replaces `steps_per_update`."
     )
-    target_update_period: int = Field(50, ge=1, description="Updates between two copies into the target network.")
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
-    importance_exponent: Fraction = Field(0.4, description="Beta at the start. It rises to 1 over the budget.")
-    exploration_schedule: Literal["constant", "linear"] = Field(
-        "linear", description="`constant` stays at `exploration_initial_eps`."
+    importance_exponent: Fraction = Field(0.4, description="Beta.")
+    importance_schedule: Literal["constant", "linear"] = Field(
+        "constant", description="`linear` raises beta to 1 over the budget."
     )
+    clip_targets: bool = Field(True, description="Bootstrap only from values that the rewards seen so far allow.")
+    exploration_schedule: Literal["constant", "decay", "linear"] = Field(
+        "decay", description="`decay` falls with the steps made, `linear` over a tenth of the budget."
+    )
+    exploration_half_life: int = Field(2000, ge=1, description="With `decay`, the steps until it is halfway down.")
+    exploration_persistence: int = Field(100, ge=1, description="The most steps for which a random action is held.")
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")
     exploration_steps: int | None = Field(
-        None, ge=1, description="Steps between the two. By default a tenth of the run's budget."
+        None, ge=1, description="Fall in a straight line over this many steps instead."
     )
 
 
@@ -59,6 +75,7 @@ class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
+    layer_norm: bool = Field(True, description="Normalise each hidden layer, which keeps values from drifting.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )
@@ -103,6 +120,11 @@ class AgentSettings(Model):
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals()
     mirror: Mirror | None = Field(None, description="The game's symmetry, for mirrored replay.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_in_its_release(cls, given: Any) -> Any:
+        return with_earlier_defaults(cls, given) if isinstance(given, dict) else given
 
     @classmethod
     def from_keywords(cls: type[Settings], keywords: Mapping[str, Any]) -> Settings:

@@ -17,14 +17,18 @@ class Stats:
         self._grid = grid = ActionGrid(spec, bins)
         self._gamma = gamma
         self._counts = np.zeros(grid.width, np.int64)
-        self._open: dict[Hashable, tuple[float, float]] = {}  # by stream, its life's sums of Q-values and of returns
+        self._open: dict[Hashable, np.ndarray] = {}  # by stream, its life's sums of Q-values, returns and rewards
         self._steps, self._q, self._returns = 0, 0.0, 0.0  # of the lives that have ended
-        self._largest_reward = 0.0
+        self._sampled: list[float] = []  # mean values of batches, for a policy that has no estimates
+        self._estimated = False
         self._loss, self._batches, self.inserted = 0.0, 0, 0
 
     def add_loss(self, loss: float) -> None:
         self._loss += loss if math.isfinite(loss) else 0
         self._batches += 1
+
+    def add_value(self, value: float) -> None:
+        self._sampled = [*self._sampled[-99:], value]
 
     def add(self, stream: Hashable, chunk: Chunk, rewards: np.ndarray) -> None:
         """rewards [K] are those that the agent learns from."""
@@ -32,35 +36,38 @@ class Stats:
         columns = self._grid.columns(chunk.frames["action"][first:])
         estimates = np.zeros(len(rewards)) if chunk.estimates is None else chunk.estimates
         self._counts += np.bincount(columns.ravel(), minlength=len(self._counts))
-        self._largest_reward = max(self._largest_reward, float(np.abs(rewards).max()))
+        self._estimated = chunk.estimates is not None
         # The reward of step k is part of k returns, so it counts 1 + gamma + ... + gamma^(k - 1) times in their sum.
         ages = np.arange(chunk.position, chunk.position + len(rewards))
         shares = ages if gamma == 1 else (1 - gamma**ages) / (1 - gamma)
-        q, returns = (0.0, 0.0) if first else self._open.get(stream, (0.0, 0.0))
-        q, returns = q + float(estimates[first:].sum()), returns + float(shares @ rewards)
+        sums = np.array([estimates[first:].sum(), shares @ rewards, rewards.sum()])
+        q, returns, total = sums = sums + (0 if first else self._open.get(stream, 0))
         if not chunk.ends:
-            self._open[stream] = q, returns
+            self._open[stream] = sums
             return
-        if not chunk.frames["terminal"][-1]:  # what a time limit hides can only be estimated
-            returns += gamma * float(shares[-1] * estimates[-1])
+        # What a time limit hides is taken to pay the life's mean reward. The network must have no say in this figure.
+        if gamma < 1 and not chunk.frames["terminal"][-1]:
+            returns += gamma * shares[-1] * total / max(ages[-1], 1) / (1 - gamma)
         self._steps, self._q, self._returns = self._steps + int(ages[-1]), self._q + q, self._returns + returns
 
-    def take(self, batch_size: int, bounded: bool) -> dict[str, float]:
-        """The figures since the last call. Q-values are `bounded` by the rewards unless a bonus adds to them."""
+    def take(self, batch_size: int, limits: tuple[float, float] | None) -> dict[str, float]:
+        """The figures since the last call. `limits` are the values that the rewards allow."""
         figures: dict[str, float] = {}
         if self._counts.any():
             for branch, span in enumerate(self._grid.spans):
                 shares = self._counts[span] / self._counts[span].sum()
                 figures |= {f"Actions/Branch {branch}/{choice}": float(share) for choice, share in enumerate(shares)}
         if self._steps:
-            figures["Policy/Q Value"] = self._q / self._steps
-            figures["Policy/Realised Return"] = self._returns / self._steps
-            if bounded and self._gamma < 1:
-                figures["Policy/Q Bound"] = self._largest_reward / (1 - self._gamma)
+            if self._estimated or self._sampled:
+                figures["Policy/Q Value"] = float(self._q / self._steps if self._estimated else np.mean(self._sampled))
+            figures["Policy/Realised Return"] = float(self._returns / self._steps)
+            if limits and self._gamma < 1:
+                figures["Policy/Q Bound"] = max(-limits[0], limits[1])
         if self._batches:
             figures["Losses/Value Loss"] = self._loss / self._batches
             if self.inserted:
                 figures["Replay/Samples Per Insert"] = self._batches * batch_size / self.inserted
+        self._sampled = self._sampled[-1:]
         self._counts[:], self._loss, self._batches, self.inserted = 0, 0.0, 0, 0
         self._steps, self._q, self._returns = 0, 0.0, 0.0
         return figures

@@ -61,7 +61,7 @@ class QRDQNAgent(DQNAgent):
         with torch.no_grad():
             a_t = best_columns(online(batch.s_t), batch.mask_t, self.grid.spans)
             z_t = of(target.quantiles(batch.s_t), a_t).mean(dim=1)  # [B, K], which all branches share
-            y = batch.r_t[:, None] + batch.discount_t[:, None] * z_t
+            y = batch.r_t[:, None] + batch.discount_t[:, None] * batch.clip(z_t.T).T
         z, y = torch.broadcast_tensors(of(online.quantiles(batch.s_tm1), batch.a_tm1)[..., None], y[:, None, None])
         tau = (torch.arange(self.quantiles, device=z.device)[:, None] + 0.5) / self.quantiles
         losses = (tau - (z > y).float()).abs() * nn.functional.huber_loss(z, y, reduction="none")  # [B, D, K, K]

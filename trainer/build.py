@@ -13,7 +13,8 @@ from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
 from trainer.config.agents import agent_class, describe_agent, make_agent
-from trainer.config.behavior import AGENT_SECTIONS
+from trainer.config.behavior import AGENT_SECTIONS, MODELS
+from trainer.config.tree import find
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import env_path
 
@@ -57,13 +58,18 @@ class BrainMaker:
 
     def make_brain(self, spec: BrainSpec) -> Brain:
         config, place = self._config, self._config.checkpoint_settings
-        settings = config.behavior(spec.name, self._scene_mirror(spec.name))
-        brain = Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
-        if (path := settings.init_path or place.initialize_from) and not place.resume:
+        defaults, donor = self._scene_mirror(spec.name), None
+        if (path := config.behavior(spec.name).init_path or place.initialize_from) and not place.resume:
             if path not in self._donors:
                 run = Path(place.results_dir) / path
                 self._donors[path] = Checkpoint(run if run.exists() or not Path(path).exists() else path)
-            self._donors[path].lend_weights(brain)
+            donor = self._donors[path]
+            if (kind := find(donor.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
+                defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
+        settings = config.behavior(spec.name, defaults, spec)
+        brain = Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
+        if donor:
+            donor.lend_weights(brain)
         self._made.add(brain)
         return brain
 

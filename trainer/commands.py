@@ -52,7 +52,7 @@ def _config_without_agents(path: Path | None, flags: Mapping[str, Any], sets: Se
 
 def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The least config that gives each behaviour its stored agent, so that a file's other default still shows."""
-    default = stored["default_settings"].get("trainer_type", "dqn")
+    default = stored["default_settings"].get("trainer_type", "auto")
     types = {name: section.get("trainer_type", default) for name, section in stored["behaviors"].items()}
     own = {name: {} if kind == default else {"trainer_type": kind} for name, kind in types.items()}
     return {"default_settings": {"trainer_type": default}, "behaviors": own}
@@ -77,6 +77,8 @@ def config_text(config: RunConfig) -> str:
     place, source = config.checkpoint_settings, config.env_settings.env_path
     if place.resume:
         config, source = resumed_config(Checkpoint(Path(place.results_dir) / str(place.run_id)), config, source)
+    if config.default_settings.get("trainer_type", "auto") == "auto" and not place.resume:
+        log.info("`auto` is shown as for discrete actions. For continuous ones it is sac: add --agent sac to see that.")
     source = source or DEFAULT_ENV
     scene = scene_defaults(source, config.env_settings.env_args).get("behaviors", {})
     return config.to_yaml(scene, {} if config.run_settings.steps or config.run_settings.episodes else scene)
@@ -141,7 +143,7 @@ def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Pat
             log.warning("%s", note)
         paths += export_brain(brain, output)
     if not paths:
-        raise UserError(f"{stored.path} has no brain that can be exported: only dqn, apex and r2d2 can.")
+        raise UserError(f"{stored.path} has no brain that can be exported: only one with a network can, such as dqn.")
     return paths
 
 

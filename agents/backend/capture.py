@@ -60,6 +60,10 @@ class Captured:
         self._open = capture and device.type == "cpu"  # to new tapes
         self._tapes: dict[tuple, tuple[Tape, list[np.ndarray], list[np.ndarray]]] = {}  # by the arguments' shapes
 
+    def forget(self) -> None:
+        """The function has changed."""
+        self._tapes = {}
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tapes": {}}  # they point into the original's memory
 

@@ -10,9 +10,10 @@ from torch import Tensor
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
+FEW = 100  # rows
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
-_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "eq": np.equal, "gt": np.greater, "lt": np.less}
+_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh}
 
 
 def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any) -> Steps:
@@ -26,12 +27,30 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
             return steps
+    if (
+        name == "native_layer_norm"
+        and len(arguments[0]) < FEW
+        and arguments[0].ndim == 2
+        and not any(each is not None for each in arguments[2:4])
+    ):
+        return _layer_norm(*(each.numpy() for each in (arguments[0], *result)), arguments[4])
     call = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     return [lambda: [old.copy_(new) for old, new in zip(result, call(), strict=True) if old is not None]]
+
+
+def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndarray, epsilon: float) -> Steps:
+    average, offset = np.full((x.shape[1], 1), 1 / x.shape[1], x.dtype), np.full_like(scale, epsilon)
+    squares, power = np.empty_like(out), np.full_like(scale, -0.5)
+    return [
+        *(partial(x.dot, average, mean), partial(np.subtract, x, mean, out)),
+        *(partial(np.square, out, squares), partial(squares.dot, average, scale)),
+        *(partial(np.add, scale, offset, scale), partial(np.power, scale, power, scale)),
+        partial(np.multiply, out, scale, out),
+    ]
 
 
 def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
@@ -50,7 +69,7 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(x.dot, weight, out)]
         case "addmm", bias, x, weight:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
-        case "relu", x:
+        case "relu" | "relu_", x:
             return [partial(np.maximum, x, full(0), out=out)]
         case "threshold_backward", gradient, x, threshold:
             return [partial(np.greater, x, full(threshold), out), partial(np.multiply, gradient, out, out)]
@@ -76,6 +95,10 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(np.add, index, rows, places), partial(x.take, places, None, out)]
         case "sum", x, axes, *_ if floats and axes == [0] and x.ndim == 2:
             return [partial(np.ones(len(x), x.dtype).dot, x, out.reshape(-1))]
+        case "sum", x, [1], *_ if floats and x.ndim == 2:
+            return [partial(x.dot, np.ones(x.shape[1], x.dtype), out.reshape(-1))]
+        case "stack", parts, axis if all(part.dtype == parts[0].dtype for part in parts):
+            return [partial(np.concatenate, [part.unsqueeze(axis).numpy() for part in parts], axis, out=out)]
         case "mean", x if floats and x.ndim == 1:
             return [partial(np.full((1, len(x)), 1 / len(x), x.dtype).dot, x, out.reshape(1))]
         case "cat", parts, *axis if all(part.ndim == out.ndim and part.dtype == parts[0].dtype for part in parts):

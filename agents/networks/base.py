@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.networks.encoders import Encoder
+from agents.networks.mlp import MLP
 from agents.networks.normalizer import Normalizer
 from agents.settings import NetworkSettings
 from brains.errors import UserError
@@ -23,6 +24,14 @@ class Network(nn.Module):
         normalized = vectors if settings.normalize else {}
         self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
+        # Layer normalisation has no weights, so this marks the weights that were trained with it.
+        self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
+
+    def use_layer_norm(self, on: bool) -> None:
+        self.layer_norm = next(self.parameters()).new_ones(()) if on else None
+        for module in self.modules():
+            if isinstance(module, MLP):
+                module.layer_norm = on
 
     def observe(self, sensors: Sequence[np.ndarray]) -> None:
         """Show the normalisers some more observations."""

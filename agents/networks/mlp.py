@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 
 class MLP(nn.Module):
-    """Layers of the given widths, with ReLU between them."""
+    """Layers of the given widths, with ReLU between them, perhaps after a layer normalisation without weights."""
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
+        self.layer_norm, self._widths = layer_norm, list(widths)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in pairwise(widths):
             bound = 1 / math.sqrt(max(inputs, 1))  # as nn.Linear has it
@@ -21,5 +22,9 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:  # [N, widths[0]] -> [N, widths[-1]]
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.addmm(bias, x.relu() if layer else x, weight)
+            x = torch.addmm(bias, activate(x, self._widths[layer], self.layer_norm) if layer else x, weight)
         return x
+
+
+def activate(x: Tensor, width: int, layer_norm: bool) -> Tensor:
+    return (nn.functional.layer_norm(x, (width,)) if layer_norm else x).relu_()

@@ -18,8 +18,8 @@ class QHead(MLP):
 
     dueling: Tensor | None
 
-    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool) -> None:
-        super().__init__([*widths, grid.width + dueling])
+    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
+        super().__init__([*widths, grid.width + dueling], layer_norm)
         self.register_buffer("dueling", torch.from_numpy(grid.dueling()) if dueling else None, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,7 +36,8 @@ class QNetwork(Network):
         dueling: bool,
     ) -> None:
         super().__init__(spec, settings, encoders)
-        self.head = QHead([self.encoder.width] + [settings.hidden_units] * settings.num_layers, grid, dueling)
+        widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
+        self.head = QHead(widths, grid, dueling, settings.layer_norm)
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
         return self.head(self.features(sensors))

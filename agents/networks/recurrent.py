@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from agents.grid import ActionGrid
 from agents.networks.base import Network
+from agents.networks.mlp import activate
 from agents.networks.q import QHead
 from agents.settings import Memory, NetworkSettings
 from brains.specs import BrainSpec
@@ -38,11 +39,12 @@ class RecurrentQNetwork(Network):
         with torch.no_grad():
             spans = torch.empty(self.width).uniform_(1, max(memory.sequence_length, 2)).log()
             self.lstm.bias_hh_l0[: 2 * self.width] = torch.cat([-spans, spans])  # type: ignore[index, operator]
-        self.head = QHead([self.width + hidden] + [hidden] * (settings.num_layers - 1), grid, dueling)
+        widths = [self.width + hidden] + [hidden] * (settings.num_layers - 1)
+        self.head = QHead(widths, grid, dueling, settings.layer_norm)
 
     def inputs(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding [N, hidden] and the LSTM's input, given the last actions, one-hot, and rewards [N, 1]."""
-        embedded = self.embed(self.features(sensors)).relu()
+        embedded = activate(self.embed(self.features(sensors)), self.embed.out_features, self.head.layer_norm)
         return embedded, torch.cat([embedded, a_tm1, r_t][: 2 + self.previous_reward], dim=1)
 
     def forward(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

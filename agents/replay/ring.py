@@ -13,12 +13,11 @@ PRIORITY_EPSILON = 1e-6
 LINK_BYTES = 18  # a frame's links, item flag and share of the tree
 
 
-def check_memory(needed: int, what: str) -> None:
+def check_memory(needed: int, what: str, cure: str = "Lower hyperparameters.buffer_size.") -> None:
     free = psutil.virtual_memory().available
     if needed > free:
         raise UserError(
-            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
-            "Lower hyperparameters.buffer_size."
+            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. {cure}"
         )
 
 
@@ -130,8 +129,9 @@ class Replay:
         self._prioritize(rows, priorities)
 
     def _prioritize(self, rows: np.ndarray, priorities: np.ndarray) -> None:
-        """A priority that is not finite counts as the highest so far."""
+        """A priority is a size, and one that is not finite counts as the highest so far."""
         if self._tree and len(rows):
+            priorities = np.abs(priorities)
             highest = float(priorities[priorities.argmax()])  # NaN, if there is one
             if not highest < np.inf:
                 priorities = np.where(np.isfinite(priorities), priorities, self._max_priority)

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.replay.frames import FrameLayout
+from agents.replay.ring import check_memory
 from brains.steps import Experience, Extras, States
 
 CHUNK = 32  # frames handed on at a time: a few numpy calls for a chunk cost less than for each frame
+HELD_BYTES = 2**25  # but many open lives hand theirs on sooner, so that together they hold no more than this
+FEWER = "Use fewer bodies, smaller sensors or a shorter sequence_length."
 
 
 class Chunk(NamedTuple):
@@ -47,7 +50,13 @@ class TrajectoryWriter:
         self._lookahead = lookahead
         self._assess = assess
         self._lives: dict[int, _Life] = {}
+        self._steps = 0
+        self._checked = 8  # the number of lives that is known to fit in memory
         self._names: Sequence[str] = ()  # of the extras
+
+    def bytes_held(self, lives: int) -> int:
+        """The most that this many open lives hold back."""
+        return lives * self._layout.dtype.itemsize * (self._lookahead + 1) + HELD_BYTES
 
     def age(self, slot: int) -> int:
         return self._lives[slot].age if slot in self._lives else 0
@@ -59,18 +68,24 @@ class TrajectoryWriter:
         columns = experience.action.tolist(), experience.reward.tolist(), *[extras[name] for name in names]
         rows = zip(*columns, *self._seen(experience.next_state), strict=False)
         done, truncated = experience.done.tolist(), experience.truncated.tolist()
-        chunks = []
+        self._steps += len(done)
+        # Nor do they hold more than a quarter of all steps so far, or learning would start late.
+        held = min(max(self._steps // 4, 256), HELD_BYTES // self._layout.dtype.itemsize)
+        chunks, full = [], self._lookahead + min(max(held // max(len(self._lives), len(done), 1), 1), CHUNK)
         for index, (slot, age, row) in enumerate(zip(state.slots, state.ages, rows, strict=False)):
             life = self._lives.get(slot)
             if life is None or life.age != age:  # a new life, or a step that never reached us
                 chunks += self.cut([slot])
                 seen = [array[index] for array in self._seen(state)]
+                if len(self._lives) >= 2 * self._checked:
+                    self._checked = len(state) + len(self._lives)
+                    check_memory(self.bytes_held(self._checked), f"The open lives of {self._checked:,} bodies", FEWER)
                 life = self._lives[slot] = _Life([(*row[: len(columns)], *seen)], age)
             life.rows.append(row)
             life.age += 1
             if done[index] or truncated[index]:
                 chunks.append(self._hand_on(slot, ends=True, terminal=not truncated[index]))
-            elif len(life.rows) >= CHUNK + self._lookahead:
+            elif len(life.rows) >= full:
                 chunks.append(self._hand_on(slot, ends=False))
         return chunks
 

@@ -33,7 +33,7 @@ def test_the_ladder_by_worked_values():
 
 
 def test_the_ladder_spreads_over_the_slots():
-    agent = ApexAgent(PLAIN, **SMALL)
+    agent = ApexAgent(PLAIN, **SMALL, exploration_persistence=1)
     state = random_states(PLAIN, np.random.default_rng(0), range(8), [0] * 8)
     greedy = agent.q_values(state).argmax(axis=1)
     strays = np.mean([agent.get_action(state).value[:, 0] != greedy for _ in range(3000)], axis=0)

@@ -25,11 +25,30 @@ MIXED = BrainSpec(
 )
 
 
+def slow_activation(agent, x):
+    if agent.settings.network_settings.layer_norm:
+        x = (x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt()
+    return x.relu()
+
+
+def slow_clip(agent, lives, value):
+    """The value within what the rewards of these lives allow, at gamma 0.9."""
+    if not agent.hyperparameters.clip_targets:
+        return value
+    ending = [0, *(life.rewards[-1] for life in lives if life.terminal)]
+    going = [0, *(reward for life in lives for reward in life.rewards[: len(life.rewards) - life.terminal])]
+    low, high = (
+        10 * pick(agent.windows.rewards(np.array(going))) + pick(agent.windows.rewards(np.array(ending)))
+        for pick in (min, max)
+    )
+    return min(max(value, low), high)
+
+
 def slow_q(agent, network, features):
     """Each branch's values by autograd and the dueling formula, from the layers' weights alone."""
     x = features
     for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
-        x = (x.relu() if number else x) @ weight + bias
+        x = (slow_activation(agent, x) if number else x) @ weight + bias
     if not agent.hyperparameters.dueling:
         return [x[span] for span in agent.grid.spans]
     return [x[0] + x[1:][span] - x[1:][span].mean() for span in agent.grid.spans]
@@ -68,13 +87,14 @@ def gradient_of(agent, loss):
 @settings(max_examples=25)
 @given(
     spec=st.sampled_from([PLAIN, RICH, MIXED]),
-    switches=st.tuples(*[st.booleans()] * 4),
+    switches=st.tuples(*[st.booleans()] * 6),
     n=st.integers(1, 4),
     threshold=st.sampled_from([0.2, 1.0, 10.0]),
 )
 def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, threshold):
     switches = dict(
-        zip(("double", "dueling", "huber", "prioritized"), switches, strict=True), huber_threshold=threshold
+        zip(("double", "dueling", "huber", "prioritized", "layer_norm", "clip_targets"), switches, strict=True),
+        huber_threshold=threshold,
     )
     agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
     lives = feed(agent, PLAN)
@@ -93,7 +113,9 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
         )
         y = sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
-            y += 0.9 ** len(rewards) * slow_value(agent, online if switches["double"] else target, target, after)
+            y += 0.9 ** len(rewards) * slow_clip(
+                agent, lives, slow_value(agent, online if switches["double"] else target, target, after)
+            )
         q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
         errors = slow_errors(agent, q, life.actions[age], y)
         loss = huber(errors, threshold) if switches["huber"] else errors.square().mean() / 2
@@ -188,7 +210,8 @@ def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
     """Reward 1, gamma 0.9 and five steps a life. With true ends, Q is the mean of the five returns."""
     spec = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((1,)))
     agent = cls(spec, **SMALL, gamma=0.9, n_step=5, huber=False, priority_exponent=0, learning_rate=0.02,
-                steps_per_update=4, target_update_period=8, buffer_init_steps=0, max_steps=1500)  # fmt: skip
+                steps_per_update=4, target_update_period=8, buffer_init_steps=0, max_steps=1500,
+                learning_rate_schedule="linear")  # fmt: skip
     states = [random_states(spec, np.random.default_rng(0), [0], [age]) for age in range(6)]
     for _ in range(300):
         for age in range(5):
@@ -272,8 +295,9 @@ def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
     assert agent.num_updates == 100
 
 
-def test_exploration_fits_the_budget_and_never_starts_over():
-    schedule = Schedule(Hyperparameters(exploration_final_eps=0.0), max_steps=1000)
+def test_linear_exploration_fits_the_budget_and_never_starts_over():
+    linear = dict.fromkeys(["exploration_schedule", "importance_schedule"], "linear")
+    schedule = Schedule(Hyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)
     schedule.steps = 25
     assert schedule.epsilon([]) == pytest.approx(0.75)
     schedule.report(0.05)

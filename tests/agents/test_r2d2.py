@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 
 from agents import R2D2Agent
 from brains import Experience, UserError
-from tests.agents.test_learner import gradient_of, huber, slow_errors, slow_features, slow_q, slow_value
+from tests.agents.test_learner import (
+    gradient_of,
+    huber,
+    slow_activation,
+    slow_clip,
+    slow_errors,
+    slow_features,
+    slow_q,
+    slow_value,
+)
 from tests.support.feeding import (
     PLAIN,
     RICH,
@@ -41,7 +50,7 @@ def slow_step(agent, network, life, age, memory):
         for span, value in zip(agent.grid.spans, life.actions[age - 1], strict=True):
             previous[span.start + list(agent.grid.values[span]).index(value)] = 1
     reward = [life.rewards[age - 1] if age else 0.0] * agent.hyperparameters.previous_reward
-    embedded = network.embed(slow_features(network, life.states[age])).relu()
+    embedded = slow_activation(agent, network.embed(slow_features(network, life.states[age])))
     (hidden, cell), lstm = memory.chunk(2), network.lstm
     gates = lstm.weight_ih_l0 @ torch.cat([embedded, previous, torch.tensor(reward)]) + lstm.weight_hh_l0 @ hidden
     keep_new, keep_old, new, show = (gates + lstm.bias_ih_l0 + lstm.bias_hh_l0).chunk(4)
@@ -74,10 +83,10 @@ def slow_unroll(agent, network, life, start, stored):
     spec=st.sampled_from([PLAIN, RICH]),
     n=st.integers(1, 3),
     burn_in=st.sampled_from([0, 2, 5]),
-    switches=st.tuples(*[st.booleans()] * 4),
+    switches=st.tuples(*[st.booleans()] * 6),
 )
 def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn_in, switches):
-    names = ("previous_reward", "stored_state", "clip_rewards", "value_rescaling")
+    names = ("previous_reward", "stored_state", "clip_rewards", "value_rescaling", "layer_norm", "clip_targets")
     switches = dict(zip(names, switches, strict=True))
     agent = R2D2Agent(spec, **SHORT, **switches, n_step=n, burn_in=burn_in, max_abs_reward=0.5, priority_exponent=1.0)
     lives = feed(agent, PLAN)
@@ -99,7 +108,9 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
             rewards = np.clip(life.rewards[age : age + n], *((-0.5, 0.5) if switches["clip_rewards"] else (-99, 99)))
             end, y = age + len(rewards), sum(0.9**k * reward for k, reward in enumerate(rewards))
             if not (life.terminal and end == len(life.actions)):
-                y += 0.9 ** len(rewards) * back(slow_value(agent, online[end], target[end], life.states[end]))
+                y += 0.9 ** len(rewards) * slow_clip(
+                    agent, lives, back(slow_value(agent, online[end], target[end], life.states[end]))
+                )
             errors = slow_errors(agent, online[age], life.actions[age], forward(y))
             losses.append(huber(errors) * weights[b])
             sizes.append(errors.abs().mean().item())

@@ -55,7 +55,8 @@ def live(agent, rng, length, terminal, slot=0, life=None):
         action = agent.get_action(state).value
         life.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
         life.actions.append(action[0])
-        life.greedy.append(np.array_equal(agent.grid.best(agent.q_values(state)), action))
+        if hasattr(agent, "q_values"):
+            life.greedy.append(np.array_equal(agent.grid.best(agent.q_values(state)), action))
         life.rewards.append(reward)
         life.terminal = last and terminal
         agent.step(Experience(state, action, [reward], life.states[-1], [last], [last and not terminal]))

@@ -112,10 +112,10 @@ def test_an_empty_section_keeps_the_defaults(load):
     assert config.behavior("A").agent_keywords() == {"hyperparameters": {"n_step": 9}}
 
 
-def test_ppo_needs_an_agent(load):
+def test_ppo_needs_no_flag(load):
     for text, agents in [(PPO, []), (PPO, ["Other=dqn"]), (PPO.replace("    trainer_type: ppo\n", ""), [])]:
-        with pytest.raises(UserError, match=r"Jumper is set up for ppo.*--agent dqn"):
-            load(text, agents=agents)
+        jumper = load(text, agents=agents).behavior("Jumper")
+        assert (jumper.trainer_type, jumper.hyperparameters) == ("r2d2", None)  # it has a memory
 
 
 def test_what_means_the_same_carries_over_from_ppo(load, caplog):
@@ -263,7 +263,7 @@ MISTAKES = [
     (TAGGED.replace("max_steps: 1000", "max_steps: !!python/name:os.getcwd ''"), r"line 7: .*plain values only"),
     (f"```yaml\n{CLEAN}```", r"line 1: .*code fence"),
     ("- a", r"is not a config"),
-    ("format_version: 2\nnovelty: 1", r"format 2.*Upgrade"),
+    ("format_version: 3\nnovelty: 1", r"format 3.*Upgrade"),
     ("env_wrappers: [{reward_clip: , min_r: 0}]", r"item 1 must be a name"),
     ("env_settings: {base_port: 70000}", r"env_settings.base_port: must be less"),
     ("environment_parameters: {mass: heavy}", r"environment_parameters.mass: must be a number"),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from agents.base import Agent
+from agents.migrations import defaults_of
 from agents.registry import AGENTS
 from brains.errors import UserError, suggest
 from brains.imports import import_object, reference_to
@@ -42,7 +43,8 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
     arguments = [spec] if wants_spec else []
     try:
         signature.bind(*arguments, **keywords)
-        agent = cls(*arguments, **keywords)
+        with defaults_of(settings.defaults_from):
+            agent = cls(*arguments, **keywords)
     except TypeError as error:
         unknown = next((key for key in keywords if repr(key) in str(error)), None)
         if unknown is None and "required" not in str(error):

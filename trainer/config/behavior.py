@@ -3,17 +3,21 @@
 import copy
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from agents.migrations import defaults_of
 from agents.model import Model
-from agents.registry import AGENTS
+from agents.registry import AGENTS, choose
 from agents.settings import AgentSettings
 from brains.errors import suggest
+from brains.specs import BrainSpec
 from trainer.config.faults import Places, all_keys, blame, validate
+from trainer.config.mlagents import FOREIGN_TRAINERS
 from trainer.config.tree import Keys, Tree, dotted, find, nest, without
 
+TYPES = ["auto", *AGENTS]
 MODELS = {name: cls.Settings for name, cls in AGENTS.items() if cls.Settings}
 AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
 
@@ -52,7 +56,10 @@ class SelfPlaySettings(Model):
 
 
 class BehaviorSettings(Model):
-    trainer_type: str = Field("dqn", description=f"`{'`, `'.join(AGENTS)}`, or your own `MODULE:CLASS`.")
+    trainer_type: str = Field("auto", description=f"`{'`, `'.join(TYPES)}`, or your own `MODULE:CLASS`.")
+    defaults_from: Literal["1.0"] | None = Field(
+        None, description="Take the defaults of this release, in quotes. The runs that it stored have it set."
+    )
     max_steps: int | None = Field(
         None, ge=1, description="The brain then stops learning. By default 500,000, or a built-in scene's own."
     )
@@ -76,7 +83,8 @@ class BehaviorSettings(Model):
 
     def with_buffer_size(self, frames: int) -> "BehaviorSettings":
         changed = self.model_copy(update={"hyperparameters": (self.hyperparameters or {}) | {"buffer_size": frames}})
-        changed._agent = self._agent and type(self._agent).model_validate(changed.agent_keywords())
+        with defaults_of(self.defaults_from):
+            changed._agent = self._agent and type(self._agent).model_validate(changed.agent_keywords())
         return changed
 
     @field_validator("max_steps", mode="before")
@@ -88,8 +96,10 @@ class BehaviorSettings(Model):
     @field_validator("trainer_type")
     @classmethod
     def _is_an_agent(cls, name: str) -> str:
-        if name not in AGENTS and not is_custom(name):
-            raise ValueError(f"unknown agent {name!r}. {suggest(name, AGENTS)} Your own is written MODULE:CLASS")
+        if name in FOREIGN_TRAINERS:
+            raise ValueError(f"this trainer has no {name}. Leave the choice to it, or make one, as with `--agent dqn`")
+        if name not in TYPES and not is_custom(name):
+            raise ValueError(f"unknown agent {name!r}. {suggest(name, TYPES)} Your own is written MODULE:CLASS")
         return name
 
     def agent_keywords(self) -> dict[str, Any]:
@@ -113,8 +123,13 @@ def free_form_keys(section: Tree) -> list[Keys]:
     return [key for key in keys if key not in _ALL_KEYS]
 
 
-def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[BehaviorSettings, dict[Keys, str]]:
-    """The settings in a merged section, and the keys that were left out, each with the agent that has it."""
+def resolve(
+    section: Tree, places: Places, roots: Sequence[Keys], spec: BrainSpec | None = None
+) -> tuple[BehaviorSettings, dict[Keys, str]]:
+    """The settings in a merged section, and the keys that were left out, each with the agent that has it.
+
+    `auto` becomes the agent for `spec`, or without one for discrete actions.
+    """
     for key in [key for key in section if key not in BehaviorSettings.model_fields]:
         for home in sorted((keys for keys in SETTING_KEYS if keys[-1] == key), key=len):
             raise blame(places, roots, (key,), f"unknown key. Its place is {dotted(home)}.")
@@ -122,16 +137,21 @@ def resolve(section: Tree, places: Places, roots: Sequence[Keys]) -> tuple[Behav
     if is_custom(settings.trainer_type):
         return settings, {}
 
-    # A random brain uses no agent settings, but a misspelt one is still a mistake.
-    agent = "dqn" if settings.trainer_type == "random" else settings.trainer_type
     sections = {name: section[name] for name in AGENT_SECTIONS if name in section}
+    given = {keys for keys in _ALL_KEYS if find(sections, keys) is not None}
+    fitting = [name for name, keys in _KEYS.items() if given <= keys]
+    asked = "dqn" if settings.trainer_type == "auto" and settings.defaults_from else settings.trainer_type
+    chosen = choose(asked, spec, ("network_settings", "memory") in given, fitting)
+    settings = settings.model_copy(update={"trainer_type": chosen})
+    agent = chosen if chosen in MODELS else "dqn"  # a random brain uses no settings, but a misspelt one is a mistake
     left_out = {}
     for keys in sorted(_ALL_KEYS - _KEYS[agent]):
-        if find(sections, keys) is not None:
+        if keys in given:
             left_out[keys] = next(other for other in MODELS if keys in _KEYS[other])
         if isinstance(sections.get(keys[0]), dict):
             sections = without(sections, nest(keys, None))
-    model = validate(MODELS[agent], sections | {"max_steps": settings.max_steps}, places, roots)
+    with defaults_of(settings.defaults_from):
+        model = validate(MODELS[agent], sections | {"max_steps": settings.max_steps}, places, roots)
     checked = model.model_dump(mode="json", exclude_unset=True)
     if settings.trainer_type == "random":
         return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}

@@ -3,14 +3,15 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from brains.errors import UserError, suggest
+from brains.errors import suggest
 from trainer.config import mlagents
-from trainer.config.behavior import AGENTS, BehaviorSettings, free_form_keys, is_custom
+from trainer.config.behavior import TYPES, BehaviorSettings, free_form_keys, is_custom
 from trainer.config.faults import Places, blame, validate
 from trainer.config.flags import Override, agent_overrides, set_overrides
 from trainer.config.parameters import Value, behavior_name
@@ -51,11 +52,12 @@ def load_config(
         written = _tidy(written, places)
         _require_known_types(written, places)
         doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
-        written, foreign = mlagents.translate(written)
-        if base is not None:  # the stored run has its agents already
-            for section in _sections(written).values():
-                if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
-                    del section["trainer_type"]
+        written, foreign = mlagents.translate(written, partial(_is_replaced, tree, agents))
+        for section in _sections(written).values():
+            if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS and base is not None:
+                del section["trainer_type"]  # the stored run has its agents already
+            elif section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
+                section["trainer_type"] = "auto"
         parameters = tree["environment_parameters"] | written["environment_parameters"]  # each is replaced whole
         tree = merge(tree, written) | {"environment_parameters": parameters}
 
@@ -69,7 +71,6 @@ def load_config(
     ]
     switched = _drop_free_form_keys(tree, _override(tree, overrides, {}))
     tree = _override(tree, overrides, places)
-    _require_agents(tree, places)
     config = _validate(tree, places)
     if not notes:
         return config
@@ -83,6 +84,14 @@ def load_config(
         log.warning("Left out, as they were written for another agent class: %s.", ", ".join(switched))
     _note_unused(config)
     return config
+
+
+def upgrade(tree: Tree) -> Tree:
+    """A config of any format in today's. What it leaves unsaid stays as the release that wrote it decided."""
+    if tree.get("format_version") != 1:
+        return tree
+    default = {"defaults_from": "1.0"} | tree.get("default_settings", {})
+    return tree | {"format_version": FORMAT_VERSION, "default_settings": default}
 
 
 def _without_team(keys: Keys) -> Keys:
@@ -123,8 +132,8 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         settings = behavior(value, "behaviors", name)
         if behaviors.setdefault(name, settings) != settings:
             raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
+    tree = upgrade(tree | {"default_settings": behavior(tree.get("default_settings"), "default_settings")})
     return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {
-        "default_settings": behavior(tree.get("default_settings"), "default_settings"),
         "behaviors": behaviors,
         "environment_parameters": section(tree.get("environment_parameters"), "environment_parameters"),
     }
@@ -166,22 +175,18 @@ def _drop_free_form_keys(tree: Tree, overridden: Tree) -> list[str]:
 
 def _require_known_types(tree: Tree, places: Places) -> None:
     """Also where a flag replaces it, a file's type says what its hyperparameters mean."""
-    known = [*AGENTS, *mlagents.FOREIGN_TRAINERS]
+    known = [*TYPES, *set(mlagents.FOREIGN_TRAINERS) - {mlagents.THEIR_SAC}]
     for root, section in _sections(tree).items():
         if (kind := section.get("trainer_type")) is not None and kind not in known and not is_custom(kind):
             message = f"unknown agent {kind!r}. {suggest(kind, known)} Your own is written MODULE:CLASS."
             raise blame(places, [root], ("trainer_type",), message)
 
 
-def _require_agents(tree: Tree, places: Places) -> None:
-    for root, section in _sections(tree).items():
-        if (kind := section.get("trainer_type")) in mlagents.FOREIGN_TRAINERS:
-            place = places.get((*root, "trainer_type")) or places.get(root, "The config")
-            raise UserError(
-                f"{place}: {root[-1]} is set up for {kind}, which this trainer does not have. Choose an agent with "
-                "`--agent dqn` (or apex, r2d2), or for each behaviour with `--agent BRAIN=r2d2`. The network, "
-                "gamma, budget, curriculum, self-play and RND carry over."
-            )
+def _is_replaced(stored: Tree, agents: Sequence[str], name: str | None) -> bool:
+    """Whether a flag or a stored run gives this behaviour, or with None all, another agent than SAC."""
+    tree = _override(stored, list(agent_overrides(agents)), {})
+    kind = find(tree["behaviors"].get(name), ("trainer_type",)) or tree["default_settings"].get("trainer_type")
+    return kind not in (None, "sac")
 
 
 def _validate(tree: Tree, places: Places) -> RunConfig:

@@ -2,16 +2,17 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from brains.errors import UserError
 from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
-FOREIGN_TRAINERS = ("ppo", "sac", "poca", "a2c")
+THEIR_SAC = "sac of mlagents-learn"  # a section for SAC that another agent is to run
+FOREIGN_TRAINERS = ("ppo", "poca", "a2c", THEIR_SAC)
 
 _ON_POLICY = {"beta", "beta_schedule", "epsilon", "epsilon_schedule", "lambd", "num_epoch", "shared_critic"}
-_OFF_POLICY = {"init_entcoef", "reward_signal_steps_per_update", "gamma", "target_update_interval"}
+_OFF_POLICY = {"reward_signal_steps_per_update", "gamma", "target_update_interval"}
 _NETWORK = {"vis_encode_type", "goal_conditioning_type", "deterministic"}
 _IN_BEHAVIOR: dict[Keys, set[str]] = {
     (): {"time_horizon", "threaded", "behavioral_cloning", "even_checkpoints", "framework"},
@@ -29,7 +30,7 @@ _IN_RUN: dict[Keys, set[str]] = {
     ("checkpoint_settings",): {"load_model", "train_model", "inference"},
 }
 # Hyperparameters that are spelt like ours, but mean something else there or were tuned for another algorithm.
-_TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update"}
+_TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update", "init_entcoef"}
 _REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these carry over from SAC
 _REMARKS = {
     "behavioral_cloning": "there is no imitation learning",
@@ -63,8 +64,11 @@ def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) ->
         )
 
 
-def translate(tree: Tree) -> tuple[Tree, list[str]]:
-    """A file's sections without what only mlagents-learn knows, and the keys that were left out."""
+def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tree, list[str]]:
+    """A file's sections without what only mlagents-learn knows, and the keys that were left out.
+
+    SAC's own values carry over, unless it has a memory, or `is_replaced` says that a behaviour gets another agent.
+    """
     left_out: set[str] = set()
     place = tree.get("checkpoint_settings")
     is_record = isinstance(place, dict) and bool({"train_model", "load_model"} & place.keys())
@@ -76,6 +80,10 @@ def translate(tree: Tree) -> tuple[Tree, list[str]]:
     default, behaviors = tree["default_settings"], tree["behaviors"]
     default_type = _trainer_type(default)
     types = {name: _trainer_type(section, default_type) for name, section in behaviors.items()}
+    for name, section in {None: {}, **behaviors}.items():
+        remembers = find(merge(default, section), ("network_settings", "memory")) is not None
+        if types.get(name, default_type) == "sac" and (remembers or is_replaced(name)):  # type: ignore[arg-type]
+            types, default_type = (types, THEIR_SAC) if name is None else (types | {name: THEIR_SAC}, default_type)
     if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
         default_type = min(types.values())  # it was written for these behaviours; SAC, which keeps the most, is last
     tree["default_settings"] = _behavior(default, default_type, is_record, left_out)
@@ -91,7 +99,7 @@ def translate(tree: Tree) -> tuple[Tree, list[str]]:
 def half_converted(section: Tree) -> list[str]:
     """What may still have PPO's value in a section whose `trainer_type` alone was changed to one of ours."""
     if (
-        section.get("trainer_type") not in ("dqn", "apex", "r2d2")
+        section.get("trainer_type") not in ("dqn", "apex", "r2d2", "sac")
         or _trainer_type(section | {"trainer_type": None}) is None
     ):
         return []
@@ -108,7 +116,7 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
     foreign = defaultdict(set, _IN_BEHAVIOR)
     if trainer_type in FOREIGN_TRAINERS:
         foreign[("hyperparameters",)] = (
-            _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == "sac" else _REPLAY)
+            _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == THEIR_SAC else _REPLAY)
         )
     elif ":" in str(trainer_type):
         foreign = defaultdict(set, {(): _IN_BEHAVIOR[()]})  # a user's class may take any setting
@@ -116,6 +124,7 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
         foreign[()] = foreign[()] | {"init_path"}
     rnd = ("reward_signals", "rnd")
     # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.
+    is_record = is_record or (trainer_type == "sac" and "time_horizon" in section)
     is_theirs = is_record or trainer_type in FOREIGN_TRAINERS or any(find(section, (*rnd, key)) for key in foreign[rnd])
     if foreign[rnd] and is_theirs and find(section, (*rnd, "strength")):
         foreign[rnd] = foreign[rnd] | {"strength"}

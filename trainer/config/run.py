@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from agents.model import Model
 from brains.envs.base import EnvOptions
+from brains.specs import BrainSpec
 from trainer.config.behavior import AGENT_SECTIONS, BehaviorSettings, free_form_keys, is_custom, resolve
 from trainer.config.faults import Places
 from trainer.config.parameters import Lessons, behavior_name
@@ -15,7 +16,7 @@ from trainer.config.reader import dump
 from trainer.config.sections import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
 from trainer.config.tree import Keys, Tree, dotted, merge, nest, without
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class RunConfig(Model):
@@ -46,13 +47,15 @@ class RunConfig(Model):
         """Where the settings were written does not matter."""
         return isinstance(other, RunConfig) and self.model_dump() == other.model_dump()
 
-    def behavior(self, name: str, defaults: Mapping[str, Any] = {}) -> BehaviorSettings:
+    def behavior(self, name: str, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None) -> BehaviorSettings:
         """The settings of any behaviour, named in the config or not. `defaults` are the weakest section."""
-        if (key := (name, repr(defaults))) not in self._resolved:
-            self._resolved[key] = self.resolve(behavior_name(name), defaults)[0]
+        if (key := (name, repr([defaults, spec]))) not in self._resolved:
+            self._resolved[key] = self.resolve(behavior_name(name), defaults, spec)[0]
         return self._resolved[key]
 
-    def resolve(self, name: str | None, defaults: Mapping[str, Any] = {}) -> tuple[BehaviorSettings, dict[Keys, str]]:
+    def resolve(
+        self, name: str | None, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None
+    ) -> tuple[BehaviorSettings, dict[Keys, str]]:
         """A behaviour's settings, or with None the default ones, and what was left out, with the agent that has it."""
         inherited, own = self.default_settings, {} if name is None else self.behaviors.get(name, {})
         scene = to_jsonable_python(dict(defaults))
@@ -64,7 +67,7 @@ class RunConfig(Model):
             for keys in left_out:
                 inherited = without(inherited, nest(keys, None))
         roots: list[Keys] = [("default_settings",)] if name is None else [("behaviors", name), ("default_settings",)]
-        settings, others = resolve(merge(scene, merge(inherited, own)), self._places, roots)
+        settings, others = resolve(merge(scene, merge(inherited, own)), self._places, roots, spec)
         return settings, left_out | others
 
     def named_behaviors(self) -> dict[str, str]:

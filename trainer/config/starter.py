@@ -24,14 +24,12 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
         lines += [
             f"  {_quoted(name)}:",
             f"    # {described}",
-            "    trainer_type: dqn  # r2d2 if it must remember; also apex, random",
+            "    trainer_type: auto  # sac for continuous actions, else dqn; r2d2 if it must remember",
             f"    # max_steps: {DEFAULT_MAX_STEPS}",
             "    hyperparameters:",
             f"      # learning_rate: {agent.hyperparameters.learning_rate}",
             f"      # n_step: {agent.hyperparameters.n_step}  # more carries a late reward back sooner",
         ]
-        if spec.actions.ranges:
-            lines += [f"      # action_bins: {agent.hyperparameters.action_bins}  # for each continuous action"]
         lines += [
             "    network_settings:",
             f"      # hidden_units: {agent.network_settings.hidden_units}",

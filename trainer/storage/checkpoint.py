@@ -16,6 +16,7 @@ from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
 from trainer.config.agents import describe_agent, make_agent
+from trainer.config.load import upgrade
 from trainer.storage.file_format import read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
 from trainer.training.state import RunState
@@ -51,7 +52,7 @@ class Checkpoint:
         self.path = find_checkpoint(run_or_file, best)
         self._tree = read_checkpoint(self.path, replay)
         with self._blamed():
-            self.config: dict[str, Any] = dict(self._tree["config"])
+            self.config: dict[str, Any] = upgrade(dict(self._tree["config"]))
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
             sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]
@@ -84,7 +85,11 @@ class Checkpoint:
                     continue
                 spec, agents = BrainSpec.from_dict(stored["spec"]), []
                 for number, agent in enumerate(stored["agents"]):
-                    own = load_config(base={"behaviors": {name: agent["section"]}}) if agent["section"] else config
+                    alone = {
+                        "format_version": self._tree["config"]["format_version"],
+                        "behaviors": {name: agent["section"]},
+                    }
+                    own = load_config(base=alone) if agent["section"] else config
                     settings = own.behavior(name)
                     if agent["has_replay"] and not learning:
                         settings = settings.with_buffer_size(16)

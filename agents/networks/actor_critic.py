@@ -1,0 +1,67 @@
+"""An actor and two critics on one encoder."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from agents.networks.base import Network
+from agents.networks.mlp import MLP
+from agents.settings import NetworkSettings
+from brains.specs import BrainSpec
+
+LOG_STD = -5.0, 2.0
+ALPHA_PACE = 3.0  # log alpha has orders of magnitude to cross, so it moves this much quicker than a weight
+
+
+class Choice(NamedTuple):
+    """What the actor makes of N observations, for C continuous actions."""
+
+    mean: Tensor  # [N, C] before the tanh
+    spread: Tensor  # [N, C] the deviation's logarithm, before it is brought into LOG_STD
+    logits: Tensor  # [N, sum(branches)]
+
+    @property
+    def log_std(self) -> Tensor:
+        low, high = LOG_STD
+        return self.spread.tanh() * ((high - low) / 2) + (high + low) / 2
+
+
+class Actor(nn.Module):
+    def __init__(self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float) -> None:
+        super().__init__()
+        self.layers = MLP([*widths, 2 * continuous + choices], layer_norm)
+        self.temperatures = nn.Parameter(torch.full((2,), math.log(alpha) / ALPHA_PACE))
+        self._continuous = continuous
+
+    @property
+    def log_alpha(self) -> Tensor:
+        """[2]: the weight of the continuous actions' entropy, and of the branches'."""
+        return self.temperatures * ALPHA_PACE
+
+    def forward(self, features: Tensor) -> Choice:
+        outputs, size = self.layers(features), self._continuous
+        return Choice(outputs[:, :size], outputs[:, size : 2 * size], outputs[:, 2 * size :])
+
+
+class ActorCritic(Network):
+    """A critic takes the continuous actions, and gives a value for each discrete choice, or else just one."""
+
+    def __init__(
+        self, spec: BrainSpec, settings: NetworkSettings, encoders: Mapping[str | int, Any], alpha: float
+    ) -> None:
+        super().__init__(spec, settings, encoders)
+        width, continuous, choices = self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
+        hidden, norm = [settings.hidden_units] * settings.num_layers, settings.layer_norm
+        self.critics = nn.ModuleList(MLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
+        self.actor = Actor([width, *hidden], continuous, choices, norm, alpha)
+
+    def forward(self, sensors: list[Tensor]) -> Choice:
+        return self.actor(self.features(sensors))
+
+    def q(self, features: Tensor, continuous: Tensor) -> list[Tensor]:
+        """Each critic's values [N, sum(branches) or 1], for continuous actions [N, C] in -1..1."""
+        inputs = torch.cat([features, continuous], dim=1)
+        return [critic(inputs) for critic in self.critics]

@@ -1,0 +1,155 @@
+"""What makes one set of defaults hold on any task: bounded values, and schedules that know no budget."""
+
+import numpy as np
+import pytest
+import torch
+
+from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
+from agents.bounds import ValueBounds
+from agents.replay import writer
+from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, UserError
+from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, random_states, sample, unsettle
+from trainer import Trainer
+
+ALL = pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent, SACAgent])
+TINY = {"hidden_units": 16, "batch_size": 8, "buffer_size": 2000, "seed": 0}
+
+
+def test_bounds_by_worked_values():
+    bounds = ValueBounds(0.9)
+    bounds.see(np.array([0, 0, 1.0]), ends=True)
+    assert bounds.limits == (0, 1)
+    bounds.see(np.array([-0.5, 0.2, -3]), ends=True)
+    assert bounds.limits == pytest.approx((-8, 3))
+    undiscounted = ValueBounds(1.0)
+    undiscounted.see(np.array([-1, 5.0]), ends=True)
+    assert undiscounted.limits == (-np.inf, 5)
+
+
+@ALL
+@pytest.mark.parametrize("clip", [True, False])
+def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_them_back(cls, clip, caplog):
+    """The target network stands still, with values of 30 or more where the rewards allow about 5."""
+    agent = cls(PLAIN, **TINY, gamma=0.5, clip_targets=clip, tau=1e-9, learning_rate=0.02, max_grad_norm=1e9)
+    feed(agent, [(0, 40, False)])
+    assert not caplog.text
+    weights = agent.get_weights()
+    for name in [name for name in weights if name.startswith(("head.b", "critics")) and "biases" in name]:
+        weights[name] += 30 * (len(weights[name]) < 16)
+    agent.set_weights(weights)
+    agent._learn_from_replay(1)
+    assert "running away" in caplog.text and ("clip_targets" in caplog.text) != clip
+    for _ in range(200):
+        values = agent._learn_from_replay(1).values
+    assert (abs(values.mean()) < 8) == clip
+    assert len(caplog.records) == 1
+
+
+def test_a_clipped_target_by_a_worked_value():
+    agent = DQNAgent(PLAIN, **SMALL, dueling=False)
+    feed(agent, [(0, 9, False)])
+    agent.learner.weights.values.zero_()
+    agent.target.network.head.biases[-1].detach().fill_(1e6)
+    agent.bounds.rewards = [0, 0.03, 0, 2]  # so at most 0.03 / (1 - 0.99) + 2
+    batch = sample(agent, 4)[2]
+    assert measure(agent, batch).errors == pytest.approx(abs(batch.r_t + batch.discount_t * 5), rel=1e-5)
+
+
+@pytest.mark.parametrize(("terminal", "expected"), [(True, (1.75 + 1.5 + 1) / 3), (False, 2)])
+def test_the_realised_return_owes_nothing_to_the_network(terminal, expected):
+    agent, rng = DQNAgent(PLAIN, **SMALL, gamma=0.5), np.random.default_rng(0)
+    agent.network.head.biases[-1].detach().fill_(1e7)
+    states = [random_states(PLAIN, rng, [0], [age]) for age in range(4)]
+    for age in range(3):
+        ends = age == 2
+        agent.step(Experience(states[age], agent.get_action(states[age]), 1, states[age + 1], ends, ends > terminal))
+    figures = agent.metrics()
+    assert figures["Policy/Realised Return"] == pytest.approx(expected) and figures["Policy/Q Value"] > 1e6
+
+
+@ALL
+def test_early_learning_is_the_same_whatever_the_budget(cls):
+    def weights(budget, **settings):
+        agent = cls(PLAIN, **TINY, max_steps=budget, buffer_init_steps=8, **settings)
+        for part in range(3):
+            agent.set_progress(30 * part / (budget or 500_000))
+            feed(agent, [(0, 30, True)], learn=True)
+        return agent.learner.weights.values
+
+    assert torch.equal(weights(200), weights(20_000_000)) and torch.equal(weights(200), weights(None))
+    assert not torch.equal(*(weights(budget, learning_rate_schedule="linear") for budget in (200, None)))
+
+
+def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothing_back():
+    def schedules(calls):
+        with Trainer("builtin:sides", 0, progress=False) as trainer:
+            agent = DQNAgent(trainer.specs["Forager"], buffer_init_steps=10**6)
+            brain_set, seen = BrainSet([Brain("Forager", [agent])]), {}
+
+            def note(*_):
+                schedule = agent.schedule
+                seen[schedule.steps] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
+
+            for _ in range(calls):
+                trainer.train(brain_set, max_t=5, step_episode_agents_fn=note, steps=1600 // calls)
+        return seen
+
+    one, ten = schedules(1), schedules(10)
+    assert len(shared := one.keys() & ten.keys()) > 5 and all(one[steps] == ten[steps] for steps in shared)
+    assert (np.diff(list(ten.values()), axis=0) <= 0).all()
+
+
+@pytest.mark.parametrize(("persistence", "long"), [(1, 0), (100, 0.35)])
+def test_held_actions_stay_legal_and_take_the_share_epsilon(persistence, long):
+    constant = {"exploration_schedule": "constant", "exploration_initial_eps": 0.3}
+    agent, rng = DQNAgent(RICH, **SMALL, **constant, exploration_persistence=persistence), np.random.default_rng(0)
+    unsettle(agent)
+    state, strays = random_states(RICH, rng, range(50), [1] * 50), []
+    state.masks[:] = True
+    for _ in range(800):
+        action = agent.get_action(state)
+        strays.append((action.value != action.extras["chosen"]).any(axis=1))
+    assert np.mean(strays) == pytest.approx(0.3 * 17 / 18, abs=0.03)
+    runs = np.array([len(run) for run in "".join(map(str, np.int8(strays).T.ravel())).split("0")])
+    assert runs[runs >= 15].sum() / runs.sum() == pytest.approx(long, abs=0.1)
+    for _ in range(20):
+        state = random_states(RICH, rng, range(50), [1] * 50)
+        assert state.masks[np.arange(50), agent.get_action(state).value[:, 0].astype(int)].all()
+
+
+def crowd(agent, bodies, ticks):
+    state = random_states(agent.spec, np.random.default_rng(0), range(bodies), [0] * bodies)
+    for age in range(ticks):
+        state.ages, none = [age] * bodies, np.zeros(bodies, bool)
+        agent.step(Experience(state, agent.get_action(state), np.zeros(bodies), state, none, none))
+        yield age + 1
+
+
+@pytest.mark.parametrize(("cls", "window"), [(DQNAgent, 3), (SACAgent, 3), (ApexAgent, 4), (R2D2Agent, 4 + 5)])
+def test_a_crowd_of_long_lives_learns_after_its_first_steps_and_one_window(cls, window):
+    memory = {"sequence_length": 4, "memory_size": 8} if cls is R2D2Agent else {}
+    agent = cls(PLAIN, **TINY, **memory, buffer_init_steps=300, steps_per_update=100)
+    assert next(ticks for ticks in crowd(agent, 300, 40) if agent.num_updates) <= 1 + window
+
+
+def test_held_frames_are_bounded_and_counted(monkeypatch):
+    spec = BrainSpec("Eye", (Sensor("camera", (1, 10, 10), "camera"),), ActionSpec((2,)))
+    monkeypatch.setattr(writer, "HELD_BYTES", 100 * 112)
+    agent = DQNAgent(spec, **TINY, buffer_init_steps=10**6)
+    assert max(50 * (ticks + 1) - agent.replay.written for ticks in crowd(agent, 50, 60)) <= 100 + 50
+    agent = R2D2Agent(spec, **TINY)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"available": 2**20}))
+    with pytest.raises(UserError, match=r"open lives of \d+ bodies would take"):
+        list(crowd(agent, 50, 1))
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_weights_bring_their_layer_normalisation_with_them(on):
+    giver, taker = (DQNAgent(PLAIN, **SMALL, layer_norm=flag, buffer_init_steps=4) for flag in (on, not on))
+    state = feed(taker, [(0, 30, True)], learn=True)[0].states[0]
+    feed(giver, [(0, 30, True)])
+    taker.set_weights(giver.get_weights())
+    batch = sample(giver, 8)[2]
+    assert taker.q_values(state) == pytest.approx(giver.q_values(state))
+    assert measure(taker, batch, np.ones(8, np.float32)).total == pytest.approx(measure(giver, batch).total)
+    assert taker.config_section()["network_settings"]["layer_norm"] == on
