@@ -30,6 +30,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--results-dir", "results_dir", str, "The folder that holds the runs. [results]"),
         ("--resume", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
         ("--force", "force", bool, "Overwrite the run."),
+        ("--trust", "trust", bool, "Run the code and programs that came with a checkpoint."),
         ("--initialize-from", "initialize_from", str, "Start from another run's weights."),
     ],
     "env_settings": [
@@ -205,7 +206,7 @@ def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_confi
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
 @click.option("--opponent", metavar="random|RUN_OR_FILE", help="Play --episodes on each side against it; count wins.")
-@config_flags("env_settings", "engine_settings", "torch_settings", "max_t")
+@config_flags("env_settings", "engine_settings", "torch_settings", "max_t", "trust")
 def evaluate(
     checkpoint: str, episodes: int, best: bool, as_json: bool, video: Path | None, opponent: str | None, **flags: Any
 ) -> None:
@@ -263,7 +264,8 @@ def inspect(
 @click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
 @click.option("--output", required=True, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
-def export(checkpoint: str, output: Path, best: bool) -> None:
+@config_flags("trust")
+def export(checkpoint: str, output: Path, best: bool, trust: bool | None) -> None:
     """Write each brain of a checkpoint as <Brain>.onnx, for Unity.
 
     \b
@@ -272,7 +274,7 @@ def export(checkpoint: str, output: Path, best: bool) -> None:
     """
     from trainer import commands
 
-    for path in commands.export(checkpoint, output, best):
+    for path in commands.export(checkpoint, output, best, bool(trust)):
         click.echo(path)
 
 

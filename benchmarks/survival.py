@@ -63,7 +63,7 @@ def _train(config: dict, place: dict, steps: int, sender) -> None:
 def _wait_for(condition, seconds: float = 60) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.001)
+        time.sleep(0.003)
     return met
 
 
@@ -118,12 +118,13 @@ def kills(
             run, (receiver, sender) = runs[-1], context.Pipe(duplex=False)
             place = {"results_dir": folder, "run_id": run.name, "resume": bool(checkpoints_in(run))}
             process = context.Process(target=_train, args=(config, place, 64 if moment == "export" else 10**9, sender))
+            started = time.time_ns() - 10**7  # files are stamped by a coarser clock
             process.start()
-            started = time.time_ns()
             sender.close()
 
-            def wrote(pattern: str, run: Path = run, started: int = started, process=process) -> bool:
-                return _wait_for(lambda: _written_since(started, run, pattern) or not process.is_alive(), 180)
+            def wrote(pattern: str, run: Path = run, started: int = started, process=process) -> None:
+                if not _wait_for(lambda: _written_since(started, run, pattern) or not process.is_alive(), 180):
+                    faults.append(f"{run.name} wrote no {pattern} in three minutes")
 
             try:
                 if moment == "start":
@@ -131,8 +132,7 @@ def kills(
                 elif moment == "restart":
                     time.sleep(rng.uniform(0, start_seconds))
                 else:
-                    if not wrote("checkpoints/latest.ckpt"):
-                        faults.append(f"launch {number} never saved")
+                    wrote("checkpoints/latest.ckpt")
                     start_seconds = (time.time_ns() - started) / 1e9
                     time.sleep(rng.uniform(0, 0.5))
                     if moment in ("save", "export"):
@@ -175,7 +175,7 @@ def kills(
 
 def kill_rows() -> list[dict]:
     """Each agent with each option, and again with further seeds until there are enough kills. Rows are kept."""
-    from trainer.assembly import AGENTS
+    from agents.registry import AGENTS
 
     rows: list[dict] = []
     for seed in itertools.count():

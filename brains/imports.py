@@ -1,6 +1,6 @@
 """Finds the user's own code by its MODULE:NAME."""
 
-import inspect
+import importlib.util
 import pkgutil
 import sys
 from pathlib import Path
@@ -11,8 +11,11 @@ from brains.errors import UserError
 
 def import_object(reference: str, place: str, base: type | None = None) -> Any:
     """The object at `reference`, which must be a subclass of `base` if given. `place` is the key or flag to blame."""
-    # A console script does not search the working folder. It goes last, so that it hides no installed package.
-    if str(Path.cwd()) not in sys.path:
+    # A console script does not search the working folder. It goes last, so that it hides no installed package, and
+    # only when it is needed, or a library's optional import could find a file there that came with a checkpoint.
+    top = reference.partition(":")[0].partition(".")[0]
+    is_missing = top.isidentifier() and top not in sys.modules and importlib.util.find_spec(top) is None
+    if is_missing and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         found = pkgutil.resolve_name(reference)
@@ -29,14 +32,3 @@ def import_object(reference: str, place: str, base: type | None = None) -> Any:
 def reference_to(cls: type) -> str:
     """The MODULE:NAME under which `import_object` finds `cls` again."""
     return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def is_users_own(reference: str, place: str) -> bool:
-    """Whether MODULE:NAME is a function or class written in MODULE.py in the working folder, and not imported there."""
-    module, _, name = reference.partition(":")
-    file = Path.cwd() / f"{module}.py"
-    if not (module.isidentifier() and name.isidentifier() and file.is_file()):
-        return False
-    found = import_object(reference, place)
-    is_written_there = (inspect.isfunction(found) or inspect.isclass(found)) and found.__module__ == module
-    return is_written_there and file.samefile(inspect.getfile(sys.modules[module]))

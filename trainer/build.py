@@ -129,7 +129,9 @@ class BrainMaker:
             tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
         # A copy of the config must not overwrite or resume a run unasked.
         place = tree.get("checkpoint_settings", {})
-        tree["checkpoint_settings"] = {key: value for key, value in place.items() if key not in ("force", "resume")}
+        tree["checkpoint_settings"] = {
+            key: value for key, value in place.items() if key not in ("force", "resume", "trust")
+        }
         sections = tree["behaviors"] = dict(tree.get("behaviors", {}))
         for name, brain in brain_set:
             section, agent = sections.get(name, {}), brain.agents[0]

@@ -11,7 +11,6 @@ from typing import Any
 import yaml
 
 from agents import Mirror
-from brains.brain import BrainSet
 from brains.envs.opening import is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
@@ -19,9 +18,11 @@ from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config, starter_config
 from trainer.config.parameters import behavior_name
+from trainer.config.reader import read
 from trainer.display import messages
+from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.resuming import resumed_config
+from trainer.storage.resuming import newest_whole, resumed_config
 from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, path_for, runs_in
 from trainer.symmetry.check import STEPS, MirrorVerdict, check_mirror, find_mirror
 from trainer.trainer import Trainer
@@ -39,7 +40,12 @@ def training_config(
     place, base = whereabouts.checkpoint_settings, None
     run_id = _default_run_id(whereabouts) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
-        base = _agent_types(Checkpoint(Path(place.results_dir) / run_id).config)
+        stored = newest_whole(Path(place.results_dir) / run_id)
+        base = _agent_types(stored.config)
+        # These types will pass for the user's own from here on, so those that the user does not name are checked now.
+        named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
+        named |= trust.launches(read(path)[0]) if path else set()
+        trust.check(stored.path, trust.launches(base) - named, stored.is_trusted(place.trust))
     elif whereabouts.env_settings.env_path is None and (path or place.run_id):  # to mlagents-learn, that is the Editor
         log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
     return load_config(path, base=base, agents=agents, sets=sets, flags={**flags, "checkpoint_settings.run_id": run_id})
@@ -76,7 +82,7 @@ def config_text(config: RunConfig) -> str:
     """The config with every default spelled out."""
     place, source = config.checkpoint_settings, config.env_settings.env_path
     if place.resume:
-        config, source = resumed_config(Checkpoint(Path(place.results_dir) / str(place.run_id)), config, source)
+        config, source = resumed_config(newest_whole(Path(place.results_dir) / str(place.run_id)), config, source)
     if config.default_settings.get("trainer_type", "auto") == "auto" and not place.resume:
         log.info("`auto` is shown as for discrete actions. For continuous ones it is sac: add --agent sac to see that.")
     source = source or DEFAULT_ENV
@@ -128,18 +134,16 @@ def evaluate(
         return trainer.evaluation
 
 
-def export(checkpoint: str | Path, output: Path, best: bool = False) -> list[Path]:
+def export(checkpoint: str | Path, output: Path, best: bool = False, trust: bool = False) -> list[Path]:
     """Write a checkpoint's brains as ONNX files. No environment is started."""
     from trainer.export import export_brain, unity_notes
 
     stored = Checkpoint(checkpoint, best)
-    config = load_config(base=stored.config, flags={"torch_settings.device": "cpu"}, notes=False)
-    brain_set, paths = BrainSet(stored.make_brains(config, learning=False)), []
-    stored.fill(brain_set)
+    brain_set, paths = stored.brains_to_play("cpu", trust), []
     for name in brain_set.names():
         check_replaceable(path_for(output, name, ".onnx"))
     for brain in brain_set.brains():
-        for note in unity_notes(brain, make_wrappers(config.env_wrappers)):
+        for note in unity_notes(brain, make_wrappers(stored.config.get("env_wrappers"))):
             log.warning("%s", note)
         paths += export_brain(brain, output)
     if not paths:

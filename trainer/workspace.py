@@ -18,9 +18,10 @@ from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from trainer.build import BrainMaker
 from trainer.config import RunConfig
+from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
 from trainer.storage.file_format import write_checkpoint
-from trainer.storage.resuming import resumed_config
+from trainer.storage.resuming import newest_whole, resumed_config
 from trainer.storage.run_folder import RunFolder
 from trainer.storage.run_writer import RunWriter
 from trainer.training.curriculum import Curriculum
@@ -42,7 +43,7 @@ class Workspace:
                 folder = RunFolder(Path(place.results_dir), place.run_id, place.resume, place.force)
                 self.folder = stack.enter_context(closing(folder))
                 if place.resume:
-                    self._resuming = Checkpoint(folder.path, replay=True)
+                    self._resuming = newest_whole(folder.path, replay=True)
                     self.config, source = resumed_config(self._resuming, config, source)
             seed = self.config.env_settings.seed
             for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
@@ -104,6 +105,8 @@ class Workspace:
         if lacking and (is_own or lacking == stored.names()):  # the next save would lose them, or nothing would load
             raise UserError(f"{stored.path} holds brains that this BrainSet lacks: {', '.join(lacking)}. Add them.")
         stored.fill(brain_set)
+        for agent in () if learning else brain_set.agents():
+            agent.set_mode("eval")
         run = self._start(brain_set, carries_on=is_own)
         stored.restore_run(run, generators=learning)
         if self.writer and is_own:
@@ -118,7 +121,9 @@ class Workspace:
         run = self.own_run() if brain_set is None else self.run_of(brain_set)
         if path is not None:
             file = Path(path) / "latest.ckpt" if Path(path).is_dir() else Path(path)
-            write_checkpoint(file, checkpoint_tree(run, self.maker.describe(run.brain_set)))
+            tree = checkpoint_tree(run, self.maker.describe(run.brain_set))
+            trust.record(trust.launches(tree["config"], tree["brains"]))
+            write_checkpoint(file, tree)
             return file
         if self.writer is None:
             raise UserError("Say where to save: pass a path, or give the Trainer a run_id.")

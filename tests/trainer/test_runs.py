@@ -430,7 +430,7 @@ def test_a_log_that_is_removed_during_training_begins_anew(name, caplog):
 
 
 @pytest.mark.parametrize(
-    "name", ["tensorboard", "metrics.jsonl", "checkpoints/best.ckpt", "checkpoints/step-000000050.ckpt"]
+    "name", ["tensorboard", "metrics.jsonl", "A.onnx", "checkpoints/best.ckpt", "checkpoints/step-000000050.ckpt"]
 )
 def test_a_side_file_that_cannot_be_written_is_named_once_and_stops_nothing(name, caplog):
     path = Path("results/run", name)
@@ -502,7 +502,7 @@ def test_names_that_differ_in_case_alone_get_files_that_differ_everywhere():
         with Trainer(env, config={"default_settings": SMALL}, run_id="run", progress=False, **place) as trainer:
             trainer.train(trainer.brain_set, n_episodes=1)
     run("export --checkpoint results/run --output models")
-    for pattern in ("results/run/tensorboard/*",):
+    for pattern in ("results/run/tensorboard/*", "results/run/*.onnx", "models/*"):
         found = [unicodedata.normalize("NFC", path.stem).lower() for path in Path().glob(pattern)]
         assert len(found) == len(set(found)) == 4
     assert Path("models/Fish.onnx").exists()
@@ -543,3 +543,41 @@ def test_a_limit_that_was_not_given_does_not_end_the_run():
             trainer.train(BrainSet([Brain("A", [DQNAgent(trainer.specs["A"], max_steps=2100, **IDLE)])])).episodes
             == 2100
         )
+
+
+@pytest.mark.parametrize("damage", ["cut", "replay", "types", "missing"])
+def test_resume_falls_back_to_the_newest_whole_checkpoint(damage):
+    run(f"train --env builtin:sides --steps 640 --set checkpoint_interval=160 {QUICK}")
+    folder, tree = Path("results/sides/checkpoints"), latest("results/sides")
+    file, data = folder / "latest.ckpt", (folder / "latest.ckpt").read_bytes()
+    frames = tree["brains"][0]["agents"][0]["state"]["replay"]["frames"][:4].tobytes()
+    file.write_bytes(data.replace(frames, bytes(len(frames))) if damage == "replay" else data[:999])
+    if damage == "types":
+        write_checkpoint(file, tree | {"run": tree["run"] | {"steps": "many"}})
+    if damage == "missing":
+        file.unlink()
+    for name in ("step-000000640.ckpt", "best.ckpt"):
+        (folder / name).write_bytes(b"")
+    said = run("train --resume --steps 800").stderr
+    assert said.count("step-000000480.ckpt. Its replay is lost, and the 160 steps") == 1
+    assert "Resuming at step 480" in said
+    assert latest("results/sides")["run"]["steps"] == 800
+
+
+def test_resume_does_not_fall_back_from_a_newer_format(monkeypatch):
+    run("train --steps 20")
+    with monkeypatch.context() as patch:
+        tree = latest("results/pond")
+        patch.setattr("trainer.storage.file_format.FORMAT_VERSION", 99)
+        write_checkpoint(Path("results/pond/checkpoints/latest.ckpt"), tree)
+    assert "has format 99" in refused("train --resume")
+
+
+def test_a_brain_that_is_loaded_without_learning_does_not_explore():
+    run("train --env builtin:sides --steps 20 --set hyperparameters.exploration_final_eps=1")
+    for learning, choices in [(False, lambda count: count == 1), (True, lambda count: count > 1)]:
+        with Trainer.load("results/sides/checkpoints/latest.ckpt", learning=learning) as trainer:
+            trainer.evaluate(trainer.brain_set, 1, max_t=2)
+            trainer.reset_env()
+            (states,), (agent,) = trainer.get_next_states(trainer.brain_set).values(), trainer.brain_set.agents()
+            assert choices(len({agent.get_action(states).value.tobytes() for _ in range(10)}))

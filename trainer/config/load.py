@@ -86,7 +86,7 @@ def load_config(
     return config
 
 
-def upgrade(tree: Tree) -> Tree:
+def _upgrade(tree: Tree) -> Tree:
     """A config of any format in today's. What it leaves unsaid stays as the release that wrote it decided."""
     if tree.get("format_version") != 1:
         return tree
@@ -132,7 +132,7 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         settings = behavior(value, "behaviors", name)
         if behaviors.setdefault(name, settings) != settings:
             raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
-    tree = upgrade(tree | {"default_settings": behavior(tree.get("default_settings"), "default_settings")})
+    tree = _upgrade(tree | {"default_settings": behavior(tree.get("default_settings"), "default_settings")})
     return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {
         "behaviors": behaviors,
         "environment_parameters": section(tree.get("environment_parameters"), "environment_parameters"),

@@ -39,6 +39,7 @@ class CheckpointSettings(Model):
     initialize_from: str | None = Field(None, description="A run to take the first weights from.")
     resume: bool = Field(False, description="Carry on with the run.")
     force: bool = Field(False, description="Overwrite the run.")
+    trust: bool = Field(False, description="Run the code and programs that a checkpoint names.")
 
 
 class TorchSettings(Model):

@@ -7,7 +7,7 @@ from pathlib import Path
 from brains.brain import Brain
 from brains.envs.wrappers.base import Wrapper
 from trainer.storage.file_format import replacing
-from trainer.storage.run_folder import file_name
+from trainer.storage.run_folder import PRODUCER, check_replaceable, path_for
 
 __all__ = ["export_brain"]
 
@@ -28,7 +28,9 @@ def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
     from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
 
     model = unity_model(policy, brain.name)
-    path = Path(folder) / f"{file_name(brain.name)}.onnx"
+    path = path_for(Path(folder), brain.name, ".onnx")
+    check_replaceable(path)
+    model.producer_name = PRODUCER
     with replacing(path) as file:
         file.write(model.SerializeToString())
     if len(brain.agents) > 1:

@@ -16,9 +16,10 @@ from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
 from trainer.config.agents import describe_agent, make_agent
-from trainer.config.load import upgrade
-from trainer.storage.file_format import read_checkpoint
+from trainer.storage import trust
+from trainer.storage.file_format import DamagedError, read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
+from trainer.storage.schema import check_state, check_tree
 from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,8 @@ class Checkpoint:
         self.path = find_checkpoint(run_or_file, best)
         self._tree = read_checkpoint(self.path, replay)
         with self._blamed():
-            self.config: dict[str, Any] = upgrade(dict(self._tree["config"]))
+            check_tree(self._tree)
+            self.config = load_config(base=self._tree["config"], notes=False).to_dict()
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
             sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]
@@ -66,8 +68,26 @@ class Checkpoint:
             yield
         except UserError as error:
             raise UserError(f"{self.path}: {error}") from error
-        except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
-            raise UserError(f"{self.path} is damaged, or does not fit these agents ({error!r}).") from error
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RuntimeError) as error:
+            raise DamagedError(f"{self.path} is damaged, or does not fit these agents ({error!r}).") from error
+
+    def is_trusted(self, trusted: bool) -> bool:
+        """Whether all that it names may run: the user says so, or it is a run of release 1 that never moved."""
+        return trusted or (self._tree["format_version"] == 1 and trust.was_trained_here(self.path))
+
+    def check_trust(self, used: Mapping[str, Any], trusted: bool) -> None:
+        """Before anything is made from it. `used` is the part of its config that will be."""
+        trust.check(self.path, trust.launches(used, self._brains.values()), self.is_trusted(trusted))
+
+    def brains_to_play(self, device: str, trusted: bool) -> BrainSet:
+        """Its brains with their weights, without an environment."""
+        config = load_config(base=self.config, flags={"torch_settings.device": device}, notes=False)
+        self.check_trust(
+            {key: self.config.get(key) for key in ("default_settings", "behaviors", "env_wrappers")}, trusted
+        )
+        brain_set = BrainSet(self.make_brains(config, learning=False))
+        self.fill(brain_set)
+        return brain_set
 
     def names(self) -> list[str]:
         return list(self._brains)
@@ -107,6 +127,8 @@ class Checkpoint:
             if any(stored["has_replay"] != bool(agent.acting_policy()) for agent, stored in pairs):
                 raise UserError("it holds another kind of agent. Use the kind that was trained.")
             for agent, stored in pairs:
+                if stored["has_replay"] and type(agent).state_dict.__module__.startswith("agents."):
+                    check_state(stored["state"], agent.state_dict())  # a user's own may change its types as it learns
                 agent.load_state_dict(stored["state"])
         for _, stored in pairs:
             stored["state"] = None  # a replay may be most of the memory

@@ -1,5 +1,6 @@
 """The checkpoint file: an uncompressed zip of one JSON tree and its arrays. Nothing in it is pickled."""
 
+import errno
 import functools
 import json
 import os
@@ -26,6 +27,10 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the two fie
 
 class SaveError(UserError):
     """A file could not be written."""
+
+
+class DamagedError(UserError):
+    """A file is no whole checkpoint."""
 
 
 @contextmanager
@@ -57,10 +62,9 @@ def _rename(partial: Path, path: Path) -> None:
 
 
 def cannot_write(path: Path, error: OSError) -> SaveError:
-    return SaveError(
-        f"Cannot write {path}: {error.strerror or error}. What was saved before is unharmed. "
-        "Free some disk space or choose another folder; --resume then carries on."
-    )
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    cure = "Free some disk space" if is_full else "Check that path and its rights"
+    return SaveError(f"Cannot write {path}: {error.strerror or error}. What was saved before is unharmed. {cure}.")
 
 
 def check_storable(tree: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,7 +86,7 @@ def write_checkpoint(path: Path, tree: Mapping[str, Any]) -> None:
         arrays.append(array if isinstance(array, np.ndarray) else array.numpy())
         return {"$array" if isinstance(array, np.ndarray) else "$tensor": len(arrays) - 1}
 
-    text = json.dumps({"format_version": FORMAT_VERSION, **check_storable(tree)}, default=store)
+    text = json.dumps(check_storable(tree) | {"format_version": FORMAT_VERSION}, default=store)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(TREE, text)
         for number, array in enumerate(arrays):
@@ -105,12 +109,13 @@ def read_checkpoint(path: Path, replay: bool = True) -> dict[str, Any]:
             if not replay:
                 tree = without_replay(tree)
             return {
-                key: decode(tree[key], load=functools.partial(_load, archive)) for key in ("config", "brains", "run")
+                key: decode(tree[key], load=functools.partial(_load, archive))
+                for key in ("format_version", "config", "brains", "run")
             }
     except UserError:
         raise
     except Exception as error:  # damage shows as almost any error of zipfile, json or numpy
-        raise UserError(
+        raise DamagedError(
             f"{path} is damaged, or is no checkpoint ({error}). "
             "Use another file from the run's checkpoints folder, such as best.ckpt."
         ) from error

@@ -1,17 +1,23 @@
 """From a trainer's arguments, and from a checkpoint, to a config and an environment."""
 
+import logging
 from collections.abc import Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from agents.backend.device import choose_device
 from brains.envs.opening import is_build
 from brains.errors import UserError, suggest
-from brains.imports import is_users_own
 from trainer.config import RunConfig, load_config
 from trainer.config.agents import fixed_changes
 from trainer.config.tree import merge, without
+from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.file_format import DamagedError
+from trainer.storage.metrics import read_rows
+from trainer.storage.run_folder import checkpoints_in
+
+log = logging.getLogger(__name__)
 
 # By a keyword of `Trainer`, its key in the config.
 KEYWORDS = {
@@ -46,12 +52,18 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
     base, given, before = dict(stored.config), new.to_dict(), load_config(base=stored.config, notes=False)
     environment = dict(base.get("env_settings", {}))
-    if source is None:
-        source = _stored_env(stored, environment)
-    elif not isinstance(source, str | Path) or env_path(source) != environment.get("env_path"):
-        # Arguments are for the environment that they were given to, or for a new build of the same game.
-        same_kind = is_build(source) and is_build(environment.get("env_path"))
-        environment = {k: v for k, v in environment.items() if k != "env_path" and (k != "env_args" or same_kind)}
+    is_named = source is not None
+    if not is_named and (source := environment.get("env_path")) is None:
+        raise UserError(f"{stored.path} was trained on an environment object. Name one with --env, or pass `env`.")
+    if is_named:
+        arguments = environment.get("env_args") if "env_args" not in given.get("env_settings", {}) else None
+        if arguments and _arguments_carry_over(stored, source, new):
+            log.info("%s passes on its arguments %s.", stored.path, arguments)
+        elif arguments:
+            cure = "Give them with --env-args if you want them."
+            log.warning("The arguments that %s stored, %s, are left out. %s", stored.path, arguments, cure)
+            del environment["env_args"]
+        environment.pop("env_path", None)
     if not learning:  # a game is watched alone, in its window, at its normal speed
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
@@ -62,6 +74,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
     parameters = base["environment_parameters"] | given["environment_parameters"]
     config = load_config(base=merge(base, given) | {"environment_parameters": parameters}, notes=False)
+    stored.check_trust(without(base, given), new.checkpoint_settings.trust)  # what the user names is theirs
     if learning:
         changes = [
             f"behaviors.{name}.{change}"
@@ -79,26 +92,37 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     return config, source
 
 
-def _stored_env(stored: Checkpoint, environment: Mapping[str, Any]) -> str:
-    source = environment.get("env_path")
-    if source is None:
-        raise UserError(f"{stored.path} was trained on an environment object. Name one with --env, or pass `env`.")
-    arguments = environment.get("env_args") or []
-    on_another_machine = PureWindowsPath(source).drive.startswith("\\\\")
-    if on_another_machine or (arguments and not _may_take_stored_arguments(source)):
-        raise UserError(f"{stored.path} would run {source!r} with {arguments}. If you trust that, pass --env {source}.")
-    return source
+def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bool:
+    """Only to the environment that they were stored for. A program takes them only if they are the user's own."""
+    environment = stored.config["env_settings"]
+    if not isinstance(source, str | Path) or env_path(source) != environment.get("env_path"):
+        return False
+    launch = trust.Launch("starts", env_path(source), tuple(environment["env_args"]))
+    return not is_build(source) or trust.is_recorded(launch) or stored.is_trusted(new.checkpoint_settings.trust)
 
 
-def _may_take_stored_arguments(source: str) -> bool:
-    """Any function or program with any arguments would be code that the checkpoint runs."""
-    if source.startswith("python:"):
-        return is_users_own(source.removeprefix("python:"), "The checkpoint's environment")
-    if is_build(source):
-        from brains.envs.unity.builds import find_program, is_unity_player
-
-        return is_unity_player(find_program(Path(source)))
-    return True
+def newest_whole(run: Path, replay: bool = False) -> Checkpoint:
+    """The checkpoint to resume from. With `replay`, a note says what was lost if that is not the latest."""
+    paths, faults = checkpoints_in(run), []
+    whole: list[Checkpoint] = []
+    for path in paths:
+        if not whole or (path.name == "best.ckpt" and whole[0].path.name != "latest.ckpt"):  # the best may be newer
+            try:
+                whole.append(Checkpoint(path, replay=replay))
+            except DamagedError as error:
+                faults.append(error)
+    if faults and not whole:
+        raise UserError(f"No checkpoint of the run is whole. {paths[0]} is damaged ({faults[0].__cause__}).")
+    stored = max(whole or [Checkpoint(run)], key=lambda checkpoint: checkpoint.steps)  # which says why there is none
+    if replay and stored.path.name != "latest.ckpt":
+        reached = max((row["total_steps"] for row in read_rows(run / "metrics.jsonl")), default=0)
+        log.warning(
+            "The run's latest.ckpt is %s, so it resumes from %s. Its replay is lost, and the %s steps logged since.",
+            "damaged" if paths[0].name == "latest.ckpt" else "missing",
+            stored.path,
+            f"{max(reached - stored.steps, 0):,}",
+        )
+    return stored
 
 
 def env_path(source: str | Path) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from brains.errors import UserError
 from trainer.config import RunConfig
+from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
 from trainer.storage.file_format import check_storable, replacing, without_replay, write_checkpoint
 from trainer.storage.metrics import MetricsLog, SideFailures, read_rows
@@ -90,6 +91,7 @@ class RunWriter:
     def save_latest(self) -> None:
         """Only the latest holds replay, and only a failure to write it ends the run."""
         run, tree = self._run, self._tree()
+        trust.record(trust.launches(tree["config"], tree["brains"]))
         write_checkpoint(self.folder.latest, tree)
         if run.steps:
             with self._failures.survived(self.folder.checkpoints):
@@ -127,7 +129,6 @@ class RunWriter:
             try:
                 from trainer.export import export_brain
 
-                check_replaceable(self.folder.model(brain.name))
                 export_brain(brain, self.folder.path)
             except Exception as error:  # the checkpoint is safe, and the export can be tried again
                 log.warning("%r was not exported to ONNX: %s", brain.name, error)
