@@ -12,6 +12,7 @@ import yaml
 from brains.envs.base import Env, EnvOptions
 from brains.errors import UserError, suggest
 from brains.imports import import_object
+from brains.yaml_loader import Loader
 
 KINDS = ("builtin", "gym", "pettingzoo", "python")
 
@@ -73,8 +74,7 @@ def parse_keywords(env_args: Sequence[str]) -> dict[str, Any]:
         if not equals or not key.isidentifier():
             raise UserError(f"--env-args: write {pair!r} as KEY=VALUE. Only a Unity build takes other arguments.")
         try:
-            # PyYAML reads 1e-4 as text.
-            keywords[key] = float(text) if re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", text) else yaml.safe_load(text)
+            keywords[key] = yaml.load(text, Loader)
         except (yaml.YAMLError, ValueError) as error:
             raise UserError(f"--env-args: the value in {pair!r} is not valid YAML. Quote it if it is text.") from error
     return keywords

@@ -7,30 +7,18 @@ from typing import Any
 import yaml
 
 from brains.errors import UserError, suggest
+from brains.yaml_loader import PLAIN_SCALARS, TAG, Loader
 from trainer.config.tree import Keys, Tree, dotted
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 32
 
-_TAG = "tag:yaml.org,2002:"
-# PyYAML follows YAML 1.1, where 1e-4 is text, 010 is eight, 1:30 is ninety and 2030-01-01 is a date.
-_PLAIN_SCALARS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"(?i:true|false|yes|no|on|off)",
-    "int": r"[-+]?[0-9](_?[0-9]){0,30}",
-    "float": r"[-+]?([0-9](_?[0-9])*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(?i:inf|nan)",
-    "merge": r"<<",
-}
 # Some releases of mlagents-learn write their `behaviors` with this tag. Its items are read as a plain section.
-_TRAINER_DICT = re.compile(rf"{_TAG}python/object/(apply|new):mlagents\.trainers\.settings\.[\w.]*DefaultTrainerDict")
+_TRAINER_DICT = re.compile(rf"{TAG}python/object/(apply|new):mlagents\.trainers\.settings\.[\w.]*DefaultTrainerDict")
 # Names and arguments stay as they were typed, also where they look like numbers.
 TEXT_KEYS = {"behavior", "env_args", "env_path", "init_path", "initialize_from", "results_dir", "run_id"}
 
 
-class _Reader(yaml.SafeLoader):
-    yaml_implicit_resolvers: Any = {  # noqa: RUF012 - PyYAML's own attribute
-        None: [(_TAG + kind, re.compile(rf"(?:{pattern})\Z")) for kind, pattern in _PLAIN_SCALARS.items()]
-    }
-
+class _Reader(Loader):
     def __init__(self, text: str | bytes, source: str) -> None:
         super().__init__(text)
         self.source = source
@@ -57,15 +45,15 @@ class _Reader(yaml.SafeLoader):
     def data(self, node: yaml.Node, keys: Keys, depth: int = 1, as_text: bool = False) -> Any:
         self.expanded += 1
         self.check_limits(depth, self.expanded)
-        if node.tag == _TAG + "map" and isinstance(node, yaml.MappingNode):
+        if node.tag == TAG + "map" and isinstance(node, yaml.MappingNode):
             return self.section(node, keys, depth)
         if _TRAINER_DICT.fullmatch(node.tag):
             fields = node.value if isinstance(node, yaml.MappingNode) else []
             return next((self.data(items, keys, depth + 1) for key, items in fields if key.value == "dictitems"), {})
-        if node.tag in (_TAG + "seq", _TAG + "python/tuple") and isinstance(node, yaml.SequenceNode):
+        if node.tag in (TAG + "seq", TAG + "python/tuple") and isinstance(node, yaml.SequenceNode):
             return [self.data(item, (*keys, str(at)), depth + 1, as_text) for at, item in enumerate(node.value)]
-        kind = node.tag.removeprefix(_TAG)
-        if not isinstance(node, yaml.ScalarNode) or kind not in ("str", *_PLAIN_SCALARS):
+        kind = node.tag.removeprefix(TAG)
+        if not isinstance(node, yaml.ScalarNode) or kind not in ("str", *PLAIN_SCALARS):
             raise self.fault(node, f"the tag {node.tag!r} is not read. A config holds plain values only.")
         self.characters += len(node.value)
         if kind == "null":
@@ -73,7 +61,7 @@ class _Reader(yaml.SafeLoader):
         if as_text or kind in ("str", "merge"):
             return node.value
         try:
-            return int(node.value) if kind == "int" else self.construct_object(node)
+            return self.construct_object(node)
         except (ValueError, LookupError) as error:
             raise self.fault(node, f"{node.value!r} does not fit its tag !!{kind}. Remove the tag.") from error
 
@@ -86,7 +74,7 @@ class _Reader(yaml.SafeLoader):
                 raise self.fault(key_node, "a key must be a name. Put quotes around one that has brackets.")
             key, line = key_node.value, key_node.start_mark.line + 1
             self.characters += len(key)
-            if key_node.tag == _TAG + "merge":
+            if key_node.tag == TAG + "merge":
                 shared = self.data(value_node, keys, depth + 1)
                 for part in shared if isinstance(shared, list) else [shared]:
                     if not isinstance(part, dict):
