@@ -29,8 +29,11 @@ def test_bounds_by_worked_values():
 @ALL
 @pytest.mark.parametrize("clip", [True, False])
 def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_them_back(cls, clip, caplog):
-    """The target network stands still, with values of 30 or more where the rewards allow about 5."""
-    agent = cls(PLAIN, **TINY, gamma=0.5, clip_targets=clip, tau=1e-9, learning_rate=0.02, max_grad_norm=1e9)
+    """The target network stands still, with values of 30 where the rewards allow about 5."""
+    plain = {"value_rescaling": False} if cls is R2D2Agent else {}
+    agent = cls(
+        PLAIN, **TINY, **plain, n_step=1, gamma=0.5, clip_targets=clip, tau=1e-9, learning_rate=0.04, max_grad_norm=1e9
+    )
     feed(agent, [(0, 40, False)])
     assert not caplog.text
     weights = agent.get_weights()

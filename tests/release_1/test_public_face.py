@@ -39,7 +39,16 @@ def accepts_old_calls(function, then):
 
 
 def test_signatures_accept_the_old_calls():
-    signatures = FACE["signatures"].items()
+    # For these two, release 1 showed the (*args, **kwargs) of a __new__. What it accepted was that of their __init__.
+    hooks = [
+        [name, "POSITIONAL_OR_KEYWORD", False]
+        for name in ("state", "transitions", "env", "gamma", "alpha", "lambd", "parameters")
+    ]
+    real = {
+        "agents:HookAgent": [*hooks, ["seed", "KEYWORD_ONLY", False]],
+        "brains.envs:Wrapper": [["brains", "POSITIONAL_OR_KEYWORD", False]],
+    }
+    signatures = (FACE["signatures"] | real).items()
     assert [name for name, then in signatures if not accepts_old_calls(pkgutil.resolve_name(name), then)] == []
 
 

@@ -33,7 +33,7 @@ def import_ray() -> Any:
         import ray
     except ImportError as error:
         raise UserError(
-            "--actors needs Ray. RunState: pip install ray\nOn one machine, --num-envs works without it."
+            "--actors needs Ray. Run: pip install ray\nOn one machine, --num-envs works without it."
         ) from error
     return ray
 
