@@ -43,14 +43,13 @@ def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def frames_of_format_1(policy: Any, stored: np.ndarray, frames: np.ndarray) -> None:
-    """Fill frames [N] from the stored bytes [N, size], whose actions and masks are in a Q-policy's columns."""
-    grid, names = policy.grid, [name for name in frames.dtype.names or () if name != "first"]
+def frames_of_format_1(policy: Any, frame: np.dtype, stored: np.ndarray) -> dict[str, np.ndarray]:
+    """Today's fields from the stored bytes [N, size], whose actions and masks are a Q-policy's columns."""
+    grid, names = policy.grid, [name for name in frame.names or () if name != "first"]
     changed = {"action": (np.int32, (len(grid.sizes),)), "mask": (bool, (grid.width,))}
-    old = stored.view(np.dtype([(name, changed.get(name, frames.dtype[name])) for name in names], align=True))[:, 0]
-    for name in set(names) - changed.keys():
-        frames[name] = old[name]
-    frames["first"] = old["action"][:, 0] < 0
-    frames["action"] = np.where(frames["first"][:, None], 0, grid.values[old["action"]])
+    old = stored.view(np.dtype([(name, changed.get(name, frame[name])) for name in names], align=True))[:, 0]
+    fields = {name: old[name] for name in names} | {"first": old["action"][:, 0] < 0}
+    fields["action"] = np.where(fields["first"][:, None], 0, grid.values[old["action"]])
     if "mask" in names:
-        frames["mask"] = old["mask"][:, : frames["mask"].shape[1]]
+        fields["mask"] = old["mask"][:, : frame["mask"].shape[0]]
+    return fields

@@ -28,7 +28,7 @@ from agents.mirror import Reflection
 from agents.networks.base import Network
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
-from agents.replay.ring import LINK_BYTES, Replay
+from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
 from agents.schedule import Exploration, Ladder, Schedule
 from agents.settings import AgentSettings
@@ -106,8 +106,9 @@ class OffPolicyAgent(Agent):
             hyper.exploration_persistence,
         )
 
-        capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // (self.layout.dtype.itemsize + LINK_BYTES))
-        self.replay = Replay(self.layout.dtype, capacity, hyper.priority_exponent if hyper.prioritized else None)
+        frame, stacks = self.layout.dtype, self.layout.stacks
+        capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
+        self.replay = Replay(frame, capacity, hyper.priority_exponent if hyper.prioritized else None, stacks)
         self.learner = self.make_learner(trained := self.trained_part(), self._loss)
         self.target = Target(self.network, trained, self.learner.weights, hyper.tau, self._samples_per_sync())
         self._sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))

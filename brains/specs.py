@@ -24,6 +24,7 @@ class Sensor:
     shape: tuple[int, ...]
     kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
     white: float = 255.0  # the byte of a camera that stands for 1; it is 1 in a grid of small codes
+    stack: int = field(default=1, compare=False)  # a camera's channels are its last so many pictures, oldest first
 
     @cached_property
     def size(self) -> int:
@@ -102,7 +103,13 @@ class BrainSpec:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "BrainSpec":
         sensors = tuple(
-            Sensor(item["name"], tuple(item["shape"]), item["kind"], float(item.get("white", 255)))
+            Sensor(
+                item["name"],
+                tuple(item["shape"]),
+                item["kind"],
+                float(item.get("white", 255)),
+                int(item.get("stack", 1)),
+            )
             for item in data["sensors"]
         )
         actions = data["actions"]

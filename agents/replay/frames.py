@@ -23,6 +23,7 @@ class FrameLayout:
     def __init__(self, spec: BrainSpec, reflection: Reflection | None = None, memory_size: int = 0) -> None:
         self.reflection = reflection
         self.sensor_fields = [f"sensor{index}" for index in range(len(spec.sensors))]
+        self.stacks = {name: s.stack for name, s in zip(self.sensor_fields, spec.sensors, strict=True) if s.stack > 1}
         self.masked = spec.actions.masked
         self.recurrent = memory_size > 0
         fields: list[tuple] = [("reward", np.float32), ("action", np.float32, (spec.actions.width,))]

@@ -21,18 +21,34 @@ def check_memory(needed: int, what: str, cure: str = "Lower hyperparameters.buff
         )
 
 
+def _unstacked(frame: np.dtype, stacks: Mapping[str, int]) -> np.dtype:
+    fields = {name: frame[name] for name in frame.names or ()}
+    for name, depth in stacks.items():
+        fields[name] = np.dtype((frame[name].base, (frame[name].shape[0] // depth, *frame[name].shape[1:])))
+    return np.dtype(list(fields.items()), align=True) if stacks else frame
+
+
+def bytes_for_each(frame: np.dtype, stacks: Mapping[str, int]) -> int:
+    return _unstacked(frame, stacks).itemsize + LINK_BYTES
+
+
 class Replay:
     """A frame holds an observation, and the action and reward that led to it.
 
     What is sampled is an item: a frame into which the first step of a window leads. Frames have serial numbers, by
     which an overwritten frame, or a priority that comes too late, is noticed.
+
+    Of a field that `stacks` its life's last n pictures, only the newest is kept, and the rest is found by the links.
     """
 
-    def __init__(self, frame: np.dtype, capacity: int, priority_exponent: float | None = None) -> None:
+    def __init__(
+        self, frame: np.dtype, capacity: int, priority_exponent: float | None = None, stacks: Mapping[str, int] = {}
+    ) -> None:
         self.capacity = capacity
-        self.nbytes = capacity * (frame.itemsize + LINK_BYTES)
+        self.nbytes = capacity * bytes_for_each(frame, stacks)
         check_memory(self.nbytes, f"A replay of {capacity:,} frames")
-        self.frames = np.zeros(capacity, frame)
+        self.frames = np.zeros(capacity, _unstacked(frame, stacks))
+        self._whole, self._stacks = frame, stacks
         self.written = 0
         self.items = 0
         # The first and last frames of a life link to themselves, so that a walk comes to rest there.
@@ -72,7 +88,7 @@ class Replay:
         if self.written + len(frames) > self.capacity:
             self._evict(rows[max(self.capacity - self.written, 0) :])
         self.written += len(frames)
-        self._bytes[rows] = frames.view(np.uint8).reshape(len(frames), -1)
+        self.put(rows, frames)
         self._next[rows[:-1]], self._next[rows[-1]] = rows[1:], rows[-1]
         self._previous[rows[1:]], self._previous[rows[0]] = rows[:-1], rows[0]
 
@@ -85,6 +101,15 @@ class Replay:
         self._is_item[rows[items]] = True
         self.items += len(items)
         self._prioritize(rows[items], np.full(len(items), np.nan) if priorities is None else priorities)
+
+    def put(self, rows: np.ndarray | slice, frames: np.ndarray | Mapping[str, np.ndarray]) -> None:
+        """Write whole frames, or some of their fields."""
+        if isinstance(frames, np.ndarray) and not self._stacks:
+            self._bytes[rows] = frames.view(np.uint8).reshape(len(frames), -1)
+            return
+        for name in frames.dtype.names or () if isinstance(frames, np.ndarray) else frames:
+            kept = self.frames[name]
+            kept[rows] = frames[name][:, -kept.shape[1] :] if name in self._stacks else frames[name]
 
     def _evict(self, rows: np.ndarray) -> None:
         """Forget the oldest frames, and the steps that start from them."""
@@ -161,7 +186,17 @@ class Replay:
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Copies of the frames in these rows, in their shape."""
-        return self._bytes.take(rows, axis=0).view(self.frames.dtype)[..., 0]
+        kept = self._bytes.take(rows, axis=0).view(self.frames.dtype)[..., 0]
+        if not self._stacks:
+            return kept
+        frames = np.zeros(rows.shape, self._whole)
+        for name in self._whole.names or ():
+            if name in self._stacks:  # a life's first picture fills in for those before it, as it did in play
+                earlier = self.history(rows.ravel(), self._stacks[name] - 1)[0]  # [n - 1, N]
+                frames[name] = self.frames[name][np.vstack([earlier, rows.ravel()]).T].reshape(frames[name].shape)
+            else:
+                frames[name] = kept[name]
+        return frames
 
     def state_dict(self) -> dict[str, Any]:
         """Views, not copies."""
@@ -170,14 +205,16 @@ class Replay:
         return state | {"written": self.written, "max_priority": self._max_priority}
 
     def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
-        """Open lives stay cut: no later frame joins them. `upgrade(bytes, frames)` reads frames of an older format."""
+        """Open lives stay cut: no later frame joins them. `upgrade` makes fields of an older format's bytes."""
         self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
         if len(state["frames"]) != len(self):
             raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
         self._is_item[:] = False
         for name, array in self._arrays().items():
             if name == "frames" and upgrade:
-                upgrade(state[name], self.frames[: len(self)])
+                self.put(slice(len(self)), upgrade(self._whole, state[name]))
+            elif name == "frames" and state[name].shape[1] == self._whole.itemsize > array.shape[1]:
+                self.put(slice(len(self)), state[name].view(self._whole)[:, 0])  # stored with whole stacks
             else:
                 array[: len(self)] = state[name]
         self.items = int(self._is_item.sum())

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,8 +9,10 @@ from hypothesis import strategies as st
 from agents import DQNAgent
 from agents.replay.ring import Replay
 from agents.replay.sum_tree import SumTree
-from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
+from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, UserError
+from brains.envs import ActionRepeat, FrameStack, RewardClip, TimeLimit
 from tests.support.feeding import PLAIN, SMALL, feed, find, random_states, sample
+from trainer import Trainer, default_step_agents_fn
 
 FRAME = np.dtype([("name", np.int64)])
 
@@ -160,3 +165,48 @@ def test_camera_frames_are_stored_once_as_bytes():
 def test_a_replay_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(UserError, match=r"GiB of memory.*buffer_size"):
         DQNAgent(PLAIN, buffer_size=10**13)
+
+
+class Flicker(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, (40, 40, 2), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return (
+            self.np_random.integers(256, size=(40, 40, 2), dtype=np.uint8),
+            0.0,
+            self.np_random.random() < 0.2,
+            False,
+            {},
+        )
+
+
+@pytest.mark.parametrize(
+    ("outer", "stored"), [([], 1), ([RewardClip()], 1), ([ActionRepeat(2)], 4), ([TimeLimit(3)], 4)]
+)
+def test_a_stacked_picture_is_stored_once_and_comes_back_whole(outer, stored):
+    with Trainer(Flicker, 0, wrappers=[FrameStack(4), *outer], num_envs=2, progress=False) as trainer:
+        [(name, spec)] = trainer.specs.items()
+        plain = replace(spec, sensors=(replace(spec.sensors[0], stack=1),))
+        agent, twin, loaded = (DQNAgent(each, **SMALL | {"buffer_size": 300}) for each in (spec, plain, spec))
+
+        def teach_both(brain_set, transitions, t):
+            for each in (agent, twin):
+                default_step_agents_fn(BrainSet([Brain(name, [each])]), transitions, t)
+
+        trainer.warmup(BrainSet([Brain(name, [agent])]), 12, step_agents_fn=teach_both)
+    loaded.load_state_dict(twin.state_dict())
+    rows = np.arange(len(twin.replay))
+    assert len(rows) > 30 and agent.replay.nbytes / 300 == pytest.approx(stored * 40 * 40 * 2, rel=0.02)
+    assert np.array_equal(agent.replay.gather(rows), twin.replay.gather(rows))
+    assert np.array_equal(loaded.replay.gather(rows), twin.replay.gather(rows))
+
+
+def test_a_negative_priority_counts_by_its_size():
+    replay = filled([1, -4], exponent=0.5)
+    replay.update_priorities(np.array([1]), np.array([-9.0]), replay.written)
+    assert replay._tree.weights == pytest.approx([0, 3, 2], abs=1e-5)

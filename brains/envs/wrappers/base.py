@@ -158,6 +158,10 @@ class Wrapped(Env):
             mirror = self.env.mirrors.get(name)
             if self.wrapper.applies_to(name):
                 hooks = self.hooks[name] = copy.deepcopy(self.wrapper)
+                if (
+                    type(self) is not Wrapped or hooks._change_in_play()
+                ):  # a stack may then not be the last pictures seen
+                    spec = replace(spec, sensors=tuple(replace(sensor, stack=1) for sensor in spec.sensors))
                 spec, mirror = hooks.spec(spec), mirror and hooks.mirror(mirror, spec)
             self.specs[name] = spec
             self.unmet.discard(name)
