@@ -1,20 +1,40 @@
 """Where the networks live."""
 
+import logging
+from functools import cache
+
 import torch
 
 from brains.errors import UserError
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is one, and else the CPU."""
+    """`auto` is CUDA where there is a card that works, and else the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0].partition(". ")[0]
+        return _automatic()
+    if fault := _fault_of(name):
         raise UserError(
-            f"Device {name!r} cannot be used ({reason}). Use auto or cpu, or install a torch that supports it."
-        ) from error
-    return device
+            f"Device {name!r} cannot be used ({fault}). Use auto or cpu, or install a torch that supports it."
+        )
+    return torch.device(name)
+
+
+@cache
+def _automatic() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if fault := _fault_of("cuda"):
+        log.warning("The graphics card cannot be used (%s), so the CPU is.", fault)
+    return torch.device("cpu" if fault else "cuda")
+
+
+def _fault_of(name: str | torch.device) -> str | None:
+    """A card that torch lists may still be too old or too new for its kernels, or full."""
+    try:
+        ones = torch.ones(2, 2, device=torch.device(name))
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        return str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
+    return None

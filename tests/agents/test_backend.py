@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from agents import DQNAgent
+from agents.backend import device
 from agents.backend.capture import Captured
 from tests.support.feeding import PLAIN, SMALL, feed
 
@@ -71,3 +72,13 @@ def test_a_subclass_that_wraps_acting_also_does_so_as_an_actor():
     feed(actor, [(0, 9, True)], learn=True)
     agent.receive(*actor.take_chunks())
     assert agent.replay.frames["action"][1:10, 0].tolist() == [2] * 9
+
+
+def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypatch, caplog):
+    def ones(*_, device):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", ones)
+    assert device._automatic.__wrapped__() == CPU
+    assert "no kernel image" in caplog.text and "so the CPU is" in caplog.text
