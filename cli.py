@@ -205,10 +205,18 @@ def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_confi
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
+@click.option("--record", metavar="FILE.npz", type=click.Path(dir_okay=False, path_type=Path), help="Save every step.")
 @click.option("--opponent", metavar="random|RUN_OR_FILE", help="Play --episodes on each side against it; count wins.")
 @config_flags("env_settings", "engine_settings", "torch_settings", "max_t", "trust")
 def evaluate(
-    checkpoint: str, episodes: int, best: bool, as_json: bool, video: Path | None, opponent: str | None, **flags: Any
+    checkpoint: str,
+    episodes: int,
+    best: bool,
+    as_json: bool,
+    video: Path | None,
+    opponent: str | None,
+    record: Path | None,
+    **flags: Any,
 ) -> None:
     """Score a checkpoint by greedy play, in the environment that it was trained in.
 
@@ -220,7 +228,7 @@ def evaluate(
     from trainer import commands
     from trainer.display import messages
 
-    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent)
+    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent, record)
     click.echo(json.dumps(evaluation.to_dict()) if as_json else messages.evaluation_table(evaluation))
 
 

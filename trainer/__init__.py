@@ -14,6 +14,7 @@ from trainer.callbacks import (
     multi_agent_step_agents_fn,
     multi_agent_step_episode_agents_fn,
 )
+from trainer.policy import load_policy
 from trainer.scores import Scores
 from trainer.trainer import Trainer
 
@@ -28,6 +29,7 @@ __all__ = [
     "default_preprocess_brain_actions_for_env_fn",
     "default_step_agents_fn",
     "default_step_episode_agents_fn",
+    "load_policy",
     "multi_agent_step_agents_fn",
     "multi_agent_step_episode_agents_fn",
 ]

@@ -123,13 +123,21 @@ def evaluate(
     video: Path | None = None,
     flags: Mapping[str, Any] = {},
     opponent: str | None = None,
+    record: Path | None = None,
 ) -> Evaluation:
     """Score a checkpoint in the environment that it names, or in that of `flags`."""
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
         file, steps = find_checkpoint(checkpoint, best), trainer.workspace.own_run().steps
         log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.runner.name)
-        trainer.evaluate(trainer.brain_set, episodes, trainer.config.run_settings.max_t, video=video, opponent=opponent)
+        trainer.evaluate(
+            trainer.brain_set,
+            episodes,
+            trainer.config.run_settings.max_t,
+            video=video,
+            opponent=opponent,
+            record=record,
+        )
         assert trainer.evaluation
         return trainer.evaluation
 

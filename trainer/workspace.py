@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from brains.brain import BrainSet
+from brains.envs.interface import describe_interface
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
@@ -90,6 +91,7 @@ class Workspace:
                 "or use a new Trainer with another run_id."
             )
         self.run = RunState(brain_set, self.config)
+        self.run.describe_interface = lambda name: describe_interface(self.runner.pool.envs, name)
         if folder:
             self.writer = RunWriter(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
         return self.run

@@ -26,16 +26,17 @@ def describe_interface(envs: Iterable[Env], name: str) -> dict[str, Any] | None:
 class Interface:
     """Takes an array for each sensor, and gives an int for a single branch or else the action's row.
 
-    Where the game's `spec` is not known, give the wrapped one with `guess`: the first observation then sets the shapes.
+    Where the game's `spec` is not known, give the wrapped one with `guess`: while that is set, observations set the shapes.
     """
 
     def __init__(self, spec: BrainSpec, guess: bool = False) -> None:
-        self.spec, self._guess = spec, guess
+        self.spec = self._given = spec
+        self.guess = guess
 
     def sensors(self, observation: Any) -> tuple[np.ndarray, ...]:  # [1, *sensor.shape] each
         parts = self._parts(observation)
-        if self._guess:
-            self.spec, self._guess = replace(self.spec, sensors=tuple(map(_guessed, self.spec.sensors, parts))), False
+        if self.guess:
+            self.spec = replace(self._given, sensors=tuple(map(_guessed, self._given.sensors, parts)))
         return tuple(map(self._array, self.spec.sensors, parts))
 
     def mask(self, mask: Any, observation: Any) -> np.ndarray | None:  # [1, sum(branches)]

@@ -12,6 +12,7 @@ import torch
 
 from agents.base import Agent
 from brains.brain import Brain, BrainSet
+from brains.envs.interface import Interface
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
@@ -30,6 +31,7 @@ def checkpoint_tree(run: RunState, config: RunConfig) -> dict[str, Any]:
         {
             "name": name,
             "spec": brain.agents[0].spec.to_dict() if isinstance(brain.agents[0].spec, BrainSpec) else None,
+            "interface": run.describe_interface(name),
             "agents": [
                 {
                     "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
@@ -79,15 +81,28 @@ class Checkpoint:
         """Before anything is made from it. `used` is the part of its config that will be."""
         trust.check(self.path, trust.launches(used, self._brains.values()), self.is_trusted(trusted))
 
-    def brains_to_play(self, device: str, trusted: bool) -> BrainSet:
-        """Its brains with their weights, without an environment."""
+    def brains_to_play(self, device: str, trusted: bool, only: str | None = None) -> BrainSet:
+        """Its brains, or `only` one, with their weights and without an environment."""
         config = load_config(base=self.config, flags={"torch_settings.device": device}, notes=False)
         self.check_trust(
             {key: self.config.get(key) for key in ("default_settings", "behaviors", "env_wrappers")}, trusted
         )
-        brain_set = BrainSet(self.make_brains(config, learning=False))
+        brain_set = BrainSet(self.make_brains(config, False, only))
         self.fill(brain_set)
         return brain_set
+
+    def interface(self, name: str) -> Interface | None:
+        """How the brain's game puts observations and actions. Release 1 did not store that."""
+        with self._blamed():
+            if not (described := self._brains[name].get("interface")):
+                return None
+            spec = BrainSpec.from_dict(described["spec"])
+            if not described["spaces"]:
+                return Interface(spec)
+            from brains.envs.adapters.space_interface import SpaceInterface
+
+            by_dtype = self.config.get("env_settings", {}).get("pictures_by_dtype", False)
+            return SpaceInterface(spec, described["spaces"], by_dtype)
 
     def names(self) -> list[str]:
         return list(self._brains)
@@ -96,12 +111,12 @@ class Checkpoint:
         """The brains that have played, and that `brain_set` has no place for."""
         return [name for name, stored in self._brains.items() if stored["spec"] and name not in brain_set]
 
-    def make_brains(self, config: RunConfig, learning: bool) -> list[Brain]:
+    def make_brains(self, config: RunConfig, learning: bool, only: str | None = None) -> list[Brain]:
         """New brains like the stored ones. Those that will not be `learning` get next to no replay."""
         brains = []
         for name, stored in self._brains.items():
             with self._blamed():
-                if stored["spec"] is None:  # its behaviour never appeared
+                if stored["spec"] is None or only not in (None, name):  # without a spec, it never appeared
                     continue
                 spec, agents = BrainSpec.from_dict(stored["spec"]), []
                 for number, agent in enumerate(stored["agents"]):
