@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-NAMES = ["speed", "race", "scaling", "survival", "learning", "classic", "turns", "mirrors", "figures"]
+NAMES = [
+    "speed",
+    "race",
+    "scaling",
+    "survival",
+    "learning",
+    "classic",
+    "defaults",
+    "backends",
+    "turns",
+    "mirrors",
+    "figures",
+]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
