@@ -37,7 +37,7 @@ class Curiosity:
             weights.mul_(math.sqrt(6))  # He's scale, so that its outputs vary as much as its inputs
         self._normalizer = Normalizer((inputs,)).to(device)
         self._learner = Learner(self.predictor, self._loss)
-        self._errors = Normalizer(())  # of the whole run, so that the bonus fades as the world gets familiar
+        self._errors = Normalizer(())  # of the whole run, so that the bonus fades as states get familiar
         self.loss = self.mean_bonus = math.nan  # of the last batch
 
     def _flatten(self, sensors: Sequence[np.ndarray]) -> np.ndarray:  # [N, *shape] each -> [N, inputs]

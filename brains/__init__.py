@@ -1,4 +1,4 @@
-"""Who acts in what world: specs, step types, brains, the acting loop and environments."""
+"""Who acts in which environment: specs, step types, brains, the acting loop and environments."""
 
 from brains.brain import Brain, BrainSet
 from brains.errors import EnvError, UserError

@@ -13,7 +13,7 @@ from agents.hooks.bodies import State
 from agents.hooks.driver import HookDriver
 from agents.hooks.maths import as_array, choose, discounted_sums, td_zero
 from agents.hooks.playing import play
-from agents.hooks.transitions import Batch, Transitions
+from agents.hooks.transitions import TransitionArrays, Transitions
 from agents.serialization import Unstorable, decode, encode, plain
 from brains.arguments import KeepsArguments
 from brains.errors import UserError
@@ -120,7 +120,7 @@ class HookAgent(KeepsArguments, HookDriver):
         return discounted_sums(rewards, dones, self.gamma if gamma is None else gamma)
 
     def compute_td_zero(
-        self, data: Batch, V: Any, R: Any = None, gamma: float | None = None
+        self, data: TransitionArrays, V: Any, R: Any = None, gamma: float | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """(targets, deltas) for `data` from `get` or `sample`. `R` replaces its rewards.
 

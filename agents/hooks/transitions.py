@@ -10,7 +10,7 @@ import numpy as np
 from agents.hooks.bodies import copied, stacked
 from brains.errors import UserError
 
-Batch = tuple[Any, np.ndarray, np.ndarray, Any, np.ndarray]  # S, A, R, Snext, dones; [N, ...] each
+TransitionArrays = tuple[Any, np.ndarray, np.ndarray, Any, np.ndarray]  # S, A, R, Snext, dones; [N, ...] each
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +55,7 @@ class Transitions:
         if kept := self._by_slot.get(self.slot or 0):
             kept[-1] = replace(kept[-1], done=True)
 
-    def get(self) -> Batch:
+    def get(self) -> TransitionArrays:
         """Oldest first, and body after body. Where another body's steps follow, `dones` is true as well."""
         histories = [kept for kept in self._in_view() if kept]
         batch = _batch([transition for kept in histories for transition in kept])
@@ -63,7 +63,7 @@ class Transitions:
         self.last_dones = batch[-1].copy()
         return batch
 
-    def sample(self, n: int) -> Batch:
+    def sample(self, n: int) -> TransitionArrays:
         """`n` different transitions at random, or all if there are fewer."""
         histories = list(self._by_slot.values())
         starts = np.cumsum([0, *map(len, histories)])  # [bodies + 1]
@@ -85,6 +85,6 @@ class Transitions:
         return [self._by_slot.get(self.slot, deque())]
 
 
-def _batch(transitions: Sequence[Transition]) -> Batch:
+def _batch(transitions: Sequence[Transition]) -> TransitionArrays:
     states, actions, rewards, next_states, dones = zip(*transitions, strict=True) if transitions else [()] * 5
     return stacked(states), np.array(actions), np.array(rewards, float), stacked(next_states), np.array(dones, bool)

@@ -1,4 +1,4 @@
-"""The worlds that brains act in. Gymnasium, PettingZoo and Unity are imported only when one of theirs is opened."""
+"""Where brains act. Gymnasium, PettingZoo and Unity are imported only when one of their environments is opened."""
 
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
 from brains.envs.opening import open_env

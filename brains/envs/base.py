@@ -93,7 +93,7 @@ class EnvOptions:
 
 
 class Env(ABC):
-    """One copy of a world in which the bodies of several behaviours decide, each on its own ticks."""
+    """One copy of an environment in which the bodies of several behaviours decide, each on its own ticks."""
 
     specs: dict[str, BrainSpec]
     external = False  # it runs in another process: copies wait for it side by side, and a crash can be survived

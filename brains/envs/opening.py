@@ -113,38 +113,38 @@ def _scene(name: str, keywords: dict[str, Any]) -> Any:
     return call_with(SCENES[name], keywords, f"--env-args of builtin:{name}")
 
 
-def _adapt(world: Any, options: EnvOptions) -> Env:
-    if isinstance(world, Env):
-        return world
+def _adapt(env: Any, options: EnvOptions) -> Env:
+    if isinstance(env, Env):
+        return env
     # An object can only be PettingZoo's if PettingZoo has been imported.
     if pettingzoo := sys.modules.get("pettingzoo"):
         from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper
 
-        if isinstance(world, turn_based_aec_to_parallel_wrapper):  # it asks every player for a move, and plays one
-            world = world.aec_env
-        if isinstance(world, pettingzoo.ParallelEnv):
+        if isinstance(env, turn_based_aec_to_parallel_wrapper):  # it asks every player for a move, and plays one
+            env = env.aec_env
+        if isinstance(env, pettingzoo.ParallelEnv):
             from brains.envs.adapters.zoo import ZooEnv
 
-            return ZooEnv(world, options)
-        if isinstance(world, pettingzoo.AECEnv):
+            return ZooEnv(env, options)
+        if isinstance(env, pettingzoo.AECEnv):
             from brains.envs.adapters.turns import TurnEnv
 
-            return TurnEnv(world, options)
-    if (dm_env := sys.modules.get("dm_env")) and isinstance(world, dm_env.Environment):
+            return TurnEnv(env, options)
+    if (dm_env := sys.modules.get("dm_env")) and isinstance(env, dm_env.Environment):
         from brains.envs.adapters.dm import DmEnv
         from brains.envs.adapters.gym import GymEnv
 
-        return GymEnv(DmEnv(world), options, type(world).__name__)
+        return GymEnv(DmEnv(env), options, type(env).__name__)
     import gymnasium
 
-    if isinstance(world, gymnasium.vector.VectorEnv):
+    if isinstance(env, gymnasium.vector.VectorEnv):
         raise UserError("This is a vector environment. Pass a function that makes one copy, and set --num-envs.")
-    if isinstance(world, gymnasium.Env):
+    if isinstance(env, gymnasium.Env):
         from brains.envs.adapters.gym import GymEnv
 
-        return GymEnv(world, options)
+        return GymEnv(env, options)
     raise UserError(
-        f"A {type(world).__name__} is no environment. Pass a Unity build's path, a name such as 'builtin:pond', "
+        f"A {type(env).__name__} is no environment. Pass a Unity build's path, a name such as 'builtin:pond', "
         "a gymnasium.Env, a PettingZoo ParallelEnv or AECEnv, a dm_env.Environment, a brains.envs.Env, "
         "or a function that returns such an object."
     )

@@ -324,7 +324,7 @@ class Loop:
                 step.infos[name] = [infos[row] for row in completed]
 
     def _score(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
-        """End the episode in the books. A scored life that is still open counts as it stands."""
+        """Score the episode and end it. A scored life that is still open counts as it stands."""
         if self._runs_on:
             episode.score_the_rest(self._empty, rules, step.lives)
         seats = [(name, seat) for name in self._empty for seat in episode.seats[name] if seat.scoring and seat.played]

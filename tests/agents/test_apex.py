@@ -86,7 +86,7 @@ def test_the_target_syncs_by_samples_trained_on_and_not_by_steps():
     assert synced == [False, False, False, True, True, False]
 
 
-def test_its_own_batches_can_be_drawn_judged_and_reprioritized_from_outside():
+def test_its_own_batches_can_be_drawn_scored_and_reprioritized_from_outside():
     agent = ApexAgent(RICH, **SMALL, store_last_q_table=True)
     feed(agent, [(0, 30, True), (1, 9, False)])
     unsettle(agent)

@@ -44,14 +44,14 @@ class ListReplay:
 @settings(max_examples=150)
 @given(
     capacity=st.integers(2, 40),
-    pieces=st.lists(st.tuples(st.integers(0, 2), st.booleans(), st.integers(1, 12)), min_size=1, max_size=25),
+    chunks=st.lists(st.tuples(st.integers(0, 2), st.booleans(), st.integers(1, 12)), min_size=1, max_size=25),
     period=st.integers(1, 3),
     steps=st.integers(1, 5),
     prioritized=st.booleans(),
 )
-def test_windows_match_a_list_of_lives_through_wrap_around(capacity, pieces, period, steps, prioritized):
+def test_windows_match_a_list_of_lives_through_wrap_around(capacity, chunks, period, steps, prioritized):
     replay, twin = Replay(FRAME, capacity, 0.6 if prioritized else None), ListReplay(capacity)
-    for stream, starts, size in pieces:
+    for stream, starts, size in chunks:
         names, items = list(range(twin.written, twin.written + size)), np.arange(0, size, period)
         replay.add(stream, starts, np.array(names).view(FRAME), items)
         twin.add(stream, starts, names, items)

@@ -55,6 +55,6 @@ class Report:
 
     deliveries: list[Delivery] = field(default_factory=list)
     evaluation: Evaluation | None = None
-    stranger: BrainSpec | None = None  # a behaviour that it needs a brain for before it can go on
+    new_spec: BrainSpec | None = None  # a behaviour that it needs a brain for before it can go on
     failure: str | None = None  # how its environment crashed
     notes: list[tuple[int, str]] = field(default_factory=list)  # what it logged, with the level

@@ -55,7 +55,7 @@ class Actors:
         self._lesson = self._restarts = 0  # how often the parameters have changed, and the episodes been abandoned
         self._weights: Any = None  # Ray's reference to those that the actors get
         self._reports = 0
-        self._unevaluated: int | None = None  # steps, if a evaluation is wanted
+        self._unevaluated: int | None = None  # steps, if an evaluation is wanted
         self._under_way: tuple[int, Weights, int] | None = None  # the steps, weights and lesson of the running one
         self._results: deque[Evaluation] = deque()
         self._check: Callable[[], None] = lambda: None
@@ -163,14 +163,14 @@ class Actors:
             if note not in self._notes:  # most would come from every actor
                 self._notes.add(note)
                 log.log(level, "%s: %s", remote.name, note)
-        if report.stranger:
-            self._welcome(report.stranger)
+        if report.new_spec:
+            self._add_behaviour(report.new_spec)
         if report.failure:
             self._replace(remote, report.failure)
         if remote.number == self._count:
             self._follow_evaluation(report)
 
-    def _welcome(self, spec: BrainSpec) -> None:
+    def _add_behaviour(self, spec: BrainSpec) -> None:
         if spec.name not in self._runner.loop.specs:
             self._run.brain_set.claim(spec)
             self._runner.loop.meet({spec.name: spec})
@@ -209,7 +209,7 @@ class Actors:
 
     def _follow_evaluation(self, report: Report) -> None:
         evaluator = self._remotes[-1]
-        if self._under_way and (report.evaluation or report.stranger or report.failure):
+        if self._under_way and (report.evaluation or report.new_spec or report.failure):
             (steps, weights, lesson), self._under_way = self._under_way, None
             if report.evaluation and lesson == self._lesson:
                 self._results.append(replace(report.evaluation, weights=weights))

@@ -21,7 +21,7 @@ REPORT_STEPS = 200
 REPORT_SECONDS = 0.5
 
 
-class _Stranger(Exception):
+class _NewBehaviour(Exception):
     """Abandons the running episodes, which could not be scored without the new behaviour's brain."""
 
 
@@ -33,7 +33,7 @@ class Worker:
         self._brain_set = BrainSet(factory=self._meet if job.asks_for_brains else None)
         self._agents = agents_of(self._brain_set)
         self._unclaimed: set[str] = set()
-        self._stranger: BrainSpec | None = None
+        self._new_spec: BrainSpec | None = None
         self._orders = Orders({}, {}, {}, 0)
         self._runner: Runner | None = None
         self._steps: Generator[Step, None, None] | None = None
@@ -63,7 +63,7 @@ class Worker:
         return report
 
     def evaluate(self, orders: Orders, steps_since: int, weights: Weights | None = None) -> Report:
-        """Start greedy play in the background. `listen` gets the evaluation, if this call does not."""
+        """Start greedy play in the background. `listen` gets the result, if this call does not."""
         with self._reporting() as report:
             self._obey(orders, weights)
             pool = ThreadPoolExecutor(1, "evaluate")
@@ -73,7 +73,7 @@ class Worker:
         return report
 
     def listen(self) -> Report:
-        """Wait for the evaluation, or else for a sign that the evaluation goes on."""
+        """Wait for the evaluation's result, or else for a sign that it goes on."""
         assert self._evaluating
         self._moved.clear()
         with self._reporting() as report:
@@ -95,8 +95,8 @@ class Worker:
         report = Report()
         try:
             yield report
-        except _Stranger:
-            report.stranger = self._stranger
+        except _NewBehaviour:
+            report.new_spec = self._new_spec
         except EnvError as error:
             report.failure = str(error)
             self.close()
@@ -124,13 +124,13 @@ class Worker:
         if orders.restarts != self._orders.restarts:
             self._play.restart()
         self._orders = orders
-        if self._stranger and self._stranger.name not in {*self._brain_set.names(), *self._unclaimed}:
-            raise _Stranger  # these orders left before the learner heard of it
+        if self._new_spec and self._new_spec.name not in {*self._brain_set.names(), *self._unclaimed}:
+            raise _NewBehaviour  # these orders left before the learner heard of it
 
     def _meet(self, spec: BrainSpec) -> None:
         if spec.name not in self._unclaimed:
-            self._stranger = spec
-            raise _Stranger
+            self._new_spec = spec
+            raise _NewBehaviour
 
     def _deliver(self, step: Step, report: Report) -> None:
         chunks = [(key, *taken) for key, agent in self._agents.items() if any(taken := agent.take_chunks())]

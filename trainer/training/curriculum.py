@@ -24,7 +24,7 @@ class Curriculum:
         self._numbers = dict.fromkeys(self._lessons, 0)
         self._smoothed = dict.fromkeys(self._lessons, 0.0)
 
-        # A behaviour is judged on as many lives as the longest of its lessons asks for.
+        # A behaviour keeps the scores of as many lives as the longest of its lessons asks for.
         windows: dict[str, int] = {}
         for lesson in itertools.chain(*self._lessons.values()):
             if criteria := lesson.completion_criteria:
@@ -63,7 +63,7 @@ class Curriculum:
                 self._numbers[name] = number + 1
                 changed, reset = True, reset or criteria.require_reset
                 log.info("Parameter %r moves on to lesson %r.", name, lessons[number + 1].name or number + 1)
-        if changed:  # the scores so far were earned in another world
+        if changed:  # the scores so far were earned with other parameters
             self._forget_scores()
         return changed, reset
 

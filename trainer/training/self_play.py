@@ -87,7 +87,7 @@ class League:
         self._members: set[tuple[int, str]] = set()  # (team, behaviour)
         self._learning: set[tuple[int, str]] = set()
         self._turn = self._turn_steps = 0
-        self._stored: dict[str, Any] = {}  # by brain, until it has a member
+        self._stored: dict[str, Any] = {}  # by name, a checkpoint's state until that brain appears
 
     def field(self, brain_set: BrainSet) -> BrainSet:
         """The brains as the acting loop should see them in training."""
@@ -141,7 +141,7 @@ class League:
             change = float((np.sign(life.final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
             snapshot.elo += change
             for opponent in opponents:
-                opponent.elo -= change  # against itself, a snapshot neither gains nor loses
+                opponent.elo -= change  # against itself, the agent neither gains nor loses
         return True
 
     def advance(self, is_learning: Callable[[str], bool]) -> bool:

@@ -1,4 +1,4 @@
-"""The books of a run: what each brain has done, and how far along the whole is."""
+"""The state of a run: what each brain has done, and how far along the whole is."""
 
 import math
 from collections import deque
@@ -20,7 +20,7 @@ from trainer.training.self_play import League
 
 @dataclass(eq=False)
 class BrainStats:
-    """One brain's page."""
+    """One brain's steps and scores."""
 
     brain: Brain
     settings: BehaviorSettings

@@ -1,4 +1,4 @@
-"""The built-in scenes: small numpy worlds with many arenas, each made to show one thing."""
+"""The built-in scenes: small numpy games with many arenas, each made to show one thing."""
 
 from brains.envs.scenes.duel import Duel
 from brains.envs.scenes.memory import CueRecall

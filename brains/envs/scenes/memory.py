@@ -12,7 +12,7 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 class CueRecall(Scene):
     """One of two lamps is lit for one decision. After `delay` dark ones, naming that lamp pays 1.
 
-    Earlier actions change nothing, so the world cannot hold the cue for an agent without memory.
+    Earlier actions change nothing, so the scene cannot hold the cue for an agent without memory.
     """
 
     tunable = {"delay": (0, 1000)}  # noqa: RUF012

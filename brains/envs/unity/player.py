@@ -51,19 +51,19 @@ class Player:
                 start_new_session=True,
                 creationflags=flags,
             )
-        self._verdict = ""
+        self._exit_status = ""
         self._ended = threading.Event()
         threading.Thread(target=self._watch, args=(on_exit,), daemon=True).start()
 
     def _watch(self, on_exit: Callable[[], None]) -> None:
         assert self._watchdog.stdout
         with self._watchdog.stdout as pipe:
-            verdict = pipe.read().decode()
-        if not verdict and sys.platform != "win32":  # the watchdog itself was killed
+            status = pipe.read().decode()
+        if not status and sys.platform != "win32":  # the watchdog itself was killed
             with contextlib.suppress(OSError):
                 os.killpg(self._watchdog.pid, signal.SIGKILL)
         code = self._watchdog.wait()
-        self._verdict = verdict or str(code)
+        self._exit_status = status or str(code)
         self._ended.set()
         on_exit()
 
@@ -72,12 +72,12 @@ class Player:
 
     def exit_error(self) -> Exception:
         """How it ended."""
-        if not self._verdict.lstrip("-").isdecimal():
+        if not self._exit_status.lstrip("-").isdecimal():
             return UserError(
-                f"The system cannot start {self._program}: {self._verdict}. "
+                f"The system cannot start {self._program}: {self._exit_status}. "
                 "Check that the build is complete and made for this machine's processor."
             )
-        code = int(self._verdict)
+        code = int(self._exit_status)
         cause = f" ({signal.strsignal(-code)})" if code < 0 else ""
         return EnvError(f"The Unity player {self._program.name} exited with code {code}{cause}.{self.log_tail()}")
 

@@ -15,14 +15,14 @@ _REWARDS = ("rewards", "raw_rewards", "group_rewards", "raw_group_rewards")  # t
 class TimeLimited(Wrapped):
     """Cuts lives after `limit` decisions.
 
-    No world can be told to restart one body, so a cut body goes on where it stands, as a new life. Once every living
+    No game can be told to restart one body, so a cut body goes on where it stands, as a new life. Once every living
     body has been cut, the tick asks for a reset.
     """
 
     def __init__(self, env: Env, wrapper: Wrapper, limit: int) -> None:
         super().__init__(env, wrapper)
         self.limit = limit
-        self.ages: dict[tuple[str, int], int] = {}  # by living body, its decisions since the world began its life
+        self.ages: dict[tuple[str, int], int] = {}  # by living body, its decisions since the game began its life
 
     def forget(self) -> None:
         self.ages.clear()
@@ -63,7 +63,7 @@ class Repeating(Wrapped):
         super().__init__(env, wrapper)
         self.times = times
         self.held: dict[tuple[str, int], Held] = {}
-        self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the bodies that the world wants an action from
+        self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the bodies that the game wants an action from
 
     def forget(self) -> None:
         self.held.clear()
