@@ -247,7 +247,7 @@ class Terminator(RandomAgent):
 
 
 def test_after_sigterm_the_command_saves_and_exits_with_143():
-    assert "Interrupted and saved" in run("train --agent tests.trainer.test_runs:Terminator", code=143).stdout
+    assert "Interrupted and saved" in run("train --agent tests.trainer.test_storage:Terminator", code=143).stdout
     assert latest("results/pond")["run"]["steps"] > 0
 
 
@@ -321,7 +321,7 @@ def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
     for flags in (
         "--env builtin:pnod",
         "--agent Fsh=dqn",
-        "--agent tests.trainer.test_runs:Mute",
+        "--agent tests.trainer.test_storage:Mute",
         "--agent random --set self_play={}",
         "--env builtin:duel --set environment_parameters.paddle=9",
     ):
