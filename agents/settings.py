@@ -37,9 +37,10 @@ class Hyperparameters(Model):
     )
     buffer_init_steps: int = Field(500, ge=0, description="Steps before the first update.")
     save_replay_buffer: bool = Field(True, description="Keep replay in the latest checkpoint, for `--resume`.")
-    steps_per_update: float = Field(4.0, gt=0, description="Steps for each batch that is sampled.")
+    # Beyond these two bounds, the updates that one step earns would look like a hang.
+    steps_per_update: float = Field(4.0, ge=0.001, description="Steps for each batch that is sampled.")
     samples_per_insert: float | None = Field(
-        None, gt=0, description="Items sampled for each one inserted. Replaces `steps_per_update`."
+        None, gt=0, le=100_000, description="Items sampled for each one inserted. Replaces `steps_per_update`."
     )
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."

@@ -383,6 +383,8 @@ def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
     [
         ({"learnig_rate": 1}, "Did you mean 'learning_rate'"),
         ({"gamma": 1.5}, "reward_signals.extrinsic.gamma"),
+        ({"samples_per_insert": 1e21}, "samples_per_insert: .* 100000"),
+        ({"steps_per_update": 1e-21}, r"steps_per_update: .* 0\.001"),
         ({"memory_size": 64}, "R2D2Agent"),
         ({"device": "gpu"}, "Use auto or cpu"),
     ],
