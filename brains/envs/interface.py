@@ -26,7 +26,7 @@ def describe_interface(envs: Iterable[Env], name: str) -> dict[str, Any] | None:
 class Interface:
     """Takes an array for each sensor, and gives an int for a single branch or else the action's row.
 
-    Where the game's `spec` is not known, give the wrapped one with `guess`: while that is set, observations set the shapes.
+    Where the game's `spec` is not known, give the wrapped one. While `guess` is set, observations set its shapes.
     """
 
     def __init__(self, spec: BrainSpec, guess: bool = False) -> None:

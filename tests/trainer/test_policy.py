@@ -1,6 +1,7 @@
 """A loaded policy, given what the game gave an evaluation, answers as that did."""
 
 import copy
+import enum
 import shutil
 
 import gymnasium
@@ -207,6 +208,11 @@ def test_it_speaks_in_gymnasiums_own_spaces(tmp_path, pair):
                 policy.reset()
             np.testing.assert_equal(own := policy.act(seen), action)
             assert own in pair[1] and np.array_equal(policy.values, values)
+
+
+def test_a_space_whose_keys_cannot_be_stored_goes_by_its_sensors_names(tmp_path):
+    env = Spaced(spaces.Dict([(enum.Enum("Sense", "TOUCH").TOUCH, spaces.Discrete(3))]), spaces.Discrete(2))
+    assert load_policy(trained(tmp_path, env=env)).act({"Sense.TOUCH": 2}) in (0, 1)
 
 
 def test_it_plays_a_turn_based_game_by_its_masks(tmp_path):

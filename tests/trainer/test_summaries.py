@@ -6,7 +6,8 @@ from brains import UserError
 from brains.envs import LogInfo
 from tests.support.informative import Counter
 from tests.support.running import latest
-from trainer import Trainer
+from tests.trainer.test_actors import stand_in  # noqa: F401
+from trainer import Trainer, load_policy
 from trainer.storage.metrics import read_rows
 
 CONFIG = {"default_settings": {"trainer_type": "random", "summary_freq": 60}}
@@ -64,3 +65,12 @@ def test_log_info_gives_the_means_of_steps_and_of_endings(caplog):
     assert "'wom'" in caplog.text and "'won'" in caplog.text
     with pytest.raises(UserError, match="keys must be a list"):
         LogInfo(keys=3)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_info_reaches_the_log_from_remote_actors_though_it_cannot_be_pickled(tmp_path):
+    summaries, config = [], {"default_settings": {"trainer_type": "apex"}, "env_wrappers": ["log_info"]}
+    with Trainer(Counter, config=config, actors=1, evaluation_episodes=1, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, figures: summaries.append(figures))
+        policy = load_policy(trainer.save(tmp_path / "run.ckpt"))
+    assert summaries[0]["Final Info/t"] == 3 and policy.act([1, 0]) in (0, 1)

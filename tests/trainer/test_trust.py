@@ -7,12 +7,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from brains import UserError
 from tests.support.player import make_build, read_tally
 from tests.support.running import latest, refused, run
-from trainer import Trainer
+from trainer import Trainer, load_policy
 from trainer.storage.file_format import write_checkpoint
 
 MODULE = """
@@ -90,6 +91,20 @@ def test_a_module_runs_at_home_and_after_travelling_only_with_trust(way):
     run(EVALUATE, "--trust")
     assert has_run()
     assert "--trust" in refused(EVALUATE)
+
+
+@pytest.mark.parametrize("way", ["agent", "wrapper", "encoder", "factory"])
+def test_a_loaded_policy_needs_trust_for_all_but_the_game_which_it_never_imports(way):
+    run(f"train --run-id run --steps 20 {WAYS[way]}")
+    has_run()
+    travel()
+    if way != "factory":
+        with pytest.raises(UserError, match="trust=True"):
+            load_policy("results/run")
+    assert not has_run()
+    policy = load_policy("results/run", trust=way != "factory")
+    policy.act([np.zeros(sensor.shape) for sensor in policy.spec.sensors])
+    assert has_run() == (way != "factory")
 
 
 @pytest.mark.parametrize("way", ["agent", "wrapper", "factory"])

@@ -99,7 +99,7 @@ class GymEnv(Env):
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
 
-    def describe_spaces(self, name: str) -> dict[str, Any]:
+    def describe_spaces(self, name: str) -> dict[str, Any] | None:
         return describe_spaces(self.env.observation_space, self.env.action_space)
 
     def render(self) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """Gymnasium's spaces as plain data, and the interface of a game that has such spaces."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,17 @@ from brains.envs.interface import Interface
 from brains.specs import BrainSpec
 
 
-def describe_spaces(observation: spaces.Space, action: spaces.Space) -> dict[str, Any]:
+def describe_spaces(observation: spaces.Space, action: spaces.Space) -> dict[str, Any] | None:
+    """None if a key is an object, which a checkpoint cannot hold."""
+    if not all(isinstance(key, str | int) for space in (observation, action) for key in _keys(space)):
+        return None
     return {"observation": describe_space(observation), "action": describe_space(action)}
+
+
+def _keys(space: spaces.Space) -> Iterator[Any]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from (key, *_keys(part))
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any] | None:

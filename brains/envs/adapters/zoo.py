@@ -156,7 +156,7 @@ class ZooBase(Env):
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
 
-    def describe_spaces(self, name: str) -> dict[str, Any]:
+    def describe_spaces(self, name: str) -> dict[str, Any] | None:
         return describe_spaces(*next(group for group in self.groups if group.name == name).likeness[1:])
 
     def render(self) -> np.ndarray | None:
