@@ -239,6 +239,7 @@ class OffPolicyAgent(Agent):
             stream, priorities = (source, chunk.slot), None if self.curiosity else chunk.priorities
             self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
             self.stats.add(stream, chunk, rewards := self.windows.rewards(chunk.frames["reward"]))
+            self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             self.bounds.see(rewards, bool(chunk.frames["terminal"][-1]))
         if self.curiosity or self.network.normalizers:
             sensors = tuple(map(np.concatenate, zip(*[self.layout.sensors(c.frames) for c in chunks], strict=True)))

@@ -16,7 +16,7 @@ from agents.losses import masked_softmax, over_branches, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
-from agents.settings import AgentSettings, Fraction, Hyperparameters, like
+from agents.settings import AgentSettings, Fraction, Hyperparameters, NetworkSettings, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 
@@ -37,7 +37,12 @@ class SACHyperparameters(Hyperparameters):
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
 
 
+class SACNetworkSettings(NetworkSettings):
+    layer_norm: bool = like(NetworkSettings, "layer_norm", True)
+
+
 class SACSettings(AgentSettings):
+    network_settings: SACNetworkSettings = SACNetworkSettings()
     hyperparameters: SACHyperparameters = SACHyperparameters()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
+STEPS_PER_REWARD = 200  # by which exploration may decay: greedy play is no use before some rewards have been seen
 DECAYED_RATE = 0.1  # of the learning rate
 FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
 
@@ -43,6 +44,7 @@ class Schedule:
 
     def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
         self.steps = 0
+        self.rewarded_steps = 0
         self._settings = settings
         self._budget = max_steps or DEFAULT_MAX_STEPS
         self._reported: float | None = None
@@ -62,7 +64,8 @@ class Schedule:
         if settings.exploration_schedule == "constant":
             return first
         if settings.exploration_schedule == "decay" and not settings.exploration_steps:
-            return last + (first - last) / (1 + (self.steps / settings.exploration_half_life) ** 2)
+            steps = min(self.steps, STEPS_PER_REWARD * self.rewarded_steps)
+            return last + (first - last) / (1 + (steps / settings.exploration_half_life) ** 2)
         if settings.exploration_steps:
             share = self.steps / settings.exploration_steps
         else:
@@ -75,16 +78,26 @@ class Schedule:
         if settings.learning_rate_schedule == "constant":
             return settings.learning_rate
         if settings.learning_rate_schedule == "decay":
-            return settings.learning_rate * max(1 / (1 + self.steps / settings.learning_rate_half_life), DECAYED_RATE)
+            return settings.learning_rate * max(self._decay, DECAYED_RATE)
         return settings.learning_rate * (1 - (1 - FINAL_RATE) * self.progress)
 
     @property
     def importance_exponent(self) -> float:
-        rise = self.progress if self._settings.importance_schedule == "linear" else 0
-        return 1 - (1 - self._settings.importance_exponent) * (1 - rise)
+        left = {"constant": 1, "decay": self._decay, "linear": 1 - self.progress}[self._settings.importance_schedule]
+        return 1 - (1 - self._settings.importance_exponent) * left
+
+    @property
+    def _decay(self) -> float:
+        return 1 / (1 + self.steps / self._settings.learning_rate_half_life)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "reported": self._reported, "furthest": self._furthest}
+        return {
+            "steps": self.steps,
+            "rewarded": self.rewarded_steps,
+            "reported": self._reported,
+            "furthest": self._furthest,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self._reported, self._furthest = state["steps"], state["reported"], state["furthest"]
+        self.rewarded_steps = state.get("rewarded", self.steps)

@@ -28,7 +28,7 @@ class Hyperparameters(Model):
         "decay",
         description="`decay` falls with the steps made, to a tenth. `linear` falls over the budget, to a twentieth.",
     )
-    learning_rate_half_life: int = Field(20_000, ge=1, description="With `decay`, the steps until it has halved.")
+    learning_rate_half_life: int = Field(40_000, ge=1, description="With `decay`, the steps until it has halved.")
     adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
     batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
@@ -48,9 +48,9 @@ class Hyperparameters(Model):
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
-    importance_exponent: Fraction = Field(0.4, description="Beta.")
-    importance_schedule: Literal["constant", "linear"] = Field(
-        "constant", description="`linear` raises beta to 1 over the budget."
+    importance_exponent: Fraction = Field(0.4, description="Beta at the start.")
+    importance_schedule: Literal["constant", "decay", "linear"] = Field(
+        "decay", description="Beta rises to 1: as the learning rate would fall under the schedule of this name."
     )
     clip_targets: bool = Field(True, description="Bootstrap only from values that the rewards seen so far allow.")
     exploration_schedule: Literal["constant", "decay", "linear"] = Field(
@@ -76,7 +76,7 @@ class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
-    layer_norm: bool = Field(True, description="Normalise each hidden layer, which keeps values from drifting.")
+    layer_norm: bool = Field(False, description="Normalise each hidden layer. For SAC it is on by default.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )

@@ -156,3 +156,13 @@ def test_weights_bring_their_layer_normalisation_with_them(on):
     assert taker.q_values(state) == pytest.approx(giver.q_values(state))
     assert measure(taker, batch, np.ones(8, np.float32)).total == pytest.approx(measure(giver, batch).total)
     assert taker.config_section()["network_settings"]["layer_norm"] == on
+
+
+def test_exploration_waits_for_rewards():
+    agent = DQNAgent(PLAIN, **TINY, buffer_init_steps=10**6, exploration_final_eps=0)
+    list(crowd(agent, 100, 40))
+    assert (agent.schedule.steps, agent.schedule.epsilon([])) == (4000, 1)
+    feed(agent, [(0, 10, True)])
+    assert agent.schedule.epsilon([]) == 0.5
+    feed(agent, [(0, 90, True)])
+    assert agent.schedule.epsilon([]) == pytest.approx(0.2)
