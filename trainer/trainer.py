@@ -33,11 +33,12 @@ from trainer.callbacks import (
     default_step_episode_agents_fn,
 )
 from trainer.config import RunConfig
+from trainer.config.load import configure
 from trainer.display.progress import Progress, forgiving_terminal
 from trainer.scores import Scores
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.record import Record
-from trainer.storage.resuming import configure, resumed_config
+from trainer.storage.resuming import resumed_config
 from trainer.training.evaluation import Evaluation, mode, play_greedily
 from trainer.training.loop import Training
 from trainer.training.match import Match, make_opponents, play_match
@@ -87,8 +88,6 @@ class Trainer:
         self._manual = ManualPlay(self._runner.loop)
         self._shows_progress = progress
         self._entered = ExitStack()
-        if self.workspace.folder:
-            self.workspace.folder.close_owner = self.workspace.close
 
     @property
     def specs(self) -> dict[str, BrainSpec]:
@@ -186,7 +185,7 @@ class Trainer:
             if self.workspace.folder:
                 stack.enter_context(self.workspace.folder.in_use())
             stack.enter_context(mode(brain_set, training=True))
-            self.workspace.maker.check_ready(brain_set, exports=self.run_dir is not None)
+            self.workspace.check_ready(brain_set)
             source = self._source(run, plan, stack)
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn

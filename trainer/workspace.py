@@ -1,5 +1,6 @@
 """What a `Trainer` holds: the running environment, the run folder, and the run of its brains."""
 
+import logging
 import math
 import random
 from collections.abc import Sequence
@@ -11,22 +12,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from agents.base import Agent
+from agents.replay.ring import check_memory
 from brains.brain import BrainSet
-from brains.envs.interface import describe_interface
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
-from brains.errors import UserError
+from brains.errors import UserError, suggest
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from trainer.build import BrainMaker
 from trainer.config import RunConfig
-from trainer.storage import trust
-from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
-from trainer.storage.file_format import write_checkpoint
+from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import newest_whole, resumed_config
 from trainer.storage.run_folder import RunFolder
-from trainer.storage.run_writer import RunWriter
+from trainer.storage.run_writer import RunWriter, Saver
 from trainer.training.curriculum import Curriculum
 from trainer.training.state import RunState
+
+log = logging.getLogger(__name__)
 
 
 class Workspace:
@@ -53,15 +55,16 @@ class Workspace:
             self.runner.pool.set_parameters(Curriculum(self.config.environment_parameters, seed).parameters())
             self.maker = BrainMaker(self.runner, self.config)
             self._resources = stack.pop_all()
+        if self.folder:
+            self.folder.close_owner = self.close
 
     def _env_factory(self, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> EnvFactory:
         settings = self.config.env_settings
         seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
         log_dir = self.folder.logs if self.folder else None
-        options = replace(self.config.env_options(), reset_each_episode=settings.reset_each_episode)
         return EnvFactory(
             DEFAULT_ENV if source is None else source,
-            replace(options, render=render, log_dir=log_dir, seed=seed % 2**31),
+            replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
             make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
             settings.num_envs,
             settings.max_lifetime_restarts,
@@ -71,13 +74,55 @@ class Workspace:
         """The current run. If there is none yet, its brains are made from the checkpoint or the config."""
         if self._resuming:
             return self.restore(self._resuming)
-        return self.run or self._start(self.maker.make_brain_set())
+        if self.run:
+            return self.run
+        brain_set = self.maker.make_brain_set()
+        self._check_lessons(brain_set)
+        return self._start(brain_set)
 
     def admit(self, brain_set: BrainSet) -> None:
         """Get these brains ready to play here."""
         if self._resuming:
             self.restore(self._resuming, brain_set)
-        self.maker.check(brain_set)
+        else:
+            self._check(brain_set)
+
+    def _check(self, brain_set: BrainSet) -> None:
+        """Raises unless these brains can play in the environment."""
+        runner = self.runner
+        if not isinstance(brain_set, BrainSet):
+            raise UserError(f"Pass the brains as BrainSet([Brain(NAME, [agent])]), not a {type(brain_set).__name__}.")
+        if not len(brain_set) and not brain_set.factory:
+            raise UserError(f"The BrainSet is empty. The behaviours are: {', '.join(runner.specs())}.")
+        for agent in brain_set.agents():
+            if not isinstance(agent, Agent):
+                raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
+            names = [name for name, brain in brain_set if any(agent is other for other in brain.agents)]
+            if len(names) > 1 and agent.follows_slots:
+                raise UserError(
+                    f"{' and '.join(names)} share one agent, which would mix their lives. Give each its own."
+                )
+        runner.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
+        for spec in runner.loop.specs.values():
+            brain_set.claim(spec)
+
+    def check_ready(self, brain_set: BrainSet) -> None:
+        """Before training: all replays must fit at once, and the user should know what Unity will not reproduce."""
+        self._check_lessons(brain_set)
+        check_memory(sum(agent.bytes_to_come() for agent in brain_set.agents()), "The brains' replays together")
+        if self.folder:  # its brains will be exported
+            from trainer.export import unity_notes
+
+            for brain in brain_set.brains():
+                for note in unity_notes(brain, self.runner.env_factory.wrappers):
+                    log.warning("%s", note)
+
+    def _check_lessons(self, brain_set: BrainSet) -> None:
+        """A lesson that waits for no brain would never end."""
+        for name, place in self.config.named_behaviors().items():
+            if name not in self.config.behaviors and name not in brain_set:
+                known = suggest(name, brain_set.names())
+                raise UserError(f"{place}: a lesson waits for behaviour {name!r}, which has no brain. {known}")
 
     def run_of(self, brain_set: BrainSet) -> RunState:
         self.admit(brain_set)
@@ -91,17 +136,19 @@ class Workspace:
                 "or use a new Trainer with another run_id."
             )
         self.run = RunState(brain_set, self.config)
-        self.run.describe_interface = lambda name: describe_interface(self.runner.pool.envs, name)
         if folder:
-            self.writer = RunWriter(folder, self.run, lambda: self.maker.describe(brain_set), carries_on)
+            self.writer = RunWriter(folder, self._saver(self.run), carries_on)
         return self.run
+
+    def _saver(self, run: RunState) -> Saver:
+        return Saver(run, self.config, self.runner, self.maker.made)
 
     def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> RunState:
         """Carry on from a checkpoint, with the given brains or with new ones like its own."""
         self.runner.expect(dict.fromkeys(stored.names(), str(stored.path)))
         if brain_set is None:
-            brain_set = self.maker.adopt(stored.make_brains(self.config, learning), learning)
-        self.maker.check(brain_set)
+            brain_set = self.maker.remake(stored, learning)
+        self._check(brain_set)
         is_own = self.folder is not None and stored.path.resolve().parent == self.folder.checkpoints.resolve()
         lacking = stored.lacking_in(brain_set)
         if lacking and (is_own or lacking == stored.names()):  # the next save would lose them, or nothing would load
@@ -123,9 +170,7 @@ class Workspace:
         run = self.own_run() if brain_set is None else self.run_of(brain_set)
         if path is not None:
             file = Path(path) / "latest.ckpt" if Path(path).is_dir() else Path(path)
-            tree = checkpoint_tree(run, self.maker.describe(run.brain_set))
-            trust.record(trust.launches(tree["config"], tree["brains"]))
-            write_checkpoint(file, tree)
+            self._saver(run).write(file)
             return file
         if self.writer is None:
             raise UserError("Say where to save: pass a path, or give the Trainer a run_id.")

@@ -58,6 +58,11 @@ def is_build(source: Any) -> bool:
     return isinstance(source, str | Path) and _split(source)[0] == "build"
 
 
+def env_path(source: str | Path) -> str:
+    """As a checkpoint stores it: a build is found again from any folder."""
+    return str(Path(source).absolute()) if is_build(source) else str(source)
+
+
 def scene_defaults(source: Any, env_args: Sequence[str] = ()) -> dict[str, Any]:
     """The part of a config that a built-in scene brings, and {} for any other source."""
     if not isinstance(source, str) or _split(source)[0] != "builtin":

@@ -14,6 +14,7 @@ import numpy as np
 
 from brains.brain import Brain
 from brains.envs.base import Sampler
+from brains.envs.opening import env_path
 from brains.errors import EnvError, UserError
 from brains.loop.acting import Step
 from brains.loop.runner import Runner
@@ -23,7 +24,6 @@ from trainer.actors.host import Home
 from trainer.actors.messages import Job, Orders, Report, policies_of
 from trainer.actors.remote import Remote, dismiss, pack, poll
 from trainer.config import RunConfig
-from trainer.storage.resuming import env_path
 from trainer.training.evaluation import Evaluation, Weights
 from trainer.training.sources import Plan
 from trainer.training.state import RunState

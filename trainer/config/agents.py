@@ -2,7 +2,6 @@
 
 import inspect
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -65,22 +64,3 @@ def describe_agent(agent: Agent) -> dict[str, Any]:
     reference = reference_to(type(agent)).replace("<locals>", "locals")
     budget = {"max_steps": agent.max_steps} if agent.max_steps else {}
     return {"trainer_type": names.get(type(agent), reference), **budget, **agent.config_section()}
-
-
-def fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str) -> list[str]:
-    """The changed settings that a resumed brain cannot take on, each as "key (old -> new)"."""
-    if before.trainer_type != after.trainer_type:
-        return [f"trainer_type ({before.trainer_type} -> {after.trainer_type})"]
-    old, new = _leaves(before.spelled_out()), _leaves(after.spelled_out())
-    keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
-    keys = {key for key in keys if key.startswith(agent_class(before, brain).fixed_on_resume)}
-    if not all("reward_signals.rnd.strength" in leaves for leaves in (old, new)):  # curiosity may come and go
-        keys = {key for key in keys if ".rnd." not in key}
-    return [f"{key} ({old.get(key)} -> {new.get(key)})" for key in sorted(keys)]
-
-
-def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    for key, value in section.items():
-        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return leaves

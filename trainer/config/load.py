@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from brains.errors import suggest
+from agents.backend.device import choose_device
+from brains.errors import UserError, suggest
 from trainer.config import mlagents
 from trainer.config.behavior import TYPES, BehaviorSettings, free_form_keys, is_custom
 from trainer.config.faults import Places, blame, validate
@@ -23,6 +24,34 @@ log = logging.getLogger(__name__)
 
 # An empty one of these says nothing. Any other null undoes the value of a weaker layer.
 _CONTAINERS = [("hyperparameters",), ("network_settings",), ("reward_signals",), ("reward_signals", "extrinsic")]
+
+# By a keyword of `Trainer`, its key in the config.
+KEYWORDS = {
+    key: f"{section}.{key}"
+    for section in ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
+    for key in type(RunConfig.model_fields[section].default).model_fields
+} | {key: f"run_settings.{key}" for key in ("actors", "ray_address", "evaluation_episodes")}
+KEYWORDS["environment_parameters"] = "environment_parameters"
+
+
+def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunConfig, Any]:
+    """The config with the keywords on top, and the environment: the argument, else the config's, else None."""
+    for key in settings.keys() - KEYWORDS.keys():
+        raise UserError(f"Trainer has no setting {key!r}. {suggest(key, KEYWORDS)}")
+    flags = {KEYWORDS[key]: value for key, value in settings.items() if value is not None}
+    if isinstance(env, str | Path) and not (isinstance(config, RunConfig) and env == config.env_settings.env_path):
+        flags["env_settings.env_path"] = str(env)
+    if isinstance(config, str | Path):
+        config = load_config(config, flags=flags)
+    elif not isinstance(config, RunConfig):
+        config = load_config(base=config, flags=flags)
+    elif flags:
+        config = load_config(base=config.to_dict(), flags=flags, notes=False)
+    place = config.checkpoint_settings
+    if place.resume and place.run_id is None:
+        raise UserError("Resuming needs the run_id of the run.")
+    choose_device(config.torch_settings.device)
+    return config, config.env_settings.env_path if env is None else env
 
 
 def load_config(

@@ -1,6 +1,7 @@
 """A whole run's config."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 from pydantic import Field, PrivateAttr, field_validator
@@ -85,7 +86,7 @@ class RunConfig(Model):
 
     def env_options(self) -> EnvOptions:
         """The options of the first copy."""
-        shared = {"seed", "env_args", "num_areas", "base_port", "timeout_wait", "pictures_by_dtype"}
+        shared = {option.name for option in fields(EnvOptions)}
         return EnvOptions(**self.env_settings.model_dump(include=shared), **self.engine_settings.model_dump())
 
     def to_dict(self) -> Tree:

@@ -1,4 +1,4 @@
-"""What a checkpoint holds of a run, and how brains come back from it."""
+"""Reads a checkpoint, and brings its brains and run back. `run_writer.Saver` writes one."""
 
 import logging
 import random
@@ -16,7 +16,7 @@ from brains.envs.interface import Interface
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
-from trainer.config.agents import describe_agent, make_agent
+from trainer.config.agents import make_agent
 from trainer.storage import trust
 from trainer.storage.file_format import DamagedError, read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
@@ -24,28 +24,6 @@ from trainer.storage.schema import check_state, check_tree
 from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
-
-
-def checkpoint_tree(run: RunState, config: RunConfig) -> dict[str, Any]:
-    brains = [
-        {
-            "name": name,
-            "spec": brain.agents[0].spec.to_dict() if isinstance(brain.agents[0].spec, BrainSpec) else None,
-            "interface": run.describe_interface(name),
-            "agents": [
-                {
-                    "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
-                    "has_replay": agent.acting_policy() is not None,
-                    "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
-                    "state": agent.state_dict(),
-                }
-                for agent in brain.agents
-            ],
-        }
-        for name, brain in run.brain_set
-    ]
-    generators = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
-    return {"config": config.to_dict(), "brains": brains, "run": run.state_dict() | {"generators": generators}}
 
 
 class Checkpoint:

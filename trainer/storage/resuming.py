@@ -1,15 +1,14 @@
-"""From a trainer's arguments, and from a checkpoint, to a config and an environment."""
+"""Which checkpoint a run resumes from, and which settings it may change."""
 
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agents.backend.device import choose_device
-from brains.envs.opening import is_build
-from brains.errors import UserError, suggest
-from trainer.config import RunConfig, load_config
-from trainer.config.agents import fixed_changes
+from brains.envs.opening import env_path, is_build
+from brains.errors import UserError
+from trainer.config import BehaviorSettings, RunConfig, load_config
+from trainer.config.agents import agent_class
 from trainer.config.tree import merge, without
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
@@ -18,34 +17,6 @@ from trainer.storage.metrics import read_rows
 from trainer.storage.run_folder import checkpoints_in
 
 log = logging.getLogger(__name__)
-
-# By a keyword of `Trainer`, its key in the config.
-KEYWORDS = {
-    key: f"{section}.{key}"
-    for section in ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
-    for key in type(RunConfig.model_fields[section].default).model_fields
-} | {key: f"run_settings.{key}" for key in ("actors", "ray_address", "evaluation_episodes")}
-KEYWORDS["environment_parameters"] = "environment_parameters"
-
-
-def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunConfig, Any]:
-    """The config with the keywords on top, and the environment: the argument, else the config's, else None."""
-    for key in settings.keys() - KEYWORDS.keys():
-        raise UserError(f"Trainer has no setting {key!r}. {suggest(key, KEYWORDS)}")
-    flags = {KEYWORDS[key]: value for key, value in settings.items() if value is not None}
-    if isinstance(env, str | Path) and not (isinstance(config, RunConfig) and env == config.env_settings.env_path):
-        flags["env_settings.env_path"] = str(env)
-    if isinstance(config, str | Path):
-        config = load_config(config, flags=flags)
-    elif not isinstance(config, RunConfig):
-        config = load_config(base=config, flags=flags)
-    elif flags:
-        config = load_config(base=config.to_dict(), flags=flags, notes=False)
-    place = config.checkpoint_settings
-    if place.resume and place.run_id is None:
-        raise UserError("Resuming needs the run_id of the run.")
-    choose_device(config.torch_settings.device)
-    return config, config.env_settings.env_path if env is None else env
 
 
 def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
@@ -79,7 +50,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
         changes = [
             f"behaviors.{name}.{change}"
             for name in stored.names()
-            for change in fixed_changes(before.behavior(name), config.behavior(name), name)
+            for change in _fixed_changes(before.behavior(name), config.behavior(name), name)
         ]
         changes += ["env_wrappers"] * (before.env_wrappers != config.env_wrappers)
         changes += ["env_settings.seed"] * (before.env_settings.seed != config.env_settings.seed)
@@ -90,6 +61,25 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
                 "which --initialize-from can give the old one's weights."
             )
     return config, source
+
+
+def _fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str) -> list[str]:
+    """The changed settings that a resumed brain cannot take on, each as "key (old -> new)"."""
+    if before.trainer_type != after.trainer_type:
+        return [f"trainer_type ({before.trainer_type} -> {after.trainer_type})"]
+    old, new = _leaves(before.spelled_out()), _leaves(after.spelled_out())
+    keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+    keys = {key for key in keys if key.startswith(agent_class(before, brain).fixed_on_resume)}
+    if not all("reward_signals.rnd.strength" in leaves for leaves in (old, new)):  # curiosity may come and go
+        keys = {key for key in keys if ".rnd." not in key}
+    return [f"{key} ({old.get(key)} -> {new.get(key)})" for key in sorted(keys)]
+
+
+def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    for key, value in section.items():
+        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return leaves
 
 
 def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bool:
@@ -123,8 +113,3 @@ def newest_whole(run: Path, replay: bool = False) -> Checkpoint:
             f"{max(reached - stored.steps, 0):,}",
         )
     return stored
-
-
-def env_path(source: str | Path) -> str:
-    """As a checkpoint stores it: a build is found again from any folder."""
-    return str(Path(source).absolute()) if is_build(source) else str(source)

@@ -1,15 +1,28 @@
-"""Writes a run into its folder as it goes: config, metrics, checkpoints and models."""
+"""All saving: a run as a checkpoint, and into its folder as it goes, with config, metrics and models."""
 
 import logging
+import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
+from agents.registry import AGENTS
+from brains.brain import Brain
+from brains.envs.interface import describe_interface
+from brains.envs.opening import env_path
 from brains.errors import UserError
-from trainer.config import RunConfig
+from brains.loop.runner import Runner
+from brains.specs import BrainSpec
+from trainer.config import RunConfig, load_config
+from trainer.config.agents import describe_agent
+from trainer.config.behavior import AGENT_SECTIONS
 from trainer.storage import trust
-from trainer.storage.checkpoint import Checkpoint, checkpoint_tree
+from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.file_format import check_storable, replacing, without_replay, write_checkpoint
 from trainer.storage.metrics import MetricsLog, SideFailures, read_rows
 from trainer.storage.run_folder import RunFolder, check_replaceable
@@ -21,14 +34,80 @@ log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300  # at most, unless `checkpoint_interval` is set
 
 
-class RunWriter:
-    """`config` gives the run's config as it stands, with a section for each brain. Nothing is touched before `open`."""
+class Saver:
+    """Puts a run into a checkpoint. `made` are the brains that came from `config`, and not from the user's code."""
 
-    def __init__(self, folder: RunFolder, run: RunState, config: Callable[[], RunConfig], carries_on: bool) -> None:
+    def __init__(self, run: RunState, config: RunConfig, runner: Runner, made: Collection[Brain]) -> None:
+        self.run = run
+        self._config = config
+        self._runner = runner
+        self._made = made
+        self._described: tuple[list[Brain], RunConfig] | None = None
+
+    def write(self, path: Path) -> dict[str, Any]:
+        """All of it, replay too. Returns the tree that was written."""
+        tree = self.tree()
+        trust.record(trust.launches(tree["config"], tree["brains"]))
+        write_checkpoint(path, tree)
+        return tree
+
+    def tree(self) -> dict[str, Any]:
+        brains = [
+            {
+                "name": name,
+                "spec": brain.agents[0].spec.to_dict() if isinstance(brain.agents[0].spec, BrainSpec) else None,
+                "interface": describe_interface(self._runner.pool.envs, name),
+                "agents": [
+                    {
+                        "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
+                        "has_replay": agent.acting_policy() is not None,
+                        "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
+                        "state": agent.state_dict(),
+                    }
+                    for agent in brain.agents
+                ],
+            }
+            for name, brain in self.run.brain_set
+        ]
+        generators = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+        state = self.run.state_dict() | {"generators": generators}
+        return {"config": self.config().to_dict(), "brains": brains, "run": state}
+
+    def config(self) -> RunConfig:
+        """The config that makes this environment and these brains again."""
+        brain_set = self.run.brain_set
+        if self._described and self._described[0] == brain_set.brains():
+            return self._described[1]
+        tree, env_factory = self._config.to_dict(), self._runner.env_factory
+        path = env_path(env_factory.source) if isinstance(env_factory.source, str | Path) else None
+        tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": path}
+        if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
+            tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
+        # A copy of the config must not overwrite or resume a run unasked.
+        place = tree.get("checkpoint_settings", {})
+        tree["checkpoint_settings"] = {
+            key: value for key, value in place.items() if key not in ("force", "resume", "trust")
+        }
+        sections = tree["behaviors"] = dict(tree.get("behaviors", {}))
+        for name, brain in brain_set:
+            section, agent = sections.get(name, {}), brain.agents[0]
+            if brain in self._made and type(agent) not in AGENTS.values():  # only the config knows its keywords
+                sections[name] = section
+            else:
+                kept = {key: value for key, value in section.items() if key not in AGENT_SECTIONS}
+                sections[name] = kept | describe_agent(agent)
+        self._described = brain_set.brains(), load_config(base=tree, notes=False)
+        return self._described[1]
+
+
+class RunWriter:
+    """Keeps a run's folder up to date. Nothing is touched before `open`."""
+
+    def __init__(self, folder: RunFolder, saver: Saver, carries_on: bool) -> None:
         self.folder = folder
         self.is_open = False
-        self._run = run
-        self._config = config
+        self._run = saver.run
+        self._saver = saver
         self._carries_on = carries_on
         self._failures = SideFailures()
         self._saved_at = time.monotonic()
@@ -40,7 +119,7 @@ class RunWriter:
         if self.is_open:
             return
         folder, run = self.folder, self._run
-        check_storable(self._tree())
+        check_storable(self._saver.tree())
         if not self._carries_on:
             for name in run.brain_set.names():
                 check_replaceable(folder.model(name))
@@ -54,7 +133,7 @@ class RunWriter:
 
     def _write_config(self) -> None:
         with self._failures.survived(self.folder.configuration), replacing(self.folder.configuration) as file:
-            file.write(self._config().to_yaml(self._run.brain_set.names()).encode())
+            file.write(self._saver.config().to_yaml(self._run.brain_set.names()).encode())
 
     def announce(self) -> None:
         """A first row for each new brain, so that one that never gets a step can be told from one that is not there."""
@@ -77,9 +156,6 @@ class RunWriter:
         )
         run.metric_rows = self._metrics.rows
 
-    def _tree(self) -> dict[str, Any]:
-        return checkpoint_tree(self._run, self._config())
-
     def save_if_due(self, budget: Budget) -> None:
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         for stats in self._run.all_stats():
@@ -90,9 +166,7 @@ class RunWriter:
 
     def save_latest(self) -> None:
         """Only the latest holds replay, and only a failure to write it ends the run."""
-        run, tree = self._run, self._tree()
-        trust.record(trust.launches(tree["config"], tree["brains"]))
-        write_checkpoint(self.folder.latest, tree)
+        run, tree = self._run, self._saver.write(self.folder.latest)
         if run.steps:
             with self._failures.survived(self.folder.checkpoints):
                 write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
@@ -116,7 +190,7 @@ class RunWriter:
                 self._run.best = stored.best
 
     def save_best(self, weights: Weights | None = None) -> None:
-        tree = without_replay(self._tree())
+        tree = without_replay(self._saver.tree())
         for brain in tree["brains"]:
             for number, agent in enumerate(brain["agents"]):
                 if weights and (brain["name"], number) in weights:

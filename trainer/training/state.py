@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,7 +83,6 @@ class RunState:
         self.brain_stats: dict[str, BrainStats] = {}
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
-        self.describe_interface: Callable[[str], Any] = lambda name: None  # of a behaviour's game, for checkpoints
         self._config = config
 
     def stats_of(self, name: str) -> BrainStats:
