@@ -34,7 +34,7 @@ class RunConfig(Model):
     torch_settings: TorchSettings = TorchSettings()
     run_settings: RunSettings = RunSettings()
     _places: Places = PrivateAttr(default_factory=dict)
-    _resolved: dict[tuple[str, str], BehaviorSettings] = PrivateAttr(default_factory=dict)
+    _resolved: dict[str, tuple[BehaviorSettings, dict[Keys, str]]] = PrivateAttr(default_factory=dict)
 
     @field_validator("env_wrappers")
     @classmethod
@@ -50,9 +50,7 @@ class RunConfig(Model):
 
     def behavior(self, name: str, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None) -> BehaviorSettings:
         """The settings of any behaviour, named in the config or not. `defaults` are the weakest section."""
-        if (key := (name, repr([defaults, spec]))) not in self._resolved:
-            self._resolved[key] = self.resolve(behavior_name(name), defaults, spec)[0]
-        return self._resolved[key]
+        return self.resolve(behavior_name(name), defaults, spec)[0]
 
     def resolve(
         self, name: str | None, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None
@@ -68,7 +66,10 @@ class RunConfig(Model):
             for keys in left_out:
                 inherited = without(inherited, nest(keys, None))
         roots: list[Keys] = [("default_settings",)] if name is None else [("behaviors", name), ("default_settings",)]
-        settings, others = resolve(merge(scene, merge(inherited, own)), self._places, roots, spec)
+        section = merge(scene, merge(inherited, own))
+        if (key := repr([section, spec])) not in self._resolved:  # behaviours that set nothing share the defaults'
+            self._resolved[key] = resolve(section, self._places, roots, spec)
+        settings, others = self._resolved[key]
         return settings, left_out | others
 
     def named_behaviors(self) -> dict[str, str]:

@@ -34,7 +34,8 @@ class Checkpoint:
         self._tree = read_checkpoint(self.path, replay)
         with self._blamed():
             check_tree(self._tree)
-            self.config = load_config(base=self._tree["config"], notes=False).to_dict()
+            self.run_config = load_config(base=self._tree["config"], notes=False)
+            self.config = self.run_config.to_dict()  # as a base for the config of a run that carries on
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
             sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
-    base, given, before = dict(stored.config), new.to_dict(), load_config(base=stored.config, notes=False)
+    base, given, before = dict(stored.config), new.to_dict(), stored.run_config
     environment = dict(base.get("env_settings", {}))
     is_named = source is not None
     if not is_named and (source := environment.get("env_path")) is None:
