@@ -67,7 +67,7 @@ class Workspace:
             replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
             make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
             settings.num_envs,
-            settings.max_lifetime_restarts,
+            math.inf if settings.max_lifetime_restarts < 0 else settings.max_lifetime_restarts,
         )
 
     def own_run(self) -> RunState:

@@ -58,8 +58,10 @@ def is_build(source: Any) -> bool:
     return isinstance(source, str | Path) and _split(source)[0] == "build"
 
 
-def env_path(source: str | Path) -> str:
-    """As a checkpoint stores it: a build is found again from any folder."""
+def env_path(source: Any) -> str | None:
+    """As a checkpoint stores it: a build is found again from any folder. An object or function has none."""
+    if not isinstance(source, str | Path):
+        return None
     return str(Path(source).absolute()) if is_build(source) else str(source)
 
 

@@ -72,7 +72,7 @@ class EnvPool:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         """Each copy hears of them before its next step or reset."""
         self._parameters.update(parameters)
-        self._stale = set(range(self.count)) if self._parameters else set()
+        self._stale = set(range(self.count))
 
     def rest(self) -> None:
         """End the copies that run in other processes. The next request to each, a reset, starts it again."""
@@ -123,9 +123,8 @@ class EnvPool:
             if copy in self._resting and not self._closed:
                 env = self.envs[copy] = self._open_copy(copy, self.restarts)
                 self._resting.discard(copy)
-                if self._parameters:
-                    self._stale.add(copy)
-            if copy in self._stale:
+                self._stale.add(copy)
+            if copy in self._stale and self._parameters:
                 self._stale.discard(copy)
                 env.set_parameters(dict(self._parameters))
             tick = env.reset(request) if isinstance(request, bool) else env.step(request)
@@ -167,8 +166,7 @@ class EnvPool:
                 continue
             if self._closed:
                 self.envs[copy].close()
-            if self._parameters:
-                self._stale.add(copy)
+            self._stale.add(copy)
             return
 
     def close(self) -> None:

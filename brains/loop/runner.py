@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,7 +32,7 @@ class EnvFactory:
     options: EnvOptions
     wrappers: Sequence[Wrapper] = ()
     count: int = 1
-    max_restarts: int = 0  # -1 sets no limit
+    max_restarts: float = 0
 
     @property
     def is_object(self) -> bool:
@@ -89,9 +88,7 @@ class Runner:
         if env_factory.count > 1 and env_factory.source == "editor":
             raise UserError("The Editor plays one copy only. Leave out --num-envs, or make a build.")
         self.env_factory = env_factory
-        restarts = (
-            0 if env_factory.is_object else math.inf if env_factory.max_restarts < 0 else env_factory.max_restarts
-        )
+        restarts = 0 if env_factory.is_object else env_factory.max_restarts
         self.pool = EnvPool(env_factory.open, env_factory.count, restarts)
         self.loop = Loop(self.pool, env_factory.options.seed)
         self._quiet = 0  # the longest that random play has gone on without a new behaviour

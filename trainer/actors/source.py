@@ -1,13 +1,11 @@
 """The learner's side: it hands out weights, learns from what comes back, and replaces actors that fail."""
 
 import logging
-import math
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,7 +46,6 @@ class Actors:
         """Returns once all have opened their environments, so that a run that cannot start overwrites nothing."""
         self._runner, self._run, self._plan = runner, run, plan
         self._count = config.run_settings.actors
-        self._limit = math.inf if runner.env_factory.max_restarts < 0 else runner.env_factory.max_restarts
         self._failures = 0
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
@@ -92,10 +89,11 @@ class Actors:
     def _job(self, number: int, launch: int) -> Job:
         env_factory = self._runner.env_factory
         logs = env_factory.options.log_dir and env_factory.options.log_dir.absolute()
-        options = replace(env_factory.options, seed=self._seed(launch), copy=number * env_factory.count, log_dir=logs)
-        source = env_path(env_factory.source) if isinstance(env_factory.source, str | Path) else env_factory.source
+        first = number * env_factory.count
+        options = replace(env_factory.options, seed=self._seed(launch), copy=first, log_dir=logs, render=False)
+        source = env_path(env_factory.source) or env_factory.source
         # Restarts are left to the learner, so that one limit holds for the whole run.
-        env_factory = replace(env_factory, source=source, options=replace(options, render=False), max_restarts=0)
+        env_factory = replace(env_factory, source=source, options=options, max_restarts=0)
         return Job(env_factory, self._plan, self._run.brain_set.factory is not None)
 
     def _launch(self, number: int) -> Remote:
@@ -177,15 +175,14 @@ class Actors:
 
     def _replace(self, remote: Remote, failure: str) -> None:
         remote.kill()
-        if self._failures >= self._limit:
+        limit = self._runner.env_factory.max_restarts
+        if self._failures >= limit:
             raise EnvError(
                 f"Gave up after {self._failures} restarts (env_settings.max_lifetime_restarts). "
                 f"{remote.name} failed. {failure}"
             )
         self._failures += 1
-        log.warning(
-            "%s failed. %s\nStarting it again (%d of at most %g).", remote.name, failure, self._failures, self._limit
-        )
+        log.warning("%s failed. %s\nStarting it again (%d of at most %g).", remote.name, failure, self._failures, limit)
         self._remotes[remote.number] = self._launch(remote.number)
 
     def is_waiting(self) -> bool:

@@ -85,9 +85,9 @@ def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bool:
     """Only to the environment that they were stored for. A program takes them only if they are the user's own."""
     environment = stored.config["env_settings"]
-    if not isinstance(source, str | Path) or env_path(source) != environment.get("env_path"):
+    if (path := env_path(source)) is None or path != environment.get("env_path"):
         return False
-    launch = trust.Launch("starts", env_path(source), tuple(environment["env_args"]))
+    launch = trust.Launch("starts", path, tuple(environment["env_args"]))
     return not is_build(source) or trust.is_recorded(launch) or stored.is_trusted(new.checkpoint_settings.trust)
 
 

@@ -79,8 +79,7 @@ class Saver:
         if self._described and self._described[0] == brain_set.brains():
             return self._described[1]
         tree, env_factory = self._config.to_dict(), self._runner.env_factory
-        path = env_path(env_factory.source) if isinstance(env_factory.source, str | Path) else None
-        tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": path}
+        tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": env_path(env_factory.source)}
         if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
             tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
         # A copy of the config must not overwrite or resume a run unasked.
