@@ -16,7 +16,7 @@ from brains.envs.interface import Interface
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
-from trainer.config.agents import make_agent
+from trainer.config.agents import agent_class, make_agent
 from trainer.storage import trust
 from trainer.storage.file_format import DamagedError, read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
@@ -105,7 +105,7 @@ class Checkpoint:
                     }
                     own = load_config(base=alone) if agent["section"] else config
                     settings = own.behavior(name)
-                    if agent["has_replay"] and not learning:
+                    if not learning and agent_class(settings, name).Settings:  # any other knows no `buffer_size`
                         settings = settings.with_buffer_size(16)
                     if learning and agent["own_rescaling"]:
                         raise UserError(f"{name!r} has its own rescaling pair. Make it again, and use trainer.restore.")
