@@ -40,7 +40,7 @@ def plot(record, picture):
     return curves
 
 
-def main(steps=100_000, episodes=4):
+def main(steps=20_000, episodes=4):
     config = {"behaviors": {"Fish": {"trainer_type": "r2d2"}, "Frog": {"trainer_type": "random"}}}
     with Trainer("builtin:pond", seed=0, config=config) as trainer:
         trainer.train(trainer.brain_set, steps=steps)

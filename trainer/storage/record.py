@@ -121,7 +121,7 @@ class BrainRecord:
                     self._report(f"its `info` has over {MOST_INFO_KEYS} keys, and the later ones are left out")
         self.steps += len(state)
         self._open |= lives
-        for row in np.flatnonzero(experience.done):
+        for row in np.flatnonzero(experience.done).tolist():
             self._end(state.slots[row])
 
     def finish(self) -> Iterator[tuple[str, Column, int]]:
