@@ -177,9 +177,14 @@ main.command_class = Command
     help="auto (default), dqn, apex, r2d2, sac, random, MODULE:CLASS.",
 )
 @click.option("--set", "sets", multiple=True, metavar="[BRAIN.]KEY=VALUE", help="Change one key of the config.")
+@click.option(
+    "--demo", "demos", multiple=True, metavar="[BRAIN=]PATH", help="Recordings to learn from; without --env, alone."
+)
 @config_flags(*FLAGS)
 @click.option("--print-config", is_flag=True, help="Print the resolved config, and start nothing.")
-def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_config: bool, **flags: Any) -> None:
+def train(
+    config: Path | None, agents: tuple[str], sets: tuple[str], demos: tuple[str], print_config: bool, **flags: Any
+) -> None:
     """Train a brain for each behaviour. CONFIG is a file in mlagents-learn's format.
 
     \b
@@ -188,11 +193,12 @@ def train(config: Path | None, agents: tuple[str], sets: tuple[str], print_confi
       trainer train config.yaml --env editor
       trainer train --env gym:CartPole-v1 --steps 100000 --set hyperparameters.n_step=5
       trainer train --agent Fish=r2d2 --mirror
+      trainer train --demo Assets/Demonstrations
       trainer train --run-id soccer --resume
     """
     from trainer import commands
 
-    resolved = commands.training_config(config, agents, sets, _dotted(flags))
+    resolved = commands.training_config(config, agents, sets, _dotted(flags), demos)
     if print_config:
         click.echo(commands.config_text(resolved), nl=False)
     else:
@@ -238,6 +244,7 @@ def evaluate(
 @click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test its mirrors on the game.")
 @click.option("--find-mirror", is_flag=True, help="Search for the game's mirror, and print a config with it.")
 @click.option("--mirror-steps", metavar="N", type=click.IntRange(1000, 10**7), help="Random steps for either. [40,000]")
+@click.option("--demo", "demos", multiple=True, metavar="PATH", help="Show what recordings hold, and start no game.")
 @config_flags("env_path", "seed", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale")
 def inspect(
     as_json: bool,
@@ -245,6 +252,7 @@ def inspect(
     check_mirror: Path | None,
     find_mirror: bool,
     mirror_steps: int | None,
+    demos: tuple[str],
     **flags: Any,
 ) -> None:
     """List an environment's behaviours, with their sensors and actions.
@@ -258,6 +266,11 @@ def inspect(
     from trainer import commands
     from trainer.display import messages
 
+    if demos:
+        if _dotted(flags) or write_config or check_mirror or find_mirror or mirror_steps:
+            raise click.UsageError("--demo reads files and starts no game, so it takes no other flag than --json.")
+        held = commands.inspect_recordings(demos)
+        return click.echo(json.dumps({"recordings": held}) if as_json else messages.recordings(held))
     found = commands.inspect(_dotted(flags), write_config, check_mirror, find_mirror, mirror_steps)
     if find_mirror:
         click.echo(messages.inspection(found), err=True)

@@ -1,12 +1,13 @@
 """The agent contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
@@ -92,6 +93,13 @@ class Agent(ABC):
     def bytes_to_come(self) -> int:
         """The memory that it will yet fill."""
         return 0
+
+    def open_recordings(self) -> None:  # noqa: B027 - optional
+        """Training is about to start, so this is the time to refuse recordings that do not fit."""
+
+    def clone(self) -> Iterator[dict[str, float]]:
+        """Learn from its recordings alone, without end. Gives figures at the start, and then now and again."""
+        raise UserError(f"{type(self).__name__} cannot learn from recordings. Use dqn, r2d2 or sac.")
 
     def acting_policy(self) -> "Policy | None":
         """Whoever has one can be exported and frozen as an opponent. Its state then holds its `weights`."""

@@ -5,6 +5,13 @@ from typing import Any, NamedTuple
 Array = Any  # numpy where it is sampled, and a tensor inside a loss
 
 
+class Recorded(NamedTuple):
+    """Marks a batch of recordings, and weighs the two parts of its loss."""
+
+    own: Array | None  # []; None leaves the agent's own loss out
+    imitation: Array  # []
+
+
 class Batch(NamedTuple):
     """B steps of up to n decisions each. Actions and masks are as the policy encodes them."""
 
@@ -17,6 +24,7 @@ class Batch(NamedTuple):
     mask_t: Array | None
     bounds: tuple[Array, Array] | None = None  # [B] each: the lowest and highest value that the rewards allow
     noise: Array | None = None  # for a loss that needs random numbers, as it may draw none itself
+    recorded: Recorded | None = None
 
     def clip(self, values: Array) -> Array:
         """Values [..., B] within what the rewards allow, so that no target can run away."""

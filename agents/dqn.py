@@ -6,16 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
-from agents.losses import greedy_value, over_branches, td_loss
+from agents.losses import cross_entropy, greedy_value, over_branches, td_loss
 from agents.networks.base import Network
 from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.policy import QPolicy
 from agents.settings import AgentSettings, Hyperparameters, like
 from brains.steps import States
+
+IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
 
 
 class QHyperparameters(Hyperparameters):
@@ -75,6 +78,9 @@ class DQNAgent(OffPolicyAgent):
             y = batch.r_t + batch.discount_t * batch.clip(v_t)
         q_tm1 = online(batch.s_tm1).gather(1, batch.a_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()))
+
+    def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
+        return cross_entropy(online(batch.s_tm1), batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
 
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""

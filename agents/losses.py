@@ -39,6 +39,16 @@ def td_loss(q: Tensor, target: Tensor, threshold: float | None) -> tuple[Tensor,
     return over_branches(losses), over_branches((q.detach() - target).abs())
 
 
+def cross_entropy(scores: Tensor, columns: Tensor, spans: Sequence[slice], temperature: float = 1.0) -> Tensor:
+    """-temperature mean_d log softmax(scores_d / temperature)[a_d], for scores [N, A] and chosen columns [N, D].
+
+    On Q-values this is a smooth form of the margin loss of Hester et al. 2018: it pushes until the chosen action leads
+    by a few temperatures.
+    """
+    log_pi = torch.cat([(scores[:, span] / temperature).log_softmax(dim=1) for span in spans], dim=1)
+    return over_branches(log_pi.gather(1, columns)) * -temperature
+
+
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """a = tanh(u) [N, C] for u = mean + std noise, and log pi(a) [N] = sum log N(u) - log(1 - tanh(u)^2).
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,10 @@ from agents.actor import Actor
 from agents.backend.capture import map_leaves
 from agents.backend.device import choose_device
 from agents.base import Agent
-from agents.batch import Batch, Loss
+from agents.batch import Batch, Loss, Recorded
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
+from agents.demonstrations import Demonstrations, hold_out
 from agents.learner import Learner, Outcome, Target
 from agents.losses import n_step
 from agents.mirror import Reflection
@@ -36,6 +37,7 @@ from agents.stats import Stats
 from agents.windows import Windows
 from brains.errors import UserError
 from brains.imports import reference_to
+from brains.recordings import Trajectory, lives_for
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
@@ -43,6 +45,7 @@ DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 DRAW_BYTES = 2**19
 WATCH_PERIOD = 32  # updates between two looks at the values
+RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
 
 
 class OffPolicyAgent(Agent):
@@ -123,6 +126,7 @@ class OffPolicyAgent(Agent):
         most = 1 if self.layout.recurrent or self.curiosity else 4 if hyper.prioritized else 16
         self._batches_per_draw = min(max(DRAW_BYTES // (hyper.batch_size * self.layout.dtype.itemsize), 1), most)
         self._drawn: list[tuple[slice, Any]] = []
+        self.demonstrations: Demonstrations | None = None  # read only once it learns, so that playing needs no file
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
@@ -143,6 +147,10 @@ class OffPolicyAgent(Agent):
     def loss(self, online: Any, target: Any, batch: Any) -> Loss:
         """Each item's loss and error in plain torch, given the network, its target copy and a `Batch` of tensors."""
 
+    def imitation_loss(self, online: Any, batch: Any) -> torch.Tensor:
+        """How far [B] the network is from choosing the batch's actions."""
+        raise UserError(f"{type(self).__name__} cannot learn from recordings, as it has no imitation_loss.")
+
     def trained_part(self) -> nn.Module:
         """What `loss` moves, and the target follows."""
         return self.network
@@ -155,7 +163,17 @@ class OffPolicyAgent(Agent):
 
     def make_learner(self, module: nn.Module, loss: Any) -> Learner:
         hyper, capture = self.hyperparameters, self.captures and not self.encoders
-        return Learner(module, loss, hyper.adam_epsilon, hyper.max_grad_norm, capture)
+        return Learner(module, partial(self._imitating, loss), hyper.adam_epsilon, hyper.max_grad_norm, capture)
+
+    def _imitating(self, loss: Any, batch: Any) -> Loss:
+        """`loss`, with imitation on top if the batch is of recordings."""
+        if (recorded := getattr(batch, "recorded", None)) is None:
+            return loss(batch)
+        imitation = self.imitation_loss(self.network, batch) * recorded.imitation
+        if recorded.own is None:
+            return Loss(imitation, imitation.detach())
+        own = loss(batch)
+        return own._replace(losses=own.losses * recorded.own + imitation)
 
     def _loss(self, batch: Any) -> Loss:
         return self.loss(self.network, self.target.network, batch)
@@ -202,6 +220,7 @@ class OffPolicyAgent(Agent):
         # A subclass that wraps these methods must travel itself, though without its learning half.
         wrapping = copy.copy(self)
         vars(wrapping).update(dict.fromkeys(("replay", "learner", "target", "curiosity")), encoders={}, _drawn=[])
+        vars(wrapping).update(demonstrations=None)
         vars(wrapping).update(_actor=actor, policy=actor.policy, network=actor.policy.network, rng=rng)
         return wrapping
 
@@ -232,6 +251,8 @@ class OffPolicyAgent(Agent):
         while self._owed > 1 - 1e-9:
             self._owed -= 1
             self._learn_from_replay(self._batches_per_draw)
+            if self.settings.behavioral_cloning:
+                self._rehearse()
 
     def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
         for chunk in chunks:
@@ -241,14 +262,18 @@ class OffPolicyAgent(Agent):
             self.stats.add(stream, chunk, rewards := self.windows.rewards(chunk.frames["reward"]))
             self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             self.bounds.see(rewards, bool(chunk.frames["terminal"][-1]))
+        self._observe(self.layout.sensors(chunk.frames) for chunk in chunks)
+        return sum(len(chunk.items) for chunk in chunks)
+
+    def _observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
+        """Show the sensors of some frames to the normalisers."""
         if self.curiosity or self.network.normalizers:
-            sensors = tuple(map(np.concatenate, zip(*[self.layout.sensors(c.frames) for c in chunks], strict=True)))
+            sensors = tuple(map(np.concatenate, zip(*parts, strict=True)))
             if self.curiosity:
                 self.curiosity.observe(sensors)
             if self.reflection:  # or the statistics would know one side only
                 sensors = tuple(map(np.concatenate, zip(sensors, self.reflection.sensors(sensors), strict=True)))
             self.network.observe(sensors)
-        return sum(len(chunk.items) for chunk in chunks)
 
     def _learn_from_replay(self, count: int) -> Outcome:
         """Learn from the next of `count` batches that are drawn together. After the last, set all their priorities."""
@@ -278,9 +303,9 @@ class OffPolicyAgent(Agent):
         self.target.follow(len(outcome.errors))
         return outcome
 
-    def _sample(self, count: int, learn: bool) -> tuple:
+    def _sample(self, count: int, learn: bool, replay: Replay | None = None) -> tuple:
         """The rows [count] of some items, their weights, their batch and, with a mirror, the mirrored one."""
-        hyper, replay = self.hyperparameters, self.replay
+        hyper, replay = self.hyperparameters, self.replay if replay is None else replay
         items, weights = replay.sample(self._sampling_rng, count, self.schedule.importance_exponent)
         barred = "explored" if getattr(hyper, "cut_at_exploration", False) else None
         rows, real = replay.window(items, self.windows.trace + hyper.n_step - 1, barred)
@@ -288,15 +313,17 @@ class OffPolicyAgent(Agent):
         if self.curiosity:
             rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
             self.bounds.see(np.array([rewards.max()]))
-        frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
+        frames, batch_of = self._gather(replay, rows, rewards, np.add.reduce(real, axis=0))
         views = [frames, self.layout.mirrored(frames)] if self.reflection else [frames]
         return items, weights, *map(batch_of, views)
 
-    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _gather(
+        self, replay: Replay, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
+    ) -> tuple[np.ndarray, Any]:
         """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""
-        frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
+        frames = replay.gather(rows[:: len(rewards)])  # [2, B]
         if len(rewards) > 1:
-            frames["action"][1] = self.replay.frames["action"][rows[1]]
+            frames["action"][1] = replay.frames["action"][rows[1]]
         returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.gamma, len(rewards))
         return frames, partial(self._batch, returns[0], discounts[0])
 
@@ -309,6 +336,50 @@ class OffPolicyAgent(Agent):
     def _bounds(self, count: int) -> Any:
         if self.hyperparameters.clip_targets:
             return tuple([np.full(count, limit, np.float32) for limit in self.bounds.limits])
+
+    # Learning from recordings.
+
+    def open_recordings(self) -> None:
+        cloning = self.settings.behavioral_cloning
+        if cloning and cloning.demo_path and self.demonstrations is None:
+            self._keep(lives_for(self.spec, cloning.demo_path))
+
+    def _keep(self, lives: Sequence[Trajectory]) -> Demonstrations:
+        self.demonstrations = Demonstrations(lives, self.layout, self.windows.period)
+        for life in lives:
+            self.bounds.see(self.windows.rewards(life.rewards), life.terminated)
+            if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
+                self._observe([life.sensors])
+        return self.demonstrations
+
+    def _rehearse(self) -> None:
+        """Now and then, follow a batch of replay with one of recordings, whose rewards count as any others do."""
+        self.open_recordings()
+        cloning, (most, least) = self.settings.behavioral_cloning, RECORDED_SHARES
+        if cloning and self.demonstrations:
+            left = max(1 - self.schedule.steps / cloning.steps, 0) if cloning.steps else 1
+            if self._coin.random() < max(most * left, least):
+                weights = (np.array(weight, np.float32) for weight in (1, cloning.strength * left))
+                self._learn_from(self.demonstrations, Recorded(*weights))
+
+    def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:
+        count = self.hyperparameters.batch_size
+        demonstrations.keep_states_fresh(self.policy, count * self.windows.trace)
+        views = self._sample(count, False, demonstrations.replay)[2:]
+        return float(np.mean([self.learn(view._replace(recorded=recorded), None).total for view in views]))
+
+    def clone(self) -> Iterator[dict[str, float]]:
+        cloning, recorded = self.settings.behavioral_cloning, Recorded(None, np.array(1, np.float32))
+        if not (cloning and cloning.demo_path):
+            raise UserError(f"{self.spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
+        lives, held = hold_out(lives_for(self.spec, cloning.demo_path))
+        taught, tested = self._keep(lives), Demonstrations(held, self.layout, self.windows.period)
+        chance = tested.agreement(self.policy, taught.commonest_action(len(self.spec.actions.branches)))
+        batches = max(len(taught) // (self.hyperparameters.batch_size * self.windows.period), 20)  # about one pass
+        figures = {"Cloning/Commonest Action": chance}
+        while True:
+            yield figures | {"Cloning/Agreement": tested.agreement(self.policy), "Replay/Updates": self.num_updates}
+            figures["Cloning/Loss"] = float(np.mean([self._learn_from(taught, recorded) for _ in range(batches)]))
 
     # What a trainer asks.
 

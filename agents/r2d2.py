@@ -11,11 +11,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from agents.batch import Array, Batch, Loss
-from agents.dqn import DQNAgent, QHyperparameters
-from agents.losses import greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
+from agents.batch import Array, Batch, Loss, Recorded
+from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
+from agents.losses import cross_entropy, greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
+from agents.replay.ring import Replay
 from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
 from agents.windows import Windows
 from brains.errors import UserError
@@ -70,6 +71,7 @@ class Sequences(NamedTuple):
     mask_t: Array | None  # [T, B, A] of that frame
     start: Array  # [] H
     bounds: tuple[Array, Array] | None  # [B] each
+    recorded: Recorded | None = None
 
     clip = Batch.clip
 
@@ -150,6 +152,13 @@ class R2D2Agent(DQNAgent):
             losses.sum(dim=0) * (count / real.sum()), priorities, windows.unscale(q_tm1[:count].detach().mean(1))
         )
 
+    def imitation_loss(self, online: Any, batch: Any) -> Tensor:
+        steps, count = batch.r_t.shape
+        q = self._unroll(online, batch)[0][:steps].flatten(0, 1)
+        losses = cross_entropy(q, batch.a_tm1.flatten(0, 1), self.grid.spans, IMITATION_TEMPERATURE)
+        real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]
+        return losses.view(steps, count).where(real, 0).sum(dim=0) * (count / real.sum())
+
     def _unroll(self, network: RecurrentQNetwork, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The values [L, B, A] of the windows' frames, and those [T x B, A] that the steps bootstrap from."""
         start, state, every = int(batch.start), batch.state.clone(), torch.arange(len(batch.lengths))
@@ -181,12 +190,14 @@ class R2D2Agent(DQNAgent):
                 bootstrap[last, columns] = network.values(earlier, embedded[last, columns])
         return q, bootstrap[batch.ends, every].flatten(0, 1)
 
-    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _gather(
+        self, replay: Replay, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
+    ) -> tuple[np.ndarray, Any]:
         """The windows as sequences, cut to the longest one, each with the history before it."""
         hyper, longest, every = self.hyperparameters, int(lengths.max()), np.arange(len(lengths))
-        history, known = self.replay.history(rows[0], hyper.burn_in)
+        history, known = replay.history(rows[0], hyper.burn_in)
         start, steps = int(known.max()), min(self.windows.trace, longest)
-        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
+        frames = replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
         terminal = frames["terminal"][-1]
         returns, discounts, ends = n_step(
             rewards[: steps + hyper.n_step - 1], lengths, terminal, self.gamma, hyper.n_step

@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
 from agents.learner import Outcome
-from agents.losses import masked_softmax, over_branches, squashed_gaussian
+from agents.losses import cross_entropy, masked_softmax, over_branches, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
 from agents.settings import AgentSettings, Fraction, Hyperparameters, NetworkSettings, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
+
+IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's best, in -1..1
 
 
 class SACHyperparameters(Hyperparameters):
@@ -93,7 +95,7 @@ class _Draw(NamedTuple):
 
 
 class SACAgent(OffPolicyAgent):
-    """Only the critics' loss trains the encoder."""
+    """Only the critics' learner trains the encoder."""
 
     Settings = SACSettings
     hyperparameters: SACHyperparameters
@@ -151,6 +153,13 @@ class SACAgent(OffPolicyAgent):
             discrete - hyper.discrete_target_entropy * most,
         )
         return Loss((torch.stack(excess, dim=1) * log_alpha).sum(dim=1) - soft_value, continuous + discrete)
+
+    def imitation_loss(self, online: ActorCritic, batch: Batch) -> Tensor:
+        """-log of the recorded action's likelihood, under a Gaussian around the actor's best and under its softmax."""
+        choice, spans = online(batch.s_tm1), self.spec.actions.spans
+        misses = (choice.mean.tanh() - batch.a_tm1[:, len(spans) :]) / IMITATION_DEVIATION  # [B, C]
+        losses = (misses * misses).sum(dim=1) / 2
+        return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
     def learn(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         noise = self._sampling_rng.standard_normal((len(batch.r_t), len(self.spec.actions.ranges)), np.float32)

@@ -1,9 +1,10 @@
 """The validated settings of the learning agents. They serve the config file and the Python keywords alike."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from agents.migrations import with_earlier_defaults
 from agents.mirror import Mirror
@@ -104,6 +105,18 @@ class RewardSignals(Model):
     rnd: RND | None = Field(None, description="Curiosity by random network distillation.")
 
 
+class BehavioralCloning(Model):
+    demo_path: tuple[str, ...] = Field((), description="A .demo or `--record` file, a folder of them, or a list.")
+    strength: float = Field(1.0, ge=0, description="The weight of imitation at the start, beside that of rewards.")
+    steps: int = Field(20_000, ge=0, description="The steps over which that weight falls to 0. With 0 it stays.")
+
+    @field_validator("demo_path", mode="before")
+    @classmethod
+    def _found_from_any_folder(cls, given: Any) -> Any:
+        paths = given if isinstance(given, list | tuple) else [given] if given else []
+        return [str(Path(path).expanduser().absolute()) if isinstance(path, str | Path) else path for path in paths]
+
+
 Settings = TypeVar("Settings", bound="AgentSettings")
 
 # Where a flat Python keyword lives in the config's sections.
@@ -121,6 +134,7 @@ class AgentSettings(Model):
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals()
     mirror: Mirror | None = Field(None, description="The game's symmetry, for mirrored replay.")
+    behavioral_cloning: BehavioralCloning | None = Field(None, description="Recordings to learn from.")
 
     @model_validator(mode="before")
     @classmethod

@@ -14,6 +14,7 @@ NAMES = [
     "backends",
     "turns",
     "mirrors",
+    "recordings",
     "figures",
 ]
 

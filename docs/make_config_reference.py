@@ -25,6 +25,7 @@ SECTIONS = {
     "`reward_signals.rnd.network_settings`": settings.RNDNetwork,
     "`mirror`": mirror.Mirror,
     "A rule in `mirror`": mirror.SensorMirror,
+    "`behavioral_cloning`": settings.BehavioralCloning,
     "`self_play`": SelfPlaySettings,
     "The top level": RunConfig,
     **{

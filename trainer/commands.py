@@ -15,6 +15,7 @@ from brains.envs.opening import is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
+from brains.recordings import read_recordings
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config, starter_config
 from trainer.config.parameters import behavior_name
@@ -26,19 +27,25 @@ from trainer.storage.resuming import newest_whole, resumed_config
 from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, path_for, runs_in
 from trainer.symmetry.check import STEPS, MirrorVerdict, check_mirror, find_mirror
 from trainer.trainer import Trainer
+from trainer.training.cloning import clone, demo_paths, is_cloning
 from trainer.training.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
 
 
 def training_config(
-    path: Path | None = None, agents: Sequence[str] = (), sets: Sequence[str] = (), flags: Mapping[str, Any] = {}
+    path: Path | None = None,
+    agents: Sequence[str] = (),
+    sets: Sequence[str] = (),
+    flags: Mapping[str, Any] = {},
+    demos: Sequence[str] = (),
 ) -> RunConfig:
     """The file and the flags as one config with a run id. `Trainer` lays it over that of a resumed run."""
     run_sets = [text for text in sets if text.startswith(("checkpoint_settings.", "env_settings."))]
     whereabouts = _config_without_agents(path, flags, run_sets)
     place, base = whereabouts.checkpoint_settings, None
-    run_id = _default_run_id(whereabouts) if place.run_id is None else place.run_id
+    recorded = [*demos, *(paths[0] for paths in demo_paths(whereabouts).values())]
+    run_id = _default_run_id(whereabouts, recorded) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
         stored = newest_whole(Path(place.results_dir) / run_id)
         base = _agent_types(stored.config)
@@ -46,9 +53,10 @@ def training_config(
         named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
         named |= trust.launches(read(path)[0]) if path else set()
         trust.check(stored.path, trust.launches(base) - named, stored.is_trusted(place.trust))
-    elif whereabouts.env_settings.env_path is None and (path or place.run_id):  # to mlagents-learn, that is the Editor
+    elif not (whereabouts.env_settings.env_path or recorded) and (path or place.run_id):  # mlagents-learn's Editor
         log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
-    return load_config(path, base=base, agents=agents, sets=sets, flags={**flags, "checkpoint_settings.run_id": run_id})
+    flags = {**flags, "checkpoint_settings.run_id": run_id}
+    return load_config(path, base=base, agents=agents, sets=sets, flags=flags, demos=demos)
 
 
 def _config_without_agents(path: Path | None, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> RunConfig:
@@ -64,9 +72,10 @@ def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"default_settings": {"trainer_type": default}, "behaviors": own}
 
 
-def _default_run_id(config: RunConfig) -> str:
-    """The environment's name, made unique for a new run. To resume, the newest run of that environment, or of any."""
+def _default_run_id(config: RunConfig, recorded: Sequence[str]) -> str:
+    """The environment's or recording's name, made unique for a new run. To resume, the newest run of it, or of any."""
     place, source = config.checkpoint_settings, config.env_settings.env_path
+    source = source or next((text.rpartition("=")[2] for text in recorded), None)
     results, stem = Path(place.results_dir), _run_stem(source or DEFAULT_ENV)
     if not place.resume:
         return stem if place.force else new_run_id(results, stem)
@@ -82,7 +91,8 @@ def config_text(config: RunConfig) -> str:
     """The config with every default spelled out."""
     place, source = config.checkpoint_settings, config.env_settings.env_path
     if place.resume:
-        config, source = resumed_config(newest_whole(Path(place.results_dir) / str(place.run_id)), config, source)
+        stored = newest_whole(Path(place.results_dir) / str(place.run_id))
+        config, source = resumed_config(stored, config, DEFAULT_ENV if is_cloning(config) else source)
     if config.default_settings.get("trainer_type", "auto") == "auto" and not place.resume:
         log.info("`auto` is shown as for discrete actions. For continuous ones it is sac: add --agent sac to see that.")
     source = source or DEFAULT_ENV
@@ -92,6 +102,8 @@ def config_text(config: RunConfig) -> str:
 
 def train(config: RunConfig, show: Callable[[str], None]) -> None:
     """Train as the config says. `show` gets the closing table, also after Ctrl-C."""
+    if is_cloning(config):
+        return show(clone(config))
     with Trainer(config=config) as trainer:
         workspace, settings, folder = trainer.workspace, trainer.config.run_settings, trainer.run_dir
         if folder is None:
@@ -206,6 +218,11 @@ def inspect(
         write_config.write_text(starter_config(specs, source), encoding="utf-8")
         log.info("Wrote %s. Train with: %s", write_config, messages.command("train", write_config))
     return Inspection(specs, verdicts, _mirror_config(config, verdicts) if search else "")
+
+
+def inspect_recordings(paths: Sequence[str]) -> list[dict[str, Any]]:
+    """What each file holds of each brain."""
+    return [recording.to_dict() for recording in read_recordings(*paths)]
 
 
 def _mirror_config(config: RunConfig, verdicts: Sequence[MirrorVerdict]) -> str:

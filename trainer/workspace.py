@@ -107,8 +107,10 @@ class Workspace:
             brain_set.claim(spec)
 
     def check_ready(self, brain_set: BrainSet) -> None:
-        """Before training: all replays must fit at once, and the user should know what Unity will not reproduce."""
+        """Before training: recordings and replays must fit, and the user should know what Unity will not reproduce."""
         self._check_lessons(brain_set)
+        for agent in brain_set.agents():
+            agent.open_recordings()
         check_memory(sum(agent.bytes_to_come() for agent in brain_set.agents()), "The brains' replays together")
         if self.folder:  # its brains will be exported
             from trainer.export import unity_notes

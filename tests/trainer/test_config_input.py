@@ -1,6 +1,7 @@
 """Configs as people save them, as mlagents-learn writes them, and with mistakes."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -128,6 +129,7 @@ def test_what_means_the_same_carries_over_from_ppo(load, caplog):
             "extrinsic": {"gamma": 0.9},
             "rnd": {"network_settings": {"hidden_units": 32}},
         },
+        "behavioral_cloning": {"demo_path": [str(Path("a.demo").absolute())]},
     }
     assert (jumper.self_play.window, jumper.summary_freq) == (3, 1000)
     [note] = caplog.messages

@@ -1,6 +1,7 @@
 """From a behaviour's settings to an agent, and back, so that a checkpoint can make it again."""
 
 import inspect
+import logging
 import zlib
 from typing import Any
 
@@ -13,6 +14,8 @@ from brains.errors import UserError, suggest
 from brains.imports import import_object, reference_to
 from brains.specs import BrainSpec
 from trainer.config.behavior import BehaviorSettings
+
+log = logging.getLogger(__name__)
 
 
 def agent_class(settings: BehaviorSettings, brain: str) -> type[Agent]:
@@ -30,6 +33,8 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
     keywords = {"settings": settings.agent} if settings.agent else settings.agent_keywords()
     if cls.Settings:
         keywords |= {"seed": seed, "device": device}
+    elif keywords.pop("behavioral_cloning", None):
+        log.warning("%s.behavioral_cloning is left out, as %s cannot learn from recordings.", place, cls.__name__)
 
     # A user's class need not take a spec or a seed.
     signature = inspect.signature(cls)

@@ -19,7 +19,7 @@ from trainer.config.tree import Keys, Tree, dotted, find, nest, without
 
 TYPES = ["auto", *AGENTS]
 MODELS = {name: cls.Settings for name, cls in AGENTS.items() if cls.Settings}
-AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror")
+AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror", "behavioral_cloning")
 
 # By agent, the settings that some agents have and others lack.
 _KEYS: dict[str, set[Keys]] = {
@@ -74,11 +74,12 @@ class BehaviorSettings(Model):
     network_settings: Tree | None = None
     reward_signals: Tree | None = None
     mirror: Tree | None = None
+    behavioral_cloning: Tree | None = None
     _agent: AgentSettings | None = PrivateAttr(None)
 
     @property
     def agent(self) -> AgentSettings | None:
-        """The last four sections as an agent of the registry takes them. A user's class validates its own."""
+        """The last five sections as an agent of the registry takes them. A user's class validates its own."""
         return self._agent
 
     def with_buffer_size(self, frames: int) -> "BehaviorSettings":

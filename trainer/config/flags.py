@@ -1,11 +1,13 @@
-"""Turns `--agent` and `--set` into keys of the config."""
+"""Turns `--agent`, `--demo` and `--set` into keys of the config."""
 
 import difflib
 import re
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from brains.errors import UserError, suggest
+from brains.recordings import read_recordings
 from trainer.config.behavior import SETTING_KEYS, BehaviorSettings
 from trainer.config.faults import all_keys
 from trainer.config.parameters import behavior_name
@@ -27,6 +29,20 @@ def agent_overrides(agents: Sequence[str]) -> Iterator[Override]:
             raise UserError(f"--agent {text}: write an agent, such as `--agent dqn`, or `--agent BRAIN=r2d2`.")
         section = ("behaviors", behavior_name(name)) if name else ("default_settings",)
         yield Override((*section, "trainer_type"), agent, f"--agent {text}")
+
+
+def demo_overrides(demos: Sequence[str]) -> list[Override]:
+    """Without BRAIN=, a recording goes to the behaviour that it names."""
+    found: dict[str, Override] = {}
+    for text in demos:
+        name, _, path = ("", "", text) if "=" not in text or Path(text).exists() else text.partition("=")
+        if not path.strip():
+            raise UserError(f"--demo {text}: write a file or folder, such as `--demo Demos` or `--demo BRAIN=a.demo`.")
+        flag = f"--demo {text}" + "; --demo BRAIN=PATH gives it to another" * (not name)
+        for brain in [behavior_name(name)] if name else dict.fromkeys(each.spec.name for each in read_recordings(path)):
+            keys = ("behaviors", brain, "behavioral_cloning", "demo_path")
+            found.setdefault(brain, Override(keys, [], flag)).value.append(path)
+    return list(found.values())
 
 
 def set_overrides(sets: Sequence[str], behaviors: Collection[str]) -> Iterator[Override]:

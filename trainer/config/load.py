@@ -14,7 +14,7 @@ from brains.errors import UserError, suggest
 from trainer.config import mlagents
 from trainer.config.behavior import TYPES, BehaviorSettings, free_form_keys, is_custom
 from trainer.config.faults import Places, blame, validate
-from trainer.config.flags import Override, agent_overrides, set_overrides
+from trainer.config.flags import Override, agent_overrides, demo_overrides, set_overrides
 from trainer.config.parameters import Value, behavior_name
 from trainer.config.reader import read
 from trainer.config.run import FORMAT_VERSION, RunConfig
@@ -62,11 +62,13 @@ def load_config(
     sets: Sequence[str] = (),
     flags: Mapping[str, Any] = {},
     notes: bool = True,
+    demos: Sequence[str] = (),
 ) -> RunConfig:
     """The config made of these layers, weakest first. With `notes`, what it leaves out is logged.
 
     `base` is shaped like a config file. Each of `agents` is `TYPE` or `BRAIN=TYPE`, and each of `sets` is
     `KEY=VALUE`. `flags` has dotted keys from the top, such as `env_settings.seed`; its None values say nothing.
+    Each of `demos` is `PATH` or `BRAIN=PATH`.
     """
     places: Places = {}
     tree = _tidy(to_jsonable_python(dict(base or {})), places)
@@ -90,7 +92,7 @@ def load_config(
         parameters = tree["environment_parameters"] | written["environment_parameters"]  # each is replaced whole
         tree = merge(tree, written) | {"environment_parameters": parameters}
 
-    overrides = list(agent_overrides(agents))
+    overrides = [*agent_overrides(agents), *demo_overrides(demos)]
     named = [override.keys[1] for override in overrides if override.keys[0] == "behaviors"]
     overrides += set_overrides(sets, [*tree["behaviors"], *named])
     overrides += [

@@ -15,7 +15,8 @@ _ON_POLICY = {"beta", "beta_schedule", "epsilon", "epsilon_schedule", "lambd", "
 _OFF_POLICY = {"reward_signal_steps_per_update", "gamma", "target_update_interval"}
 _NETWORK = {"vis_encode_type", "goal_conditioning_type", "deterministic"}
 _IN_BEHAVIOR: dict[Keys, set[str]] = {
-    (): {"time_horizon", "threaded", "behavioral_cloning", "even_checkpoints", "framework"},
+    (): {"time_horizon", "threaded", "even_checkpoints", "framework"},
+    ("behavioral_cloning",): {"batch_size", "num_epoch", "samples_per_update"},
     ("hyperparameters",): _ON_POLICY | _OFF_POLICY,
     ("network_settings",): _NETWORK,
     ("reward_signals",): {"curiosity", "gail"},
@@ -33,8 +34,7 @@ _IN_RUN: dict[Keys, set[str]] = {
 _TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update", "init_entcoef"}
 _REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these carry over from SAC
 _REMARKS = {
-    "behavioral_cloning": "there is no imitation learning",
-    "reward_signals.gail": "there is no imitation learning",
+    "reward_signals.gail": "GAIL itself is not run; its recordings are learned from as by behavioral_cloning",
     "reward_signals.curiosity": "see reward_signals.rnd",
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
     "hyperparameters.target_update_interval": "see target_update_period",
@@ -119,9 +119,14 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
             _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == THEIR_SAC else _REPLAY)
         )
     elif ":" in str(trainer_type):
-        foreign = defaultdict(set, {(): _IN_BEHAVIOR[()]})  # a user's class may take any setting
+        foreign = defaultdict(
+            set, {keys: _IN_BEHAVIOR[keys] for keys in [(), ("behavioral_cloning",)]}
+        )  # a user's class may take any setting
     if is_record:
         foreign[()] = foreign[()] | {"init_path"}
+    cloned, rewarded = ("behavioral_cloning", "demo_path"), find(section, ("reward_signals", "gail", "demo_path"))
+    if rewarded and foreign[("reward_signals",)] and rewarded != (own := find(section, cloned)):
+        section = merge(section, nest(cloned, [*(own if isinstance(own, list) else [own] * bool(own)), rewarded]))
     rnd = ("reward_signals", "rnd")
     # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.
     is_record = is_record or (trainer_type == "sac" and "time_horizon" in section)

@@ -15,7 +15,7 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 32
 # Some releases of mlagents-learn write their `behaviors` with this tag. Its items are read as a plain section.
 _TRAINER_DICT = re.compile(rf"{TAG}python/object/(apply|new):mlagents\.trainers\.settings\.[\w.]*DefaultTrainerDict")
 # Names and arguments stay as they were typed, also where they look like numbers.
-TEXT_KEYS = {"behavior", "env_args", "env_path", "init_path", "initialize_from", "results_dir", "run_id"}
+TEXT_KEYS = {"behavior", "demo_path", "env_args", "env_path", "init_path", "initialize_from", "results_dir", "run_id"}
 
 
 class _Reader(Loader):

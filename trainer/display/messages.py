@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from brains.loop.runner import Runner
+from brains.specs import BrainSpec
 from trainer.config.agents import describe_agent
 from trainer.display.progress import printable
 from trainer.report.diagnosis import diagnose
@@ -104,6 +105,22 @@ def inspection(found: Any) -> str:
         lines.append(f"  actions: {spec.actions}{', which masks can forbid' * spec.actions.masked}")
     for verdict in found.verdicts:
         lines += ["", *verdict.lines()]
+    return "\n".join(map(printable, lines))
+
+
+def recordings(found: Sequence[dict[str, Any]]) -> str:
+    lines = []
+    for each in found:
+        spec, steps = BrainSpec.from_dict(each["spec"]), each["steps"]
+        lines += [f"{spec.name}, in {each['path']} ({each['kind']})"]
+        lines += [f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors)]
+        lines += [f"  actions: {spec.actions}", f"  steps: {steps:,}"]
+        lines += [f"  lives: {each['lives']:,}, of which {each['lives'] - each['terminated']:,} cut short"]
+        lines += [f"  mean score: {_figure(each['mean_score'])}"]
+        for branch, counts in enumerate(each["choices"]):
+            shares = (f"{choice} ({count / steps:.0%})" for choice, count in enumerate(counts) if count)
+            lines += [f"  branch {branch} plays: {', '.join(shares)}"]
+        lines += [f"  {each['note']}"] * bool(each["note"])
     return "\n".join(map(printable, lines))
 
 

@@ -25,7 +25,8 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     environment = dict(base.get("env_settings", {}))
     is_named = source is not None
     if not is_named and (source := environment.get("env_path")) is None:
-        raise UserError(f"{stored.path} was trained on an environment object. Name one with --env, or pass `env`.")
+        cure = "Name an environment with --env, or pass `env`."
+        raise UserError(f"{stored.path} was trained on an environment object, or on recordings alone. {cure}")
     if is_named:
         arguments = environment.get("env_args") if "env_args" not in given.get("env_settings", {}) else None
         if arguments and _arguments_carry_over(stored, source, new):

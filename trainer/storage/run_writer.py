@@ -37,7 +37,7 @@ CHECKPOINT_SECONDS = 300  # at most, unless `checkpoint_interval` is set
 class Saver:
     """Puts a run into a checkpoint. `made` are the brains that came from `config`, and not from the user's code."""
 
-    def __init__(self, run: RunState, config: RunConfig, runner: Runner, made: Collection[Brain]) -> None:
+    def __init__(self, run: RunState, config: RunConfig, runner: Runner | None, made: Collection[Brain]) -> None:
         self.run = run
         self._config = config
         self._runner = runner
@@ -56,7 +56,7 @@ class Saver:
             {
                 "name": name,
                 "spec": brain.agents[0].spec.to_dict() if isinstance(brain.agents[0].spec, BrainSpec) else None,
-                "interface": describe_interface(self._runner.pool.envs, name),
+                "interface": describe_interface(self._runner.pool.envs if self._runner else (), name),
                 "agents": [
                     {
                         "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
@@ -78,10 +78,12 @@ class Saver:
         brain_set = self.run.brain_set
         if self._described and self._described[0] == brain_set.brains():
             return self._described[1]
-        tree, env_factory = self._config.to_dict(), self._runner.env_factory
-        tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": env_path(env_factory.source)}
-        if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
-            tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
+        tree = self._config.to_dict()
+        if self._runner:  # a run on recordings alone has none
+            env_factory = self._runner.env_factory
+            tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": env_path(env_factory.source)}
+            if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
+                tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
         # A copy of the config must not overwrite or resume a run unasked.
         place = tree.get("checkpoint_settings", {})
         tree["checkpoint_settings"] = {

@@ -1,0 +1,88 @@
+"""Recorded lives, in a replay of their own that nothing overwrites."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agents.policy import Policy
+from agents.replay.frames import FrameLayout
+from agents.replay.ring import Replay
+from brains.errors import UserError
+from brains.recordings import Trajectory
+from brains.steps import Extras, States
+
+HELD_OUT = 0.2  # of the lives
+NEAR = 0.1  # of its range, within which a continuous action agrees
+ROWS_AT_ONCE = 256
+
+
+class Demonstrations:
+    """A window starts on every `period`th frame of a life, as in the agent's own replay."""
+
+    def __init__(self, lives: Sequence[Trajectory], layout: FrameLayout, period: int) -> None:
+        self._layout, sizes = layout, [len(life.rewards) + 1 for life in lives]
+        self.replay = Replay(layout.dtype, sum(sizes))
+        for life in lives:
+            frames = np.zeros(len(life.rewards) + 1, layout.dtype)
+            layout.set_sensors(frames, life.sensors)
+            frames["action"][1:], frames["reward"][1:], frames["first"][0] = life.actions, life.rewards, True
+            frames["terminal"][-1], frames["truncated"][-1] = life.terminated, not life.terminated
+            if layout.masked:
+                frames["mask"] = True if life.masks is None else life.masks
+            self.replay.add(None, True, frames, np.arange(1, len(frames), period))
+        # For each of the N steps: the frame that it starts from, its life, its age, and its action [N, width].
+        self._rows = np.flatnonzero(~self.replay.frames["first"]) - 1
+        self._lives = np.repeat(np.arange(len(lives)), np.array(sizes) - 1)
+        self._ages = np.concatenate([np.arange(size - 1) for size in sizes])
+        self.actions = self.replay.frames["action"][self._rows + 1]
+        self._stale = np.inf  # steps learned from since the recurrent states were made
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def play_along(self, policy: Policy) -> Extras:
+        """What the policy hands over [N, ...] at each step, having seen the life so far as it was recorded."""
+        policy, layout, extras = policy.copy(), self._layout, dict[str, np.ndarray]()
+        turns = self._ages if layout.recurrent else np.arange(len(self)) // ROWS_AT_ONCE
+        for steps in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
+            frames, slots = self.replay.gather(self._rows[steps]), self._lives[steps].tolist()
+            about = slots, self._ages[steps].tolist(), [0] * len(steps), frames["reward"].tolist()
+            action = policy.act(States(policy.spec, layout.sensors(frames), layout.masks(frames), *about))
+            policy.played(slots, self.actions[steps])
+            for name, values in (action.extras or {}).items():
+                if name not in extras:
+                    extras[name] = np.empty((len(self), *values.shape[1:]), values.dtype)
+                extras[name][steps] = values
+        return extras
+
+    def keep_states_fresh(self, policy: Policy, steps: int) -> None:
+        """No actor stored recurrent states for these lives, so the policy makes them, and again as it changes.
+
+        `steps` are about to be learned from.
+        """
+        if self._layout.recurrent and self._stale > 20 * max(len(self), 2000):
+            self.replay.frames["memory"][self._rows + 1], self._stale = self.play_along(policy)["memory"], 0
+        self._stale += steps
+
+    def agreement(self, policy: Policy, chosen: np.ndarray | None = None) -> float:
+        """The share of the recorded actions' parts that match the policy's best, or else `chosen` [width]."""
+        chosen, actions = self.play_along(policy)["chosen"] if chosen is None else chosen, policy.spec.actions
+        slack = [0] * len(actions.branches) + [NEAR * (high - low) for low, high in actions.ranges]
+        return float((np.abs(chosen - self.actions) <= slack).mean())
+
+    def commonest_action(self, branches: int) -> np.ndarray:
+        """[width]: each branch's commonest choice, and each continuous action's median."""
+        choices = [np.bincount(column.astype(int)).argmax() for column in self.actions.T[:branches]]
+        return np.array([*choices, *np.median(self.actions, axis=0)[branches:]])
+
+
+def hold_out(lives: Sequence[Trajectory]) -> tuple[list[Trajectory], list[Trajectory]]:
+    """Those to learn from, and those to test on, which are spread evenly. A single life gives its end."""
+    if len(lives) == 1:
+        if (steps := len(lives[0].rewards)) < 2:
+            raise UserError("The recordings hold a single step, so none can be held out. Record more.")
+        cut = int(steps * (1 - HELD_OUT))
+        return [lives[0].part(0, cut)], [lives[0].part(cut, steps)]
+    count = max(round(HELD_OUT * len(lives)), 1)
+    held = {(2 * index + 1) * len(lives) // (2 * count) for index in range(count)}
+    return [life for index, life in enumerate(lives) if index not in held], [lives[index] for index in sorted(held)]

@@ -1,0 +1,113 @@
+"""Lives that someone has played, whichever file they came from."""
+
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from brains.errors import UserError
+from brains.specs import BrainSpec
+
+MAX_SIZE = 4096  # of a brain's choices, its continuous actions, and each side of a camera
+
+
+class Trajectory(NamedTuple):
+    """One life of T steps. Action t answers observation t, and earns reward t."""
+
+    sensors: tuple[np.ndarray, ...]  # [T + 1, *shape] each
+    masks: np.ndarray | None  # [T + 1, sum(branches)], True = allowed
+    actions: np.ndarray  # [T, width]
+    rewards: np.ndarray  # [T]
+    terminated: bool  # otherwise it was cut short
+
+    def part(self, start: int, stop: int) -> "Trajectory":
+        """These steps, as a life of their own."""
+        steps, seen = slice(start, stop), slice(start, stop + 1)
+        sensors, masks = tuple(each[seen] for each in self.sensors), None if self.masks is None else self.masks[seen]
+        ends = self.terminated and stop >= len(self.rewards)
+        return Trajectory(sensors, masks, self.actions[steps], self.rewards[steps], ends)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What one file holds of one brain."""
+
+    path: Path
+    spec: BrainSpec
+    lives: list[Trajectory]
+    kind: str  # in words
+    note: str = ""  # on what was left out
+
+    def to_dict(self) -> dict[str, Any]:
+        """What it holds, in figures."""
+        actions, scores = np.concatenate([life.actions for life in self.lives]), [life.rewards for life in self.lives]
+        branches = zip(actions.T.astype(int), self.spec.actions.branches, strict=False)
+        return {
+            "path": str(self.path),
+            "kind": self.kind,
+            "note": self.note,
+            "spec": self.spec.to_dict(),
+            "lives": len(self.lives),
+            "terminated": sum(life.terminated for life in self.lives),
+            "steps": len(actions),
+            "mean_score": float(np.mean([rewards.sum(dtype=float) for rewards in scores])),
+            "choices": [np.bincount(column, minlength=size).tolist() for column, size in branches],
+        }
+
+    def check(self) -> None:
+        """Raises unless all of its numbers can be learned from."""
+        labels = [f"sensor {sensor}" for sensor in self.spec.sensors] + ["the actions", "the rewards"]
+        for life in self.lives:
+            for label, values in zip(labels, (*life.sensors, life.actions, life.rewards), strict=True):
+                if not np.isfinite(values).all():
+                    raise UserError(f"it has NaN or an infinite value in {label}. Mend the game, and record again.")
+            for branch, size in enumerate(self.spec.actions.branches):
+                for choice in set(life.actions[:, branch].tolist()) - set(range(size)):
+                    raise UserError(f"it plays {choice:g} in branch {branch}, whose choices are 0 to {size - 1}.")
+
+    def check_fits(self, spec: BrainSpec) -> None:
+        """Raises unless it has the sensors and actions of `spec`. Their names do not matter."""
+        theirs, ours = _parts(self.spec), _parts(spec)
+        for kind in ours:
+            for index, (recorded, wanted) in enumerate(zip_longest(theirs[kind], ours[kind], fillvalue=("missing",))):
+                if recorded[1:] != wanted[1:]:
+                    raise UserError(
+                        f"{self.path} does not fit {spec.name!r}: {kind} {index} is {recorded[0]} in the recording, "
+                        f"and {wanted[0]} in the behaviour. Record again with the game as it is now. "
+                        "Note that env_wrappers are not applied to recordings."
+                    )
+
+
+def _parts(spec: BrainSpec) -> dict[str, list[tuple]]:
+    """Each part in words, and then what must match."""
+    return {
+        "sensor": [(str(sensor), sensor.shape, sensor.dtype) for sensor in spec.sensors],
+        "branch": [(f"of {size} choices", size) for size in spec.actions.branches],
+        "continuous action": [(f"from {low:g} to {high:g}", low, high) for low, high in spec.actions.ranges],
+    }
+
+
+def check_size(spec: BrainSpec, frames: int) -> None:
+    """Before anything of this spec is made, as a file may claim any size."""
+    actions, cameras = spec.actions, [sensor.shape for sensor in spec.sensors if sensor.kind == "camera"]
+    sizes = [*actions.branches, sum(actions.branches) or 1, actions.width, *(n for shape in cameras for n in shape)]
+    if not spec.sensors or not all(0 < size <= MAX_SIZE for size in sizes):
+        raise UserError(f"it has {spec!s:.300}. It needs both, with 1 to {MAX_SIZE:,} choices, or pixels a side.")
+    if not all(-math.inf < low <= high < math.inf for low, high in actions.ranges):
+        raise ValueError("a continuous action has no range")
+    if any(n < 0 for sensor in spec.sensors for n in sensor.shape):
+        raise ValueError("a sensor's size is negative")
+    check_room(frames * (sum(s.size * np.dtype(s.dtype).itemsize for s in spec.sensors) + sum(actions.branches)))
+
+
+def check_room(size: int) -> None:
+    """What is read is held twice: as lives, and in a replay."""
+    if 2 * size > (free := psutil.virtual_memory().available):
+        raise UserError(
+            f"it would take {2 * size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
+            "Use a shorter recording."
+        )

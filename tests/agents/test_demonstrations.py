@@ -1,0 +1,122 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from agents import DQNAgent, R2D2Agent, SACAgent
+from agents.batch import Recorded
+from agents.demonstrations import Demonstrations, hold_out
+from agents.losses import cross_entropy
+from brains import Experience, States
+from brains.recordings import Trajectory
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from tests.support.records import arrays_of
+
+SPEC = BrainSpec("Body", (Sensor("seen", (2,)),), ActionSpec((2,), ((0.0, 6.0),)))
+MIRROR = {"observations": {"seen": {"negate": [0]}}, "discrete_actions": {0: {"swap": [[0, 1]]}}}
+SMALL = {"seed": 0, "hidden_units": 32, "normalize": False}
+
+
+def lives(count, steps=4, low=-1, remembers=False):
+    """The teacher plays the sign of the first entry, and the second in its own range. Or it recalls the first sign."""
+    made = []
+    for seen in np.random.default_rng(count).uniform([low, -1], 1, (count, steps + 1, 2)).astype(np.float32):
+        actions = np.column_stack([seen[:-1, 0] > 0, 3 + 3 * seen[:-1, 1]])
+        if remembers:
+            seen[0, 0], seen[1:], actions[:-1, 0], actions[-1, 0], actions[:, 1] = (
+                np.sign(seen[0, 0]),
+                0,
+                0,
+                actions[0, 0],
+                0,
+            )
+            seen[:, 1] = np.arange(steps + 1) == steps - 1
+        made.append(Trajectory((seen,), None, actions, np.arange(steps, dtype=np.float32), True))
+    return made
+
+
+@pytest.fixture
+def pupil(tmp_path):
+    def pupil(cls, given, cloning=(), **settings):
+        np.savez(path := tmp_path / "a.npz", **arrays_of(SPEC, given))
+        return cls(SPEC, behavioral_cloning={"demo_path": path, **dict(cloning)}, **SMALL | settings)
+
+    return pupil
+
+
+def agreement(agent, given, tests=0):
+    """After that many tests of cloning."""
+    for _ in zip(range(tests + 1), agent.clone(), strict=False):
+        pass
+    return Demonstrations(given, agent.layout, 1).agreement(agent.policy)
+
+
+def test_cross_entropy_by_worked_values():
+    scores = torch.tensor([[0.0, math.log(3) / 2, 5, 5, 5]])  # at half the temperature: 1/4, 3/4, and three thirds
+    loss = cross_entropy(scores, torch.tensor([[1, 2]]), [slice(0, 2), slice(2, 5)], 0.5)
+    assert loss.item() == pytest.approx(0.5 * (math.log(4 / 3) + math.log(3)) / 2)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+def test_a_clone_plays_unseen_steps_as_its_teacher_does(cls, pupil):
+    agent = pupil(cls, lives(100))
+    assert agreement(agent, lives(50)) < 0.5 < 0.85 < agreement(agent, lives(50), 8)
+
+
+def test_only_a_recurrent_clone_recalls(pupil):
+    recalled = lives(50, remembers=True)
+    scores = [agreement(pupil(cls, lives(40, remembers=True)), recalled, 5) for cls in (DQNAgent, R2D2Agent)]
+    assert scores[0] < 0.96 and scores[1] == 1
+
+
+def test_a_mirror_teaches_the_side_that_was_never_recorded(pupil):
+    plain, mirrored = (pupil(DQNAgent, lives(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
+    assert agreement(plain, lives(50), 5) < 0.75 < 0.85 < agreement(mirrored, lives(50), 5)
+
+
+def test_recordings_leave_the_frames_that_playing_them_would():
+    """With the recurrent states, so a window in the middle of a life starts as one of replay does."""
+    agent = R2D2Agent(SPEC, mirror=MIRROR, sequence_length=4, **SMALL)
+    for life in (given := lives(2, steps=7)):
+        for age, (action, reward) in enumerate(zip(life.actions, life.rewards, strict=True)):
+            state, after = (States.of(SPEC, life.sensors[0][t], age=t) for t in (age, age + 1))
+            agent.step(Experience(state, action, reward, after, age == 6))
+    recorded = Demonstrations(given, agent.layout, agent.windows.period)
+    recorded.keep_states_fresh(agent.policy, 0)
+    assert recorded.replay.items == agent.replay.items == 8
+    for field in set(agent.layout.dtype.names) - {"explored"}:
+        np.testing.assert_allclose(recorded.replay.frames[field], agent.replay.frames[field][:16], atol=1e-5)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
+    (agent := pupil(cls, lives(9))).open_recordings()
+    batch = agent._sample(8, False, agent.demonstrations.replay)[2]
+    batch = batch._replace(noise=np.zeros((8, 1), np.float32)) if cls is SACAgent else batch
+
+    def loss(*weights):
+        recorded = Recorded(*(w if w is None else np.array(w, np.float32) for w in weights)) if weights else None
+        return agent.learner.update(batch._replace(recorded=recorded), None, None).total
+
+    own, imitation = loss(), loss(None, 1)
+    for weight in (1, 0.5, 0.25, 0):  # the later ones are played from the backend's tape
+        assert loss(1, weight) == pytest.approx(own + weight * imitation, rel=1e-4)
+
+
+def test_imitation_fades_and_recordings_stay(pupil, monkeypatch):
+    agent, weights = pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2}), []
+    monkeypatch.setattr(agent, "_learn_from", lambda _, recorded: weights.append(float(recorded.imitation)))
+    for agent.schedule.steps, weight, share in [(0, 2, 1 / 2), (50, 1, 1 / 4), (999, 0, 1 / 16)]:
+        weights.clear()
+        for _ in range(2000):
+            agent._rehearse()
+        assert set(weights) == {weight} and len(weights) / 2000 == pytest.approx(share, rel=0.2)
+
+
+def test_what_is_held_out_is_never_taught():
+    taught, held = hold_out(list(range(10)))
+    assert (held, taught) == ([2, 7], [0, 1, 3, 4, 5, 6, 8, 9])
+    [start], [end] = hold_out(lives(1, steps=10))
+    assert (start.rewards.tolist(), start.terminated) == (list(range(8)), False)
+    assert (end.rewards.tolist(), end.terminated, len(end.sensors[0])) == ([8, 9], True, 3)

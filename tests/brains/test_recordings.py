@@ -1,0 +1,196 @@
+import io
+import json
+import random
+import subprocess
+import sys
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from google.protobuf.internal.encoder import _VarintBytes
+from PIL import Image
+
+from brains import UserError
+from brains.recordings import lives_for, read_recordings
+from brains.recordings.demo import Header, Parameters, Record
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from tests.support.records import arrays_of
+
+SPEC = BrainSpec("Cue", (Sensor("cue", (2,)),), ActionSpec((4,), ((-1.0, 1.0),), True))
+CUES = [[[1, 0.5], [2, -0.5], [3, 0.25]], [[3, 1], [0, 0], [2, -1], [1, 0]], [[2, 0], [1, 0.5]]]
+
+
+def delimited(message):
+    return _VarintBytes(message.ByteSize()) + message.SerializeToString()
+
+
+def demo(name="Cue?team=0", lives=CUES, closed=True, branches=(4,), more=()):
+    """As ML-Agents 3.0.0 records a body that plays what it sees, and is paid its choice. The last life stays open."""
+    records = []
+    for number, life in enumerate(lives):
+        for age, cue in enumerate(life):
+            choice, level = life[age - 1] if age else (0, 0)
+            done = age == len(life) - 1 and number < len(lives) - 1
+            agent = {"reward": choice, "done": done, "max_step_reached": done and number == 1}
+            agent |= {"action_mask": [cue[0] == 1, False, False, False]}
+            agent["observations"] = [{"name": "cue", "shape": [2], "float_data": {"data": cue}}, *more]
+            action = {"discrete_actions": [int(choice)], "continuous_actions": [level]}
+            records.append(Record(agent_info=agent, action_info=action))
+    header = Header(api_version=1, number_steps=len(records) * closed)
+    actions = {"num_continuous_actions": 1, "discrete_branch_sizes": branches}
+    start = delimited(header).ljust(33, b"\0") + delimited(Parameters(brain_name=name, action_spec=actions))
+    return start + b"".join(map(delimited, records)) + header.SerializeToString() * closed
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data):
+        (tmp_path / "a.demo").write_bytes(data)
+        return read_recordings(tmp_path / "a.demo")[0]
+
+    return read
+
+
+def test_an_action_and_its_reward_belong_to_the_record_before(read):
+    recording = read(demo())
+    assert (recording.spec, recording.note) == (SPEC, "")
+    assert [life.sensors[0].tolist() for life in recording.lives] == CUES
+    assert [life.actions.tolist() for life in recording.lives] == [life[:-1] for life in CUES]
+    assert [life.rewards.tolist() for life in recording.lives] == [[1, 2], [3, 0, 2], [2]]
+    assert [life.terminated for life in recording.lives] == [True, False, False]
+    assert recording.lives[0].masks[:, 0].tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("data", "lives"), [(demo()[:-10], 2), (demo()[:-140], 1), (demo(closed=False) + bytes(99), 2)]
+)
+def test_a_cut_file_gives_its_whole_lives_with_a_note(read, caplog, data, lives):
+    whole = lives_for(SPEC, [read(data).path])
+    assert [life.sensors[0].tolist() for life in whole] == CUES[:lives]
+    assert f"cut off, or was never closed. Its {lives} whole lives" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "Git LFS pointer"),
+        (b"behaviors:\n  Cue: {}\n" * 9, "neither a .demo"),
+        (demo()[:120], "before its first life ends"),
+        (demo(lives=[]), "holds no step"),
+        (demo(branches=[2]), "plays 2 in branch 0, whose choices are 0 to 1"),
+        (demo(branches=[4, 4]), "does not fit the actions that it declares"),
+        (demo(branches=[2**31 - 1]), "1 to 4,096 choices"),
+        (demo(more=[{"shape": [2**20, 2**20]}]), "GiB of memory"),
+        (demo(lives=[[[0, 0], [np.nan, 0]]]), "NaN or an infinite value in sensor cue"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_used_is_named_with_the_cause(read, data, cause):
+    with pytest.raises(UserError, match=f"a.demo.*{cause}"):
+        read(data)
+
+
+@pytest.mark.parametrize(
+    ("sensors", "actions", "named"),
+    [
+        (
+            (Sensor("eyes", (3,)),),
+            SPEC.actions,
+            r"sensor 0 is cue \(vector 2\) in the recording, and eyes \(vector 3\)",
+        ),
+        ((*SPEC.sensors, Sensor("ears", (1,))), SPEC.actions, "sensor 1 is missing in the recording, and ears"),
+        (SPEC.sensors, ActionSpec((5,), ((-1, 1),)), "branch 0 is of 4 choices in the recording, and of 5"),
+        (SPEC.sensors, ActionSpec((4,)), "continuous action 0 is from -1 to 1 in the recording, and missing"),
+    ],
+)
+def test_a_misfit_names_the_sensor_or_branch(read, sensors, actions, named):
+    with pytest.raises(UserError, match=named):
+        lives_for(BrainSpec("Other", sensors, actions), [read(demo()).path])
+
+
+def test_a_folder_gives_each_brain_its_own_files_once(tmp_path):
+    with pytest.raises(UserError, match=r"holds no \.demo"):
+        read_recordings(tmp_path)
+    files = {"a.demo": demo(), "b.DEMO": demo(), "c.demo": demo("Other?team=1"), "a.demo.meta": b"x", "._a.demo": b"x"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    assert len(lives_for(SPEC, [tmp_path, tmp_path / "a.demo"])) == 6
+    with pytest.raises(UserError, match="no recording of 'Third', but of several others: Cue, Other"):
+        lives_for(BrainSpec("Third", SPEC.sensors, SPEC.actions), [tmp_path])
+
+
+def test_interleaved_lives_of_a_record_come_apart(read, tmp_path):
+    lives = read(demo()).lives
+    arrays, order = arrays_of(SPEC, lives), [0, 2, 5, 3, 1, 4]
+    rows = {key: array[order] for key, array in arrays.items() if array.shape[:1] == (6,)}
+    np.savez(tmp_path / "a.npz", **arrays | rows)
+    np.testing.assert_equal(read_recordings(tmp_path / "a.npz")[0].lives, lives)
+    np.savez(tmp_path / "a.npz", **arrays | {"format_version": np.array(2)})
+    with pytest.raises(UserError, match="Upgrade the trainer"):
+        read_recordings(tmp_path / "a.npz")
+
+
+def test_unitys_oldest_files_hold_each_action_in_its_own_record(data_dir):
+    [recording] = read_recordings(data_dir / "demos" / "ExpertBasic.demo")
+    for life in recording.lives[:-1]:  # each walks right from cell 10, and is paid for its last step
+        assert life.sensors[0][:-1].argmax(axis=1).tolist() == list(range(10, 17))
+        assert life.terminated and (life.actions == 2).all() and life.rewards.argmax() == 6
+
+
+def test_the_body_in_unitys_grid_moves_as_its_actions_say(data_dir):
+    [recording] = read_recordings(data_dir / "demos" / "ExpertGridWorld.demo")
+    moves = Counter()
+    for life in recording.lives:
+        pixels = life.sensors[0][:-1, 2].astype(int) - life.sensors[0][:-1, 0]  # the body is blue
+        places = np.array([np.argwhere(each > each.max() / 2).mean(axis=0) for each in pixels])
+        steps = np.rint(np.diff(places, axis=0) / 13).astype(int).tolist()
+        moves.update((int(action), *step) for action, step in zip(life.actions[:, 0], steps, strict=False))
+    assert set(moves) == {(1, -1, 0), (2, 1, 0), (3, 0, -1), (4, 0, 1)}
+
+
+def fuzz(count):
+    import resource
+
+    import psutil
+
+    rng, outcomes, picture = random.Random(0), Counter(), io.BytesIO()
+    Image.new("RGB", (3, 2)).save(picture, "PNG")
+    plain = demo(more=[{"shape": [2, 3, 3], "compression_type": 1, "compressed_data": picture.getvalue()}])
+    Path("odd").write_bytes(plain)
+    [recording] = read_recordings("odd")
+    np.savez_compressed("good.npz", **arrays_of(recording.spec, recording.lives))
+    with zipfile.ZipFile("good.npz") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+
+    def mutated(data):
+        at, middle = rng.randrange(len(data)), rng.choice([rng.randbytes(1), b"\xff\xff\xff\xff\x07", b"9" * 9, b"-"])
+        return data[:at] + middle + data[at + rng.choice([0, 1, len(middle), len(middle), 10**6]) :]
+
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
+    for attempt in range(count):
+        if attempt % 2:
+            Path("odd").write_bytes(mutated(plain if attempt % 8 > 1 else Path("good.npz").read_bytes()))
+        else:
+            with zipfile.ZipFile("odd", "w") as archive:
+                damaged = rng.choice(list(members))
+                for name, data in members.items():
+                    archive.writestr(name, mutated(data) if name == damaged else data)
+        try:
+            json.dumps([each.to_dict() for each in read_recordings("odd")], allow_nan=False)
+            outcomes["read"] += 1
+        except UserError as error:
+            outcomes["out of memory" if isinstance(error.__cause__, MemoryError) else "refused"] += 1
+    print(json.dumps(outcomes))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+def test_damaged_recordings_are_read_or_get_a_message(tmp_path):
+    code = f"import os; from {__name__} import fuzz; os.chdir({str(tmp_path)!r}); fuzz(400)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    outcomes = json.loads(done.stdout)
+    assert outcomes.keys() == {"read", "refused"} and min(outcomes.values()) > 20

@@ -1,0 +1,107 @@
+"""Recordings through the command line, with and without a game."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from tests.support.running import curve, latest, plain, refused, run
+from tests.support.teaching import record, way_forward
+from trainer.config import load_config
+
+SMALL = "--set network_settings.hidden_units=32"
+GAME = f"{SMALL} --env builtin:sparse"
+
+
+@pytest.fixture(autouse=True)
+def five(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record("five.npz", "builtin:sparse", way_forward, 5, env_args=["arenas=1"])
+
+
+def score(run_id, *flags):
+    return json.loads(run(f"evaluate --checkpoint results/{run_id} --episodes 1 --json", *flags).stdout)["mean"]
+
+
+def test_recordings_alone_give_a_model_that_needs_them_no_more():
+    assert "100.0%" in run(f"train --demo five.npz {SMALL}").stdout
+    assert curve("results/five", "Explorer", "Cloning/Commonest Action")[0][1] == pytest.approx(11 / 26, abs=0.01)
+    steps = latest("results/five")["run"]["steps"]
+    assert "100.0%" in run(f"train --resume --steps {steps + 20}").stdout
+    assert latest("results/five")["run"]["steps"] == steps + 20
+    run("report results/five")
+
+    Path("five.npz").unlink()
+    assert score("five", "--env", "builtin:sparse") == 1
+    cells, model = np.eye(27, dtype=np.float32)[:26], onnxruntime.InferenceSession("results/five/Explorer.onnx")
+    inputs = {"obs_0": cells, "action_masks": np.ones((26, 4), np.float32)}
+    assert model.run(["deterministic_discrete_actions"], inputs)[0].ravel().tolist() == way_forward(cells).tolist()
+
+
+def test_it_stops_past_its_best_and_keeps_that(monkeypatch):
+    from agents import DQNAgent
+
+    weights = []
+
+    def clone(agent):
+        for updates, agreement in enumerate([0.1, 0.5, 0.9, *[0.8] * 99]):
+            agent.learner.weights.values.add_(1)
+            weights.append(agent.get_weights())
+            yield {"Cloning/Agreement": agreement, "Cloning/Commonest Action": 0.3, "Replay/Updates": updates}
+
+    monkeypatch.setattr(DQNAgent, "clone", clone)
+    assert "90.0%" in run(f"train --demo five.npz {SMALL}").stdout
+    assert len(weights) == 23
+    assert plain(latest("results/five")["brains"][0]["agents"][0]["state"]["weights"]) == plain(weights[2])
+
+
+def test_five_lives_open_the_corridor_and_a_resumed_run_finds_them(tmp_path, monkeypatch):
+    run(f"train {GAME} --steps 1000 --run-id taught --demo five.npz --num-envs 2")
+    (tmp_path / "elsewhere").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("elsewhere")
+        run("train --resume --steps 2000 --results-dir", tmp_path / "results")
+    run(f"train {GAME} --steps 2000 --run-id alone")
+    assert score("alone") < 0.1 and score("taught") == 1
+
+
+def test_inspect_shows_what_a_file_holds():
+    assert "lives: 5, of which 0 cut short" in run("inspect --demo five.npz").stdout
+    [found] = json.loads(run("inspect --json --demo .").stdout)["recordings"]
+    assert (found["steps"], found["mean_score"], found["choices"]) == (130, 1, [[55, 45, 0, 30]])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--demo five.npz --env builtin:sparse --env-args length=9", "sensor 0 is cell (one_hot 27) in the recording"),
+        ("--demo five.npz --env builtin:sides", "--demo BRAIN=PATH"),
+        ("--demo Explorer=none.demo --env builtin:sparse", "There is no recording at"),
+        ("--demo five.npz --actors 2", "--actors needs a game"),
+        ("--demo five.npz --agent random", "RandomAgent cannot learn from recordings"),
+        ("--demo Explorer=", "write a file or folder"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_an_old_run_is_touched(flags, cause):
+    run("train --env builtin:sparse --agent random --steps 9 --run-id old")
+    shutil.copy("results/old/checkpoints/latest.ckpt", "before")
+    assert cause in refused(f"train --run-id old --force {flags}")
+    assert Path("results/old/checkpoints/latest.ckpt").read_bytes() == Path("before").read_bytes()
+
+
+def test_the_sections_of_mlagents_learn_give_their_recordings(caplog):
+    Path("ppo.yaml").write_text(
+        """behaviors:
+  A: {trainer_type: ppo, reward_signals: {gail: {strength: 0.01, demo_path: five.npz}}}
+  B: {behavioral_cloning: {demo_path: five.npz, strength: 0.5, steps: 0, num_epoch: 3}}
+"""
+    )
+    config, path = load_config("ppo.yaml"), str(Path("five.npz").absolute())
+    assert config.behavior("A").behavioral_cloning == {"demo_path": [path]}
+    assert config.behavior("B").behavioral_cloning == {"demo_path": [path], "strength": 0.5, "steps": 0}
+    assert "GAIL itself is not run" in caplog.text and "behavioral_cloning.num_epoch" in caplog.text
+    run(f"train ppo.yaml {SMALL} --steps 20")
+    assert sorted(path.name for path in Path("results/five").glob("*.onnx")) == ["A.onnx", "B.onnx"]
