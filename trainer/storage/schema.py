@@ -91,8 +91,8 @@ def check_tree(tree: Mapping[str, Any]) -> None:
         fault = error.errors()[0]
         raise TypeError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     to_jsonable_python([checked.config, *(agent.section for brain in checked.brains for agent in brain.agents)])
-    for club in checked.run.league.clubs.values():
-        if club.opponent is not None and club.opponent >= len(club.pool):
+    for self_play in checked.run.league.clubs.values():
+        if self_play.opponent is not None and self_play.opponent >= len(self_play.pool):
             raise IndexError("its opponent is not in the pool")
 
 

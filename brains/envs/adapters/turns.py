@@ -17,8 +17,8 @@ class TurnEnv(ZooBase):
     takes_turns = True
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
-        group = self.members[self.env.agent_selection].group
-        self.env.step(group.actions.decode(actions[group.name].tolist()[0]))
+        kind = self.members[self.env.agent_selection].kind
+        self.env.step(kind.actions.decode(actions[kind.name].tolist()[0]))
         return self._next_turn()
 
     def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:

@@ -91,7 +91,7 @@ class Kind:
 
 
 class Member(NamedTuple):
-    group: Kind
+    kind: Kind
     id: int
     team: int
 
@@ -118,7 +118,7 @@ class ZooBase(Env):
         self.closed = False
         self.training_games = self.rotation = 0
         self.specs = {}
-        self.groups: list[Kind] = []
+        self.kinds: list[Kind] = []
         self.members: dict[Hashable, Member] = {}
         self.teams: dict[Hashable, int] = {}  # by name stem, or by agent where each is a side
         self.waiting: dict[Hashable, Report] = {}  # the agents whose last decision has no outcome yet
@@ -148,7 +148,7 @@ class ZooBase(Env):
             first = self._reset(self.options.seed if first else None)
         self.waiting = {}
         # Self-play teaches one team for long. If one brain plays all seats, that team must get to know each.
-        rotates = train_mode and self.each_is_a_side and len(self.groups) == 1
+        rotates = train_mode and self.each_is_a_side and len(self.kinds) == 1
         self.rotation = self.training_games if rotates else 0
         self.training_games += train_mode
         return self._first_tick(*first)
@@ -157,7 +157,7 @@ class ZooBase(Env):
         self.parameters.update(parameters)
 
     def describe_spaces(self, name: str) -> dict[str, Any] | None:
-        return describe_spaces(*next(group for group in self.groups if group.name == name).likeness[1:])
+        return describe_spaces(*next(kind for kind in self.kinds if kind.name == name).likeness[1:])
 
     def render(self) -> np.ndarray | None:
         mode = getattr(self.env, "render_mode", None) or getattr(self.env.unwrapped, "render_mode", None)
@@ -183,8 +183,8 @@ class ZooBase(Env):
         if agent not in self.members:
             stem = _stem(agent)
             likeness = (stem, self._space("observation_space", agent), self._space("action_space", agent))
-            group = next((group for group in self.groups if group.likeness == likeness), None)
-            if group is None:
+            kind = next((kind for kind in self.kinds if kind.likeness == likeness), None)
+            if kind is None:
                 name = str(agent) if stem in self.specs else stem
                 alike = (
                     seen
@@ -192,13 +192,13 @@ class ZooBase(Env):
                     if _stem(other) == stem and self._space("observation_space", other) == likeness[1]
                 )
                 sensed = Observations(likeness[1], name, next(alike, None), self.options.pictures_by_dtype)
-                group = Kind(name, likeness, sensed, Actions(likeness[2], name))
+                kind = Kind(name, likeness, sensed, Actions(likeness[2], name))
                 self.specs[name] = BrainSpec(
-                    name, sensed.sensors, group.actions.spec(sensed.has_mask or self.masks_in_infos)
+                    name, sensed.sensors, kind.actions.spec(sensed.has_mask or self.masks_in_infos)
                 )
-                self.groups.append(group)
+                self.kinds.append(kind)
             team = self.teams.setdefault(agent if self.each_is_a_side else stem, len(self.teams))
-            self.members[agent] = Member(group, len(self.members), team)
+            self.members[agent] = Member(kind, len(self.members), team)
         return self.members[agent]
 
     def _status(self, terminated: Any, truncated: Any) -> int:
@@ -207,9 +207,9 @@ class ZooBase(Env):
     def _report(self, agent: Hashable, status: int, observation: Any, reward: Any, info: Any) -> Report:
         member, before = self._member(agent, {agent: observation}), self.waiting.pop(agent, None)
         if observation is not None:
-            sensed = member.group.observations
+            sensed = member.kind.observations
             found = sensed.find_mask(observation, slips.as_dict(info, "an info", self.name))
-            frames, mask = sensed.encode(observation), member.group.actions.mask(found, status == DECIDES)
+            frames, mask = sensed.encode(observation), member.kind.actions.mask(found, status == DECIDES)
         elif before and status != DECIDES:  # some games give the dead no last observation
             frames, mask = before.frames, before.mask
         else:
@@ -221,12 +221,12 @@ class ZooBase(Env):
         return report
 
     def _tick(self, reports: list[Report], over: bool) -> Tick:
-        by_group: dict[Kind, list[Report]] = {}
+        by_kind: dict[Kind, list[Report]] = {}
         for report in reports:
-            by_group.setdefault(report.member.group, []).append(report)
-        tick = Tick({group.name: _rows(group, its) for group, its in by_group.items()}, over)
-        for group, its in by_group.items():
-            tick.rows[group.name].teams = [(report.member.team + self.rotation) % len(self.teams) for report in its]
+            by_kind.setdefault(report.member.kind, []).append(report)
+        tick = Tick({kind.name: _rows(kind, its) for kind, its in by_kind.items()}, over)
+        for kind, its in by_kind.items():
+            tick.rows[kind.name].teams = [(report.member.team + self.rotation) % len(self.teams) for report in its]
         return tick
 
 
@@ -235,8 +235,8 @@ class ZooEnv(ZooBase):
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
         rows = {name: iter(array.tolist()) for name, array in actions.items()}
-        groups = {agent: report.member.group for agent, report in self.waiting.items()}
-        chosen = {agent: group.actions.decode(next(rows[group.name])) for agent, group in groups.items()}
+        kinds = {agent: report.member.kind for agent, report in self.waiting.items()}
+        chosen = {agent: kind.actions.decode(next(rows[kind.name])) for agent, kind in kinds.items()}
         parts = zip(slips.step(self.env, chosen, self.name), PARTS, strict=True)
         return self._outcome(*(slips.as_dict(part, f"the {what} by agent", self.name) for part, what in parts))
 
@@ -281,11 +281,11 @@ def _hides_turns(env: Any) -> bool:
     return env is not None
 
 
-def _rows(group: Kind, reports: list[Report]) -> Rows:
+def _rows(kind: Kind, reports: list[Report]) -> Rows:
     members, status, frames, rewards, masks, infos = map(list, zip(*reports, strict=True))
     sensors = tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True))
     rows = Rows([member.id for member in members], status, sensors, rewards, infos=infos)
     if any(mask is not None for mask in masks):
-        allowed = np.ones((1, sum(group.actions.branches)), bool)
+        allowed = np.ones((1, sum(kind.actions.branches)), bool)
         rows.masks = np.concatenate([allowed if mask is None else mask for mask in masks])
     return rows
