@@ -155,6 +155,23 @@ def test_an_address_without_ray_fails_before_ray_retries(no_start, monkeypatch, 
             pass
 
 
+def test_a_local_ray_starts_on_loopback_and_leaves_the_settings_as_they_were(monkeypatch):
+    from ray._private import ray_constants
+
+    def settings():
+        return ray_constants.ENABLE_RAY_CLUSTER, os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+
+    def init(*arguments, **options):
+        raise RuntimeError(settings())
+
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
+    before = dict(os.environ)
+    with pytest.raises(EnvError, match="False, '0'"):
+        cluster._start(SimpleNamespace(init=init), 1)
+    assert settings() == (True, "1") and dict(os.environ) == before
+
+
 def test_modules_of_the_working_folder_reach_a_machine_that_lacks_them(tmp_path, monkeypatch):
     home, away = tmp_path / "home", tmp_path / "away"
     (home / "my_game").mkdir(parents=True)

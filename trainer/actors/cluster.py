@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import grpc
 import psutil
@@ -72,12 +71,27 @@ def _start(ray: Any, processes: int) -> None:
             f"{processes - 1} actors and an evaluator take over {processes * ACTOR_BYTES / 2**30:,.1f} GiB of memory, "
             f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs for more copies in each."
         )
-    # Ray read the loopback switch when it was imported. Its own processes get it from the environment.
-    with patch.dict(os.environ, _LOCAL_ENVIRONMENT), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+    with _on_loopback():
         try:
             ray.init("local", num_cpus=processes, num_gpus=0, include_dashboard=False, **_QUIET)
         except (RuntimeError, TimeoutError) as error:
             raise EnvError(f"Ray did not start ({error}). Try again, or use --num-envs without --actors.") from error
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray read the loopback switch when it was imported. Its own processes get it from the environment."""
+    from ray._private import ray_constants
+
+    environment, switch = dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER
+    os.environ.update(_LOCAL_ENVIRONMENT)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = switch
+        os.environ.clear()
+        os.environ.update(environment)
 
 
 def _sweeper() -> subprocess.Popen:
