@@ -73,8 +73,6 @@ class Sequences(NamedTuple):
     bounds: tuple[Array, Array] | None  # [B] each
     recorded: Recorded | None = None
 
-    clip = Batch.clip
-
 
 class R2D2Agent(DQNAgent):
     """Each life has its own recurrent state. With a mirror it also carries a twin that sees the mirrored life."""
@@ -140,7 +138,7 @@ class R2D2Agent(DQNAgent):
             mask_t = None if batch.mask_t is None else batch.mask_t.flatten(0, 1)
             v_t = greedy_value(q_t if self.hyperparameters.double else target_q_t, target_q_t, mask_t, self.grid.spans)
             y = windows.rescale(
-                batch.r_t + batch.discount_t * batch.clip(windows.unscale(v_t.view(steps, count)))
+                batch.r_t + batch.discount_t * Batch.clip(batch, windows.unscale(v_t.view(steps, count)))
             ).flatten()
         q_tm1 = q[:steps].gather(2, batch.a_tm1).flatten(0, 1)
         real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]

@@ -10,7 +10,7 @@ from torch import Tensor
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
-FEW = 100  # rows
+FEW = 100  # rows, past which torch's layer normalisation is the quicker
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
 _UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh}
@@ -19,21 +19,15 @@ _UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh}
 def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any) -> Steps:
     """The calls that write into `result` again what `operator` makes of these arguments' memory."""
     name = operator.overloadpacket.__name__
-    if (
-        isinstance(result, Tensor)
-        and 0 < result.numel() <= SMALL
-        and not keywords.keys() & {"alpha", "beta", "rounding_mode"}
-    ):
+    is_plain = not keywords.keys() & {"alpha", "beta", "rounding_mode"}
+    if is_plain and isinstance(result, Tensor) and 0 < result.numel() <= SMALL:
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
             return steps
-    if (
-        name == "native_layer_norm"
-        and len(arguments[0]) < FEW
-        and arguments[0].ndim == 2
-        and not any(each is not None for each in arguments[2:4])
-    ):
-        return _layer_norm(*(each.numpy() for each in (arguments[0], *result)), arguments[4])
+    if name == "native_layer_norm":
+        x, _, weight, bias, epsilon = arguments
+        if x.ndim == 2 and len(x) < FEW and weight is None and bias is None:
+            return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
     call = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
