@@ -1,6 +1,6 @@
 """Nested dicts of settings. None of these functions changes its arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Tree = dict[str, Any]
@@ -21,6 +21,15 @@ def find(tree: Any, keys: Keys) -> Any:
     for key in keys:
         tree = tree.get(key) if isinstance(tree, Mapping) else None
     return tree
+
+
+def leaves(tree: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Each value that is no section, with its keys."""
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from leaves(value, (*keys, str(key)))
+    else:
+        yield keys, tree
 
 
 def merge(weak: Any, strong: Any) -> Any:

@@ -5,12 +5,11 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from brains.errors import UserError
-from trainer.config.tree import Keys, dotted, find
+from trainer.config.tree import dotted, find, leaves
 from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels
@@ -126,7 +125,7 @@ def _configs(groups: Sequence[SeedGroup]) -> Iterator[str]:
     configs = [group.runs[0].config for group in groups]
     differences = [
         [escape(dotted(keys)), *map(escape, values)]
-        for keys in dict.fromkeys(keys for config in configs for keys in _leaves(config, ()))
+        for keys in dict.fromkeys(keys for config in configs for keys, _ in leaves(config))
         if len(set(values := [json.dumps(find(config, keys), ensure_ascii=False) for config in configs])) > 1
         and keys[:1] != ("checkpoint_settings",)
     ]
@@ -135,14 +134,6 @@ def _configs(groups: Sequence[SeedGroup]) -> Iterator[str]:
     for run in (run for group in groups for run in group.runs):
         text = escape(run.config_text) or "This run has no configuration.yaml."
         yield f"<details><summary>{escape(run.name)}</summary><pre>{text}</pre></details>"
-
-
-def _leaves(tree: Any, keys: Keys) -> Iterator[Keys]:
-    if isinstance(tree, dict):
-        for key, value in tree.items():
-            yield from _leaves(value, (*keys, key))
-    else:
-        yield keys
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

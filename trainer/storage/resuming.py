@@ -1,7 +1,6 @@
 """Which checkpoint a run resumes from, and which settings it may change."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from brains.envs.opening import env_path, is_build
 from brains.errors import UserError
 from trainer.config import BehaviorSettings, RunConfig, load_config
 from trainer.config.agents import agent_class
-from trainer.config.tree import merge, without
+from trainer.config.tree import dotted, leaves, merge, without
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.file_format import DamagedError
@@ -68,19 +67,12 @@ def _fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str
     """The changed settings that a resumed brain cannot take on, each as "key (old -> new)"."""
     if before.trainer_type != after.trainer_type:
         return [f"trainer_type ({before.trainer_type} -> {after.trainer_type})"]
-    old, new = _leaves(before.spelled_out()), _leaves(after.spelled_out())
+    old, new = ({dotted(keys): value for keys, value in leaves(each.spelled_out())} for each in (before, after))
     keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
     keys = {key for key in keys if key.startswith(agent_class(before, brain).fixed_on_resume)}
-    if not all("reward_signals.rnd.strength" in leaves for leaves in (old, new)):  # curiosity may come and go
+    if not all("reward_signals.rnd.strength" in values for values in (old, new)):  # curiosity may come and go
         keys = {key for key in keys if ".rnd." not in key}
     return [f"{key} ({old.get(key)} -> {new.get(key)})" for key in sorted(keys)]
-
-
-def _leaves(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    for key, value in section.items():
-        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return leaves
 
 
 def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bool:
