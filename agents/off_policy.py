@@ -59,7 +59,7 @@ class OffPolicyAgent(Agent):
         "reward_signals.rnd.network_settings.",
         *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent")),
     )
-    captures = True  # its loss depends on tensors alone, so the backend may record it
+    captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
 
     def __init__(
@@ -96,6 +96,8 @@ class OffPolicyAgent(Agent):
         with self._seeded():
             self.network = self.make_network().to(self.device)
         self.policy = self.make_policy()
+        if self.encoders or not self.captures:
+            self.policy.run_as_written()
         if self.settings.network_settings.memory and not self.policy.memory_size:
             raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
         self.layout = FrameLayout(spec, self.reflection, self.policy.memory_size)

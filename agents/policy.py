@@ -31,6 +31,7 @@ class Policy(ABC):
 
     memory_size = 0  # of the recurrent state that replay keeps
     exported_memory_size = 0
+    captures = True  # the backend may record its network's forward pass
     unity_note: str | None = None  # how its exported model would play differently
 
     def __init__(self, spec: BrainSpec, network: Network) -> None:
@@ -38,10 +39,14 @@ class Policy(ABC):
         self.network = network
         self._bind()
 
+    def run_as_written(self) -> None:
+        self.captures = False
+        self._bind()
+
     def _bind(self) -> None:
         """Start afresh on the network's device."""
         self.device = next(self.network.parameters()).device
-        self._run = Captured(self._forward, self.device, capture=not self.network.encoder.has_custom)
+        self._run = Captured(self._forward, self.device, self.captures)
 
     @torch.no_grad()
     def _forward(self, *inputs: Any) -> Any:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from agents.batch import Array, Batch, Loss, Recorded
 from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
+from agents.learner import Learner
 from agents.losses import cross_entropy, greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
@@ -79,7 +80,6 @@ class R2D2Agent(DQNAgent):
 
     Settings = R2D2Settings
     hyperparameters: R2D2Hyperparameters
-    captures = False  # the length of its batches varies
     prioritizes_first = True
     fixed_on_resume = (
         *DQNAgent.fixed_on_resume,
@@ -125,6 +125,10 @@ class R2D2Agent(DQNAgent):
 
     def make_policy(self) -> RecurrentPolicy:
         return RecurrentPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale)
+
+    def make_learner(self, module: nn.Module, loss: Any) -> Learner:
+        """The length of its batches varies, so there is nothing to record."""
+        return Learner(module, loss, self.hyperparameters.adam_epsilon, self.hyperparameters.max_grad_norm, False)
 
     def _as_states(self, state: Any) -> States:
         return with_ages(state)

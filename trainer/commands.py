@@ -68,7 +68,8 @@ def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The least config that gives each behaviour its stored agent, so that a file's other default still shows."""
     default = stored["default_settings"].get("trainer_type", "auto")
     types = {name: section.get("trainer_type", default) for name, section in stored["behaviors"].items()}
-    own = {name: {} if kind == default else {"trainer_type": kind} for name, kind in types.items()}
+    implied = "dqn" if default == "auto" else default  # the stored keys lead `auto` back to it
+    own = {name: {} if kind == implied else {"trainer_type": kind} for name, kind in types.items()}
     return {"default_settings": {"trainer_type": default}, "behaviors": own}
 
 

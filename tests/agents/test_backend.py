@@ -82,3 +82,11 @@ def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypat
     monkeypatch.setattr(torch, "ones", ones)
     assert device._automatic.__wrapped__() == CPU
     assert "no kernel image" in caplog.text and "so the CPU is" in caplog.text
+
+
+@pytest.mark.parametrize("captures", [True, False])
+def test_a_class_can_refuse_to_be_recorded(captures):
+    agent = type("Own", (DQNAgent,), {"captures": captures})(PLAIN, **SMALL, buffer_init_steps=4)
+    feed(agent, [(0, 9, True)] * 2, learn=True)
+    assert bool(agent.policy._run._tapes) == bool(agent.learner._differentiate._tapes) == captures
+    assert agent.policy.copy().captures == captures
