@@ -9,6 +9,7 @@ import pytest
 
 from brains.envs.wrappers.builtin import make_wrappers
 from cli import main
+from tests.contract.test_agents import Point
 from trainer import Trainer
 from trainer.config import load_config
 from trainer.storage.metrics import read_rows
@@ -64,6 +65,13 @@ def test_every_flag_is_documented():
     assert {flag for flag in flags if flag.startswith("--")} == set(documented)
 
 
+class Grouped(Point):
+    def tick(self, status, rewards):
+        tick = super().tick(status, rewards)
+        tick.rows["Pointer"].groups, tick.rows["Pointer"].group_rewards = [1] * 4, [0.0] * 4
+        return tick
+
+
 def test_the_logged_tags_are_the_documented_ones(tmp_path):
     small = {"hyperparameters": {"buffer_init_steps": 50}, "network_settings": {"hidden_units": 8}, "self_play": {}}
     halfway = {"behavior": "West", "measure": "progress", "threshold": 0.5}
@@ -80,7 +88,10 @@ def test_the_logged_tags_are_the_documented_ones(tmp_path):
     place = {"run_id": "run", "results_dir": tmp_path, "progress": False}
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], **place) as trainer:
         trainer.train(trainer.brain_set)
-    logged = {tag for row in read_rows(tmp_path / "run" / "metrics.jsonl") for tag in row["values"]}
+    config = {"default_settings": {"hyperparameters": {"buffer_init_steps": 50}}}
+    with Trainer(Grouped, config=config, **place | {"run_id": "sac"}) as trainer:
+        trainer.train(trainer.brain_set, steps=100)
+    logged = {tag for path in tmp_path.glob("*/metrics.jsonl") for row in read_rows(path) for tag in row["values"]}
     documented = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8"), re.M)
     patterns = [re.sub(r"<\w+>", "[^/]+", tag) for tag in documented]
     assert not [tag for tag in logged if not any(re.fullmatch(pattern, tag) for pattern in patterns)]

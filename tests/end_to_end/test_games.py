@@ -150,7 +150,7 @@ def test_past_the_restart_limit_the_run_saves_and_fails(tmp_path):
 
 def test_a_nan_ends_the_run_with_a_clean_checkpoint(tmp_path):
     build = make_build(tmp_path, "continuous", nan_after=200, nan_in="reward")
-    assert "sent NaN in its reward" in refused("train --env", build)
+    assert "sent NaN in its reward" in refused("train --set hyperparameters.buffer_init_steps=500 --env", build)
     with Trainer.load("results/Game") as trainer:
         (agent,) = trainer.brain_set.agents()
     assert agent.num_updates > 0
@@ -182,14 +182,15 @@ def test_every_recording_trains_and_evaluates(data_dir, tmp_path):
         ("WallJump_curriculum", {"BigWallJump": "Walker", "SmallWallJump": "Lifter"}),
     ],
 )
-def test_unitys_own_configs_train_with_an_agent_flag(file, names, data_dir, tmp_path):
+def test_unitys_own_configs_train_with_or_without_an_agent_flag(file, names, data_dir, tmp_path):
     """Only the behaviours' names are changed, to those of the stand-in."""
     text = (data_dir / "configs" / f"{file}.yaml").read_text()
     for theirs, ours in names.items():
         text = text.replace(theirs, ours)
     Path("unity.yaml").write_text(text)
     build, written = make_build(tmp_path), yaml.safe_load(text)
-    assert "--agent" in refused("train unity.yaml --env", build)
+    chosen = "r2d2" if "memory" in written["behaviors"]["Walker"]["network_settings"] else "dqn"
+    assert f"Walker: {chosen}" in run("train unity.yaml --run-id auto --steps 50 --env", build).stderr
     result = run("train unity.yaml --agent dqn --steps 300 --env", build)
     assert result.stderr.count("Left out of unity.yaml") == 1
     used = yaml.safe_load(Path("results/Game/configuration.yaml").read_text())["behaviors"]["Walker"]

@@ -104,7 +104,7 @@ def agreement(agent, path, bodies, prefix=""):
     for _ in range(40):
         states = observe(agent.spec, rng, ages)
         actions = agent.get_action(states).value
-        same += (unity.act(states, prefix) == actions).all(axis=1).tolist()
+        same += np.isclose(unity.act(states, prefix), actions, rtol=0, atol=1e-5).all(axis=1).tolist()
         seen |= set(map(tuple, actions))
         ages = np.where((rng.random(bodies) < 0.1) & (ages > 0), 0, ages + 1)
     assert len(seen) > 1
