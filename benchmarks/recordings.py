@@ -79,12 +79,12 @@ def pupil(seed: int, agent: str, steps: int) -> dict:
 
 def main() -> None:
     taught = {agent: {"trainer_type": agent} for agent in ("dqn", "r2d2", "sac")}
-    for seed in range(3):
+    for seed in range(2):
         need("recordings", "recordings:corridor", seed=seed, ways=taught | {"rnd": {"reward_signals": {"rnd": {}}}})
         need("recordings", "recordings:pupil", seed=seed, agent="dqn", steps=40_000)
-        if "TRAINER_TEST_DATA" in os.environ:
-            need("recordings", "recordings:cloned", file="ExpertHallway.demo", fold=seed, folds=5, settings={})
-            small = {"hyperparameters.batch_size": 16, "mirror": FLIP}
-            need("recordings", "recordings:cloned", file="ExpertGridWorld.demo", fold=seed, folds=3, settings=small)
     if "TRAINER_TEST_DATA" in os.environ:
+        small = {"hyperparameters.batch_size": 16, "mirror": FLIP}
+        for file, folds, settings in [("ExpertHallway.demo", 5, {}), ("ExpertGridWorld.demo", 3, small)]:
+            for fold in range(folds):
+                need("recordings", "recordings:cloned", file=file, fold=fold, folds=folds, settings=settings)
         need("recordings", "recordings:cloned", file="ExpertHallway.demo", fold=0, folds=5, settings={}, late=True)
