@@ -88,7 +88,8 @@ class Schedule:
 
     @property
     def _decay(self) -> float:
-        return 1 / (1 + self.steps / self._settings.learning_rate_half_life)
+        """Quick at first, so that a short run settles, and then slow, so that a long one still learns."""
+        return (1 + 3 * self.steps / self._settings.learning_rate_half_life) ** -0.5
 
     def state_dict(self) -> dict[str, Any]:
         return {

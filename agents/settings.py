@@ -29,7 +29,7 @@ class Hyperparameters(Model):
         "decay",
         description="`decay` falls with the steps made, to a tenth. `linear` falls over the budget, to a twentieth.",
     )
-    learning_rate_half_life: int = Field(40_000, ge=1, description="With `decay`, the steps until it has halved.")
+    learning_rate_half_life: int = Field(10_000, ge=1, description="With `decay`, the steps until it has halved.")
     adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
     batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
