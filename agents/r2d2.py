@@ -128,7 +128,8 @@ class R2D2Agent(DQNAgent):
 
     def make_learner(self, module: nn.Module, loss: Any) -> Learner:
         """The length of its batches varies, so there is nothing to record."""
-        return Learner(module, loss, self.hyperparameters.adam_epsilon, self.hyperparameters.max_grad_norm, False)
+        hyper = self.hyperparameters
+        return Learner(module, partial(self._imitating, loss), hyper.adam_epsilon, hyper.max_grad_norm, False)
 
     def _as_states(self, state: Any) -> States:
         return with_ages(state)
