@@ -55,6 +55,10 @@ class BrainMaker:
             if (kind := find(donor.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
                 defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
         settings = config.behavior(spec.name, defaults, spec)
+        paths = cloning.demo_path if settings.agent and (cloning := settings.agent.behavioral_cloning) else ()
+        if paths and not any(Path(path).exists() for path in paths):  # a config often travels without them
+            log.warning("%r learns without recordings, as there is no %s.", spec.name, ", ".join(paths))
+            settings = settings.changed(behavioral_cloning=None)
         brain = Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
         if donor:
             donor.lend_weights(brain)

@@ -105,3 +105,11 @@ def test_the_sections_of_mlagents_learn_give_their_recordings(caplog):
     assert "GAIL itself is not run" in caplog.text and "behavioral_cloning.num_epoch" in caplog.text
     run(f"train ppo.yaml {SMALL} --steps 20")
     assert sorted(path.name for path in Path("results/five").glob("*.onnx")) == ["A.onnx", "B.onnx"]
+
+
+def test_a_config_that_came_without_its_recordings_still_trains_and_a_mistyped_flag_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("c.yaml").write_text("behaviors: {Forager: {trainer_type: ppo, behavioral_cloning: {demo_path: gone.demo}}}")
+    assert "without recordings" in run("train c.yaml --env builtin:sides --steps 20").stderr
+    assert "Resuming" in run("train --resume --steps 40").stderr
+    assert "no file or folder" in refused("train --env builtin:sides --demo Forager=gone.demo")

@@ -83,7 +83,10 @@ class BehaviorSettings(Model):
         return self._agent
 
     def with_buffer_size(self, frames: int) -> "BehaviorSettings":
-        changed = self.model_copy(update={"hyperparameters": (self.hyperparameters or {}) | {"buffer_size": frames}})
+        return self.changed(hyperparameters=(self.hyperparameters or {}) | {"buffer_size": frames})
+
+    def changed(self, **sections: Tree | None) -> "BehaviorSettings":
+        changed = self.model_copy(update=sections)
         with defaults_of(self.defaults_from):
             changed._agent = self._agent and type(self._agent).model_validate(changed.agent_keywords())
         return changed

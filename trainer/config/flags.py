@@ -38,6 +38,8 @@ def demo_overrides(demos: Sequence[str]) -> list[Override]:
         name, _, path = ("", "", text) if "=" not in text or Path(text).exists() else text.partition("=")
         if not path.strip():
             raise UserError(f"--demo {text}: write a file or folder, such as `--demo Demos` or `--demo BRAIN=a.demo`.")
+        if name and not Path(path).expanduser().exists():
+            raise UserError(f"--demo {text}: there is no file or folder {path}.")
         flag = f"--demo {text}" + "; --demo BRAIN=PATH gives it to another" * (not name)
         for brain in [behavior_name(name)] if name else dict.fromkeys(each.spec.name for each in read_recordings(path)):
             keys = ("behaviors", brain, "behavioral_cloning", "demo_path")
