@@ -30,6 +30,6 @@ def test_a_model_gives_what_onnxruntime_gives(name, spec, opset, check_engines, 
 def test_a_users_encoder_runs_too_where_the_engine_has_its_operators(check_engines, tmp_path):
     failures = check_engines(model_file(lively(AGENTS["dqn"], ALL["discrete"], encoder=Normed), 9, tmp_path))
     assert list(failures) == ["barracuda-2.0.0"] and "Unknown type Erf" in failures["barracuda-2.0.0"]
-    encoder = Normed(VECTOR.shape)
-    encoder.layers[-1] = nn.ReLU()  # in place of GELU
+    encoder = Normed(VECTOR.shape).layers  # without its reshaping by x.shape[0]
+    encoder[-1] = nn.ReLU()  # in place of GELU
     assert check_engines(model_file(lively(AGENTS["dqn"], ALL["discrete"], encoder=encoder), 9, tmp_path)) == {}
