@@ -53,7 +53,8 @@ class Actor(Agent):
             self.exploration.epsilon(state.slots),
         )
         # They start this rarely so that epsilon is the share of steps that are random.
-        starts = (rng.random(len(state.slots)) < epsilon / (epsilon + self._mean_duration * (1 - epsilon))).tolist()
+        chance, draws = epsilon / (epsilon + self._mean_duration * (1 - epsilon)), rng.random(len(state.slots))
+        starts = [draw < chance for draw in draws.tolist()] if isinstance(chance, float) else (draws < chance).tolist()
         if self.holds or True in starts:
             action.value, fresh = action.value.copy(), None
             for row, slot in enumerate(state.slots):

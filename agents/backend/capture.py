@@ -112,11 +112,11 @@ def _agree(results: list[np.ndarray], expected: list[np.ndarray]) -> bool:
 def leaves(nest: Any) -> list[Any]:
     """The arrays in nested tuples and lists, in which None stands for nothing."""
     found: list[Any] = []
-    for item in nest if isinstance(nest, tuple | list) else [nest]:
+    for item in nest if isinstance(nest, (tuple, list)) else [nest]:  # a union would be made anew on each call
         if type(item) is np.ndarray:
             found.append(item)
         elif item is not None:
-            found += [item] if isinstance(item, Tensor) else leaves(item)
+            found += leaves(item) if isinstance(item, (tuple, list)) else [item]
     return found
 
 

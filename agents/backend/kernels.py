@@ -28,6 +28,8 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         x, _, weight, bias, epsilon = arguments
         if x.ndim == 2 and len(x) < FEW and weight is None and bias is None:
             return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
+    if name == "_foreach_add_" and isinstance(arguments[1], int | float):  # Adam counts its steps
+        return [partial(np.add, each.numpy(), arguments[1], each.numpy()) for each in arguments[0]]
     call = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
@@ -87,6 +89,12 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
         case "gather", x, 1, index if x.ndim == 2 and x.flags.c_contiguous and len(index) == len(x):
             places, rows = np.empty_like(index), np.arange(len(x))[:, None] * x.shape[1]
             return [partial(np.add, index, rows, places), partial(x.take, places, None, out)]
+        case "scatter_add", x, 1, index, source if (
+            x.ndim == 2 and out.flags.c_contiguous and index.shape == source.shape == (len(x), 1)
+        ):
+            places, rows, flat = np.empty(len(x), index.dtype), np.arange(len(x)) * x.shape[1], out.reshape(-1)
+            start = partial(out.__setitem__, ..., x), partial(np.add, index[:, 0], rows, places)
+            return [*start, partial(np.add.at, flat, places, source[:, 0])]
         case "sum", x, axes, *_ if floats and axes == [0] and x.ndim == 2:
             return [partial(np.ones(len(x), x.dtype).dot, x, out.reshape(-1))]
         case "sum", x, [1], *_ if floats and x.ndim == 2:
