@@ -275,7 +275,9 @@ def inspect(
     if find_mirror:
         click.echo(messages.inspection(found), err=True)
         click.echo(json.dumps(found.to_dict()) if as_json else found.mirror_config, nl=as_json)
-        sys.exit(0 if found.mirror_config else 1)
+        if not found.mirror_config:
+            sys.exit(1)
+        return
     click.echo(json.dumps(found.to_dict()) if as_json else messages.inspection(found))
     if not all(verdict.ok for verdict in found.verdicts):
         sys.exit(1)

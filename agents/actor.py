@@ -56,7 +56,7 @@ class Actor(Agent):
         chance, draws = epsilon / (epsilon + self._mean_duration * (1 - epsilon)), rng.random(len(state.slots))
         starts = [draw < chance for draw in draws.tolist()] if isinstance(chance, float) else (draws < chance).tolist()
         if self.holds or True in starts:
-            action.value, fresh = action.value.copy(), None
+            fresh = None
             for row, slot in enumerate(state.slots):
                 left, held = self.holds.pop(slot, 0), self._held.pop(slot, None)
                 if not (left or starts[row]):

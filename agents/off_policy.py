@@ -44,6 +44,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 DRAW_BYTES = 2**19
+REWARDS_TO_KNOW = 100
 WATCH_PERIOD = 32  # updates between two looks at the values
 RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
 
@@ -121,7 +122,7 @@ class OffPolicyAgent(Agent):
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds = ValueBounds(self.gamma)
+        self.bounds, self._has_borrowed = ValueBounds(self.gamma), False
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
         # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
         # But priorities and bonuses go stale while a batch waits.
@@ -220,8 +221,8 @@ class OffPolicyAgent(Agent):
         if all(getattr(type(self), name).__module__.startswith("agents.") for name in ("get_action", "step")):
             return actor
         # A subclass that wraps these methods must travel itself, though without its learning half.
-        wrapping = copy.copy(self)
-        vars(wrapping).update(dict.fromkeys(("replay", "learner", "target", "curiosity")), encoders={}, _drawn=[])
+        wrapping, learners = copy.copy(self), [name for name, part in vars(self).items() if isinstance(part, Learner)]
+        vars(wrapping).update(dict.fromkeys(("replay", "target", "curiosity", *learners)), encoders={}, _drawn=[])
         vars(wrapping).update(demonstrations=None)
         vars(wrapping).update(_actor=actor, policy=actor.policy, network=actor.policy.network, rng=rng)
         return wrapping
@@ -296,7 +297,8 @@ class OffPolicyAgent(Agent):
         self.stats.add_loss(outcome.total)
         if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
             self.stats.add_value(value := float(outcome.values.mean()))
-            self.bounds.check(value, self.spec.name, self.hyperparameters.clip_targets)
+            if self._knows_bounds:
+                self.bounds.check(value, self.spec.name, self.hyperparameters.clip_targets)
         return outcome
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
@@ -335,8 +337,13 @@ class OffPolicyAgent(Agent):
         s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
         return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t, self._bounds(len(returns)))
 
+    @property
+    def _knows_bounds(self) -> bool:
+        """Weights from elsewhere have learned from rewards that it may not have seen yet."""
+        return not self._has_borrowed or self.schedule.rewarded_steps >= REWARDS_TO_KNOW
+
     def _bounds(self, count: int) -> Any:
-        if self.hyperparameters.clip_targets:
+        if self.hyperparameters.clip_targets and self._knows_bounds:
             return tuple([np.full(count, limit, np.float32) for limit in self.bounds.limits])
 
     # Learning from recordings.
@@ -424,9 +431,11 @@ class OffPolicyAgent(Agent):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Take another agent's weights, for the target network too."""
-        self._fit_layer_norm(weights)
         self.policy.set_weights(weights)
-        self.target.sync()
+        if self.target:  # which an actor lacks
+            self._fit_layer_norm(weights)
+            self.target.sync()
+        self._has_borrowed = True
 
     def _fit_layer_norm(self, weights: Mapping[str, Any]) -> None:
         """Weights only mean the same with the layer normalisation that they were trained with, or without."""
@@ -448,6 +457,7 @@ class OffPolicyAgent(Agent):
             "generators": [rng.bit_generator.state for rng in (self._sampling_rng, self._coin)],
             "owed": self._owed,
             "holds": dict(self._actor.holds),
+            "has_borrowed": self._has_borrowed,
             "reward_range": self.bounds.rewards,
             "replay": self.replay.state_dict() if self.hyperparameters.save_replay_buffer else None,
         }
@@ -469,6 +479,7 @@ class OffPolicyAgent(Agent):
         if state.get("replay"):
             upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
             self.replay.load_state_dict(state["replay"], upgrade)
+        self._has_borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
         if "reward_range" in state:
             self.bounds.rewards = list(state["reward_range"])
         else:

@@ -112,7 +112,7 @@ class QPolicy(Policy):
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
         q = self.values(states)
         chosen = self.grid.best(q)
-        return Action(chosen, {"chosen": chosen, "values": q})
+        return Action(chosen.copy(), {"chosen": chosen, "values": q})
 
     def values(self, states: States) -> np.ndarray:
         """[N, A], minus infinity where forbidden."""

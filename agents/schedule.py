@@ -101,4 +101,4 @@ class Schedule:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self._reported, self._furthest = state["steps"], state["reported"], state["furthest"]
-        self.rewarded_steps = state.get("rewarded", self.steps)
+        self.rewarded_steps = state.get("rewarded", 0)

@@ -5,11 +5,13 @@ reads and writes. Later calls repeat them on that memory, so they see weights th
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tag, Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.backend.kernels import kernel
@@ -36,6 +38,8 @@ class Tape(TorchDispatchMode):
         result = operator(*arguments, **keywords or {})
         if _UNREPEATABLE.intersection(operator.tags):
             self.repeatable = False
+        elif operator.__name__.startswith("lift_fresh"):  # a constant, which later steps may change in place
+            self.steps.append(partial(result.detach().copy_, result.detach().clone()))
         elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
             self.steps += kernel(operator, *_aliases((arguments, keywords or {}, result)))
             self.nbytes += sum(each.nbytes for each in leaves(result))
@@ -45,6 +49,16 @@ class Tape(TorchDispatchMode):
         self.plays += 1
         for step in self.steps:
             step()
+
+
+class _Exits(TorchFunctionMode):
+    """Notices values that leave torch, which no operator shows."""
+
+    found = False
+
+    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+        self.found |= function in (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+        return function(*arguments, **keywords or {})
 
 
 class Captured:
@@ -77,7 +91,7 @@ class Captured:
             memory[...] = array
         tape.play()
         results = [output.copy() for output in outputs]
-        if tape.plays == 2:  # on other arguments than were recorded, to notice those that left torch on the way
+        if tape.plays == 2:  # on other arguments than were recorded, to notice whatever else it may have missed
             if not _agree(results, expected := self._run(arguments)):
                 self._open, self._tapes = False, {}
                 return expected
@@ -91,11 +105,13 @@ class Captured:
         return [result.detach().cpu().numpy() for result in leaves(self._function(*self._tensors(arguments)))]
 
     def _record(self, shapes: tuple, arguments: tuple) -> bool:
+        if torch.is_inference_mode_enabled():  # its tensors could not be written outside it
+            return False
         tensors = self._tensors(arguments)
-        with Tape() as tape:
+        with _Exits() as exits, Tape() as tape:
             results = self._function(*tensors)
         held = tape.nbytes + sum(other.nbytes for other, _, _ in self._tapes.values())
-        self._open = tape.repeatable and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
+        self._open = tape.repeatable and not exits.found and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
         if self._open:
             inputs, outputs = ([each.detach().numpy() for each in leaves(side)] for side in (tensors, results))
             self._tapes[shapes] = tape, inputs, outputs

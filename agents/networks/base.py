@@ -26,6 +26,7 @@ class Network(nn.Module):
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
+        self._learning: bool | None = None  # the mode of the last pass
 
     def use_layer_norm(self, on: bool) -> None:
         self.layer_norm = next(self.parameters()).new_ones(()) if on else None
@@ -40,8 +41,9 @@ class Network(nn.Module):
 
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         """Floats [N, *shape] for each sensor: cameras with white as 1, and vectors standardised."""
-        if self.training != torch.is_grad_enabled():
-            self.train(torch.is_grad_enabled())  # dropout and batch statistics are for the pass that learns
+        if self._learning is not torch.is_grad_enabled():
+            self._learning = torch.is_grad_enabled()
+            self.train(self._learning)  # dropout and batch statistics are for the pass that learns
         seen = zip(self.encoder.sensors, sensors, strict=True)
         prepared = [values / sensor.white if values.dtype == torch.uint8 else values for sensor, values in seen]
         for index, normalizer in self.normalizers.items():

@@ -2,12 +2,13 @@
 
 import copy
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from agents import DQNAgent
+from agents import DQNAgent, Experience, SACAgent
 from agents.backend import device
 from agents.backend.capture import Captured
 from tests.support.feeding import PLAIN, SMALL, feed
@@ -90,3 +91,44 @@ def test_a_class_can_refuse_to_be_recorded(captures):
     feed(agent, [(0, 9, True)] * 2, learn=True)
     assert bool(agent.policy._run._tapes) == bool(agent.learner._differentiate._tapes) == captures
     assert agent.policy.copy().captures == captures
+
+
+def test_a_branch_through_a_list_and_a_constant_that_is_changed_stay_right():
+    for function in (lambda x: x * 2 if x.tolist()[0] > 0 else x * 3, lambda x: torch.tensor([1.0]).add_(x)):
+        taped = Captured(function, CPU)
+        for x in np.float32([[1], [2], [3], [-1], [4]]):
+            assert taped(x)[0] == function(torch.tensor(x)).item()
+
+
+def test_acting_in_inference_mode_spoils_no_later_call():
+    agent, state = DQNAgent(PLAIN, **SMALL), np.ones(3, np.float32)
+    with torch.inference_mode():
+        values = agent.q_values(state)
+    assert agent.q_values(state) == pytest.approx(values, abs=1e-6)
+
+
+def test_an_action_that_is_overruled_in_place_counts_as_explored():
+    agent, state = DQNAgent(PLAIN, **SMALL, exploration_initial_eps=0, exploration_final_eps=0), np.ones(3, np.float32)
+    action = agent.get_action(state)
+    action.value[:] = (action.value + 1) % 3
+    agent.step(Experience(state, action, 0.0, state, True))
+    assert agent.replay.frames["explored"][1]
+
+
+def test_an_encoder_learns_in_training_mode_from_its_first_pass():
+    agent = DQNAgent(PLAIN, **SMALL, encoder=torch.nn.BatchNorm1d(3), double=False, buffer_init_steps=4)
+    actor = agent.make_actor(0, (0, 1))
+    feed(actor, [(0, 20, True)], learn=True)
+    agent.receive(*actor.take_chunks())
+    assert agent.encoders[0].num_batches_tracked == agent.num_updates > 0
+
+
+def test_a_subclass_travels_without_its_replay_and_takes_weights():
+    class Wrapping(SACAgent):
+        def step(self, experience):
+            super().step(experience)
+
+    agent = Wrapping(PLAIN, hidden_units=8)
+    actor = agent.make_actor(0, (0, 1))
+    actor.set_weights(agent.get_weights())
+    assert len(cloudpickle.dumps(actor)) < agent.replay.nbytes / 20

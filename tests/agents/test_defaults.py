@@ -29,12 +29,12 @@ def test_bounds_by_worked_values():
 @ALL
 @pytest.mark.parametrize("clip", [True, False])
 def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_them_back(cls, clip, caplog):
-    """The target network stands still, with values of 30 where the rewards allow about 5."""
+    """The target network stands still, with values of 30 where the rewards allow about 6."""
     plain = {"value_rescaling": False} if cls is R2D2Agent else {}
     agent = cls(
         PLAIN, **TINY, **plain, n_step=1, gamma=0.5, clip_targets=clip, tau=1e-9, learning_rate=0.04, max_grad_norm=1e9
     )
-    feed(agent, [(0, 40, False)])
+    feed(agent, [(0, 100, False)])
     assert not caplog.text
     weights = agent.get_weights()
     for name in [name for name in weights if name.startswith(("head.b", "critics")) and "biases" in name]:
@@ -166,3 +166,11 @@ def test_exploration_waits_for_rewards():
     assert agent.schedule.epsilon([]) == 0.5
     feed(agent, [(0, 90, True)])
     assert agent.schedule.epsilon([]) == pytest.approx(0.2)
+
+
+def test_borrowed_values_are_not_clipped_before_rewards_are_seen(caplog):
+    agent = DQNAgent(PLAIN, **SMALL, dueling=False, buffer_init_steps=8, steps_per_update=2)
+    weights = agent.get_weights()
+    agent.set_weights(weights | {"head.biases.2": weights["head.biases.2"] + 5})
+    list(crowd(agent, 30, 12))
+    assert agent.num_updates > 40 and agent.q_values(np.zeros(3)).mean() > 4.5 and not caplog.text
