@@ -1,6 +1,7 @@
 env_settings:
   env_path: gym:Acrobot-v1
 default_settings:
+  defaults_from: "1.0"  # with which the rest was tuned
   max_steps: 100000
   hyperparameters:
     steps_per_update: 2

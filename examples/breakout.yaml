@@ -2,6 +2,7 @@
 env_settings:
   env_path: gym:MinAtar/Breakout-v1
 default_settings:
+  defaults_from: "1.0"  # with which the rest was tuned
   max_steps: 5e5
   hyperparameters:
     learning_rate: 5e-4
