@@ -33,6 +33,7 @@ class SACHyperparameters(Hyperparameters):
     prioritized: bool = like(Hyperparameters, "prioritized", False)
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
     exploration_final_eps: Fraction = like(Hyperparameters, "exploration_final_eps", 0.0)
+    exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 100)
     init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start.")
     target_entropy: float = Field(-0.5, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")

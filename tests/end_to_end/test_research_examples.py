@@ -33,6 +33,6 @@ def test_mlflow_gets_each_brains_curve(example, monkeypatch):
 
 def test_optuna_prunes_some_trials_and_finishes_others(example):
     pytest.importorskip("optuna")
-    trials = example("search_with_optuna").main(trials=5, steps=2000).trials
+    trials = example("search_with_optuna").main(trials=5, steps=6000).trials
     assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
-    assert any(trial.last_step < 1800 for trial in trials if trial.state.name == "PRUNED")
+    assert any(trial.last_step < 5400 for trial in trials if trial.state.name == "PRUNED")
