@@ -88,8 +88,9 @@ class Schedule:
 
     @property
     def _decay(self) -> float:
-        """Quick at first, so that a short run settles, and then slow, so that a long one still learns."""
-        return (1 + 3 * self.steps / self._settings.learning_rate_half_life) ** -0.5
+        """Quick at first, so that a short run settles, and as 1 / t later, so that a long one does too."""
+        age = self.steps / self._settings.learning_rate_half_life
+        return (1 + 3 * age) ** -0.5 if age <= 5 else 1.25 / age
 
     def state_dict(self) -> dict[str, Any]:
         return {
