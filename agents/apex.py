@@ -20,6 +20,7 @@ BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "impor
 
 class ApexHyperparameters(QHyperparameters):
     learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
+    exploration_persistence: int = like(QHyperparameters, "exploration_persistence", 100)
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )

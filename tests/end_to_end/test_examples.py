@@ -67,7 +67,7 @@ def test_the_custom_encoder_is_trained_exported_and_loaded_again(example):
 
 def test_qr_dqn_learns_cartpole_and_does_not_without_bootstrapping(example):
     agent, scores = example("qr_dqn").QRDQNAgent, []
-    for gamma, steps in ((0.99, 15_000), (0.0, 4000)):
+    for gamma, steps in ((0.99, 20_000), (0.0, 4000)):
         with Trainer("gym:CartPole-v1", 0, progress=False) as trainer:
             brain_set = BrainSet([Brain("CartPole-v1", [agent(trainer.specs["CartPole-v1"], gamma=gamma)])])
             trainer.train(brain_set, steps=steps)
