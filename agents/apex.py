@@ -66,9 +66,9 @@ class ApexAgent(DQNAgent):
 
     def update(self, batch: Mapping[str, Any] | None = None) -> tuple[float, np.ndarray]:
         """Learn from the batch, or from the agent's own replay. Returns the weighted loss and each item's own [B]."""
-        self._drawn = []  # drawn by priorities that the caller may since have changed
+        self.sampler.waiting = []  # drawn by priorities that the caller may since have changed
         if batch is None:
-            return self._learn_from_replay(1)[:2]
+            return self.learn_from_replay(1)[:2]
         outcome = self.learn(*self._read(batch))
         self.stats.add_loss(outcome.total)
         return outcome[:2]
@@ -83,7 +83,7 @@ class ApexAgent(DQNAgent):
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
-        items, weights, batch, *_ = self._sample(self.hyperparameters.batch_size, learn=False)
+        items, weights, batch, *_ = self.sampler.sample(self.hyperparameters.batch_size)
         last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
             "indices": self.replay.serials(items),

@@ -17,6 +17,7 @@ class ValueBounds:
     def __init__(self, gamma: float) -> None:
         self._horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
         self.rewards = [0.0] * 4  # the smallest and largest that go on, and that end
+        self.borrowed = False  # the agent's weights come from elsewhere
         self._told = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:

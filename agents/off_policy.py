@@ -3,12 +3,11 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import numpy as np
 import torch
@@ -16,37 +15,32 @@ from torch import nn
 
 from agents import migrations
 from agents.actor import Actor
-from agents.backend.capture import map_leaves
 from agents.backend.device import choose_device
 from agents.base import Agent
-from agents.batch import Batch, Loss, Recorded
+from agents.batch import Loss
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
-from agents.demonstrations import Demonstrations, hold_out
+from agents.imitation import Imitation
 from agents.learner import Learner, Outcome, Target
-from agents.losses import n_step
 from agents.mirror import Reflection
 from agents.networks.base import Network
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
+from agents.sampler import Sampler
 from agents.schedule import Exploration, Ladder, Schedule
 from agents.settings import AgentSettings
 from agents.stats import Stats
 from agents.windows import Windows
 from brains.errors import UserError
 from brains.imports import reference_to
-from brains.recordings import Trajectory, lives_for
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
-DRAW_BYTES = 2**19
-REWARDS_TO_KNOW = 100
 WATCH_PERIOD = 32  # updates between two looks at the values
-RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
 
 
 class OffPolicyAgent(Agent):
@@ -62,6 +56,7 @@ class OffPolicyAgent(Agent):
     )
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
+    sampler_class = Sampler
 
     def __init__(
         self,
@@ -115,21 +110,24 @@ class OffPolicyAgent(Agent):
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
         self.replay = Replay(frame, capacity, hyper.priority_exponent if hyper.prioritized else None, stacks)
+        self.imitation = Imitation(self)
         self.learner = self.make_learner(trained := self.trained_part(), self._loss)
         self.target = Target(self.network, trained, self.learner.weights, hyper.tau, self._samples_per_sync())
-        self._sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
+        sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
         with self._seeded():
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds, self._has_borrowed = ValueBounds(self.gamma), False
+        self.bounds = ValueBounds(self.gamma)
+        parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
+        self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
-        # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
-        # But priorities and bonuses go stale while a batch waits.
-        most = 1 if self.layout.recurrent or self.curiosity else 4 if hyper.prioritized else 16
-        self._batches_per_draw = min(max(DRAW_BYTES // (hyper.batch_size * self.layout.dtype.itemsize), 1), most)
-        self._drawn: list[tuple[slice, Any]] = []
-        self.demonstrations: Demonstrations | None = None  # read only once it learns, so that playing needs no file
+
+    @final
+    def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
+        hyper = self.hyperparameters
+        capture = self.captures and not (self.encoders or self.layout.recurrent)  # the length of sequences varies
+        return Learner(module, partial(self.imitation.loss, loss), hyper.adam_epsilon, hyper.max_grad_norm, capture)
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
@@ -163,20 +161,6 @@ class OffPolicyAgent(Agent):
 
     def make_exploration(self) -> Exploration:
         return self.schedule
-
-    def make_learner(self, module: nn.Module, loss: Any) -> Learner:
-        hyper, capture = self.hyperparameters, self.captures and not self.encoders
-        return Learner(module, partial(self._imitating, loss), hyper.adam_epsilon, hyper.max_grad_norm, capture)
-
-    def _imitating(self, loss: Any, batch: Any) -> Loss:
-        """`loss`, with imitation on top if the batch is of recordings."""
-        if (recorded := getattr(batch, "recorded", None)) is None:
-            return loss(batch)
-        imitation = self.imitation_loss(self.network, batch) * recorded.imitation
-        if recorded.own is None:
-            return Loss(imitation, imitation.detach())
-        own = loss(batch)
-        return own._replace(losses=own.losses * recorded.own + imitation)
 
     def _loss(self, batch: Any) -> Loss:
         return self.loss(self.network, self.target.network, batch)
@@ -222,8 +206,9 @@ class OffPolicyAgent(Agent):
             return actor
         # A subclass that wraps these methods must travel itself, though without its learning half.
         wrapping, learners = copy.copy(self), [name for name, part in vars(self).items() if isinstance(part, Learner)]
-        vars(wrapping).update(dict.fromkeys(("replay", "target", "curiosity", *learners)), encoders={}, _drawn=[])
-        vars(wrapping).update(demonstrations=None)
+        vars(wrapping).update(
+            dict.fromkeys(("replay", "target", "curiosity", "sampler", "imitation", *learners)), encoders={}
+        )
         vars(wrapping).update(_actor=actor, policy=actor.policy, network=actor.policy.network, rng=rng)
         return wrapping
 
@@ -253,9 +238,8 @@ class OffPolicyAgent(Agent):
         self._postpones = postpone
         while self._owed > 1 - 1e-9:
             self._owed -= 1
-            self._learn_from_replay(self._batches_per_draw)
-            if self.settings.behavioral_cloning:
-                self._rehearse()
+            self.learn_from_replay()
+            self.imitation.rehearse(self._coin)
 
     def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
         for chunk in chunks:
@@ -265,10 +249,10 @@ class OffPolicyAgent(Agent):
             self.stats.add(stream, chunk, rewards := self.windows.rewards(chunk.frames["reward"]))
             self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             self.bounds.see(rewards, bool(chunk.frames["terminal"][-1]))
-        self._observe(self.layout.sensors(chunk.frames) for chunk in chunks)
+        self.observe(self.layout.sensors(chunk.frames) for chunk in chunks)
         return sum(len(chunk.items) for chunk in chunks)
 
-    def _observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
+    def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
         """Show the sensors of some frames to the normalisers."""
         if self.curiosity or self.network.normalizers:
             sensors = tuple(map(np.concatenate, zip(*parts, strict=True)))
@@ -278,26 +262,20 @@ class OffPolicyAgent(Agent):
                 sensors = tuple(map(np.concatenate, zip(sensors, self.reflection.sensors(sensors), strict=True)))
             self.network.observe(sensors)
 
-    def _learn_from_replay(self, count: int) -> Outcome:
-        """Learn from the next of `count` batches that are drawn together. After the last, set all their priorities."""
-        if not self._drawn:
-            items, *drawn = self._sample(self.hyperparameters.batch_size * count, learn=True)
-            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
-            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
-            self._drawn = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
-        share, (weights, *views) = self._drawn.pop()
+    def learn_from_replay(self, together: int | None = None) -> Outcome:
+        """Learn from the sampler's next batch."""
+        weights, views = self.sampler.next_batch(together)
         if len(views) == 1:
             outcome = self.learn(views[0], weights)
-            self._priorities[share] = outcome.errors
+            self.sampler.prioritize(outcome.errors)
         else:  # the plain and the mirrored one, in random order
             outcomes = {view: self.learn(views[view], weights) for view in self._coin.permutation(2).tolist()}
-            outcome, self._priorities[share] = outcomes[0], np.maximum(outcomes[0].errors, outcomes[1].errors)
-        if weights is not None and not self._drawn:
-            self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
+            outcome = outcomes[0]
+            self.sampler.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
         self.stats.add_loss(outcome.total)
         if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
             self.stats.add_value(value := float(outcome.values.mean()))
-            if self._knows_bounds:
+            if self.sampler.knows_bounds:
                 self.bounds.check(value, self.spec.name, self.hyperparameters.clip_targets)
         return outcome
 
@@ -307,88 +285,11 @@ class OffPolicyAgent(Agent):
         self.target.follow(len(outcome.errors))
         return outcome
 
-    def _sample(self, count: int, learn: bool, replay: Replay | None = None) -> tuple:
-        """The rows [count] of some items, their weights, their batch and, with a mirror, the mirrored one."""
-        hyper, replay = self.hyperparameters, self.replay if replay is None else replay
-        items, weights = replay.sample(self._sampling_rng, count, self.schedule.importance_exponent)
-        barred = "explored" if getattr(hyper, "cut_at_exploration", False) else None
-        rows, real = replay.window(items, self.windows.trace + hyper.n_step - 1, barred)
-        rewards = self.windows.rewards(replay.frames["reward"][rows[1:]]) * real
-        if self.curiosity:
-            rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
-            self.bounds.see(np.array([rewards.max()]))
-        frames, batch_of = self._gather(replay, rows, rewards, np.add.reduce(real, axis=0))
-        views = [frames, self.layout.mirrored(frames)] if self.reflection else [frames]
-        return items, weights, *map(batch_of, views)
-
-    def _gather(
-        self, replay: Replay, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
-    ) -> tuple[np.ndarray, Any]:
-        """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""
-        frames = replay.gather(rows[:: len(rewards)])  # [2, B]
-        if len(rewards) > 1:
-            frames["action"][1] = replay.frames["action"][rows[1]]
-        returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.gamma, len(rewards))
-        return frames, partial(self._batch, returns[0], discounts[0])
-
-    def _batch(self, returns: np.ndarray, discounts: np.ndarray, frames: np.ndarray) -> Batch:
-        (before, after), layout, policy = frames, self.layout, self.policy
-        mask_tm1, mask_t = (policy.encode_masks(layout.masks(each)) for each in (before, after))
-        s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
-        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t, self._bounds(len(returns)))
-
-    @property
-    def _knows_bounds(self) -> bool:
-        """Weights from elsewhere have learned from rewards that it may not have seen yet."""
-        return not self._has_borrowed or self.schedule.rewarded_steps >= REWARDS_TO_KNOW
-
-    def _bounds(self, count: int) -> Any:
-        if self.hyperparameters.clip_targets and self._knows_bounds:
-            return tuple([np.full(count, limit, np.float32) for limit in self.bounds.limits])
-
-    # Learning from recordings.
-
     def open_recordings(self) -> None:
-        cloning = self.settings.behavioral_cloning
-        if cloning and cloning.demo_path and self.demonstrations is None:
-            self._keep(lives_for(self.spec, cloning.demo_path))
-
-    def _keep(self, lives: Sequence[Trajectory]) -> Demonstrations:
-        self.demonstrations = Demonstrations(lives, self.layout, self.windows.period)
-        for life in lives:
-            self.bounds.see(self.windows.rewards(life.rewards), life.terminated)
-            if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
-                self._observe([life.sensors])
-        return self.demonstrations
-
-    def _rehearse(self) -> None:
-        """Now and then, follow a batch of replay with one of recordings, whose rewards count as any others do."""
-        self.open_recordings()
-        cloning, (most, least) = self.settings.behavioral_cloning, RECORDED_SHARES
-        if cloning and self.demonstrations:
-            left = max(1 - self.schedule.steps / cloning.steps, 0) if cloning.steps else 1
-            if self._coin.random() < max(most * left, least):
-                weights = (np.array(weight, np.float32) for weight in (1, cloning.strength * left))
-                self._learn_from(self.demonstrations, Recorded(*weights))
-
-    def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:
-        count = self.hyperparameters.batch_size
-        demonstrations.keep_states_fresh(self.policy, count * self.windows.trace)
-        views = self._sample(count, False, demonstrations.replay)[2:]
-        return float(np.mean([self.learn(view._replace(recorded=recorded), None).total for view in views]))
+        self.imitation.open()
 
     def clone(self) -> Iterator[dict[str, float]]:
-        cloning, recorded = self.settings.behavioral_cloning, Recorded(None, np.array(1, np.float32))
-        if not (cloning and cloning.demo_path):
-            raise UserError(f"{self.spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
-        lives, held = hold_out(lives_for(self.spec, cloning.demo_path))
-        taught, tested = self._keep(lives), Demonstrations(held, self.layout, self.windows.period)
-        chance = tested.agreement(self.policy, taught.commonest_action(len(self.spec.actions.branches)))
-        batches = max(len(taught) // (self.hyperparameters.batch_size * self.windows.period), 20)  # about one pass
-        figures = {"Cloning/Commonest Action": chance}
-        while True:
-            yield figures | {"Cloning/Agreement": tested.agreement(self.policy), "Replay/Updates": self.num_updates}
-            figures["Cloning/Loss"] = float(np.mean([self._learn_from(taught, recorded) for _ in range(batches)]))
+        return self.imitation.clone()
 
     # What a trainer asks.
 
@@ -435,7 +336,7 @@ class OffPolicyAgent(Agent):
         if self.target:  # which an actor lacks
             self._fit_layer_norm(weights)
             self.target.sync()
-        self._has_borrowed = True
+        self.bounds.borrowed = True
 
     def _fit_layer_norm(self, weights: Mapping[str, Any]) -> None:
         """Weights only mean the same with the layer normalisation that they were trained with, or without."""
@@ -454,10 +355,10 @@ class OffPolicyAgent(Agent):
             "learner": self.target.state_dict() | {"optimizer": self.learner.optimizer.state_dict()},
             "schedule": self.schedule.state_dict(),
             "curiosity": self.curiosity.state_dict() if self.curiosity else None,
-            "generators": [rng.bit_generator.state for rng in (self._sampling_rng, self._coin)],
+            "generators": [rng.bit_generator.state for rng in (self.sampler.rng, self._coin)],
             "owed": self._owed,
             "holds": dict(self._actor.holds),
-            "has_borrowed": self._has_borrowed,
+            "has_borrowed": self.bounds.borrowed,
             "reward_range": self.bounds.rewards,
             "replay": self.replay.state_dict() if self.hyperparameters.save_replay_buffer else None,
         }
@@ -473,13 +374,13 @@ class OffPolicyAgent(Agent):
         self.schedule.load_state_dict(state["schedule"])
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])
-        self._sampling_rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
-        self._owed, self._drawn, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
+        self.sampler.rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
+        self._owed, self.sampler.waiting, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
         self._actor.holds = dict(state.get("holds", {}))
         if state.get("replay"):
             upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
             self.replay.load_state_dict(state["replay"], upgrade)
-        self._has_borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
+        self.bounds.borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
         if "reward_range" in state:
             self.bounds.rewards = list(state["reward_range"])
         else:

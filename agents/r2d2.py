@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from agents.batch import Array, Batch, Loss, Recorded
 from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
-from agents.learner import Learner
 from agents.losses import cross_entropy, greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
-from agents.replay.ring import Replay
+from agents.sampler import Sampler
 from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
 from agents.windows import Windows
 from brains.errors import UserError
@@ -75,12 +74,51 @@ class Sequences(NamedTuple):
     recorded: Recorded | None = None
 
 
+class SequenceSampler(Sampler):
+    hyperparameters: R2D2Hyperparameters
+    policy: RecurrentPolicy
+
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        """The windows as sequences, cut to the longest one, each with the history before it."""
+        hyper, longest, every = self.hyperparameters, int(lengths.max()), np.arange(len(lengths))
+        history, known = self.replay.history(rows[0], hyper.burn_in)
+        start, steps = int(known.max()), min(self.windows.trace, longest)
+        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
+        terminal = frames["terminal"][-1]
+        returns, discounts, ends = n_step(
+            rewards[: steps + hyper.n_step - 1], lengths, terminal, self.windows.gamma, hyper.n_step
+        )
+
+        def batch_of(frames: np.ndarray) -> Sequences:
+            masks = self.layout.masks(frames)
+            return Sequences(
+                self.layout.sensors(frames),
+                self.policy.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
+                frames["reward"][..., None],
+                # A short history is padded in front with its first frame, so row 0 always holds the stored state.
+                frames["memory"][0, :, 0] * hyper.stored_state,
+                known,
+                lengths,
+                frames["truncated"][-1],
+                self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
+                returns,
+                discounts,
+                ends,
+                None if masks is None else self.policy.grid.widen(masks[start + ends, every]),
+                np.array(start),
+                self._limits(len(lengths)),
+            )
+
+        return frames, batch_of
+
+
 class R2D2Agent(DQNAgent):
     """Each life has its own recurrent state. With a mirror it also carries a twin that sees the mirrored life."""
 
     Settings = R2D2Settings
     hyperparameters: R2D2Hyperparameters
     prioritizes_first = True
+    sampler_class = SequenceSampler
     fixed_on_resume = (
         *DQNAgent.fixed_on_resume,
         *(
@@ -125,11 +163,6 @@ class R2D2Agent(DQNAgent):
 
     def make_policy(self) -> RecurrentPolicy:
         return RecurrentPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale)
-
-    def make_learner(self, module: nn.Module, loss: Any) -> Learner:
-        """The length of its batches varies, so there is nothing to record."""
-        hyper = self.hyperparameters
-        return Learner(module, partial(self._imitating, loss), hyper.adam_epsilon, hyper.max_grad_norm, False)
 
     def _as_states(self, state: Any) -> States:
         return with_ages(state)
@@ -192,41 +225,6 @@ class R2D2Agent(DQNAgent):
                 earlier = network.unroll(moved, state[columns])[0][places, each]
                 bootstrap[last, columns] = network.values(earlier, embedded[last, columns])
         return q, bootstrap[batch.ends, every].flatten(0, 1)
-
-    def _gather(
-        self, replay: Replay, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
-    ) -> tuple[np.ndarray, Any]:
-        """The windows as sequences, cut to the longest one, each with the history before it."""
-        hyper, longest, every = self.hyperparameters, int(lengths.max()), np.arange(len(lengths))
-        history, known = replay.history(rows[0], hyper.burn_in)
-        start, steps = int(known.max()), min(self.windows.trace, longest)
-        frames = replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
-        terminal = frames["terminal"][-1]
-        returns, discounts, ends = n_step(
-            rewards[: steps + hyper.n_step - 1], lengths, terminal, self.gamma, hyper.n_step
-        )
-
-        def batch_of(frames: np.ndarray) -> Sequences:
-            masks = self.layout.masks(frames)
-            return Sequences(
-                self.layout.sensors(frames),
-                self.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
-                frames["reward"][..., None],
-                # A short history is padded in front with its first frame, so row 0 always holds the stored state.
-                frames["memory"][0, :, 0] * hyper.stored_state,
-                known,
-                lengths,
-                frames["truncated"][-1],
-                self.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
-                returns,
-                discounts,
-                ends,
-                None if masks is None else self.grid.widen(masks[start + ends, every]),
-                np.array(start),
-                self._bounds(len(lengths)),
-            )
-
-        return frames, batch_of
 
 
 def _through_numpy(function: Callable[[np.ndarray], np.ndarray], values: Array) -> Array:

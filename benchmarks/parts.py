@@ -49,7 +49,7 @@ def replay() -> dict:
         fill(agent, rng)
 
         def draw(count: int) -> None:
-            agent.replay.update_priorities(agent._sample(count, False)[0], priorities[:count], agent.replay.written)
+            agent.replay.update_priorities(agent.sampler.sample(count)[0], priorities[:count], agent.replay.written)
 
         return [partial(draw, count) for count in counts]
 
@@ -101,4 +101,4 @@ def r2d2(width: int, batch: int, trace: int, burn_in: int, calls: int) -> dict:
         (online(*ready) - goals).square().mean().backward()
         optimizer.step()
 
-    return in_turns({"ours": lambda: agent._learn_from_replay(1), "torch": peer}, calls, rounds=7)
+    return in_turns({"ours": lambda: agent.learn_from_replay(1), "torch": peer}, calls, rounds=7)

@@ -90,10 +90,10 @@ def test_its_own_batches_can_be_drawn_scored_and_reprioritized_from_outside():
     agent = ApexAgent(RICH, **SMALL, store_last_q_table=True)
     feed(agent, [(0, 30, True), (1, 9, False)])
     unsettle(agent)
-    generator = agent._sampling_rng.bit_generator.state
+    generator = agent.sampler.rng.bit_generator.state
     batch = agent.sample()
     expected, values = agent.get_td_loss(batch), values_of(agent.network, batch["states"].sensors)
-    agent._sampling_rng.bit_generator.state = generator
+    agent.sampler.rng.bit_generator.state = generator
     loss, per_item = agent.update()
     assert (loss, per_item.tolist()) == (pytest.approx(expected[0]), pytest.approx(expected[1].tolist()))
     assert agent.last_q_table["q_values"] == pytest.approx(values)

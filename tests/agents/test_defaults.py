@@ -40,10 +40,10 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
     for name in [name for name in weights if name.startswith(("head.b", "critics")) and "biases" in name]:
         weights[name] += 30 * (len(weights[name]) < 16)
     agent.set_weights(weights)
-    agent._learn_from_replay(1)
+    agent.learn_from_replay(1)
     assert "running away" in caplog.text and ("clip_targets" in caplog.text) != clip
     for _ in range(200):
-        values = agent._learn_from_replay(1).values
+        values = agent.learn_from_replay(1).values
     assert (abs(values.mean()) < 8) == clip
     assert len(caplog.records) == 1
 

@@ -92,7 +92,7 @@ def test_recordings_leave_the_frames_that_playing_them_would():
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
     (agent := pupil(cls, lives(9))).open_recordings()
-    batch = agent._sample(8, False, agent.demonstrations.replay)[2]
+    batch = agent.imitation.sampler.sample(8)[2]
     batch = batch._replace(noise=np.zeros((8, 1), np.float32)) if cls is SACAgent else batch
 
     def loss(*weights):
@@ -106,11 +106,11 @@ def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
 
 def test_imitation_fades_and_recordings_stay(pupil, monkeypatch):
     agent, weights = pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2}), []
-    monkeypatch.setattr(agent, "_learn_from", lambda _, recorded: weights.append(float(recorded.imitation)))
+    monkeypatch.setattr(agent.imitation, "_learn_from", lambda _, recorded: weights.append(float(recorded.imitation)))
     for agent.schedule.steps, weight, share in [(0, 2, 1 / 2), (50, 1, 1 / 4), (999, 0, 1 / 16)]:
         weights.clear()
         for _ in range(2000):
-            agent._rehearse()
+            agent.imitation.rehearse(agent._coin)
         assert set(weights) == {weight} and len(weights) / 2000 == pytest.approx(share, rel=0.2)
 
 

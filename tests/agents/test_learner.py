@@ -259,7 +259,7 @@ def test_targets_are_copied_by_period_or_moved_by_tau():
         feed(agent, PLAN)
         for share in shares:
             before = agent.target.weights.values.clone()
-            agent._learn_from_replay(1)
+            agent.learn_from_replay(1)
             assert not torch.equal(before, agent.learner.weights.values)
             assert torch.allclose(
                 agent.target.weights.values, before + share * (agent.learner.weights.values - before), atol=1e-7
@@ -270,7 +270,7 @@ def test_priorities_become_the_td_errors_also_when_batches_are_drawn_together():
     agent = DQNAgent(PLAIN, **SMALL, priority_exponent=1.0, learning_rate=1e-12)
     feed(agent, PLAN)
     for _ in range(40):
-        agent._learn_from_replay(4)
+        agent.learn_from_replay(4)
     items, weights, batch = sample(agent, 50)
     assert agent.replay._tree.weights[items] == pytest.approx(measure(agent, batch, weights).errors, abs=1e-4)
 
@@ -281,7 +281,7 @@ def test_a_non_finite_loss_never_reaches_the_weights(caplog):
     agent.replay.frames["reward"] = np.inf
     before = agent.learner.weights.values.clone()
     with np.errstate(invalid="ignore"):
-        agent._learn_from_replay(1)
+        agent.learn_from_replay(1)
     assert torch.equal(agent.learner.weights.values, before)
     assert np.isfinite(agent.replay._tree.weights).all()
     assert "not finite" in caplog.text

@@ -92,7 +92,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     lives = feed(agent, PLAN)
     stored = [slow_memories(agent, life) for life in lives]  # by the weights that acted
     unsettle(agent)
-    state = agent._sampling_rng.bit_generator.state
+    state = agent.sampler.rng.bit_generator.state
     items, weights, batch = sample(agent, 8)
     forward, back = (h, h_inverse) if switches["value_rescaling"] else (float, float)
 
@@ -118,8 +118,8 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     total = sum(losses) / len(losses)
     gradient = gradient_of(agent, total)
 
-    agent._sampling_rng.bit_generator.state = state
-    assert agent._learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
+    agent.sampler.rng.bit_generator.state = state
+    assert agent.learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
     assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
     assert agent.replay._tree.weights[items] == pytest.approx(priorities, abs=1e-4)
 

@@ -92,7 +92,7 @@ def find(lives, observation):
 
 def sample(agent, count):
     """Some items' rows, their importance weights, and their batch."""
-    return agent._sample(count, learn=False)[:3]
+    return agent.sampler.sample(count)[:3]
 
 
 def measure(agent, batch, weights=None):

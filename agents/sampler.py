@@ -1,0 +1,100 @@
+"""Batches, drawn from a replay."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from agents.backend.capture import map_leaves
+from agents.batch import Batch
+from agents.bounds import ValueBounds
+from agents.curiosity import Curiosity
+from agents.losses import n_step
+from agents.policy import Policy
+from agents.replay.frames import FrameLayout
+from agents.replay.ring import Replay
+from agents.schedule import Schedule
+from agents.settings import Hyperparameters
+from agents.windows import Windows
+
+DRAW_BYTES = 2**19
+REWARDS_TO_KNOW = 100
+
+
+@dataclass(eq=False)
+class Sampler:
+    """A batch comes as a list of views: the plain one and, with a mirror, the mirrored one."""
+
+    replay: Replay
+    layout: FrameLayout
+    windows: Windows
+    policy: Policy
+    hyperparameters: Hyperparameters
+    schedule: Schedule
+    bounds: ValueBounds
+    curiosity: Curiosity | None
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
+        # But priorities and bonuses go stale while a batch waits.
+        most = 1 if self.layout.recurrent or self.curiosity else 4 if self.hyperparameters.prioritized else 16
+        self._together = min(max(DRAW_BYTES // (self.hyperparameters.batch_size * self.layout.dtype.itemsize), 1), most)
+        self.waiting: list[tuple[slice, Any]] = []
+
+    def next_batch(self, together: int | None = None) -> tuple[np.ndarray | None, list]:
+        """The weights [B] and views of the next of some batches that are drawn `together`. `prioritize` must follow."""
+        if not self.waiting:
+            count = together or self._together
+            items, *drawn = self.sample(self.hyperparameters.batch_size * count, learn=True)
+            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
+            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
+            self.waiting = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
+        self._share, (weights, *views) = self.waiting.pop()
+        return weights, views
+
+    def prioritize(self, errors: np.ndarray) -> None:
+        """Take the last batch's errors [B]. Replay gets them once no batch of that draw is left."""
+        self._priorities[self._share] = errors
+        if self.hyperparameters.prioritized and not self.waiting:
+            self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
+
+    def sample(self, count: int, learn: bool = False) -> tuple:
+        """The rows [count] of some items, their weights, and then the views. With `learn`, curiosity learns of them."""
+        replay, windows = self.replay, self.windows
+        items, weights = replay.sample(self.rng, count, self.schedule.importance_exponent)
+        barred = "explored" if getattr(self.hyperparameters, "cut_at_exploration", False) else None
+        rows, real = replay.window(items, windows.trace + windows.n_step - 1, barred)
+        rewards = windows.rewards(replay.frames["reward"][rows[1:]]) * real
+        if self.curiosity:
+            rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
+            self.bounds.see(np.array([rewards.max()]))
+        frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
+        views = [frames, self.layout.mirrored(frames)] if self.layout.reflection else [frames]
+        return items, weights, *map(batch_of, views)
+
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""
+        frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
+        if len(rewards) > 1:
+            frames["action"][1] = self.replay.frames["action"][rows[1]]
+        returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.windows.gamma, len(rewards))
+        return frames, partial(self._batch, returns[0], discounts[0])
+
+    def _batch(self, returns: np.ndarray, discounts: np.ndarray, frames: np.ndarray) -> Batch:
+        (before, after), layout, policy = frames, self.layout, self.policy
+        mask_tm1, mask_t = (policy.encode_masks(layout.masks(each)) for each in (before, after))
+        s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
+        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t, self._limits(len(returns)))
+
+    @property
+    def knows_bounds(self) -> bool:
+        """Weights from elsewhere have learned from rewards that it may not have seen yet."""
+        return not self.bounds.borrowed or self.schedule.rewarded_steps >= REWARDS_TO_KNOW
+
+    def _limits(self, count: int) -> Any:
+        if self.hyperparameters.clip_targets and self.knows_bounds:
+            return tuple([np.full(count, limit, np.float32) for limit in self.bounds.limits])
