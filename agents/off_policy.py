@@ -41,6 +41,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
+_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, Sampler, Target
 
 
 class OffPolicyAgent(Agent):
@@ -204,12 +205,11 @@ class OffPolicyAgent(Agent):
         actor = replace(self._actor, policy=self.policy.copy(), exploration=Ladder(rung), generator=rng)
         if all(getattr(type(self), name).__module__.startswith("agents.") for name in ("get_action", "step")):
             return actor
-        # A subclass that wraps these methods must travel itself, though without its learning half.
-        wrapping, learners = copy.copy(self), [name for name, part in vars(self).items() if isinstance(part, Learner)]
-        vars(wrapping).update(
-            dict.fromkeys(("replay", "target", "curiosity", "sampler", "imitation", *learners)), encoders={}
-        )
-        vars(wrapping).update(_actor=actor, policy=actor.policy, network=actor.policy.network, rng=rng)
+        # A subclass that wraps these methods may use any attribute of its own, so it travels itself, around the actor.
+        wrapping = copy.copy(self)
+        left_behind = dict.fromkeys(name for name, part in vars(self).items() if isinstance(part, _LEARNING_PARTS))
+        vars(wrapping).update(left_behind, encoders={}, _actor=actor, policy=actor.policy, network=actor.policy.network)
+        wrapping.rng = rng
         return wrapping
 
     # Learning.
@@ -368,15 +368,13 @@ class OffPolicyAgent(Agent):
         self._fit_layer_norm(state["weights"])
         self.learner.optimizer.load_state_dict(state["learner"]["optimizer"])
         self.target.load_state_dict(state["learner"])
-        self.policy.set_weights(
-            state["weights"]
-        )  # second, as the target shares its normalisers and may hold later ones
+        self.policy.set_weights(state["weights"])  # second, as the target shares its normalisers
         self.schedule.load_state_dict(state["schedule"])
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])
         self.sampler.rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
         self._owed, self.sampler.waiting, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
-        self._actor.holds = dict(state.get("holds", {}))
+        self._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
         if state.get("replay"):
             upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
             self.replay.load_state_dict(state["replay"], upgrade)

@@ -56,7 +56,7 @@ class Schedule:
 
     def report(self, progress: float) -> None:
         self._furthest = max(self._furthest, self.progress)
-        self._reported = progress
+        self._reported = float(progress)
 
     def epsilon(self, slots: list[int]) -> float:
         settings = self._settings
@@ -101,5 +101,5 @@ class Schedule:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.steps, self._reported, self._furthest = state["steps"], state["reported"], state["furthest"]
-        self.rewarded_steps = state.get("rewarded", 0)
+        self.steps, self.rewarded_steps, self._furthest = state["steps"], state.get("rewarded", 0), state["furthest"]
+        self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)

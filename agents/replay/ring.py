@@ -217,10 +217,14 @@ class Replay:
                 self.put(slice(len(self)), state[name].view(self._whole)[:, 0])  # stored with whole stacks
             else:
                 array[: len(self)] = state[name]
+        if not all(0 <= links.min() <= links.max() < self.capacity for links in (self._previous, self._next)):
+            raise ValueError("its replay has links that lead outside")
         self.items = int(self._is_item.sum())
         if self._tree:
             self._tree = SumTree(self.capacity)
             self._tree.set_all(state["weights"])
+            if not (self._tree.weights[self._is_item] > 0).all():
+                raise ValueError("its replay has items without a priority")
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {"frames": self._bytes, "previous": self._previous, "next": self._next, "is_item": self._is_item}

@@ -79,7 +79,7 @@ def test_inspect_shows_what_a_file_holds():
     [
         ("--demo five.npz --env builtin:sparse --env-args length=9", "sensor 0 is cell (one_hot 27) in the recording"),
         ("--demo five.npz --env builtin:sides", "--demo BRAIN=PATH"),
-        ("--demo Explorer=none.demo --env builtin:sparse", "There is no recording at"),
+        ("--demo Explorer=none.demo --env builtin:sparse", "there is no file or folder none.demo"),
         ("--demo five.npz --actors 2", "--actors needs a game"),
         ("--demo five.npz --agent random", "RandomAgent cannot learn from recordings"),
         ("--demo Explorer=", "write a file or folder"),

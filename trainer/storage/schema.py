@@ -1,5 +1,7 @@
 """The types inside a checkpoint. A wrong one is found when it is read, and not hours into the resumed run."""
 
+import math
+import reprlib
 from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
@@ -50,12 +52,12 @@ class _Curriculum(_Part):
 
 class _Snapshot(_Part):
     elo: float
-    weights: dict[str, np.ndarray | torch.Tensor]
+    weights: dict[str, np.ndarray | torch.Tensor] = Field(min_length=1)
 
 
 class _SelfPlay(_Part):
     elo: float
-    pool: list[_Snapshot]
+    pool: list[_Snapshot] = Field(min_length=1)
     opponent: _Count | None
     since: _TwoCounts
 
@@ -98,16 +100,23 @@ def check_tree(tree: Mapping[str, Any]) -> None:
 
 def check_state(stored: Any, fresh: Any, place: str = "state") -> None:
     """An agent's stored state must be made as that of a new agent is. A part such as replay may be left out."""
-    if isinstance(fresh, Mapping) and isinstance(stored, Mapping):
-        for key in fresh.keys() & stored.keys():
-            check_state(stored[key], fresh[key], f"{place}.{key}")
-    elif isinstance(fresh, Real):
-        is_count = isinstance(fresh, int) or place.endswith(".owed")
-        if not isinstance(stored, Real) or (is_count and ".rng." not in place and not 0 <= float(stored) <= _LARGEST):
-            raise TypeError(f"{place} must be a number like {fresh}")
-    elif isinstance(fresh, np.ndarray | torch.Tensor) and not isinstance(stored, np.ndarray | torch.Tensor):
-        raise TypeError(f"{place} must be an array")
-    elif isinstance(fresh, Mapping) and stored is not None:
-        raise TypeError(f"{place} must be a section")
-    elif fresh is None and (isinstance(stored, str | list) or (isinstance(stored, Mapping) and not stored)):
-        raise TypeError(f"{place} cannot be {stored!r:.20}")
+    if isinstance(fresh, Mapping):
+        fits = stored is None or isinstance(stored, Mapping)
+        if fits and stored and "bit_generator" not in fresh:  # numpy checks a generator's state
+            for key in filter(stored.__contains__, fresh):
+                check_state(stored[key], fresh[key], f"{place}.{key}")
+    elif isinstance(fresh, list | tuple):
+        fits = isinstance(stored, list | tuple) and len(stored) == len(fresh)
+        for index in range(len(fresh) if fits else 0):
+            check_state(stored[index], fresh[index], f"{place}.{index}")
+    elif isinstance(fresh, np.ndarray | torch.Tensor):
+        fits = isinstance(stored, np.ndarray | torch.Tensor) and stored.ndim == fresh.ndim
+    elif isinstance(fresh, int):  # a count or a switch
+        fits = type(stored) is type(fresh) and 0 <= stored <= _LARGEST
+    elif isinstance(fresh, float) and not place.endswith(".reported"):
+        fits = isinstance(stored, Real) and not math.isnan(stored)
+        fits = fits and (not place.endswith(".owed") or -1 <= stored <= _LARGEST)
+    else:  # what a new agent lacks, its own `load_state_dict` has to check
+        fits = isinstance(stored, str) or not isinstance(fresh, str)
+    if not fits:
+        raise TypeError(f"{place} cannot be {reprlib.repr(stored)}")

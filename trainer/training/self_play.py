@@ -191,6 +191,8 @@ class League:
     def _restore(self, member: SelfPlayBrain) -> None:
         if state := self._stored.pop(member.name, None):
             snapshots = [Snapshot(**snapshot) for snapshot in state["pool"]]
+            for snapshot in snapshots:  # one that does not fit must show now, and not when its turn comes
+                member.face(snapshot)
             member.pool.clear()
             member.pool.extend(snapshots)
             member.current.elo, (member.since_save, member.since_swap) = state["elo"], state["since"]
