@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -161,7 +162,8 @@ def main(debug: bool) -> None:
     """
     for stream in (sys.stdout, sys.stderr):  # a name that the console cannot show must not end a run
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")  # else Windows takes a code page
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
 main.command_class = Command

@@ -1,20 +1,17 @@
 """The only table of algorithms. A class's `Settings` say what a config may give it."""
 
 from collections.abc import Collection
+from pkgutil import resolve_name
 
-from agents.apex import ApexAgent
-from agents.base import Agent, RandomAgent
-from agents.dqn import DQNAgent
-from agents.r2d2 import R2D2Agent
-from agents.sac import SACAgent
+from agents.base import Agent
 from brains.specs import BrainSpec
 
 AGENTS: dict[str, type[Agent]] = {
-    "dqn": DQNAgent,
-    "apex": ApexAgent,
-    "r2d2": R2D2Agent,
-    "sac": SACAgent,
-    "random": RandomAgent,
+    "dqn": resolve_name("agents.dqn:DQNAgent"),
+    "apex": resolve_name("agents.apex:ApexAgent"),
+    "r2d2": resolve_name("agents.r2d2:R2D2Agent"),
+    "sac": resolve_name("agents.sac:SACAgent"),
+    "random": resolve_name("agents.base:RandomAgent"),
 }
 
 

@@ -29,7 +29,7 @@ class Choice(NamedTuple):
         return self.spread.tanh() * ((high - low) / 2) + (high + low) / 2
 
 
-class Actor(nn.Module):
+class ActorHead(nn.Module):
     def __init__(self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float) -> None:
         super().__init__()
         self.layers = MLP([*widths, 2 * continuous + choices], layer_norm)
@@ -56,7 +56,7 @@ class ActorCritic(Network):
         width, continuous, choices = self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
         hidden, norm = [settings.hidden_units] * settings.num_layers, settings.layer_norm
         self.critics = nn.ModuleList(MLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
-        self.actor = Actor([width, *hidden], continuous, choices, norm, alpha)
+        self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha)
 
     def forward(self, sensors: list[Tensor]) -> Choice:
         return self.actor(self.features(sensors))

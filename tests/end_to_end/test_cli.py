@@ -1,5 +1,6 @@
 """The command line: what it prints, and what it makes of bad input."""
 
+import io
 import json
 import os
 import pickle
@@ -18,6 +19,7 @@ import pytest
 import yaml
 
 from brains import UserError
+from cli import main
 from tests.support.player import make_build, read_tally
 from tests.support.running import QUICK, board, curve, files, latest, plain, refused, run
 from trainer.storage.file_format import write_checkpoint
@@ -126,6 +128,13 @@ def test_mirror_takes_the_scenes_own_and_says_where_it_cannot():
     assert "Fish: dqn, mirrored" in result.stderr
     assert "--mirror is left out for 'Frog'" in result.stderr
     assert "Fish: dqn, mirrored" in run("train --resume --steps 100").stderr
+
+
+def test_redirected_output_is_utf_8_so_that_a_command_in_it_can_be_pasted(monkeypatch):
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))  # as on Windows
+    main(["train", "--steps", "20", "--agent", "random", "--run-id", "\u6c60"], standalone_mode=False)
+    assert "\u6c60" in written.getvalue().decode().partition("Next:")[2]
 
 
 def test_a_note_comes_once():

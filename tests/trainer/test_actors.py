@@ -4,10 +4,10 @@ Ray asks cloud metadata addresses when it starts, so real Ray runs only in subpr
 is dear, so the bookkeeping is tested on a stand-in that makes the same calls in this process.
 """
 
-import json
 import logging
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -31,6 +31,7 @@ from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.envs.wrappers.base import Wrapper
 from brains.loop.rules import default_step_agents_fn
 from tests.support.player import BEST, make_build, read_tally
+from tests.support.running import run as command
 from trainer import Trainer
 from trainer.actors import cluster, host, source, worker
 from trainer.config import load_config
@@ -401,27 +402,6 @@ def until(condition, seconds, explain):
         time.sleep(0.2)
 
 
-def test_two_actors_solve_the_two_behaviour_scene(tmp_path):
-    build = make_build(tmp_path, "pair")
-    flags = ["--agent", "apex", "--actors", 2, "--steps", 60_000, "--solved-score", 0.94, "--run-id", "run"]
-    with started(
-        tmp_path, "-m", "cli", "train", "--env", build.name, *flags, "--set", "run_settings.sliding_window_size=20"
-    ) as run:
-        code = run.wait()
-    output = (tmp_path / "output").read_text()
-    assert code == 0 and "Solved after" in output, output
-    noise = [line for line in output.lower().splitlines() if "ray" in line or "grpc" in line]
-    assert all("token" in line for line in noise)  # Ray says once where it has put one
-    _, *launches = read_tally(build)
-    assert sorted(launch.seed for launch in launches) == [0, 1009, 2018]
-    assert all(launch.told_to_quit and not launch.masked_actions for launch in launches)
-    (evaluator,) = (launch for launch in launches if launch.seed == 2018)
-    for name, best in BEST["pair"].items():  # by the player's own tally, with the run's first lives as the control
-        lives = 20 * len(evaluator.episodes[-1][name])  # as many as 20 episodes score
-        assert np.convolve(evaluator.ordinary[name], np.ones(lives) / lives, "valid").max() > best - 0.03
-        assert figures(tmp_path / "results" / "run", name, "Environment/Cumulative Reward")[0] < best - 0.1
-
-
 def test_sigterm_saves_and_after_a_resume_sigkill_leaves_nothing(tmp_path):
     build, run_dir = make_build(tmp_path, "pair", sleep=0.02, late=0), tmp_path / "results" / "run"
     first = ["--env", build, "--agent", "apex", "--actors", 1, "--set", "summary_freq=100"]
@@ -440,6 +420,8 @@ def test_sigterm_saves_and_after_a_resume_sigkill_leaves_nothing(tmp_path):
             assert {link.laddr.ip for link in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
             run.send_signal(ending)
             assert run.wait() == (128 + ending if ending == signal.SIGTERM else -ending)
+        noise = [line for line in (tmp_path / "output").read_text().lower().splitlines() if re.search("ray|grpc", line)]
+        assert all("token" in line for line in noise)  # Ray says once where it has put one
         steps = Checkpoint(run_dir).steps
         assert steps >= 100
 
@@ -449,7 +431,7 @@ class Doubled(Wrapper):
         return rewards * 2
 
 
-def frames_here_and_there():
+def an_actors_frames_and_priorities_equal_a_local_runs():
     """Pond with a mirrored R2D2, an Ape-X, a wrapper and callbacks, on one actor and then without it."""
 
     def with_gaps(brain_set, transitions, t):
@@ -479,14 +461,12 @@ def frames_here_and_there():
         return all(fields) and np.array_equal(ours._tree.weights[:count], theirs._tree.weights[:count])
 
     remote, local, control = replays
-    return {
-        "frames": [len(replay) for replay in remote],
-        "same seed": list(map(agree, remote, local)),
-        "other seed": list(map(agree, remote, control)),
-    }
+    assert min(len(replay) for replay in remote) > 100
+    assert list(map(agree, remote, local)) == [True, True]
+    assert list(map(agree, remote, control)) == [False, False]
 
 
-def killed_then_hung_then_killed():
+def a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run():
     """One actor on an environment from the working folder, which fails in the middle of its third life."""
     Path("flaky.py").write_text(
         """
@@ -511,46 +491,40 @@ def make():
         trainer.train(trainer.brain_set, steps=10**6)
     replay = the_agent(trainer).replay
     before, after = steps_in(replay)["sensor0"]
-    return {
-        "error": str(error.value),
-        "processes": len(set(before[:, 0])),
-        "joined": int((after - before != [0, 0, 1]).any(axis=1).sum()),
-        "terminals": sorted(set(replay.frames["sensor0"][replay.frames["terminal"], 2].tolist())),
-        "saved": Checkpoint(trainer.run_dir).steps,
-    }
+    assert "Gave up after 1 restarts" in str(error.value) and "has not answered" in str(error.value), error.value
+    assert len(set(before[:, 0])) == 2  # processes
+    assert (after - before == [0, 0, 1]).all()  # no lives were joined
+    # The lives that were open count as cut short.
+    assert set(replay.frames["sensor0"][replay.frames["terminal"], 2].tolist()) == {150}
+    assert Checkpoint(trainer.run_dir).steps > 400
+
+
+def two_actors_solve_the_two_behaviour_scene():
+    build = make_build(Path.cwd(), "pair")
+    flags = "--agent apex --actors 2 --steps 60000 --solved-score 0.94 --set run_settings.sliding_window_size=20"
+    assert "Solved after" in command(f"train --env {build.name} --run-id run {flags}").stdout
+    _, *launches = read_tally(build)
+    assert sorted(launch.seed for launch in launches) == [0, 1009, 2018]
+    assert all(launch.told_to_quit and not launch.masked_actions for launch in launches)
+    (evaluator,) = (launch for launch in launches if launch.seed == 2018)
+    for name, best in BEST["pair"].items():  # by the player's own tally, with the run's first lives as the control
+        lives = 20 * len(evaluator.episodes[-1][name])  # as many as 20 episodes score
+        assert np.convolve(evaluator.ordinary[name], np.ones(lives) / lives, "valid").max() > best - 0.03
+        assert figures("results/run", name, "Environment/Cumulative Reward")[0] < best - 0.1
 
 
 def in_the_users_ray():
     import ray
 
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
-    ray.init("local", num_cpus=1, include_dashboard=False)  # fewer than the actor and the evaluator
-    found = {"twin": frames_here_and_there(), "faults": killed_then_hung_then_killed()}
-    Path("found.json").write_text(json.dumps(found | {"still running": ray.is_initialized()}))
+    ray.init("local", num_cpus=1, include_dashboard=False)  # fewer than the actors and the evaluator
+    an_actors_frames_and_priorities_equal_a_local_runs()
+    a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run()
+    two_actors_solve_the_two_behaviour_scene()
+    assert ray.is_initialized()
 
 
-@pytest.fixture(scope="module")
-def found(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ray")
-    with started(folder, "-c", "from tests.trainer.test_actors import *; in_the_users_ray()") as script:
-        assert script.wait() == 0, (folder / "output").read_text()
-    return json.loads((folder / "found.json").read_text())
-
-
-def test_an_actors_frames_and_priorities_equal_a_local_runs(found):
-    assert min(found["twin"]["frames"]) > 100
-    assert found["twin"]["same seed"] == [True, True]
-    assert found["twin"]["other seed"] == [False, False]
-
-
-def test_a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run(found):
-    faults = found["faults"]
-    assert "Gave up after 1 restarts" in faults["error"] and "has not answered" in faults["error"]
-    assert faults["processes"] == 2
-    assert faults["joined"] == 0
-    assert faults["terminals"] == [150]  # the lives that were open count as cut short
-    assert faults["saved"] > 400
-
-
-def test_the_users_ray_is_left_running(found):
-    assert found["still running"]
+def test_actors_in_the_users_ray(tmp_path):
+    """One test, so that Ray starts once, also where the tests are dealt out to several processes."""
+    with started(tmp_path, "-c", "from tests.trainer.test_actors import *; in_the_users_ray()") as script:
+        assert script.wait() == 0, (tmp_path / "output").read_text()

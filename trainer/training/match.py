@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agents import RandomAgent
+from agents.base import RandomAgent
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError, suggest
 from brains.loop.acting import Loop, Step

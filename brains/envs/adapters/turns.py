@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from brains.envs.adapters import slips
-from brains.envs.adapters.zoo import Report, ZooBase
+from brains.envs.adapters.zoo import Row, ZooBase
 from brains.envs.base import DECIDES, Tick
 from brains.errors import UserError
 
@@ -52,7 +52,7 @@ class TurnEnv(ZooBase):
         reports += [self._vanished(agent) for agent in list(self.waiting) if agent not in env.agents]
         return self._tick(reports, over=not env.agents)
 
-    def _vanished(self, agent: Hashable) -> Report:
+    def _vanished(self, agent: Hashable) -> Row:
         """The ending of a player that the game removed without giving it a last turn."""
         env: Any = self.env
         status = self._status(env.terminations.get(agent) or not env.truncations.get(agent), True)

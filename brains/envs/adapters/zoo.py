@@ -96,7 +96,7 @@ class Member(NamedTuple):
     team: int
 
 
-class Report(NamedTuple):
+class Row(NamedTuple):
     """One agent's row of a tick."""
 
     member: Member
@@ -121,7 +121,7 @@ class ZooBase(Env):
         self.kinds: list[Kind] = []
         self.members: dict[Hashable, Member] = {}
         self.teams: dict[Hashable, int] = {}  # by name stem, or by agent where each is a side
-        self.waiting: dict[Hashable, Report] = {}  # the agents whose last decision has no outcome yet
+        self.waiting: dict[Hashable, Row] = {}  # the agents whose last decision has no outcome yet
 
         # Only a reset shows whether there are masks, and what a picture holds. It is kept to serve as the first.
         observations, infos = first = self._reset(options.seed)
@@ -204,7 +204,7 @@ class ZooBase(Env):
     def _status(self, terminated: Any, truncated: Any) -> int:
         return status_of(terminated, truncated, self.name)
 
-    def _report(self, agent: Hashable, status: int, observation: Any, reward: Any, info: Any) -> Report:
+    def _report(self, agent: Hashable, status: int, observation: Any, reward: Any, info: Any) -> Row:
         member, before = self._member(agent, {agent: observation}), self.waiting.pop(agent, None)
         if observation is not None:
             sensed = member.kind.observations
@@ -215,13 +215,13 @@ class ZooBase(Env):
         else:
             raise UserError(f"{self.name} gave {agent!r} no observation. Return one for each agent that must act.")
         paid = slips.as_number(reward, "a reward", self.name) if before else 0.0
-        report = Report(member, status, frames, paid, mask, info)
+        report = Row(member, status, frames, paid, mask, info)
         if status == DECIDES:
             self.waiting[agent] = report
         return report
 
-    def _tick(self, reports: list[Report], over: bool) -> Tick:
-        by_kind: dict[Kind, list[Report]] = {}
+    def _tick(self, reports: list[Row], over: bool) -> Tick:
+        by_kind: dict[Kind, list[Row]] = {}
         for report in reports:
             by_kind.setdefault(report.member.kind, []).append(report)
         tick = Tick({kind.name: _rows(kind, its) for kind, its in by_kind.items()}, over)
@@ -281,7 +281,7 @@ def _hides_turns(env: Any) -> bool:
     return env is not None
 
 
-def _rows(kind: Kind, reports: list[Report]) -> Rows:
+def _rows(kind: Kind, reports: list[Row]) -> Rows:
     members, status, frames, rewards, masks, infos = map(list, zip(*reports, strict=True))
     sensors = tuple(np.concatenate(sensor) for sensor in zip(*frames, strict=True))
     rows = Rows([member.id for member in members], status, sensors, rewards, infos=infos)
