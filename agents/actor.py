@@ -9,6 +9,7 @@ from agents.base import Agent
 from agents.losses import n_step, sequence_priorities
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
+from agents.replay.team_writer import TeamWriter
 from agents.replay.writer import Chunk, TrajectoryWriter
 from agents.schedule import Exploration
 from agents.windows import Windows
@@ -26,11 +27,13 @@ class Actor(Agent):
     generator: np.random.Generator
     prioritizes: bool  # gives its steps their first priorities; else they get the highest so far
     persistence: int  # the most steps for which a random action is held
+    team_credit: bool = False
 
     def __post_init__(self) -> None:
         self.spec, windows = self.policy.spec, self.windows
         lookahead = windows.trace + windows.n_step if self.prioritizes else 1
         self._writer = TrajectoryWriter(self.layout, windows.period, lookahead, self._assess)
+        self._teams = TeamWriter(self._writer, windows.period) if self.team_credit else None
         self._chunks: list[Chunk] = []
         self._steps = 0
         # A random action is held for n steps with a chance that falls as 1 / n^2 (Dabney et al. 2021). That gets far
@@ -68,12 +71,16 @@ class Actor(Agent):
                 if left := left - 1 if left else int(self._durations[:-1].searchsorted(rng.random())):
                     self.holds[slot], self._held[slot] = left, held
             self.policy.played(state.slots, action.value)
+        if self._teams:
+            self._chunks += self._teams.decide(state, action)
         return action
 
     def get_random_action(self, state: States) -> Action:
         """The network still runs, as replay wants its recurrent state."""
         action = Action(self.policy.random_actions(state, self.generator), self.policy.act(state).extras)
         self.policy.played(state.slots, action.value)
+        if self._teams:
+            self._chunks += self._teams.decide(state, action)
         return action
 
     def step(self, experience: Experience) -> None:
@@ -82,12 +89,12 @@ class Actor(Agent):
             state, after = (States.of(self.policy.spec, each) for each in (experience.state, experience.next_state))
             state.ages = [self._writer.age(slot) for slot in state.slots]
             experience = replace(experience, state=state, next_state=after)
-        self._chunks += self._writer.write(experience, self.policy.extras_of(experience))
+        self._chunks += (self._teams or self._writer).write(experience, self.policy.extras_of(experience))
         self.policy.played(experience.state.slots, experience.action)  # a user may have overruled it
         self._steps += len(experience.reward)
 
     def end_lives(self, slots: Sequence[int]) -> None:
-        self._chunks += self._writer.cut(slots)
+        self._chunks += (self._teams or self._writer).cut(slots)
 
     def take_chunks(self) -> tuple[list[Chunk], int]:
         taken, self._chunks, self._steps = (self._chunks, self._steps), [], 0

@@ -94,6 +94,9 @@ class Agent(ABC):
         """The memory that it will yet fill."""
         return 0
 
+    def forgo_team_credit(self, reason: str) -> None:  # noqa: B027 - optional
+        """Team credit cannot work here. If it was asked for, that is an error."""
+
     def open_recordings(self) -> None:  # noqa: B027 - optional
         """Training is about to start, so this is the time to refuse recordings that do not fit."""
 

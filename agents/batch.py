@@ -13,7 +13,10 @@ class Recorded(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """B steps of up to n decisions each. Actions and masks are as the policy encodes them."""
+    """B steps of up to n decisions each. Actions and masks are as the policy encodes them.
+
+    With team credit the steps are those of teams, and sensors, masks and actions have a row for each member.
+    """
 
     s_tm1: tuple[Array, ...]  # [B, *shape] for each sensor, where the step starts
     mask_tm1: Array | None  # [B, A], True = allowed
@@ -25,6 +28,8 @@ class Batch(NamedTuple):
     bounds: tuple[Array, Array] | None = None  # [B] each: the lowest and highest value that the rewards allow
     noise: Array | None = None  # for a loss that needs random numbers, as it may draw none itself
     recorded: Recorded | None = None
+    members_tm1: Array | None = None  # [B, M] the rows of each team's members; one past the last row is nobody
+    members_t: Array | None = None
 
     def clip(self, values: Array) -> Array:
         """Values [..., B] within what the rewards allow, so that no target can run away."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
-from agents.losses import cross_entropy, greedy_value, over_branches, td_loss
+from agents.losses import cross_entropy, greedy_value, over_branches, over_members, td_loss
 from agents.networks.base import Network
 from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
@@ -75,8 +75,8 @@ class DQNAgent(OffPolicyAgent):
             v_t = greedy_value(
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
-            y = batch.r_t + batch.discount_t * batch.clip(v_t)
-        q_tm1 = online(batch.s_tm1).gather(1, batch.a_tm1)  # [B, D]
+            y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
+        q_tm1 = over_members(online(batch.s_tm1).gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()))
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:

@@ -54,9 +54,10 @@ class Imitation:
         if (settings := self._settings) and self.demonstrations:
             most, least = RECORDED_SHARES
             left = max(1 - self._agent.schedule.steps / settings.steps, 0) if settings.steps else 1
-            if coin.random() < max(most * left, least):
-                weights = (np.array(weight, np.float32) for weight in (1, settings.strength * left))
-                self._learn_from(self.demonstrations, Recorded(*weights))
+            own, weight = (np.array(weight, np.float32) for weight in (1, settings.strength * left))
+            alone = not self._agent.team_sampler  # a recorded life tells nothing of its team's return
+            if coin.random() < max(most * left, least) and (alone or weight):
+                self._learn_from(self.demonstrations, Recorded(own if alone else None, weight))
 
     def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:
         agent, count = self._agent, self._agent.hyperparameters.batch_size

@@ -24,6 +24,14 @@ def over_branches(values: Tensor) -> Tensor:
     return values.squeeze(1) if values.shape[1] == 1 else values.mean(dim=1)
 
 
+def over_members(values: Tensor, members: Tensor | None) -> Tensor:
+    """Each team's sum [B, ...] of values [N, ...] in its rows `members` [B, M], where N is nobody. None is no teams."""
+    if members is None:
+        return values
+    padded = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
+    return padded.index_select(0, members.flatten()).unflatten(0, members.shape).sum(dim=1)
+
+
 def greedy_value(q_select: Tensor, q_value: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> Tensor:
     """v [N] = mean_d q_value(argmax_a q_select_d(a)). With two networks, this is double Q-learning."""
     return over_branches(q_value.gather(1, best_columns(q_select, mask, spans)))

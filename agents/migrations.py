@@ -40,7 +40,7 @@ def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         if isinstance(own := given.get(section) or {}, dict):
             known = type(model.model_fields[section].default).model_fields
             given = given | {section: {key: value for key, value in defaults.items() if key in known} | own}
-    return given
+    return {"team_credit": False} | given if _release.get() else given  # no earlier release had it
 
 
 def frames_of_format_1(policy: Any, frame: np.dtype, stored: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """An agent that has a policy, an actor that explores with it, a replay and a learner."""
 
 import copy
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -32,11 +33,14 @@ from agents.sampler import Sampler
 from agents.schedule import Exploration, Ladder, Schedule
 from agents.settings import AgentSettings
 from agents.stats import Stats
+from agents.teams import TeamSampler
 from agents.windows import Windows
 from brains.errors import UserError
 from brains.imports import reference_to
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
@@ -51,6 +55,7 @@ class OffPolicyAgent(Agent):
     spec: BrainSpec
     follows_slots = True
     fixed_on_resume: tuple[str, ...] = (
+        "team_credit",
         "network_settings.",
         "reward_signals.rnd.network_settings.",
         *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent")),
@@ -123,6 +128,23 @@ class OffPolicyAgent(Agent):
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
         self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
+        self._credit_teams(bool(spec.grouped if self.settings.team_credit is None else self.settings.team_credit))
+        if not type(self).loss.__module__.startswith("agents."):
+            self.forgo_team_credit(f"{type(self).__name__} has a loss of its own")
+        elif self.team_sampler and spec.grouped is False:
+            log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
+
+    def _credit_teams(self, on: bool) -> None:
+        """Start with no open lives, and no steps of teams."""
+        self.team_sampler = TeamSampler(self.sampler) if on else None
+        self._actor = replace(self._actor, team_credit=on, prioritizes=self.prioritizes_first and not on)
+
+    def forgo_team_credit(self, reason: str) -> None:
+        if self.team_sampler and self.settings.team_credit:
+            raise UserError(f"team_credit cannot work, as {reason}. Set it to false.")
+        if self.team_sampler:
+            log.warning("%r learns without team credit, as %s.", self.spec.name, reason)
+            self._credit_teams(False)
 
     @final
     def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
@@ -186,6 +208,8 @@ class OffPolicyAgent(Agent):
         return States.of(self.spec, state)
 
     def step(self, experience: Experience) -> None:
+        if self.team_sampler and not isinstance(experience.state, States):
+            self.forgo_team_credit("it is taught arrays, and only States tell who is in which team")
         self._actor.step(experience)
         self._deliver()
 
@@ -225,7 +249,7 @@ class OffPolicyAgent(Agent):
         if self.warming_up:
             return
         self.schedule.steps += steps
-        if self.replay.items and self.replay.written >= hyper.buffer_init_steps:
+        if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
             self.stats.inserted += inserted
             if hyper.samples_per_insert:
                 self._owed += inserted * hyper.samples_per_insert / hyper.batch_size
@@ -236,21 +260,32 @@ class OffPolicyAgent(Agent):
 
     def catch_up(self, postpone: bool = False) -> None:
         self._postpones = postpone
-        while self._owed > 1 - 1e-9:
+        while self._owed > 1 - 1e-9 and (self.team_sampler or self).replay.items:
             self._owed -= 1
             self.learn_from_replay()
             self.imitation.rehearse(self._coin)
 
     def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
+        """Returns the number of new items: steps of bodies, or with team credit those of teams."""
+        inserted, bodies = 0, [chunk for chunk in chunks if chunk.members is None]
         for chunk in chunks:
-            # An actor knows no bonus, so its priorities would hide just the frames that are new.
-            stream, priorities = (source, chunk.slot), None if self.curiosity else chunk.priorities
-            self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
-            self.stats.add(stream, chunk, rewards := self.windows.rewards(chunk.frames["reward"]))
-            self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
-            self.bounds.see(rewards, bool(chunk.frames["terminal"][-1]))
-        self.observe(self.layout.sensors(chunk.frames) for chunk in chunks)
-        return sum(len(chunk.items) for chunk in chunks)
+            stream, rewards = (source, chunk.slot), self.windows.rewards(chunk.frames["reward"])
+            if is_body := chunk.members is None:
+                # An actor knows no bonus, so its priorities would hide just the frames that are new.
+                priorities = None if self.curiosity else chunk.priorities
+                self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
+                self.stats.add_actions(chunk)
+                self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
+            if self.team_sampler:
+                self.team_sampler.replay.take_in(source, chunk)
+            if not (self.team_sampler and is_body):
+                self.stats.add_returns(stream, chunk, rewards)
+                rates = rewards if is_body else rewards / chunk.frames["duration"].clip(min=1e-6)
+                self.bounds.see(rates, bool(chunk.frames["terminal"][-1]))
+                inserted += len(chunk.items)
+        if bodies:
+            self.observe(self.layout.sensors(chunk.frames) for chunk in bodies)
+        return inserted
 
     def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
         """Show the sensors of some frames to the normalisers."""
@@ -264,14 +299,15 @@ class OffPolicyAgent(Agent):
 
     def learn_from_replay(self, together: int | None = None) -> Outcome:
         """Learn from the sampler's next batch."""
-        weights, views = self.sampler.next_batch(together)
+        sampler = self.team_sampler or self.sampler
+        weights, views = sampler.next_batch(together)
         if len(views) == 1:
             outcome = self.learn(views[0], weights)
-            self.sampler.prioritize(outcome.errors)
+            sampler.prioritize(outcome.errors)
         else:  # the plain and the mirrored one, in random order
             outcomes = {view: self.learn(views[view], weights) for view in self._coin.permutation(2).tolist()}
             outcome = outcomes[0]
-            self.sampler.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
+            sampler.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
         self.stats.add_loss(outcome.total)
         if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
             self.stats.add_value(value := float(outcome.values.mean()))
@@ -314,11 +350,14 @@ class OffPolicyAgent(Agent):
 
     def about(self) -> str:
         extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
+        extras += ", with team credit" * bool(self.team_sampler)
         size = f"{self.replay.capacity:,} frames ({math.ceil(self.replay.nbytes / 2**20):,} MiB)"
         return f"{extras} on {self.device}; replay of {size}"
 
     def config_section(self) -> dict[str, Any]:
-        section = self.settings.model_dump(mode="json", exclude={"max_steps"})
+        section = self.settings.model_dump(mode="json", exclude={"max_steps"}) | {
+            "team_credit": bool(self.team_sampler)
+        }
         section["hyperparameters"]["buffer_size"] = self.replay.capacity
         section["network_settings"]["encoders"] = {
             str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
@@ -349,6 +388,7 @@ class OffPolicyAgent(Agent):
                     learner.forget_tapes()
 
     def state_dict(self) -> dict[str, Any]:
+        teams = {"teams": self.team_sampler.replay.state_dict()} if self.team_sampler else {}
         return super().state_dict() | {
             "format_version": migrations.FORMAT_VERSION,
             "weights": self.get_weights(),
@@ -360,7 +400,8 @@ class OffPolicyAgent(Agent):
             "holds": dict(self._actor.holds),
             "has_borrowed": self.bounds.borrowed,
             "reward_range": self.bounds.rewards,
-            "replay": self.replay.state_dict() if self.hyperparameters.save_replay_buffer else None,
+            "team_credit": bool(self.team_sampler),
+            "replay": self.replay.state_dict() | teams if self.hyperparameters.save_replay_buffer else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -373,11 +414,14 @@ class OffPolicyAgent(Agent):
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])
         self.sampler.rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
-        self._owed, self.sampler.waiting, self._actor = state["owed"], [], replace(self._actor)  # with no open lives
+        self._owed, self.sampler.waiting, asked = state["owed"], [], self.settings.team_credit
+        self._credit_teams(state.get("team_credit", False) if asked is None else asked)
         self._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
         if state.get("replay"):
             upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
             self.replay.load_state_dict(state["replay"], upgrade)
+            if self.team_sampler and "teams" in state["replay"]:
+                self.team_sampler.replay.load_state_dict(state["replay"]["teams"])
         self.bounds.borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
         if "reward_range" in state:
             self.bounds.rewards = list(state["reward_range"])

@@ -13,7 +13,16 @@ from torch import Tensor
 
 from agents.batch import Array, Batch, Loss, Recorded
 from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
-from agents.losses import cross_entropy, greedy_value, n_step, rescale, sequence_priorities, td_loss, unscale
+from agents.losses import (
+    cross_entropy,
+    greedy_value,
+    n_step,
+    over_members,
+    rescale,
+    sequence_priorities,
+    td_loss,
+    unscale,
+)
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
 from agents.sampler import Sampler
@@ -72,6 +81,10 @@ class Sequences(NamedTuple):
     start: Array  # [] H
     bounds: tuple[Array, Array] | None  # [B] each
     recorded: Recorded | None = None
+    # With team credit the windows are those of members, while r_t, discount_t, bounds and these are of B' teams.
+    members_tm1: Array | None = None  # [T' x B', M] the rows of each step's members in the flat [T, B], as in `Batch`
+    members_t: Array | None = None  # [T' x B', M] in the flat `ends`
+    team_lengths: Array | None = None  # [B']
 
 
 class SequenceSampler(Sampler):
@@ -175,15 +188,15 @@ class R2D2Agent(DQNAgent):
             target_q_t = self._unroll(target, batch)[1]
             mask_t = None if batch.mask_t is None else batch.mask_t.flatten(0, 1)
             v_t = greedy_value(q_t if self.hyperparameters.double else target_q_t, target_q_t, mask_t, self.grid.spans)
-            y = windows.rescale(
-                batch.r_t + batch.discount_t * Batch.clip(batch, windows.unscale(v_t.view(steps, count)))
-            ).flatten()
-        q_tm1 = q[:steps].gather(2, batch.a_tm1).flatten(0, 1)
-        real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]
+            v_t = windows.unscale(over_members(v_t, batch.members_t).view(steps, count))
+            y = windows.rescale(batch.r_t + batch.discount_t * Batch.clip(batch, v_t)).flatten()
+        q_tm1 = over_members(q[: len(batch.a_tm1)].gather(2, batch.a_tm1).flatten(0, 1), batch.members_tm1)
+        lengths = batch.lengths if batch.team_lengths is None else batch.team_lengths
+        real = torch.arange(steps, device=q.device)[:, None] < lengths  # [T, B]
         losses, errors = (
             each.view(steps, count).where(real, 0) for each in td_loss(q_tm1, y, self.hyperparameters.threshold)
         )
-        priorities = sequence_priorities(errors, batch.lengths, windows.priority_max_weight)
+        priorities = sequence_priorities(errors, lengths, windows.priority_max_weight)
         return Loss(
             losses.sum(dim=0) * (count / real.sum()), priorities, windows.unscale(q_tm1[:count].detach().mean(1))
         )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
 from agents.learner import Outcome
-from agents.losses import cross_entropy, masked_softmax, over_branches, squashed_gaussian
+from agents.losses import cross_entropy, masked_softmax, over_branches, over_members, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
@@ -129,10 +129,11 @@ class SACAgent(OffPolicyAgent):
         with torch.no_grad():
             draw = self._draw(online(batch.s_t), target, target.features(batch.s_t), batch.mask_t, batch.noise)
             v_t = torch.minimum(*draw.values) + (draw.entropy * online.actor.log_alpha.exp()).sum(dim=1)
-            y = batch.r_t + batch.discount_t * batch.clip(v_t)
+            y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
         branches = len(self.spec.actions.branches)
         q = online.q(online.features(batch.s_tm1), batch.a_tm1[:, branches:])
         q1, q2 = (over_branches(each.gather(1, batch.a_tm1[:, :branches].long()) if branches else each) for each in q)
+        q1, q2 = over_members(q1, batch.members_tm1), over_members(q2, batch.members_tm1)
         td1, td2 = q1 - y, q2 - y
         return Loss((td1 * td1 + td2 * td2) / 2, td1.detach().abs(), q1)
 
@@ -163,7 +164,7 @@ class SACAgent(OffPolicyAgent):
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
     def learn(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
-        noise = self.sampler.rng.standard_normal((len(batch.r_t), len(self.spec.actions.ranges)), np.float32)
+        noise = self.sampler.rng.standard_normal((len(batch.a_tm1), len(self.spec.actions.ranges)), np.float32)
         outcome = super().learn(batch := batch._replace(noise=noise), weights)
         if self.num_updates % self.hyperparameters.actor_update_period == 0:
             self._entropy = float(self.actor_learner.update(batch, None, self.schedule.learning_rate).errors.mean())

@@ -70,11 +70,15 @@ class Sampler:
         rows, real = replay.window(items, windows.trace + windows.n_step - 1, barred)
         rewards = windows.rewards(replay.frames["reward"][rows[1:]]) * real
         if self.curiosity:
-            rewards[real] += self.curiosity.bonus(self.layout.sensors(replay.gather(rows[1:][real])), learn)
+            rewards[real] += self._bonus(rows[1:][real], learn)
             self.bounds.see(np.array([rewards.max()]))
         frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
         views = [frames, self.layout.mirrored(frames)] if self.layout.reflection else [frames]
         return items, weights, *map(batch_of, views)
+
+    def _bonus(self, rows: np.ndarray, learn: bool) -> np.ndarray:
+        assert self.curiosity
+        return self.curiosity.bonus(self.layout.sensors(self.replay.gather(rows)), learn)
 
     def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
         """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""

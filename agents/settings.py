@@ -135,6 +135,9 @@ class AgentSettings(Model):
     reward_signals: RewardSignals = RewardSignals()
     mirror: Mirror | None = Field(None, description="The game's symmetry, for mirrored replay.")
     behavioral_cloning: BehavioralCloning | None = Field(None, description="Recordings to learn from.")
+    team_credit: bool | None = Field(
+        None, description="Members learn from their team's return. By default on for a behaviour in Unity groups."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -30,12 +30,14 @@ class Stats:
     def add_value(self, value: float) -> None:
         self._sampled = [*self._sampled[-99:], value]
 
-    def add(self, stream: Hashable, chunk: Chunk, rewards: np.ndarray) -> None:
+    def add_actions(self, chunk: Chunk) -> None:
+        columns = self._grid.columns(chunk.frames["action"][int(chunk.position == 0) :])
+        self._counts += np.bincount(columns.ravel(), minlength=len(self._counts))
+
+    def add_returns(self, stream: Hashable, chunk: Chunk, rewards: np.ndarray) -> None:
         """rewards [K] are those that the agent learns from."""
         gamma, first = self._gamma, int(chunk.position == 0)
-        columns = self._grid.columns(chunk.frames["action"][first:])
         estimates = np.zeros(len(rewards)) if chunk.estimates is None else chunk.estimates
-        self._counts += np.bincount(columns.ravel(), minlength=len(self._counts))
         self._estimated = chunk.estimates is not None
         # The reward of step k is part of k returns, so it counts 1 + gamma + ... + gamma^(k - 1) times in their sum.
         ages = np.arange(chunk.position, chunk.position + len(rewards))

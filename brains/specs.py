@@ -82,6 +82,7 @@ class BrainSpec:
     name: str
     sensors: tuple[Sensor, ...]
     actions: ActionSpec
+    grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
 
     def fits(self, other: "BrainSpec") -> bool:
         """Whether a network made for one serves the other. Names do not matter, and it keeps its own `white`."""
@@ -114,7 +115,8 @@ class BrainSpec:
         )
         actions = data["actions"]
         ranges = tuple((low, high) for low, high in actions["ranges"])
-        return cls(data["name"], sensors, ActionSpec(tuple(actions["branches"]), ranges, actions["masked"]))
+        action_spec = ActionSpec(tuple(actions["branches"]), ranges, actions["masked"])
+        return cls(data["name"], sensors, action_spec, data.get("grouped"))
 
     def __str__(self) -> str:
         return f"sensors {', '.join(map(str, self.sensors)) or 'none'}; actions {self.actions}"

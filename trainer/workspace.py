@@ -111,6 +111,9 @@ class Workspace:
         self._check_lessons(brain_set)
         for agent in brain_set.agents():
             agent.open_recordings()
+        for brain in brain_set.brains():
+            for agent in brain.agents if len(brain.agents) > 1 else ():
+                agent.forgo_team_credit("each of its bodies has an agent of its own")
         check_memory(sum(agent.bytes_to_come() for agent in brain_set.agents()), "The brains' replays together")
         if self.folder:  # its brains will be exported
             from trainer.export import unity_notes

@@ -1,6 +1,7 @@
 """A ring in which each frame is written once, linked to its neighbours in the same life."""
 
 from collections.abc import Callable, Hashable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,18 @@ class Replay:
         if self._tree:
             self._tree.set(orphans, 0.0)
 
+    def drop(self, rows: np.ndarray) -> None:
+        """Take frames out of their lives, with the steps into them and from them."""
+        before, after = self._previous[rows], self._next[rows]
+        items = np.union1d(rows, after)
+        items = items[self._is_item[items]]
+        self._next[before], self._previous[after] = before, after
+        self._next[rows] = self._previous[rows] = rows
+        self._is_item[items] = False
+        self.items -= len(items)
+        if self._tree and len(items):
+            self._tree.set(items, 0.0)
+
     def sample(self, rng: np.random.Generator, count: int, beta: float = 1.0) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows [count] of items, and their importance weights (N P)^-beta over the largest, if there are priorities."""
         if not self.items:
@@ -183,6 +196,10 @@ class Replay:
         for step in range(steps, 0, -1):
             rows[step - 1] = self._previous.take(rows[step])
         return rows[:-1], (rows[1:] != rows[:-1]).sum(axis=0)
+
+    def future(self, starts: np.ndarray, steps: int) -> np.ndarray:
+        """The rows [1 + steps, B] of `starts` [B] and the frames after them. A life's last one repeats."""
+        return np.array(list(accumulate(range(steps), lambda rows, _: self._next.take(rows), initial=starts)))
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Copies of the frames in these rows, in their shape."""

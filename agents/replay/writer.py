@@ -16,7 +16,7 @@ FEWER = "Use fewer bodies, smaller sensors or a shorter sequence_length."
 
 
 class Chunk(NamedTuple):
-    """Consecutive frames of one life."""
+    """Consecutive frames of one life: a body's or, if it has `members`, a team's."""
 
     slot: int
     position: int  # of the first frame in its life; no step leads into frame 0
@@ -25,6 +25,7 @@ class Chunk(NamedTuple):
     items: np.ndarray  # [I] the frames into which a window's first step leads
     priorities: np.ndarray | None  # [I]
     estimates: np.ndarray | None  # [K] the return that the policy expected of the step into each frame
+    members: np.ndarray | None = None  # [K, M] their frames, counted back from the actor's last, which is 1; 0 is none
 
 
 # Takes frames [K + held back], the extras of the steps into them, and items. Returns priorities and estimates.
@@ -116,10 +117,15 @@ class TrajectoryWriter:
             for name in ("action", "reward", "explored", *["memory"] * layout.recurrent):
                 frames[name][0] = 0
         size = len(frames) if ends else len(frames) - self._lookahead
-        items = np.arange((1 - life.position) % self._period if life.position else 1, size, self._period)
+        items = first_steps(life.position, size, self._period)
         priorities, estimates = self._assess(frames, extras, items)
         estimates = None if estimates is None else estimates[:size]
         chunk = Chunk(slot, life.position, ends, frames[:size], items, priorities, estimates)
         del life.rows[:size]
         life.position += size
         return chunk
+
+
+def first_steps(position: int, size: int, period: int) -> np.ndarray:
+    """The items of a chunk."""
+    return np.arange((1 - position) % period if position else 1, size, period)

@@ -33,6 +33,10 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
     keywords = {"settings": settings.agent} if settings.agent else settings.agent_keywords()
     if cls.Settings:
         keywords |= {"seed": seed, "device": device}
+    elif keywords.pop("team_credit", None):
+        raise UserError(
+            f"{place}: {cls.__name__} has no team credit. Set team_credit to false, or use one of our agents."
+        )
     elif keywords.pop("behavioral_cloning", None):
         log.warning("%s.behavioral_cloning is left out, as %s cannot learn from recordings.", place, cls.__name__)
 

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from agents.migrations import defaults_of
 from agents.model import Model
 from agents.registry import AGENTS, choose
-from agents.settings import AgentSettings
+from agents.settings import AgentSettings, like
 from brains.errors import suggest
 from brains.specs import BrainSpec
 from trainer.config.faults import Places, all_keys, blame, validate
@@ -19,7 +19,14 @@ from trainer.config.tree import Keys, Tree, dotted, find, nest, without
 
 TYPES = ["auto", *AGENTS]
 MODELS = {name: cls.Settings for name, cls in AGENTS.items() if cls.Settings}
-AGENT_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "mirror", "behavioral_cloning")
+AGENT_SECTIONS = (
+    "hyperparameters",
+    "network_settings",
+    "reward_signals",
+    "mirror",
+    "behavioral_cloning",
+    "team_credit",
+)
 
 # By agent, the settings that some agents have and others lack.
 _KEYS: dict[str, set[Keys]] = {
@@ -75,11 +82,12 @@ class BehaviorSettings(Model):
     reward_signals: Tree | None = None
     mirror: Tree | None = None
     behavioral_cloning: Tree | None = None
+    team_credit: bool | None = like(AgentSettings, "team_credit", None)
     _agent: AgentSettings | None = PrivateAttr(None)
 
     @property
     def agent(self) -> AgentSettings | None:
-        """The last five sections as an agent of the registry takes them. A user's class validates its own."""
+        """The last six keys as an agent of the registry takes them. A user's class validates its own."""
         return self._agent
 
     def with_buffer_size(self, frames: int) -> "BehaviorSettings":
@@ -160,7 +168,8 @@ def resolve(
     if settings.trainer_type == "random":
         return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}
     # An empty `mirror` is still a mirror; the other sections say nothing when they are empty.
-    update = {name: checked.get(name) if name == "mirror" else checked.get(name) or None for name in AGENT_SECTIONS}
+    update = {name: checked.get(name) or None for name in AGENT_SECTIONS}
+    update |= {name: checked.get(name) for name in ("mirror", "team_credit")}
     settings = settings.model_copy(update=update)
     settings._agent = model
     return settings, left_out

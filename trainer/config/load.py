@@ -74,6 +74,7 @@ def load_config(
     tree = _tidy(to_jsonable_python(dict(base or {})), places)
     foreign: list[str] = []
     doubtful: dict[str, list[str]] = {}
+    poca: list[Keys] = []
     if path is not None:
         written, lines = read(Path(path))
         places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
@@ -84,7 +85,8 @@ def load_config(
         _require_known_types(written, places)
         doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
         written, foreign = mlagents.translate(written, partial(_is_replaced, tree, agents))
-        for section in _sections(written).values():
+        for root, section in _sections(written).items():
+            poca += [root] * (section.get("trainer_type") == "poca" and base is None)
             if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS and base is not None:
                 del section["trainer_type"]  # the stored run has its agents already
             elif section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
@@ -102,6 +104,10 @@ def load_config(
     ]
     switched = _drop_free_form_keys(tree, _override(tree, overrides, {}))
     tree = _override(tree, overrides, places)
+    for root in poca:  # unless the user says otherwise, or brings a class that may know nothing of it
+        said = merge(tree["default_settings"], own := _sections(tree)[root])
+        if said.get("team_credit") is None and not is_custom(said.get("trainer_type")):
+            own["team_credit"] = True
     config = _validate(tree, places)
     if not notes:
         return config

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ class UnityEnv(LinkedEnv):
         self._waiting = {}
         for key in sorted(infos):  # a map's own order differs from run to run
             if agents := infos[key].value[:]:
-                team = self._teams.get(key) or self._meet(key, agents[0])
+                team = self._teams.get(key) or self._meet(key, agents)
                 found.setdefault(team.name, []).extend([(agent, team.number) for agent in agents])
                 if deciding := sum([not agent.done for agent in agents]):
                     self._waiting.setdefault(team.name, []).append((key, deciding))
@@ -111,10 +111,11 @@ class UnityEnv(LinkedEnv):
             rows[name] = self._behaviours[name].rows([agent for agent, _ in pairs], [team for _, team in pairs])
         return Tick(rows, stats=self._channels.read_stats(output.rl_output.side_channel) or None)
 
-    def _meet(self, key: str, agent: Any) -> _Team:
+    def _meet(self, key: str, agents: list[Any]) -> _Team:
         match = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)
         team = _Team(match[1], int(match[2])) if match else _Team(key, 0)
-        spec = read_spec(team.name, self._announced[key], agent)
+        spec = read_spec(team.name, self._announced[key], agents[0])
+        spec = replace(spec, grouped=any(agent.group_id for agent in agents))
         if team.name not in self.specs:
             self._add_spec(spec)
             self._behaviours[team.name] = Behaviour(spec, self._package_version)

@@ -1,0 +1,67 @@
+"""The lives of teams, as an index into the replay that holds their members' frames."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from agents.replay.ring import Replay
+from agents.replay.team_writer import TEAM_FRAME
+from agents.replay.writer import Chunk
+
+log = logging.getLogger(__name__)
+
+SWEEPS = 64  # for each turn of the members' ring
+
+
+class TeamReplay(Replay):
+    """A team's frame names one frame of each member: that of its latest decision."""
+
+    def __init__(self, bodies: Replay, priority_exponent: float | None) -> None:
+        super().__init__(TEAM_FRAME, bodies.capacity, priority_exponent)
+        self.members = np.full((self.capacity, 1), -1, np.int32)  # rows of `bodies`, or -1; as wide as any team was
+        self._bodies = bodies
+        self._floor = 0  # the members' frames with lower serial numbers are overwritten, or soon will be
+        self._recent: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=bodies.capacity))  # by source
+        self._warned = False
+
+    def take_in(self, source: Hashable, chunk: Chunk) -> None:
+        """Each chunk of an actor in turn: a team's, or a member's that `bodies` has just taken."""
+        recent, written = self._recent[source], self._bodies.written
+        if chunk.members is None:
+            recent.extend(range(written - len(chunk.frames), written))
+            if written - self.capacity > self._floor:
+                before, self._floor = self._floor, written - self.capacity + self.capacity // SWEEPS
+                oldest = self.frames["oldest"][: len(self)]
+                self.drop(np.flatnonzero((before <= oldest) & (oldest < self._floor)))
+            return
+        present = chunk.members > 0  # [K, M]
+        serials = np.full(present.shape, written)
+        serials[present] = [recent[-back] if back <= len(recent) else -1 for back in chunk.members[present].tolist()]
+        self.add((source, chunk.slot), chunk.position == 0, chunk.frames, chunk.items)
+        rows = np.arange(self.written - len(serials), self.written) % self.capacity
+        self.frames["oldest"][rows] = serials.min(axis=1, initial=written)
+        self._widen(width := present.shape[1])
+        self.members[rows, :width], self.members[rows, width:] = np.where(present, serials % self.capacity, -1), -1
+        rows = np.append(rows, self._previous[rows[0]])
+        if len(late := rows[self.frames["oldest"][rows] < self._floor]):
+            self.drop(late)
+            if not self.items and not self._warned:
+                self._warned = True
+                log.warning("Replay is too small to hold all the members of a team. Raise hyperparameters.buffer_size.")
+
+    def _widen(self, width: int) -> None:
+        if (more := width - self.members.shape[1]) > 0:
+            self.members = np.pad(self.members, ((0, 0), (0, more)), constant_values=-1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"members": self.members[: len(self)], "floor": self._floor}
+
+    def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
+        super().load_state_dict(state)
+        if state["members"].max(initial=0) >= self.capacity:
+            raise ValueError("its teams have members outside its replay")
+        self._widen(state["members"].shape[1])
+        self.members[: len(self)], self._floor = state["members"], state["floor"]

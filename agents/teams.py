@@ -1,0 +1,102 @@
+"""Team credit by value decomposition (Sunehag et al. 2018): the sum of the members' values learns the team's return."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from agents.replay.team_ring import TeamReplay
+from agents.sampler import Sampler
+
+ROUND_TO = 32  # rows of members, so that batches have few shapes for the backend to record
+
+
+class TeamSampler(Sampler):
+    """Its items are steps of teams. A batch has their returns, their members' frames, and who adds up to what."""
+
+    replay: TeamReplay
+
+    def __init__(self, bodies: Sampler) -> None:
+        hyper, parts = bodies.hyperparameters, {each.name: getattr(bodies, each.name) for each in fields(bodies)}
+        parts["replay"] = TeamReplay(bodies.replay, hyper.priority_exponent if hyper.prioritized else None)
+        super().__init__(**parts)
+        self._bodies, self._together = bodies, 1
+
+    def _bonus(self, rows: np.ndarray, learn: bool) -> np.ndarray:
+        """The members' mean."""
+        members = self.replay.members[rows]  # [N, M]
+        bonus, present = np.zeros(members.shape, np.float32), members >= 0
+        if present.any():
+            bonus[present] = self._bodies._bonus(members[present], learn)
+        return bonus.sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        n, steps = self.windows.n_step, min(self.windows.trace, int(lengths.max()))
+        durations = self.replay.frames["duration"][rows[1:]] * (rows[1:] != rows[:-1])
+        returns, discounts = timed_n_step(rewards, self.windows.gamma**durations, steps, n)
+        members = self.replay.members[rows[: steps + n]]  # [T + n, B, M]; a window that has ended repeats its last
+        frames, batch_of = (self._sequences if self.layout.recurrent else self._steps)(members, steps, lengths)
+        if not self.layout.recurrent:
+            returns, discounts = returns[0], discounts[0]
+        limits = self._limits(len(lengths))
+        return frames, lambda view: batch_of(view)._replace(r_t=returns, discount_t=discounts, bounds=limits)
+
+    def _steps(self, members: np.ndarray, steps: int, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        """Row i of the batch has the ith member that starts a step, and the ith that is there as one ends."""
+        sides, replay = members[[0, -1]], self._bodies.replay  # [2, B, M]
+        present = sides >= 0
+        size = -(-present.sum(axis=(1, 2)).max() // ROUND_TO) * ROUND_TO
+        rows = np.full((2, size), sides[0, 0, 0])
+        for own, side, mask in zip(rows, sides, present, strict=True):
+            own[: mask.sum()] = side[mask]
+        frames = replay.gather(rows)
+        frames["action"][1], frames["first"][1] = replay.frames["action"][replay.future(rows[0], 1)[1]], False
+        tm1, t = np.where(present, present.reshape(2, -1).cumsum(axis=1).reshape(sides.shape) - 1, size)
+        batch_of = partial(self._bodies._batch, lengths, lengths)
+        return frames, lambda view: batch_of(view)._replace(members_tm1=tm1, members_t=t)
+
+    def _sequences(self, members: np.ndarray, steps: int, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        """Each life that has a part in a team's window is one of C sequences, from its first frame there."""
+        replay, n, present = self._bodies.replay, self.windows.n_step, members >= 0
+        # A frame may be in several windows. Its key tells which is meant.
+        keys = members + replay.capacity * np.arange(len(lengths))[:, None]  # [T + n, B, M]
+        known = np.unique(keys[present])
+        rows = known % replay.capacity
+        before = known - rows + replay.history(rows, 1)[0][0]
+        starts = (before == known) | ~np.isin(before, known)
+        walks = replay.future(rows[starts], len(members) - 1)  # [T + n, C]
+        real = (walks[1:] != walks[:-1]).sum(axis=0).clip(max=lengths.max())  # [C]
+        walks = np.take_along_axis(walks, np.minimum(np.arange(len(walks))[:, None], real), axis=0)
+        frames, batch_of = self._bodies._gather(walks, np.zeros(walks[1:].shape, np.float32), real)
+        found, first = np.unique(walks + (known - rows)[starts], return_index=True)
+        places = first.take(found.searchsorted(keys), mode="clip")  # in the flat [T + n, C]
+        count, longest = len(real), int(real.max())
+        starting = present[:steps] & (np.arange(steps)[:, None] < lengths)[..., None]
+        tm1 = np.where(starting, places[:steps], min(self.windows.trace, longest) * count)
+        t = np.where(present[n:], places[n:], (longest + 1) * count)
+
+        def with_teams(view: np.ndarray) -> Any:
+            masks = self.layout.masks(view[-longest - 1 :])
+            return batch_of(view)._replace(
+                ends=np.arange(longest + 1)[:, None].repeat(count, axis=1),  # any frame may end a team's step
+                mask_t=self.policy.encode_masks(masks),
+                members_tm1=tm1.reshape(-1, tm1.shape[2]),
+                members_t=t.reshape(-1, t.shape[2]),
+                team_lengths=lengths,
+            )
+
+        return frames, with_teams
+
+
+def timed_n_step(rewards: np.ndarray, discounts: np.ndarray, steps: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the first T steps t: sum_{i < n} r_{t+i} prod_{j < i} d_{t+j}, and prod_{j < n} d_{t+j}, as [T, B].
+
+    Past a window's end, its rewards [T + n - 1, B] must be 0 and its discounts 1.
+    """
+    returns, product = rewards[:steps].copy(), discounts[:steps].copy()
+    for i in range(1, n):
+        returns += product * rewards[i : i + steps]
+        product *= discounts[i : i + steps]
+    return returns, product
