@@ -18,6 +18,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
             "clip_targets": False,
             "exploration_schedule": "linear",
             "exploration_persistence": 1,
+            "exploration_against_rivals": 0,
         },
         "network_settings": {"layer_norm": False},
     }

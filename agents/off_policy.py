@@ -275,6 +275,7 @@ class OffPolicyAgent(Agent):
                 priorities = None if self.curiosity else chunk.priorities
                 self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
                 self.stats.add_actions(chunk)
+                self.schedule.lives += int(chunk.position == 0 and not self.warming_up)
                 self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             if self.team_sampler:
                 self.team_sampler.replay.take_in(source, chunk)
@@ -331,6 +332,9 @@ class OffPolicyAgent(Agent):
 
     def set_progress(self, progress: float) -> None:
         self.schedule.report(progress)
+
+    def meet_rivals(self) -> None:
+        self.schedule.has_rivals = True
 
     def metrics(self) -> dict[str, float]:
         figures = self.stats.take(self.hyperparameters.batch_size, None if self.curiosity else self.bounds.limits)

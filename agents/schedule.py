@@ -9,6 +9,7 @@ from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
 STEPS_PER_REWARD = 200  # by which exploration may decay: greedy play is no use before some rewards have been seen
+MOST_AGAINST_RIVALS = 0.3  # the share of random actions that the shortest lives keep
 DECAYED_RATE = 0.1  # of the learning rate
 FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
 
@@ -45,6 +46,8 @@ class Schedule:
     def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
         self.steps = 0
         self.rewarded_steps = 0
+        self.lives = 0
+        self.has_rivals = False
         self._settings = settings
         self._budget = max_steps or DEFAULT_MAX_STEPS
         self._reported: float | None = None
@@ -63,6 +66,10 @@ class Schedule:
         first, last = settings.exploration_initial_eps, settings.exploration_final_eps
         if settings.exploration_schedule == "constant":
             return first
+        if self.has_rivals:
+            # Greedy players repeat a few short games with each other, and are lost when a stranger plays another.
+            share = settings.exploration_against_rivals * self.lives / max(self.steps, 1)
+            last = max(last, min(share, MOST_AGAINST_RIVALS, first))
         if settings.exploration_schedule == "decay" and not settings.exploration_steps:
             steps = min(self.steps, STEPS_PER_REWARD * self.rewarded_steps)
             return last + (first - last) / (1 + (steps / settings.exploration_half_life) ** 2)
@@ -96,10 +103,13 @@ class Schedule:
         return {
             "steps": self.steps,
             "rewarded": self.rewarded_steps,
+            "lives": self.lives,
+            "has_rivals": self.has_rivals,
             "reported": self._reported,
             "furthest": self._furthest,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self.rewarded_steps, self._furthest = state["steps"], state.get("rewarded", 0), state["furthest"]
+        self.lives, self.has_rivals = state.get("lives", 0), state.get("has_rivals", False)
         self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)

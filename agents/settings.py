@@ -64,6 +64,9 @@ class Hyperparameters(Model):
     exploration_steps: int | None = Field(
         None, ge=1, description="Fall in a straight line over this many steps instead."
     )
+    exploration_against_rivals: float = Field(
+        1.5, ge=0, description="In a game of several teams, the random actions that a life keeps, up to 30% of it."
+    )
 
 
 class Memory(Model):

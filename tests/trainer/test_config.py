@@ -100,7 +100,7 @@ def test_sections_reach_the_agents(load):
 
 def test_self_play_is_inherited_unless_null(load):
     config = load(FULL)
-    assert config.behavior("Striker").self_play.team_change == 500
+    assert config.behavior("Striker").self_play.turn(10**6) == 500
     assert config.behavior("Goalie?team=0").self_play is None
     assert load_config(sets=["self_play={}"]).behavior("Any").self_play.save_steps == 20_000
     assert load(FULL, sets=["self_play.window=3"]).behavior("Goalie").self_play.window == 3

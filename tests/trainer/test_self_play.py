@@ -60,9 +60,9 @@ def test_opposed_behaviours_rate_each_other_and_take_turns(teams):
     league = league_of({"A": teams[:1], "B": teams[1:]})
     finish(league, "A", 0, 1)
     assert [member.current.elo for member in league.brains.values()] == [1200.5, 1199.5]
-    assert not league.advance(lambda name: True)
-    assert not league.advance(lambda name: False)  # with both budgets spent, nobody waits for a turn
-    assert league.advance(lambda name: name == "B")
+    assert not league.advance({"A": 10**6, "B": 10**6})
+    assert not league.advance({})  # with both budgets spent, nobody waits for a turn
+    assert league.advance({"B": 10**6})
     assert league.learners("A", teams[:1]) + league.learners("B", teams[1:]) == [False, True]
 
 
@@ -119,6 +119,41 @@ def test_unitys_teams_take_turns(tmp_path):
         trainer.train(trainer.brain_set, steps=120, step_agents_fn=step_agents)
     assert [team for team, _ in itertools.groupby(taught)] == [0, 1]
     assert 64 <= taught.count(0) < 64 + CHECK_STEPS
+
+
+@pytest.mark.parametrize(("release", "steps"), [(None, (160, 160)), ("1.0", (320, 0))])
+def test_by_default_both_sides_learn_within_a_small_budget(release, steps):
+    config = {"default_settings": SMALL | {"self_play": {}, "defaults_from": release}}
+    with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=None, steps=320)
+        learned = [trainer.brain_set[name].agents[0].schedule.steps for name in ("West", "East")]
+    assert learned == pytest.approx(steps, abs=CHECK_STEPS)
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "epsilon"),
+    [
+        ("pettingzoo:classic/tictactoe-v3", {}, 0.3),
+        ("pettingzoo:classic/tictactoe-v3", {"self_play": {}}, 0.3),
+        ("pettingzoo:classic/tictactoe-v3", {"defaults_from": "1.0"}, 0.02),
+        ("builtin:sides", {}, 0.02),  # short lives, but of one team
+    ],
+)
+def test_short_games_against_rivals_keep_exploring(game, settings, epsilon):
+    config = {"default_settings": settings | {"hyperparameters": {"exploration_steps": 50}}}
+    with Trainer(game, config=config, progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=None, steps=200)
+        assert trainer.brain_set.agents()[0].metrics()["Policy/Epsilon"] == pytest.approx(epsilon)
+
+
+@pytest.mark.parametrize(("life", "epsilon"), [(2, 0.3), (15, 0.1), (300, 0.02)])
+def test_the_longer_the_lives_the_less_rivals_add_to_exploration(life, epsilon):
+    agent = DQNAgent(spec_of("A"), exploration_steps=1)
+    agent.meet_rivals()
+    agent.schedule.steps, agent.schedule.lives = 100 * life, 100
+    resumed = DQNAgent(spec_of("A"), exploration_steps=1)
+    resumed.load_state_dict(agent.state_dict())
+    assert resumed.schedule.epsilon([]) == pytest.approx(epsilon)
 
 
 def test_self_play_without_an_opponent_says_so(caplog):

@@ -1,6 +1,7 @@
 """One behaviour's settings, resolved from the sections that have a say in it."""
 
 import copy
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -45,8 +46,10 @@ def is_custom(trainer_type: Any) -> bool:
 
 class SelfPlaySettings(Model):
     save_steps: int = Field(20_000, ge=1, description="Steps between two snapshots of the learning agent.")
-    team_change: int = Field(
-        100_000, ge=1, description="Steps before the other team learns. By default 5 x `save_steps`."
+    team_change: int | None = Field(
+        None,
+        ge=1,
+        description="Steps before the other team learns. By default 5 x `save_steps`, at most a tenth of the budget.",
     )
     swap_steps: int = Field(2000, ge=1, description="The opponent's steps before another one is drawn.")
     window: int = Field(10, ge=1, description="Snapshots in the pool.")
@@ -55,11 +58,9 @@ class SelfPlaySettings(Model):
     )
     initial_elo: float = Field(1200.0, description="The rating at the start.")
 
-    @model_validator(mode="after")
-    def _follow_save_steps(self) -> "SelfPlaySettings":
-        if "team_change" not in self.model_fields_set:
-            object.__setattr__(self, "team_change", 5 * self.save_steps)  # the model is frozen
-        return self
+    def turn(self, budget: float) -> float:
+        """The steps for which a side learns."""
+        return self.team_change or min(5 * self.save_steps, budget / 10)
 
 
 class BehaviorSettings(Model):
@@ -84,6 +85,12 @@ class BehaviorSettings(Model):
     behavioral_cloning: Tree | None = None
     team_credit: bool | None = like(AgentSettings, "team_credit", None)
     _agent: AgentSettings | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _turns_as_in_its_release(self) -> "BehaviorSettings":
+        if self.defaults_from == "1.0" and self.self_play:  # which knew no budget. The model is frozen.
+            object.__setattr__(self.self_play, "team_change", self.self_play.turn(math.inf))
+        return self
 
     @property
     def agent(self) -> AgentSettings | None:

@@ -130,6 +130,8 @@ class Training:
             shares[brain.name] = self.run.progress(stats, self.budget)
             for agent in brain.agents:
                 agent.set_progress(shares[brain.name])
+                if len(self.run.teams) > 1 or stats.settings.self_play:
+                    agent.meet_rivals()
                 if learning != brain.learning:
                     agent.set_mode("train" if learning else "eval")
             brain.learning = learning
@@ -148,7 +150,8 @@ class Training:
         if new_lesson:
             self.source.set_parameters(run.curriculum.parameters())
             self._evaluator.after_lesson()
-        if (run.league.brains and run.league.advance(lambda name: run.brain_set[name].learning)) or restart:
+        budgets = {name: self.budget.horizon(stats) for name, stats in run.brain_stats.items() if stats.brain.learning}
+        if (run.league.brains and run.league.advance(budgets)) or restart:
             self.source.restart()
 
     def _steps_until_due(self) -> int:

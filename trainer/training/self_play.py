@@ -144,17 +144,20 @@ class League:
                 opponent.elo -= change  # against itself, the agent neither gains nor loses
         return True
 
-    def advance(self, is_learning: Callable[[str], bool]) -> bool:
-        """Save snapshots and swap opponents as they fall due. True if another side learns from now on."""
+    def advance(self, budgets: Mapping[str, float]) -> bool:
+        """Save snapshots and swap opponents as they fall due. True if another side learns from now on.
+
+        `budgets` has the steps in all of each brain that still learns.
+        """
         for _, member in sorted(self.brains.items()):
             if member.since_save >= member.settings.save_steps:
                 member.save()
             if member.since_swap >= member.settings.swap_steps:
                 member.swap(self._rng)
-        names = [name for _, name in self._learning if is_learning(name)]
-        if any(self._turn_steps < self.brains[name].settings.team_change for name in names):
+        names = [name for _, name in self._learning if name in budgets]
+        if any(self._turn_steps < self.brains[name].settings.turn(budgets[name]) for name in names):
             return False
-        if not any(is_learning(name) for _, name in self._members - self._learning):  # nobody waits for a turn
+        if not any(name in budgets for _, name in self._members - self._learning):  # nobody waits for a turn
             return False
         self._turn, self._turn_steps = self._turn + 1, 0
         self._choose_side()

@@ -80,6 +80,7 @@ class RunState:
         self.solved = False
         self.resumed = False  # until it trains again
         self.metric_rows = 0
+        self.teams: set[int] = set()  # of the lives that have ended
         self.brain_stats: dict[str, BrainStats] = {}
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
@@ -107,6 +108,7 @@ class RunState:
                 self.steps += count
         for life in step.lives:
             stats = self.stats_of(life.brain)
+            self.teams.add(life.team)
             if stats.brain.learning:
                 stats.averages.add_life(life)
             if life.scored:
