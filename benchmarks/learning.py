@@ -10,6 +10,10 @@ POND = ["--agent", "Frog=random", "--set", "Fish.max_steps=40000", "--set", "sum
 
 CLAIMS = {
     "CartPole, DQN": {"flags": ["--env", "gym:CartPole-v1", "--steps", 100_000], "episodes": 100},
+    "CartPole, the example's QR-DQN": {
+        "flags": ["--env", "gym:CartPole-v1", "--agent", "examples.qr_dqn:QRDQNAgent", "--steps", 20_000],
+        "episodes": 20,
+    },
     "memory, delay 8, R2D2": {"flags": [*MEMORY, "--agent", "r2d2", "--steps", 40_000], "episodes": 20},
     "memory, delay 8, DQN": {"flags": [*MEMORY, "--steps", 40_000], "episodes": 20},
     "memory, delay 30, R2D2": {

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from collections import Counter, defaultdict, deque
 
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from agents import Experience, HookAgent, State, Transitions
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Sensor, States, UserError
 from brains.envs import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Tick
+from tests.support.running import latest, run
 from trainer import Trainer
 
 
@@ -403,28 +403,25 @@ def test_a_changed_setting_beats_the_stored_one_and_an_unsavable_one_is_named(ca
     assert "the argument 'state'" in caplog.text
 
 
-def test_the_command_line_trains_resumes_and_evaluates_one(tmp_path):
+def test_the_command_line_trains_resumes_and_evaluates_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])  # as for a console script
     (tmp_path / "mine.py").write_text(
         "from agents import HookAgent\n"
         "class Mine(HookAgent):\n"
         "    def act(self, state):\n"
         "        return self.epsilon_greedy([0] * len(self.mask))\n"
     )
-    script = """
-from trainer.storage.file_format import read_checkpoint
-import cli
-def run(line):
-    cli.main(line.split(), standalone_mode=False)
-    brains = read_checkpoint("results/a/checkpoints/latest.ckpt")["brains"]
-    [brain] = [brain for brain in brains if brain["name"] == "Fish"]
-    return brain["agents"][0]["state"]["attributes"]
-first = run("train --env builtin:pond --agent Fish=mine:Mine --agent Frog=random --set Fish.hyperparameters.gamma=0.5"
-            " --steps 300 --run-id a")
-second = run("train --resume --run-id a --steps 600")
-assert 0 < first["global_step"] < second["global_step"] <= 2.1 * first["global_step"] and second["gamma"] == 0.5
-assert second["episode"] == 2 * first["episode"]
-run("evaluate --checkpoint results/a --episodes 1")
-"""
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "not Mine" in done.stderr
+
+    def attributes():
+        [brain] = [brain for brain in latest("results/a")["brains"] if brain["name"] == "Fish"]
+        return brain["agents"][0]["state"]["attributes"]
+
+    mine = "--agent Fish=mine:Mine --agent Frog=random --set Fish.hyperparameters.gamma=0.5"
+    said = run(f"train {mine} --steps 300 --run-id a")
+    first, _, second = attributes(), run("train --resume --run-id a --steps 600"), attributes()
+    assert 0 < first["global_step"] < second["global_step"] <= 2.1 * first["global_step"] and second["gamma"] == 0.5
+    assert second["episode"] == 2 * first["episode"]
+    run("evaluate --checkpoint results/a --episodes 1")
+    assert "not Mine" in said.stderr
+    del sys.modules["mine"]

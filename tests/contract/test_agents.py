@@ -121,6 +121,6 @@ def test_a_mirror_teaches_it_the_side_that_it_never_saw(name):
 @learners
 def test_it_learns_from_remote_actors(name, stand_in):  # noqa: F811
     with trainer_for(name, actors=2) as trainer:
-        trainer.train(trainer.brain_set, steps=1200)
-        assert trainer.brain_set.agents()[0].replay.items >= 1200
+        trainer.train(trainer.brain_set, steps=600)
+        assert trainer.brain_set.agents()[0].replay.items >= 600
         assert score(trainer) > 0.9

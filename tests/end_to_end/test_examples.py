@@ -1,6 +1,7 @@
 import importlib
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -20,7 +21,7 @@ def example(tmp_path, monkeypatch):
 def test_q_learning_crosses_the_lake_and_does_not_without_a_step_size(example):
     learner, control = (example("q_learning").QLearning(env="gym:FrozenLake-v1", seed=0, alpha=a) for a in (0.1, 0))
     learner.train(800)
-    control.train(800)
+    control.train(50)  # more would change nothing
     assert np.mean(learner.test(50)) > 0.4 and np.mean(control.test(50)) < 0.1
 
 
@@ -65,11 +66,28 @@ def test_the_custom_encoder_is_trained_exported_and_loaded_again(example):
         np.testing.assert_equal(trainer.brain_set["Fish"].agents[0].get_weights(), trained)
 
 
-def test_qr_dqn_learns_cartpole_and_does_not_without_bootstrapping(example):
-    agent, scores = example("qr_dqn").QRDQNAgent, []
-    for gamma, steps in ((0.99, 20_000), (0.0, 4000)):
-        with Trainer("gym:CartPole-v1", 0, progress=False) as trainer:
-            brain_set = BrainSet([Brain("CartPole-v1", [agent(trainer.specs["CartPole-v1"], gamma=gamma)])])
-            trainer.train(brain_set, steps=steps)
-            scores.append(trainer.evaluate(brain_set, 5)[1])
-    assert scores[0] > 195 > 3 * scores[1]
+class Fork(gymnasium.Env):
+    """The first action pays 0.3 at once. The other pays nothing, and on the step after that 0 or 2, as a coin falls."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.has_waited = False
+        return 0, {}
+
+    def step(self, action):
+        if self.has_waited:
+            return 1, 2.0 * self.np_random.integers(2), True, False, {}
+        self.has_waited = action == 1
+        return int(action), 0.3 * (action == 0), action == 0, False, {}
+
+
+@pytest.mark.parametrize("gamma", [0.9, 0.0])
+def test_qr_dqn_learns_the_worked_values_and_waits_only_if_it_bootstraps(gamma, example):
+    """benchmarks/ has it learn CartPole."""
+    with Trainer(Fork, 0, progress=False) as trainer:
+        small = {"n_step": 1, "hidden_units": 16, "batch_size": 32, "buffer_init_steps": 100, "prioritized": False}
+        agent = example("qr_dqn").QRDQNAgent(trainer.specs["Fork"], gamma=gamma, **small)
+        trainer.train(BrainSet([Brain("Fork", [agent])]), steps=2000)
+    assert agent.q_values(np.eye(2)[:1])[0] == pytest.approx([0.3, gamma], abs=0.14)

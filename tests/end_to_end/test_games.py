@@ -12,6 +12,8 @@ from tests.support.player import make_build, read_tally
 from tests.support.running import SMALL, board, curve, latest, refused, run
 from trainer import Trainer
 
+RARELY = "--set hyperparameters.steps_per_update=100"  # where what is learned does not matter
+
 
 @pytest.fixture(autouse=True)
 def in_a_fresh_folder(tmp_path, monkeypatch):
@@ -73,7 +75,14 @@ def test_a_curriculum_leaves_out_the_groups_reward_and_both_are_logged(tmp_path)
 def test_flags_reach_every_copy_and_the_games_stats_reach_tensorboard(tmp_path):
     build = make_build(tmp_path)
     flags = "--num-envs 2 --num-areas 2 --width 320 --height 200 --quality-level 1 --time-scale 7 --no-graphics"
-    run(f"train --steps 1500 --seed 3 {flags} --env", build, "--env-args", "--level", "two words", "--steps")
+    run(
+        f"train --steps 1500 --seed 3 {flags} {RARELY} --env",
+        build,
+        "--env-args",
+        "--level",
+        "two words",
+        "--steps",
+    )
     first, second = launches = read_tally(build)
     assert first.port != second.port
     assert first.seed == 3 != second.seed
@@ -109,7 +118,7 @@ environment_parameters:
 def test_lessons_and_samplers_reach_the_player_are_logged_and_resume(tmp_path):
     build = make_build(tmp_path, late=0)
     Path("lessons.yaml").write_text(LESSONS)
-    run("train lessons.yaml --steps 2000 --env", build)
+    run(f"train lessons.yaml --steps 2000 {RARELY} --env", build)
     run("train --resume --steps 2100")
     first, resumed = read_tally(build)
     assert list(dict.fromkeys(value for name, value in first.parameters if name == "distance")) == [1, 2, 4]
@@ -143,14 +152,15 @@ def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path)
 
 def test_past_the_restart_limit_the_run_saves_and_fails(tmp_path):
     build = make_build(tmp_path, "continuous", crash_after=120)
-    assert "Gave up after 2 restarts" in refused("train --max-lifetime-restarts 2 --env", build)
+    assert "Gave up after 2 restarts" in refused(f"train --max-lifetime-restarts 2 {RARELY} --env", build)
     assert len(read_tally(build)) == 3
     assert latest("results/Game")["run"]["steps"] > 2 * 8 * 100
 
 
 def test_a_nan_ends_the_run_with_a_clean_checkpoint(tmp_path):
     build = make_build(tmp_path, "continuous", nan_after=200, nan_in="reward")
-    assert "sent NaN in its reward" in refused("train --set hyperparameters.buffer_init_steps=500 --env", build)
+    line = f"train --set hyperparameters.buffer_init_steps=500 {RARELY} --env"
+    assert "sent NaN in its reward" in refused(line, build)
     with Trainer.load("results/Game") as trainer:
         (agent,) = trainer.brain_set.agents()
     assert agent.num_updates > 0

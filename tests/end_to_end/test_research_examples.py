@@ -32,7 +32,9 @@ def test_mlflow_gets_each_brains_curve(example, monkeypatch):
 
 
 def test_optuna_prunes_some_trials_and_finishes_others(example):
-    pytest.importorskip("optuna")
-    trials = example("search_with_optuna").main(trials=5, steps=6000).trials
-    assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
-    assert any(trial.last_step < 5400 for trial in trials if trial.state.name == "PRUNED")
+    optuna, module = pytest.importorskip("optuna"), example("search_with_optuna")
+    study = module.main(trials=2, steps=600)
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE"}
+    study.pruner = optuna.pruners.ThresholdPruner(lower=501, n_warmup_steps=200)  # which every trial lags behind
+    study.optimize(lambda trial: module.objective(trial, 600), n_trials=1)
+    assert study.trials[-1].state.name == "PRUNED" and 200 <= study.trials[-1].last_step < 540

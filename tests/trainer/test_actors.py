@@ -226,6 +226,7 @@ def stand_in(monkeypatch):
     )
     for module in ("cluster", "remote", "source"):
         monkeypatch.setattr(f"trainer.actors.{module}.import_ray", lambda: fake)
+    monkeypatch.setattr("trainer.training.evaluator.EVALUATIONS", 4)  # or the evaluator plays more than the actors
     monkeypatch.setattr(host, "PACKAGES", ())  # their notes are in our log already
     monkeypatch.setattr(host, "threadpool_limits", lambda threads: None)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -1,6 +1,6 @@
+import importlib
 import logging
 import random
-import subprocess
 import sys
 import warnings
 from dataclasses import replace
@@ -345,9 +345,14 @@ def test_notes_say_what_unity_could_not_reproduce():
     assert "own get_action" in notes(lively(Contrary, spec))
 
 
-def test_the_notes_need_no_onnx():
-    code = "import sys, trainer.export; sys.exit('onnx' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_the_notes_need_no_onnx(monkeypatch):
+    monkeypatch.setattr("trainer.export", sys.modules["trainer.export"])  # to be put back
+    for name in [name for name in sys.modules if name.startswith("trainer.export")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert not importlib.import_module("trainer.export").unity_notes(Brain("A", [RandomAgent()]), [])
+    with pytest.raises(ImportError):
+        importlib.import_module("trainer.export.graph")
 
 
 @pytest.mark.parametrize(("scene", "kind"), [("hybrid", DQNAgent), ("memory", R2D2Agent), ("camera", ApexAgent)])

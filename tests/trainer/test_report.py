@@ -72,6 +72,15 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     assert "It got no steps" in page.text and "learning_rate" in page.text
 
 
+def test_the_rare_choices_of_a_wide_branch_share_one_layer(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("trainer.report.charts.stack", lambda layers: drawn.extend(layers) or "")
+    shares = {f"Actions/Branch 0/{choice}": choice / 4950 for choice in range(100)}
+    text = Page(write_report([make_run(tmp_path / "wide", rows(shares))], tmp_path / "report.html")).text
+    assert "\n".join([*map(str, range(68, 100)), "others"]) in text
+    assert [layer.seeds[0][1].item() * 4950 for layer in drawn] == pytest.approx([*range(68, 100), sum(range(68))])
+
+
 def test_seeds_of_one_config_are_grouped_and_others_overlaid(tmp_path):
     score = rows({SCORE: 1, "Actions/Branch 0/1": 1.0}, {SCORE: 2, "Actions/Branch 0/0": 1.0})
     runs = [

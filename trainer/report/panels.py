@@ -11,6 +11,7 @@ from trainer.report.charts import Curve, color
 from trainer.report.runs import SeedGroup, action_shares, series
 
 MAX_OTHER_PANELS = 40
+MAX_CHOICES = 32  # of a branch, that get a layer of their own
 _LESSON, _PARAMETER = "Environment/Lesson Number/", "Environment/Parameter/"
 
 
@@ -111,14 +112,17 @@ def _actions(groups: Sequence[SeedGroup], brain: str) -> Iterator[Panel]:
         for branch in sorted({branch for run in runs for branch in run}):
             seeds = [run[branch] for run in runs if branch in run]
             unused = [(steps, np.zeros_like(steps)) for steps, _ in (next(iter(seed.values())) for seed in seeds)]
-            layers = {
-                choice: Curve(
-                    [seed.get(choice, zeros) for seed, zeros in zip(seeds, unused, strict=True)], color(choice)
-                )
+            shares = {
+                choice: [seed.get(choice, zeros) for seed, zeros in zip(seeds, unused, strict=True)]
                 for choice in sorted({choice for seed in seeds for choice in seed})
             }
+            rare = sorted(shares, key=lambda choice: -sum(own.sum() for _, own in shares[choice]))[MAX_CHOICES:]
+            folded = list(zip(*map(shares.pop, rare), strict=True))  # for each seed, the series of the rare ones
+            layers = {str(choice): Curve(own, color(choice)) for choice, own in shares.items()}
+            if folded:
+                layers["others"] = Curve([(own[0][0], sum(each for _, each in own)) for own in folded], "#dddddd")
             meaning = "How often each choice was made, from the bottom up."
             meaning += " The mean of the seeds." if len(seeds) > 1 else ""
             title = f"Actions, branch {branch}" + (f": {group.name}" if len(groups) > 1 else "")
-            legend = [Key(str(choice), layer.color) for choice, layer in layers.items()]
-            yield Panel(title, meaning, charts.stack(list(layers.values())), legend[:32])
+            legend = [Key(choice, layer.color) for choice, layer in layers.items()]
+            yield Panel(title, meaning, charts.stack(list(layers.values())), legend)
