@@ -3,6 +3,7 @@
 `python -m benchmarks mirrors` runs all of it, and `python -m benchmarks.mirrors learning` one part.
 """
 
+import statistics
 import sys
 import tempfile
 import time
@@ -37,7 +38,7 @@ ASYMMETRIC = {"gym:MountainCar-v0": 1, "builtin:sparse": 1, GAMES + "Rays limp=0
 # False alarms are counted on short play, which gives as many batches, and so the same level, for less time.
 TRUE_MIRRORS = {"builtin:duel": 100, "builtin:pond": 10, GAMES + "Drift": 20, GAMES + "Slide start=-0.3": 10}
 SHORT = 3000
-LEARNING = {"CartPole-v1": 10_000, "Acrobot-v1": 16_000}
+LEARNING = {"CartPole-v1": 6000, "Acrobot-v1": 8000}
 
 
 def _played(game: str, steps: int, seed: int) -> list:
@@ -109,7 +110,8 @@ def learning(task: str, config: str, mirrored: bool, seed: int) -> dict:
         (file := Path(folder) / "found.yaml").write_text(config, encoding="utf-8")
         settings = sets({"hyperparameters.steps_per_update": 4 if mirrored else 2, "summary_freq": 1000})
         source = [file] if mirrored else ["--env", f"gym:{task}"]
-        return learn([*source, "--agent", "dqn", "--steps", LEARNING[task], *settings], seed, episodes=10)
+        row = learn([*source, "--agent", "dqn", "--steps", LEARNING[task], *settings], seed, episodes=10)
+    return row | {"curve_mean": statistics.mean(score for _, score in row["curve"][task])}
 
 
 def main(parts: tuple[str, ...] = ("check", "learning")) -> None:

@@ -16,6 +16,7 @@ from tests.support.teaching import record, way_forward
 from trainer import Trainer, load_policy
 
 CHECK, STREAK = 250, 4  # steps between two greedy lives in the corridor, and how many in a row must arrive
+KEYPOINTS = "agents.networks.keypoints:Keypoints"
 FLIP = {"observations": {"obs_0": {"flip_axes": [2]}}, "discrete_actions": {"0": {"swap": [[3, 4]]}}}
 
 
@@ -83,8 +84,8 @@ def main() -> None:
         need("recordings", "recordings:corridor", seed=seed, ways=taught | {"rnd": {"reward_signals": {"rnd": {}}}})
         need("recordings", "recordings:pupil", seed=seed, agent="dqn", steps=40_000)
     if "TRAINER_TEST_DATA" in os.environ:
-        small = {"hyperparameters.batch_size": 16, "mirror": FLIP}
-        for file, folds, settings in [("ExpertHallway.demo", 5, {}), ("ExpertGridWorld.demo", 3, small)]:
+        few = {"hyperparameters.batch_size": 16, "mirror": FLIP, "network_settings.encoders": {"obs_0": KEYPOINTS}}
+        for file, folds, settings in [("ExpertHallway.demo", 5, {}), ("ExpertGridWorld.demo", 3, few)]:
             for fold in range(folds):
                 need("recordings", "recordings:cloned", file=file, fold=fold, folds=folds, settings=settings)
         need("recordings", "recordings:cloned", file="ExpertHallway.demo", fold=0, folds=5, settings={}, late=True)

@@ -1,6 +1,11 @@
-"""Turn-based games learned by self-play with the defaults, then played against opponents that they never met."""
+"""Turn-based games learned with the defaults, then played against opponents that they never met.
+
+UNITY_KITS names the folder with Unity's runtime. `python -m benchmarks.turns "Connect Four"` runs one claim.
+"""
 
 import json
+import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,11 +19,11 @@ from brains import Action, Brain, BrainSet, Experience, States
 from trainer import Trainer
 
 GAMES = 1000  # on each side
-CLAIMS = {
-    "tic-tac-toe": {"game": "tictactoe-v3", "steps": 100_000},
-    "tic-tac-toe, untrained": {"game": "tictactoe-v3", "steps": 10},
-    "Connect Four": {"game": "connect_four-v3", "steps": 500_000},
-    "Connect Four, untrained": {"game": "connect_four-v3", "steps": 10},
+UNITY = "tictactoe"  # a scene of the runtime, in which each side has its own behaviour
+CLAIMS = {  # the game, the steps and the number of seeds
+    "tic-tac-toe": ("pettingzoo:classic/tictactoe-v3", 100_000, 2),
+    "tic-tac-toe in Unity": (UNITY, 100_000, 1),
+    "Connect Four": ("pettingzoo:classic/connect_four-v3", 200_000, 1),
 }
 
 
@@ -50,16 +55,20 @@ def makes_four(discs: np.ndarray, row: int, column: int) -> bool:
     return any(run(down, across) + run(-down, -across) >= 3 for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)))
 
 
-def claim(name: str, seed: int) -> dict:
-    game, steps = CLAIMS[name].values()
+def claim(game: str, steps: int, seed: int) -> dict:
+    source = ["--env", game]
+    if game == UNITY:
+        source = ["--env", Path(os.environ["UNITY_KITS"]) / "runtime" / "game.sh", "--num-areas", 16]
     with tempfile.TemporaryDirectory() as folder:
         run, cpu = Path(folder) / "run", time.process_time()
-        flags = ["--env", f"pettingzoo:classic/{game}", "--steps", steps, "--seed", seed]
-        command("train", *flags, "--results-dir", folder, "--run-id", "run")
-        result = {"steps": steps, "cpu": time.process_time() - cpu}
+        os.environ |= {"SCENE": UNITY, "TALLY": str(Path(folder) / "tally")}
+        command("train", *source, "--steps", steps, "--seed", seed, "--results-dir", folder, "--run-id", "run")
+        result = {"cpu": time.process_time() - cpu}
         flags = ["--checkpoint", run, "--episodes", GAMES, "--seed", 1000 + seed]
+        if game == UNITY:  # an episode is a game in each area
+            flags = [*flags, *source, "--time-scale", 100, "--episodes", GAMES // 16]
         result["random"] = json.loads(command("evaluate", *flags, "--opponent", "random", "--json"))["sides"]
-        if game.startswith("connect_four"):
+        if "connect_four" in game:
             with Trainer.load(run, learning=False, progress=False) as trainer:
                 opponent = BrainSet([Brain("player", [WinOrBlock(trainer.specs["player"], seed=seed)])])
                 trainer.evaluate(trainer.brain_set, GAMES, opponent=opponent)
@@ -67,7 +76,12 @@ def claim(name: str, seed: int) -> dict:
     return result
 
 
-def main() -> None:
-    for seed in range(3):
-        for name in CLAIMS:
-            need("turns", "turns:claim", name=name, seed=seed)
+def main(names: tuple[str, ...] = tuple(CLAIMS)) -> None:
+    for game, steps, seeds in map(CLAIMS.get, names):
+        if game != UNITY or "UNITY_KITS" in os.environ:
+            for seed in range(seeds):
+                need("turns", "turns:claim", game=game, steps=steps, seed=seed)
+
+
+if __name__ == "__main__":
+    main(tuple(sys.argv[1:] or CLAIMS))

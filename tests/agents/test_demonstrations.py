@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -8,10 +9,12 @@ from agents import DQNAgent, R2D2Agent, SACAgent
 from agents.batch import Recorded
 from agents.demonstrations import Demonstrations, hold_out
 from agents.losses import cross_entropy
+from agents.networks.keypoints import Keypoints
 from brains import Experience, States
 from brains.recordings import Trajectory
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from tests.support.records import arrays_of
+from trainer.export.graph import unity_model
 
 SPEC = BrainSpec("Body", (Sensor("seen", (2,)),), ActionSpec((2,), ((0.0, 6.0),)))
 MIRROR = {"observations": {"seen": {"negate": [0]}}, "discrete_actions": {0: {"swap": [[0, 1]]}}}
@@ -73,6 +76,28 @@ def test_only_a_recurrent_clone_recalls(pupil):
 def test_a_mirror_teaches_the_side_that_was_never_recorded(pupil):
     plain, mirrored = (pupil(DQNAgent, lives(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
     assert agreement(plain, lives(50), 5) < 0.75 < 0.85 < agreement(mirrored, lives(50), 5)
+
+
+def test_keypoints_are_where_a_feature_is():
+    encoder, picture = Keypoints((1, 5, 9)), torch.zeros(2, 1, 5, 9)
+    for layer in encoder.features[::2]:
+        torch.nn.init.ones_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+    picture[0, 0, 0, 8] = picture[1, 0, 4, 4] = 1  # the top right corner, and the middle of the bottom
+    assert encoder(picture)[:, 0].tolist() == [pytest.approx([-1, 1]), pytest.approx([1, 0], abs=1e-6)]
+
+
+def test_keypoints_are_exported():
+    spec = BrainSpec("A", (Sensor("eye", (3, 41, 64), "camera"),), ActionSpec((5,)))
+    policy = DQNAgent(spec, encoder=Keypoints, **SMALL).policy
+    for weights in policy.network.encoder.parameters():
+        weights.data *= 10
+    pictures = np.random.default_rng(0).integers(256, size=(30, 3, 41, 64), dtype=np.uint8)
+    model = onnxruntime.InferenceSession(unity_model(policy, "A", 9).SerializeToString())
+    inputs = {"obs_0": pictures / np.float32(255), "action_masks": np.ones((30, 5), np.float32)}
+    [played] = model.run(["deterministic_discrete_actions"], inputs)
+    assert len(np.unique(played)) > 1
+    assert played.ravel().tolist() == policy.network([torch.from_numpy(pictures)]).argmax(dim=1).tolist()
 
 
 def test_recordings_leave_the_frames_that_playing_them_would():

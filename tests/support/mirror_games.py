@@ -149,7 +149,8 @@ def slips(mirror, spec):
     found = {}
 
     def toggle(section, name, key, item):
-        changed = copy.deepcopy(mirror)
+        changed = {key: copy.deepcopy(rules) for key, rules in mirror.items()}
+        changed["observations"] = {key: copy.deepcopy(rule) for key, rule in mirror["observations"].items()}  # unshared
         rules = changed.setdefault(section, {})
         rule = rules if name is None else rules.setdefault(name, {})
         items = rule.setdefault(key, [])

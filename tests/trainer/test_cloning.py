@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.running import curve, latest, plain, refused, run
 from tests.support.teaching import record, way_forward
+from tests.trainer.test_actors import stand_in  # noqa: F401
+from trainer import load_policy
 from trainer.config import load_config
 
 SMALL = "--set network_settings.hidden_units=32"
@@ -66,6 +68,28 @@ def test_five_lives_open_the_corridor_and_a_resumed_run_finds_them(tmp_path, mon
         run("train --resume --steps 2000 --results-dir", tmp_path / "results")
     run(f"train {GAME} --steps 2000 --run-id alone")
     assert score("alone") < 0.1 and score("taught") == 1
+
+
+@pytest.mark.parametrize("actors", [0, 2])
+def test_apex_learns_from_recordings_and_its_actors_need_none(actors, request):
+    if actors:
+        request.getfixturevalue("stand_in")
+    run(f"train {GAME} --agent apex --actors {actors} --steps 2000 --run-id taught --demo five.npz")
+    assert score("taught") == 1
+
+
+def test_self_play_learns_from_recordings():
+    def rule(court):
+        return 2 * (court[:, 0] > 0)
+
+    record("duel.npz", "builtin:duel", rule, 3)
+    seen, agreements = np.load("duel.npz")["Player/observations/court"], []
+    for strength in (10, 0):
+        taught = f"--demo duel.npz --set behavioral_cloning.strength={strength} --set self_play={{}}"
+        run(f"train {SMALL} --env builtin:duel --steps 1200 --run-id s{strength} {taught}")
+        policy = load_policy(f"results/s{strength}")
+        agreements.append(np.mean([policy.act(each) for each in seen] == rule(seen)))
+    assert agreements[1] < 0.75 < 0.85 < agreements[0]
 
 
 def test_inspect_shows_what_a_file_holds():

@@ -86,6 +86,14 @@ def test_rays_and_shuffled_entries_are_found_and_their_slips_refuted():
     assert [name for name, slip in wrong.items() if "rays" in name and tests.check(slip).ok] == []
 
 
+def test_a_slip_that_makes_the_start_look_lopsided_is_not_excused():
+    tests = played(game := Rays(alternating=False, joined=True, shuffle=2), 10_000)
+    slip = slips(game.mirror, tests.variables.spec)["observations.0.swap [0, 24]"]
+    evidence, coverage = tests.judge(tests.moves(slip))
+    assert coverage is not None and not evidence.refutes
+    assert tests.check(slip).suspects == ("observation[0]", "observation[24]")
+
+
 def test_a_wide_noisy_eye_must_be_flipped():
     tests = played(Specks(), 8000)
     assert not tests.check(Mirror(discrete_actions={0: {"swap": [[1, 2]]}})).ok

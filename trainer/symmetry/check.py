@@ -129,7 +129,9 @@ class MirrorTests:
 
         # If play is even under a mirror that does the same to the actions, a lopsided start is no excuse.
         rivals = self.search.complete(moves, self.variables.actions)
-        rivals += self.search.candidates[:MOST_CANDIDATES] if evidence.refutes else []
+        for rival in self.search.candidates[:MOST_CANDIDATES]:
+            if evidence.refutes or not np.isin(changes(rival), self.variables.actions).any():
+                rivals.append(rival)
         for rival in sorted(rivals, key=lambda rival: len(changes(rival))):
             if rival.observations and not self._against(self.moves(rival)).refutes:
                 rival = self._pruned(rival, None, keep=list(_parts(mirror, self.variables.spec)))
