@@ -129,15 +129,16 @@ class OffPolicyAgent(Agent):
         self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
         self._credit_teams(bool(spec.grouped if self.settings.team_credit is None else self.settings.team_credit))
-        if not type(self).loss.__module__.startswith("agents."):
-            self.forgo_team_credit(f"{type(self).__name__} has a loss of its own")
-        elif self.team_sampler and spec.grouped is False:
+        self._awaits_groups = self.settings.team_credit is None and spec.grouped is False
+        if self.team_sampler and spec.grouped is False:
             log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
 
     def _credit_teams(self, on: bool) -> None:
         """Start with no open lives, and no steps of teams."""
         self.team_sampler = TeamSampler(self.sampler) if on else None
         self._actor = replace(self._actor, team_credit=on, prioritizes=self.prioritizes_first and not on)
+        if not type(self).loss.__module__.startswith("agents."):
+            self.forgo_team_credit(f"{type(self).__name__} has a loss of its own")
 
     def forgo_team_credit(self, reason: str) -> None:
         if self.team_sampler and self.settings.team_credit:
@@ -210,6 +211,9 @@ class OffPolicyAgent(Agent):
     def step(self, experience: Experience) -> None:
         if self.team_sampler and not isinstance(experience.state, States):
             self.forgo_team_credit("it is taught arrays, and only States tell who is in which team")
+        if self._awaits_groups and any(getattr(experience.state, "groups", ())):
+            self._awaits_groups = False
+            log.warning("%r joined groups after its first step. For team credit, set team_credit.", self.spec.name)
         self._actor.step(experience)
         self._deliver()
 

@@ -13,6 +13,7 @@ NAMES = [
     "defaults",
     "backends",
     "turns",
+    "teams",
     "mirrors",
     "recordings",
     "figures",

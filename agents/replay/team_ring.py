@@ -24,7 +24,7 @@ class TeamReplay(Replay):
         self.members = np.full((self.capacity, 1), -1, np.int32)  # rows of `bodies`, or -1; as wide as any team was
         self._bodies = bodies
         self._floor = 0  # the members' frames with lower serial numbers are overwritten, or soon will be
-        self._recent: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=bodies.capacity))  # by source
+        self._recent: dict[Hashable, deque[int]] = defaultdict(deque)  # by source, the serial numbers of its frames
         self._warned = False
 
     def take_in(self, source: Hashable, chunk: Chunk) -> None:
@@ -33,9 +33,7 @@ class TeamReplay(Replay):
         if chunk.members is None:
             recent.extend(range(written - len(chunk.frames), written))
             if written - self.capacity > self._floor:
-                before, self._floor = self._floor, written - self.capacity + self.capacity // SWEEPS
-                oldest = self.frames["oldest"][: len(self)]
-                self.drop(np.flatnonzero((before <= oldest) & (oldest < self._floor)))
+                self._sweep(written - self.capacity + self.capacity // SWEEPS)
             return
         present = chunk.members > 0  # [K, M]
         serials = np.full(present.shape, written)
@@ -51,6 +49,14 @@ class TeamReplay(Replay):
             if not self.items and not self._warned:
                 self._warned = True
                 log.warning("Replay is too small to hold all the members of a team. Raise hyperparameters.buffer_size.")
+
+    def _sweep(self, floor: int) -> None:
+        oldest = self.frames["oldest"][: len(self)]
+        self.drop(np.flatnonzero((self._floor <= oldest) & (oldest < floor)))
+        self._floor = floor
+        for recent in self._recent.values():
+            while recent and recent[0] < floor:
+                recent.popleft()
 
     def _widen(self, width: int) -> None:
         if (more := width - self.members.shape[1]) > 0:

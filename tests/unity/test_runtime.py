@@ -7,6 +7,7 @@ import pytest
 
 from brains.loop import Loop
 from tests.support.running import curve, run
+from trainer import Trainer
 
 SCENES = ["corridor", "dungeon", "tictactoe", "spawner", "reacher", "chase"]
 
@@ -95,3 +96,19 @@ def test_a_groups_reward_is_logged_apart(game):
         for tag in ("Cumulative Reward", "Own Cumulative Reward", "Group Cumulative Reward")
     )
     assert group == pytest.approx(score) and all(score) and not any(own)
+
+
+def test_a_teams_return_in_replay_is_the_score_of_its_match(game):
+    build, tallies = game("dungeon")
+    with Trainer(build, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=3000)
+        teams = trainer.brain_set["Knight"].agents[0].team_sampler.replay
+    wins = np.argwhere(teams.frames["terminal"])[-4:]
+    lives = [np.union1d(teams.history(win, 60)[0], win) for win in wins]
+    scores = [line["score"] for line in tallies()[0] if line.get("match") == "door"][-4:]
+    assert len(lives) == 4
+    for life, score in zip(lives, scores, strict=True):
+        # A match's first physics steps, at 1/60 each, may come before any decision.
+        assert -1e-4 < teams.frames["reward"][life].sum() - score < 2 / 60 + 1e-4
+        # A knight who comes back to life may decide a step before the others.
+        assert list(dict.fromkeys((teams.members[life] >= 0).sum(axis=1))) in ([3, 2, 0], [1, 3, 2, 0])

@@ -10,6 +10,7 @@ class Knobs:
     version: str = "1.5.0"  # "API-4" to "API-10" call the old method, and serve any scene in lockstep
     host: str = "127.0.0.1"  # the loopback address to dial
     late: int = 30  # pair: the engine ticks after launch before the first Lifter exists
+    grouped: bool = False  # pair: a Lifter is in its group from the start, and not only once it is paid
     package: str = "2.3.0-exp.3"  # camera: from 3.0 on, it is declared channels-first
     png: bool = True  # camera
     channels: int = 3  # camera: 1 is grey, and more than 3 are joined images

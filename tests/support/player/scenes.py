@@ -122,6 +122,11 @@ class Lifter(Matcher):
     def exists(self):
         return self.game.age >= self.game.knobs.late and self.game.tick >= 3
 
+    def begin(self):
+        super().begin()
+        if self.game.knobs.grouped:
+            self.group = self.index + 1
+
     def observe(self):
         return [Floats("empty", []), *super().observe()]
 
