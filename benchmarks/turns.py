@@ -19,7 +19,7 @@ from brains import Action, Brain, BrainSet, Experience, States
 from trainer import Trainer
 
 GAMES = 1000  # on each side
-UNITY = "tictactoe"  # a scene of the runtime, in which each side has its own behaviour
+UNITY = "tictactoe"  # a scene of the runtime
 CLAIMS = {  # the game, the steps and the number of seeds
     "tic-tac-toe": ("pettingzoo:classic/tictactoe-v3", 100_000, 2),
     "tic-tac-toe in Unity": (UNITY, 100_000, 1),
