@@ -363,9 +363,8 @@ class OffPolicyAgent(Agent):
         return f"{extras} on {self.device}; replay of {size}"
 
     def config_section(self) -> dict[str, Any]:
-        section = self.settings.model_dump(mode="json", exclude={"max_steps"}) | {
-            "team_credit": bool(self.team_sampler)
-        }
+        section = self.settings.model_dump(mode="json", exclude={"max_steps"})
+        section["team_credit"] = bool(self.team_sampler)
         section["hyperparameters"]["buffer_size"] = self.replay.capacity
         section["network_settings"]["encoders"] = {
             str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
