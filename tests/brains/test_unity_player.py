@@ -105,7 +105,8 @@ def test_copies_started_at_once_get_their_own_ports_and_outlive_their_threads(tm
     build = make_build(tmp_path / "my.apps [1]", "continuous")
     with contextlib.ExitStack() as stack:
         with ThreadPoolExecutor(4) as pool:
-            starts = pool.map(lambda copy: opened(build.parent, copy=copy, seed=copy), range(4))
+            place = build if sys.platform == "win32" else build.parent  # a folder is not searched for a .bat
+            starts = pool.map(lambda copy: opened(place, copy=copy, seed=copy), range(4))
             envs = [stack.enter_context(start) for start in starts]
         for steps, env in enumerate(envs):
             for _ in range(steps):

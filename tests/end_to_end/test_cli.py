@@ -51,7 +51,7 @@ def test_a_run_says_what_it_found_and_what_comes_next(trained):
         r"Done after 1,5\d\d steps.*\n\nBrain +Steps +First score +Last score\nFish .*\nFrog ", result.stdout
     )
     for line in result.stdout.partition("Next:\n")[2].splitlines():
-        run("", *shlex.split(line)[1:])
+        run("", *[word.strip('"') for word in shlex.split(line, posix=os.name != "nt")][1:])
     assert "Fish" in (folder / "report.html").read_text(encoding="utf-8")
 
 

@@ -146,7 +146,9 @@ def test_what_means_the_same_carries_over_from_ppo(load, caplog):
     ],
 )
 def test_ppos_sizes_do_not_come_in_by_inheritance(load, text):
-    assert load(text, agents=["dqn"]).behavior("A").agent_keywords() == {}
+    assert load(text, agents=["dqn"]).behavior("A").agent_keywords() == (
+        {"team_credit": True} if "poca" in text else {}
+    )
 
 
 def test_a_half_converted_file_gets_a_warning(load, caplog):

@@ -30,7 +30,7 @@ from trainer.storage.file_format import read_checkpoint, write_checkpoint
 from trainer.storage.run_folder import file_name, new_run_id
 
 IDLE = {"buffer_init_steps": 10**6, "hidden_units": 8}
-posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, limits, or the removal of an open file")
 
 
 @pytest.fixture(autouse=True)
@@ -418,7 +418,7 @@ def scripted(**settings):
     return Trainer(Scripted(lockstep(A=[2])), config=config, run_id="run", progress=False, **settings)
 
 
-@pytest.mark.parametrize("name", ["tensorboard", "metrics.jsonl", "."])
+@pytest.mark.parametrize("name", ["tensorboard", "metrics.jsonl", pytest.param(".", marks=posix_only)])
 def test_a_log_that_is_removed_during_training_begins_anew(name, caplog):
     with scripted() as trainer:
         trainer.train(trainer.brain_set, steps=100, step_agents_fn=meddling(lambda: remove(trainer.run_dir / name)))

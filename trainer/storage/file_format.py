@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import gc
 import json
 import os
 import struct
@@ -57,6 +58,7 @@ def _rename(partial: Path, path: Path) -> None:
         with suppress(PermissionError):
             partial.replace(path)
             return
+        gc.collect()  # a checkpoint that this process refused may still be mapped
         time.sleep(0.1)
     partial.replace(path)
 

@@ -146,6 +146,14 @@ def _is_free(folder: Path) -> bool:
             return not _holds_run(folder) and not is_mlagents_run(folder)
     except OSError:  # Timeout is one
         return False
+    finally:
+        _keep_lock_file(folder)
+
+
+def _keep_lock_file(folder: Path) -> None:
+    """It marks a folder in which a run was started, and on Windows it goes with the lock."""
+    with suppress(OSError):
+        (folder / ".lock").touch()
 
 
 class RunFolder:
@@ -238,6 +246,7 @@ class RunFolder:
 
     def close(self) -> None:
         self._lock.release()
+        _keep_lock_file(self.path)
         for path in [path for path, folder in _open_folders.items() if folder is self]:
             del _open_folders[path]
         if self._is_new and {path.name for path in self.path.glob("*")} <= {".lock"}:  # it never got going

@@ -20,8 +20,20 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
 
 
+def lead_group() -> Callable[[], object]:
+    """Returns what kills this script with all that it starts from now on."""
+    if sys.platform != "win32":
+        return lambda: os.killpg(os.getpid(), signal.SIGKILL)  # it was started as the leader of one
+    import ctypes
+
+    kernel = ctypes.windll.kernel32
+    job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+    kernel.AssignProcessToJobObject(job, ctypes.c_void_p(kernel.GetCurrentProcess()))
+    return lambda: kernel.TerminateJobObject(job, 1)
+
+
 def main(command: list[str]) -> None:
-    trainer = os.getppid()
+    trainer, kill_group = os.getppid(), lead_group()
     try:
         prepare = die_with_parent if sys.platform == "linux" else None
         player = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, preexec_fn=prepare)
@@ -42,13 +54,10 @@ def main(command: list[str]) -> None:
         while not over.wait(0.5) and os.getppid() == trainer:
             pass
         if player.returncode is None:
-            if sys.platform == "win32":
-                subprocess.run(["taskkill", "/T", "/F", "/PID", str(player.pid)], capture_output=True)
             player.kill()
         os.write(1, str(player.wait()).encode())
     finally:
-        if sys.platform != "win32":
-            os.killpg(os.getpid(), signal.SIGKILL)  # this script leads the group, which holds the player's children
+        kill_group()
 
 
 if __name__ == "__main__":
