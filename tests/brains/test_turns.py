@@ -134,6 +134,8 @@ def test_a_conversion_to_parallel_under_another_wrapper_is_refused():
     ],
 )
 def test_the_sides_of_parallel_games(source, teams):
+    if source.startswith("mpe2"):
+        pytest.importorskip(source)  # the release for Python 3.10 has older games
     assert {name: rows.teams for name, rows in open_env(f"pettingzoo:{source}").reset().rows.items()} == teams
 
 

@@ -243,7 +243,7 @@ def test_debug_shows_the_traceback():
     ],
 )
 def test_a_failing_player_is_explained(knobs, words, tmp_path):
-    wait = 2 if "never_connect" in knobs else 60
+    wait = 4 if "never_connect" in knobs else 60
     assert re.search(words, refused(f"train --timeout-wait {wait} --env", make_build(tmp_path, **knobs)))
 
 

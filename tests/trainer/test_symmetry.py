@@ -39,6 +39,11 @@ def changed(mirror, observations=(), **sections):
     return Mirror(**mirror | sections | {"observations": mirror["observations"] | dict(observations)})
 
 
+def is_refuted(tests, mirror):
+    """As `check` finds, but without its slow search for the cure where the first test is enough."""
+    return tests.judge(tests.moves(mirror))[0].refutes or tests.check(mirror).verdict == "refuted"
+
+
 def assert_found(tests, mirror):
     verdict = tests.find()
     assert verdict.ok, verdict
@@ -60,7 +65,7 @@ def test_each_slip_in_the_ponds_mirror_is_refuted(brain):
     tests, mirror = scene("pond")[brain]
     wrong = slips(mirror, tests.variables.spec)
     assert len(wrong) > 5
-    assert [name for name, slip in wrong.items() if tests.check(slip).verdict != "refuted"] == []
+    assert [name for name, slip in wrong.items() if not is_refuted(tests, slip)] == []
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_rays_and_shuffled_entries_are_found_and_their_slips_refuted():
     tests = played(game := Rays(alternating=False, stacks=2, shuffle=3), 10_000)
     assert assert_found(tests, game.mirror).mirror["observations"]["rays"]["block_size"] == 4
     wrong = slips(game.mirror, tests.variables.spec)
-    assert [name for name, slip in wrong.items() if "rays" in name and tests.check(slip).ok] == []
+    assert [name for name, slip in wrong.items() if "rays" in name and not is_refuted(tests, slip)] == []
 
 
 def test_a_slip_that_makes_the_start_look_lopsided_is_not_excused():
@@ -96,7 +101,7 @@ def test_a_slip_that_makes_the_start_look_lopsided_is_not_excused():
 
 def test_a_wide_noisy_eye_must_be_flipped():
     tests = played(Specks(), 8000)
-    assert not tests.check(Mirror(discrete_actions={0: {"swap": [[1, 2]]}})).ok
+    assert is_refuted(tests, Mirror(discrete_actions={0: {"swap": [[1, 2]]}}))
     verdict = tests.check(changed(Specks.mirror, {0: {"flip_axes": [0, 1, 2]}}))  # its outer channels are alike
     assert verdict.verdict == "not contradicted"
     assert verdict.parts["observations.0.flip_axes: [0]"]

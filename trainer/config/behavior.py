@@ -131,7 +131,7 @@ class BehaviorSettings(Model):
 
     def spelled_out(self) -> Tree:
         """These settings as a section, with every default that has a value."""
-        section = {key: value for key, value in self.model_dump().items() if value is not None}
+        section = self.model_dump(exclude_none=True)
         return section | (self._agent.model_dump(mode="json", exclude_none=True) if self._agent else {})
 
 
