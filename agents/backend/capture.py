@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.backend.kernels import kernel
 
-MAX_BYTES = 2**25  # held by all tapes of one function. Larger work is bound by its maths anyway.
+MAX_BYTES = 2**27  # held by all tapes of one function. Larger work is bound by its maths anyway.
 MAX_TAPES = 64
 _UNREPEATABLE = {Tag.data_dependent_output, Tag.dynamic_output_shape, Tag.nondeterministic_seeded}
 

@@ -5,15 +5,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
-FEW = 100  # rows, past which torch's layer normalisation is the quicker
+FEW = 200  # rows, past which torch's layer normalisation is the quicker
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
 _UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh}
+_WITH_OUT = {"mm", "addmm", "add", "sub", "mul", "div", "minimum", "tanh", "sigmoid", "exp", "cat"}
 
 
 def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any) -> Steps:
@@ -30,9 +32,18 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
             return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
     if name == "_foreach_add_" and isinstance(arguments[1], int | float):  # Adam counts its steps
         return [partial(np.add, each.numpy(), arguments[1], each.numpy()) for each in arguments[0]]
+    if name in ("clone", "_to_copy"):
+        return [partial(result.copy_, arguments[0])]
     call = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
+    if name == "convolution_backward" and 3 < arguments[1].shape[1] < 16 and arguments[1].ndim == 4:
+        # On a few stacked pictures, torch is three times as quick with the channels last.
+        gradient, x, *rest = arguments
+        moved = torch.empty_like(x, memory_format=torch.channels_last)
+        call = lambda: operator._op(gradient, moved.copy_(x), *rest)  # noqa: E731
+    elif name in _WITH_OUT:  # fresh memory for a large result costs as much as the sum itself
+        return [partial(getattr(torch, name), *arguments, **keywords, out=result)]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     return [lambda: [old.copy_(new) for old, new in zip(result, call(), strict=True) if old is not None]]

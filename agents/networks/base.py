@@ -45,7 +45,7 @@ class Network(nn.Module):
             self._learning = torch.is_grad_enabled()
             self.train(self._learning)  # dropout and batch statistics are for the pass that learns
         seen = zip(self.encoder.sensors, sensors, strict=True)
-        prepared = [values / sensor.white if values.dtype == torch.uint8 else values for sensor, values in seen]
+        prepared = [values.float().div_(s.white) if values.dtype == torch.uint8 else values for s, values in seen]
         for index, normalizer in self.normalizers.items():
             prepared[int(index)] = normalizer(prepared[int(index)])
         return prepared

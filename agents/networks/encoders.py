@@ -25,7 +25,7 @@ def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
         plan = [(16, min(side, 3), 1)]
     layers: list[nn.Module] = []
     for outputs, kernel, stride in plan:
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
         channels = outputs
     return nn.Sequential(*layers)
 
