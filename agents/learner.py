@@ -1,4 +1,4 @@
-"""The one learner: it follows the gradient of a loss, and keeps a target network behind."""
+"""The one learner: it follows the gradient of a loss, and keeps copies of the network behind."""
 
 import copy
 import logging
@@ -16,6 +16,9 @@ from agents.networks.base import Network, get_weights, set_weights
 
 log = logging.getLogger(__name__)
 
+_NOT_OWN = "normalizers.", "layer_norm"  # shared, and set with the weights
+AVERAGED_SHARE = 0.05  # of the updates so far, so that a young policy does not lag
+
 
 class Outcome(NamedTuple):
     """A loss as it was before the update."""
@@ -29,11 +32,9 @@ class Outcome(NamedTuple):
 class Learner:
     """Minimises `loss(batch)`, which returns a `Loss`, over the parameters of `module` and no others."""
 
-    def __init__(
-        self, module: nn.Module, loss: Callable, epsilon: float = 1e-8, max_norm: float = math.inf, capture: bool = True
-    ) -> None:
+    def __init__(self, module: nn.Module, loss: Callable, capture: bool = True, **adam: float) -> None:
         self.weights = Flat(module.parameters())
-        self.optimizer = Adam(self.weights, epsilon, max_norm)
+        self.optimizer = Adam(self.weights, **adam)
         self._loss = loss
         self._differentiate = Captured(self._gradient, self.weights.values.device, capture)
         self._warned = False
@@ -61,16 +62,43 @@ class Learner:
         return outcome
 
 
-class Target:
-    """A copy of a network that follows its `trained` part: by `tau` after each update, or at once every `period`."""
+class Follower:
+    """A copy of a network, which `sync` moves towards the weights that it is told to `track`."""
 
-    def __init__(self, online: Network, trained: nn.Module, weights: Flat, tau: float | None, period: int) -> None:
+    def __init__(self, online: Network) -> None:
         shared = {id(online.normalizers): online.normalizers}  # both see the same inputs
-        self.network, twin = copy.deepcopy((online, trained), shared)
-        self.weights = Flat(twin.parameters())
+        self.network = copy.deepcopy(online, shared)
+        self._twins = dict(zip(online.parameters(), self.network.parameters(), strict=True))
+        self._tracked: list[tuple[Flat, Flat]] = []
+        self._rest = list(zip(_untrained(self.network), _untrained(online), strict=True))
+
+    def track(self, weights: Flat) -> Flat:
+        """Returns its own copy of them."""
+        self._tracked.append((Flat(self._twins[each] for each in weights.parameters), weights))
+        return self._tracked[-1][0]
+
+    def sync(self, share: float = 1.0) -> None:
+        for own, followed in self._tracked:
+            own.values.lerp_(followed.values, share)
+        for own_tensor, tensor in self._rest:
+            own_tensor.copy_(tensor)
+
+
+class Average(Follower):
+    """The mean of the last updates' weights (Polyak). It has their skill without their noise, whenever a run ends."""
+
+    def follow(self, updates: int, most: int) -> None:
+        self.sync(1 / min(1 + AVERAGED_SHARE * (updates - 1), most))
+
+
+class Target(Follower):
+    """It follows by `tau` after each update, or at once every `period`."""
+
+    def __init__(self, online: Network, weights: Flat, tau: float | None, period: int) -> None:
+        super().__init__(online)
+        self.weights = self.track(weights)
         self.samples = 0  # trained on so far, in which the period is counted
-        self._followed, self._tau, self._period = weights, tau, period
-        self._rest = list(zip(_untrained(twin), _untrained(trained), strict=True))
+        self._tau, self._period = tau, period
 
     def follow(self, samples: int) -> None:
         self.samples += samples
@@ -78,11 +106,6 @@ class Target:
             self.sync(self._tau)
         elif self.samples % self._period < samples:
             self.sync()
-
-    def sync(self, share: float = 1.0) -> None:
-        self.weights.values.lerp_(self._followed.values, share)
-        for theirs, ours in self._rest:
-            theirs.copy_(ours)
 
     def state_dict(self) -> dict[str, Any]:
         return {"target": get_weights(self.network), "samples": self.samples}
@@ -95,4 +118,4 @@ class Target:
 def _untrained(network: nn.Module) -> list[Tensor]:
     """What a user's layers may hold outside the flat vector: batch statistics, frozen weights and the like."""
     held = network.state_dict(keep_vars=True).items()
-    return [tensor for name, tensor in held if not (tensor.requires_grad or name.startswith("normalizers."))]
+    return [tensor for name, tensor in held if not (tensor.requires_grad or name.startswith(_NOT_OWN))]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from agents.backend.optimizer import ALIGNMENT
+
 FORMAT_VERSION = 2  # of an agent's state. Format 1 had no number.
 
 # By release and section, the values that it used for settings whose defaults have changed since, or that it lacked.
@@ -15,6 +17,8 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "hyperparameters": {
             "learning_rate_schedule": "linear",
             "importance_schedule": "linear",
+            "weight_decay": 0.0,
+            "averaged_updates": 1,
             "clip_targets": False,
             "exploration_schedule": "linear",
             "exploration_persistence": 1,
@@ -42,6 +46,11 @@ def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
             known = type(model.model_fields[section].default).model_fields
             given = given | {section: {key: value for key, value in defaults.items() if key in known} | own}
     return {"team_credit": False} | given if _release.get() else given  # no earlier release had it
+
+
+def moments_of_format_1(moments: np.ndarray, size: int) -> np.ndarray:
+    """Adam's [2, size], which now end with those of the values' gain."""
+    return np.pad(moments, [(0, 0), (0, min(max(size - np.shape(moments)[-1], 0), ALIGNMENT))])
 
 
 def frames_of_format_1(policy: Any, frame: np.dtype, stored: np.ndarray) -> dict[str, np.ndarray]:

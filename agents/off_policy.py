@@ -22,9 +22,9 @@ from agents.batch import Loss
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
 from agents.imitation import Imitation
-from agents.learner import Learner, Outcome, Target
+from agents.learner import Average, Follower, Learner, Outcome, Target
 from agents.mirror import Reflection
-from agents.networks.base import Network
+from agents.networks.base import Network, get_weights, set_weights
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, Sampler, Target
+_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, Sampler, Follower
 
 
 class OffPolicyAgent(Agent):
@@ -89,16 +89,17 @@ class OffPolicyAgent(Agent):
         self.settings = settings or self.Settings.from_keywords(keywords)
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
-        self.encoders, self.device = (
-            {**self.settings.network_settings.encoders, **(encoder or {})},
-            choose_device(device),
-        )
+        self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
         with self._seeded():
-            self.network = self.make_network().to(self.device)
+            network = self.make_network()
+        self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
+        self.network, self.average = network.to(self.device), Average(network) if hyper.averaged_updates > 1 else None
         self.policy = self.make_policy()
-        if self.encoders or not self.captures:
+        if self.average:
+            self.policy.play_with(self.average.network)
+        if not (self.captures and network.encoder.is_plain):
             self.policy.run_as_written()
         if self.settings.network_settings.memory and not self.policy.memory_size:
             raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
@@ -117,8 +118,8 @@ class OffPolicyAgent(Agent):
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
         self.replay = Replay(frame, capacity, hyper.priority_exponent if hyper.prioritized else None, stacks)
         self.imitation = Imitation(self)
-        self.learner = self.make_learner(trained := self.trained_part(), self._loss)
-        self.target = Target(self.network, trained, self.learner.weights, hyper.tau, self._samples_per_sync())
+        self.learner = self.make_learner(self.trained_part(), self._loss)
+        self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
         sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
         with self._seeded():
             rnd = self.settings.reward_signals.rnd
@@ -150,8 +151,12 @@ class OffPolicyAgent(Agent):
     @final
     def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
         hyper = self.hyperparameters
-        capture = self.captures and not (self.encoders or self.layout.recurrent)  # the length of sequences varies
-        return Learner(module, partial(self.imitation.loss, loss), hyper.adam_epsilon, hyper.max_grad_norm, capture)
+        capture = self.policy.captures and not self.layout.recurrent  # the length of sequences varies
+        adam = {"epsilon": hyper.adam_epsilon, "max_norm": hyper.max_grad_norm, "decay": hyper.weight_decay}
+        learner = Learner(module, partial(self.imitation.loss, loss), capture, **adam)
+        if self.average:
+            self.average.track(learner.weights)
+        return learner
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
@@ -324,6 +329,8 @@ class OffPolicyAgent(Agent):
         """One update."""
         outcome = self.learner.update(batch, weights, self.schedule.learning_rate)
         self.target.follow(len(outcome.errors))
+        if self.average:
+            self.average.follow(self.num_updates, self.hyperparameters.averaged_updates)
         return outcome
 
     def open_recordings(self) -> None:
@@ -373,7 +380,7 @@ class OffPolicyAgent(Agent):
         return section
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """A copy of the online network's weights and normalisers."""
+        """A copy of the weights and normalisers with which it plays."""
         return self.policy.get_weights()
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
@@ -381,6 +388,7 @@ class OffPolicyAgent(Agent):
         self.policy.set_weights(weights)
         if self.target:  # which an actor lacks
             self._fit_layer_norm(weights)
+            set_weights(self.network, weights)
             self.target.sync()
         self.bounds.borrowed = True
 
@@ -389,7 +397,8 @@ class OffPolicyAgent(Agent):
         if (on := "layer_norm" in weights) != self.settings.network_settings.layer_norm:
             network_settings = self.settings.network_settings.model_copy(update={"layer_norm": on})
             self.settings = self.settings.model_copy(update={"network_settings": network_settings})
-            self.target.network.use_layer_norm(on)
+            for network in {self.network, self.target.network} - {self.policy.network}:  # which the policy sees to
+                network.use_layer_norm(on)
             for learner in vars(self).values():
                 if isinstance(learner, Learner):
                     learner.forget_tapes()
@@ -399,6 +408,7 @@ class OffPolicyAgent(Agent):
         return super().state_dict() | {
             "format_version": migrations.FORMAT_VERSION,
             "weights": self.get_weights(),
+            "online": get_weights(self.network) if self.average else None,
             "learner": self.target.state_dict() | {"optimizer": self.learner.optimizer.state_dict()},
             "schedule": self.schedule.state_dict(),
             "curiosity": self.curiosity.state_dict() if self.curiosity else None,
@@ -414,9 +424,14 @@ class OffPolicyAgent(Agent):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._fit_layer_norm(state["weights"])
-        self.learner.optimizer.load_state_dict(state["learner"]["optimizer"])
+        optimizer = dict(state["learner"]["optimizer"])
+        if "format_version" not in state:
+            optimizer["moments"] = migrations.moments_of_format_1(optimizer["moments"], len(self.target.weights.values))
+        self.learner.optimizer.load_state_dict(optimizer)
         self.target.load_state_dict(state["learner"])
-        self.policy.set_weights(state["weights"])  # second, as the target shares its normalisers
+        if self.average:
+            set_weights(self.network, state.get("online") or state["weights"])
+        self.policy.set_weights(state["weights"])  # last, as all three share the normalisers
         self.schedule.load_state_dict(state["schedule"])
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])

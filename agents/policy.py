@@ -43,6 +43,10 @@ class Policy(ABC):
         self.captures = False
         self._bind()
 
+    def play_with(self, network: Network) -> None:
+        self.network = network
+        self._bind()
+
     def _bind(self) -> None:
         """Start afresh on the network's device."""
         self.device = next(self.network.parameters()).device
@@ -88,17 +92,15 @@ class Policy(ABC):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """They bring their layer normalisation with them, or their lack of it."""
-        was, now = self.network.layer_norm is not None, "layer_norm" in weights
-        if was != now:
-            self.network.use_layer_norm(now)
+        if (on := "layer_norm" in weights) != (self.network.layer_norm is not None):
+            self.network.use_layer_norm(on)
             self._run.forget()
         set_weights(self.network, weights)
 
     def copy(self) -> "Policy":
         """One like it on the CPU, with weights of its own and no open lives."""
         twin = copy.copy(self)
-        twin.network = copy.deepcopy(self.network).cpu()
-        twin._bind()
+        twin.play_with(copy.deepcopy(self.network).cpu())
         return twin
 
 

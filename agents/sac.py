@@ -16,7 +16,7 @@ from agents.losses import cross_entropy, masked_softmax, over_branches, over_mem
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
-from agents.settings import AgentSettings, Fraction, Hyperparameters, NetworkSettings, like
+from agents.settings import AgentSettings, Fraction, Hyperparameters, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 
@@ -26,6 +26,7 @@ IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's be
 class SACHyperparameters(Hyperparameters):
     learning_rate: float = like(Hyperparameters, "learning_rate", 1e-3)
     learning_rate_half_life: int = like(Hyperparameters, "learning_rate_half_life", 200_000)
+    weight_decay: float = like(Hyperparameters, "weight_decay", 0.0)
     batch_size: int = like(Hyperparameters, "batch_size", 128)
     buffer_init_steps: int = like(Hyperparameters, "buffer_init_steps", 1000)
     steps_per_update: float = like(Hyperparameters, "steps_per_update", 2.0)
@@ -40,12 +41,7 @@ class SACHyperparameters(Hyperparameters):
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
 
 
-class SACNetworkSettings(NetworkSettings):
-    layer_norm: bool = like(NetworkSettings, "layer_norm", True)
-
-
 class SACSettings(AgentSettings):
-    network_settings: SACNetworkSettings = SACNetworkSettings()
     hyperparameters: SACHyperparameters = SACHyperparameters()
 
 

@@ -10,7 +10,7 @@ from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
 STEPS_PER_REWARD = 200  # by which exploration may decay: greedy play is no use before some rewards have been seen
 MOST_AGAINST_RIVALS = 0.3  # the share of random actions that the shortest lives keep
-DECAYED_RATE = 0.1  # of the learning rate
+DECAYED_RATE = 0.25  # of the learning rate
 FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
 
 
@@ -95,9 +95,7 @@ class Schedule:
 
     @property
     def _decay(self) -> float:
-        """Quick at first, so that a short run settles, and as 1 / t later, so that a long one does too."""
-        age = self.steps / self._settings.learning_rate_half_life
-        return (1 + 3 * age) ** -0.5 if age <= 5 else 1.25 / age
+        return (1 + 3 * self.steps / self._settings.learning_rate_half_life) ** -0.5
 
     def state_dict(self) -> dict[str, Any]:
         return {

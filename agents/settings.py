@@ -27,10 +27,14 @@ class Hyperparameters(Model):
     learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
     learning_rate_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay",
-        description="`decay` falls with the steps made, to a tenth. `linear` falls over the budget, to a twentieth.",
+        description="`decay` falls with the steps made, to a quarter. `linear` falls over the budget, to a twentieth.",
     )
     learning_rate_half_life: int = Field(10_000, ge=1, description="With `decay`, the steps until it has halved.")
     adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
+    weight_decay: float = Field(0.1, ge=0, description="Matrices shrink by this times the step size, as in AdamW.")
+    averaged_updates: int = Field(
+        1000, ge=1, description="The policy that plays is the mean of about so many updates' weights, at most."
+    )
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
     batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
     buffer_size: int | None = Field(
@@ -80,7 +84,7 @@ class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
-    layer_norm: bool = Field(False, description="Normalise each hidden layer. For SAC it is on by default.")
+    layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )

@@ -9,11 +9,14 @@ from brains.errors import UserError
 
 log = logging.getLogger(__name__)
 
+# Multiply-adds of one pass over a batch. A CPU does a smaller update in about the time that a card needs to be called.
+WORTH_A_CARD = 1e8
 
-def choose_device(name: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is a card that works, and else the CPU."""
+
+def choose_device(name: str | torch.device, work: float = 0) -> torch.device:
+    """`auto` is CUDA where there is a card that works and enough `work` for it, and else the CPU."""
     if name == "auto":
-        return _automatic()
+        return _automatic() if work >= WORTH_A_CARD else torch.device("cpu")
     if fault := _fault_of(name):
         raise UserError(
             f"Device {name!r} cannot be used ({fault}). Use auto or cpu, or install a torch that supports it."

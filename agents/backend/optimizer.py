@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 from agents.backend.capture import Tape
 
 ALIGNMENT = 16  # floats; vector instructions like each parameter to start on a boundary
+DECAY_PERIOD = 16  # steps whose weight decay is applied at once
 
 
 class Flat:
@@ -40,13 +41,14 @@ class Flat:
 
 
 class Adam:
-    """Torch's Adam, with a bound on the gradient's length."""
+    """Torch's Adam, with a bound on the gradient's length, and a decoupled decay of matrices (Loshchilov 2019)."""
 
-    def __init__(self, weights: Flat, epsilon: float = 1e-8, max_norm: float = math.inf) -> None:
+    def __init__(self, weights: Flat, epsilon: float = 1e-8, max_norm: float = math.inf, decay: float = 0.0) -> None:
         self.steps = 0
         self._weights = weights
         self._epsilon = epsilon
         self._max_norm = max_norm
+        self._decay = decay
         self._moments = weights.values.new_zeros(2, len(weights.values))
         self._count, self._rate = (weights.values.new_zeros(()) for _ in range(2))
         self._tape: Tape | None = None
@@ -67,6 +69,9 @@ class Adam:
         else:
             self._step()
         self.steps += 1
+        if self._decay and self.steps % DECAY_PERIOD == 0:
+            for matrix in (each.detach() for each in self._weights.parameters if each.ndim > 1):
+                matrix *= math.exp(-DECAY_PERIOD * learning_rate * self._decay)
         if self.steps % 256 == 0:  # the moments of dead units would decay into denormal numbers, which are slow
             self._moments.masked_fill_(self._moments.abs() < 1e-24, 0)
 

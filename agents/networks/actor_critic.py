@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from agents.networks.base import Network
-from agents.networks.mlp import MLP
+from agents.networks.mlp import GAIN_PACE, MLP, ValueMLP
 from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
 LOG_STD = -5.0, 2.0
-ALPHA_PACE = 3.0  # log alpha has orders of magnitude to cross, so it moves this much quicker than a weight
 
 
 class Choice(NamedTuple):
@@ -33,13 +32,13 @@ class ActorHead(nn.Module):
     def __init__(self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float) -> None:
         super().__init__()
         self.layers = MLP([*widths, 2 * continuous + choices], layer_norm)
-        self.temperatures = nn.Parameter(torch.full((2,), math.log(alpha) / ALPHA_PACE))
+        self.temperatures = nn.Parameter(torch.full((2,), math.log(alpha) / GAIN_PACE))
         self._continuous = continuous
 
     @property
     def log_alpha(self) -> Tensor:
         """[2]: the weight of the continuous actions' entropy, and of the branches'."""
-        return self.temperatures * ALPHA_PACE
+        return self.temperatures * GAIN_PACE
 
     def forward(self, features: Tensor) -> Choice:
         outputs, size = self.layers(features), self._continuous
@@ -55,7 +54,7 @@ class ActorCritic(Network):
         super().__init__(spec, settings, encoders)
         width, continuous, choices = self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
         hidden, norm = [settings.hidden_units] * settings.num_layers, settings.layer_norm
-        self.critics = nn.ModuleList(MLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
+        self.critics = nn.ModuleList(ValueMLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
         self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha)
 
     def forward(self, sensors: list[Tensor]) -> Choice:

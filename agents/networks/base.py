@@ -34,6 +34,12 @@ class Network(nn.Module):
             if isinstance(module, MLP):
                 module.layer_norm = on
 
+    @property
+    def work(self) -> int:
+        """Roughly the multiply-adds for one observation. Convolutions spend about a hundred on each pixel."""
+        pixels = sum(sensor.size for sensor in self.encoder.sensors if sensor.kind == "camera")
+        return sum(each.numel() for each in self.parameters()) + 100 * pixels
+
     def observe(self, sensors: Sequence[np.ndarray]) -> None:
         """Show the normalisers some more observations."""
         for index, normalizer in self.normalizers.items():
@@ -62,6 +68,8 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     """Copy the weights in, all or none."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    # Those of version 1.0 have no gain, which without layer normalisation has no effect.
+    weights = {name: np.zeros(1, np.float32) for name in shapes if name.endswith(".gain.logarithm")} | dict(weights)
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(

@@ -55,6 +55,7 @@ class Encoder(nn.Module):
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
         self.has_custom = bool(chosen)
+        self.is_plain = all(_is_plain(module) for index in chosen for module in self.parts[index].modules())
         self.eval()
         if not any(sensor.size for sensor in spec.sensors):
             raise UserError(f"Behaviour {spec.name!r} observes nothing. Use --agent {spec.name}=random.")
@@ -74,6 +75,13 @@ class Encoder(nn.Module):
                 # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
                 rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
         return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Whether it runs only torch's own code and keeps no state, so that the backend may record it."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    stateless = isinstance(module, nn.Sequential | nn.Linear | nn.Conv2d | nn.Flatten | nn.ReLU)
+    return stateless and module.forward.__module__.startswith("torch.nn.") and not hooked
 
 
 def _encoder(sensor: Sensor, custom: Any) -> nn.Module:

@@ -7,6 +7,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+GAIN_PACE = 3.0  # a logarithm has orders of magnitude to cross, so it moves this much quicker than a weight
+FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not overshoot rewards of 1
+
 
 class MLP(nn.Module):
     """Layers of the given widths, with ReLU between them, perhaps after a layer normalisation without weights."""
@@ -24,6 +27,20 @@ class MLP(nn.Module):
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = torch.addmm(bias, activate(x, self._widths[layer], self.layer_norm) if layer else x, weight)
         return x
+
+
+class ValueMLP(MLP):
+    """Normalised layers cannot grow with the rewards, so with them the output has a learned factor."""
+
+    def __init__(self, widths: Sequence[int], layer_norm: bool) -> None:
+        super().__init__(widths, layer_norm)
+        self.gain = nn.ParameterDict({"logarithm": torch.full((1,), math.log(FIRST_GAIN) / GAIN_PACE)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = super().forward(x)
+        if not self.layer_norm or torch.jit.is_tracing():  # an exported model needs only their order
+            return values
+        return values * (self.gain["logarithm"] * GAIN_PACE).exp()
 
 
 def activate(x: Tensor, width: int, layer_norm: bool) -> Tensor:

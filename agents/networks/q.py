@@ -8,12 +8,12 @@ from torch import Tensor
 
 from agents.grid import ActionGrid
 from agents.networks.base import Network
-from agents.networks.mlp import MLP
+from agents.networks.mlp import ValueMLP
 from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
 
-class QHead(MLP):
+class QHead(ValueMLP):
     """Hidden layers of the given widths, and a value for each column of the grid."""
 
     dueling: Tensor | None

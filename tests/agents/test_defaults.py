@@ -61,7 +61,7 @@ def test_a_clipped_target_by_a_worked_value():
 @pytest.mark.parametrize(("terminal", "expected"), [(True, (1.75 + 1.5 + 1) / 3), (False, 2)])
 def test_the_realised_return_owes_nothing_to_the_network(terminal, expected):
     agent, rng = DQNAgent(PLAIN, **SMALL, gamma=0.5), np.random.default_rng(0)
-    agent.network.head.biases[-1].detach().fill_(1e7)
+    agent.policy.network.head.biases[-1].detach().fill_(1e7)
     states = [random_states(PLAIN, rng, [0], [age]) for age in range(4)]
     for age in range(3):
         ends = age == 2

@@ -18,6 +18,7 @@ from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, measure, random_states, sample, unsettle, values_of
 
 PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
+PLAIN_Q = SMALL | {"averaged_updates": 1}  # it plays with the outputs of the online network
 MIXED = BrainSpec(
     "Mixed",
     (Sensor("x", (3,)), Sensor("none", (0,)), Sensor("camera", (1, 6, 6), "camera"), Sensor("near", (3, 2), "buffer")),
@@ -49,6 +50,8 @@ def slow_q(agent, network, features):
     x = features
     for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
         x = (slow_activation(agent, x) if number else x) @ weight + bias
+    if agent.settings.network_settings.layer_norm:
+        x = x * network.head.gain["logarithm"].exp() ** 3
     if not agent.hyperparameters.dueling:
         return [x[span] for span in agent.grid.spans]
     return [x[0] + x[1:][span] - x[1:][span].mean() for span in agent.grid.spans]
@@ -332,7 +335,7 @@ class Noisy(torch.nn.Module):
 
 
 def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
-    old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
+    old, new = (DQNAgent(PLAIN, **PLAIN_Q, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
     new.set_weights(old.get_weights())
     sensors = (np.float32([[1, 2, 3]]),)
     assert np.array_equal(values_of(new.target.network, sensors), old.q_values(sensors))
@@ -341,7 +344,7 @@ def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
 def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
     encoder = Noisy((3,))
     before = encoder.layers[0].weight.detach().clone()
-    agent = DQNAgent(PLAIN, **SMALL, encoder=encoder, buffer_init_steps=4, target_update_period=1)
+    agent = DQNAgent(PLAIN, **PLAIN_Q, encoder=encoder, buffer_init_steps=4, target_update_period=1)
     state = feed(agent, PLAN, learn=True)[0].states[0]
     assert not torch.equal(encoder.layers[0].weight, before)
     assert np.array_equal(agent.q_values(state), agent.q_values(state))

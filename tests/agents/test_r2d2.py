@@ -69,12 +69,9 @@ def slow_memories(agent, life):
 
 def slow_unroll(agent, network, life, start, stored):
     first = max(start - agent.hyperparameters.burn_in, 0)
-    memory, values, before = stored[first] * agent.hyperparameters.stored_state, {}, {}
+    memory, values = stored[first] * agent.hyperparameters.stored_state, {}
     for age in range(first, len(life.states)):
-        before[age] = memory.detach() if age <= start else memory
-        timed_out = age == len(life.actions) and not life.terminal
-        earlier = max(age - agent.hyperparameters.n_step, start)
-        values[age], memory = slow_step(agent, network, life, age, before[earlier if timed_out else age])
+        values[age], memory = slow_step(agent, network, life, age, memory.detach() if age <= start else memory)
     return values
 
 

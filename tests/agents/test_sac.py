@@ -31,6 +31,7 @@ def fed(spec, **settings):
     unsettle(agent)
     with torch.no_grad():
         agent.network.actor.temperatures *= torch.tensor(ALPHAS).log() / agent.network.actor.log_alpha
+    agent.average.sync()
     return agent, lives
 
 
@@ -119,6 +120,7 @@ def test_each_loss_moves_its_own_weights_only():
     for learner, parts in ((agent.actor_learner, {"actor"}), (agent.learner, {"encoder", "critics"})):
         before = agent.get_weights()
         learner.update(noisy_sample(agent, rng), None, 1e-3)
+        agent.average.sync()
         assert {name.split(".")[0] for name, now in agent.get_weights().items() if (now != before[name]).any()} == parts
 
 

@@ -110,3 +110,4 @@ def unsettle(agent, seed=1):
     rng = np.random.default_rng(seed)
     for flat in (agent.learner.weights, agent.target.weights):
         flat.values.numpy()[:] += rng.normal(0, 0.15, len(flat.values)).astype(np.float32)
+    agent.average.sync()
