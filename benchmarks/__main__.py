@@ -5,6 +5,7 @@ import sys
 
 NAMES = [
     "speed",
+    "large",
     "race",
     "scaling",
     "survival",

@@ -12,13 +12,16 @@ def timed(train) -> dict:
     return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
-def ours(envs: int, width: int, extras: bool) -> dict:
+def ours(envs: int, width: int, extras: bool, turn: int) -> dict:
     """`trainer train`, with its metrics, checkpoints and ONNX export."""
     from benchmarks.ours import learn, sets
 
     hyperparameters = dict.fromkeys(("double", "prioritized"), extras) | {
         "dueling": False,
         "huber_threshold": 1,
+        "clip_targets": False,
+        "weight_decay": 0,
+        "averaged_updates": 1,
         "cut_at_exploration": False,
         "n_step": 3 if extras else 1,
         "batch_size": 64,
@@ -26,13 +29,14 @@ def ours(envs: int, width: int, extras: bool) -> dict:
         "buffer_init_steps": FIRST_STEPS,
         "target_update_period": TARGET_UPDATES,
     }
-    settings = {"hyperparameters": hyperparameters, "network_settings": {"hidden_units": width, "normalize": False}}
+    network = {"hidden_units": width, "normalize": False, "layer_norm": False}
+    settings = {"hyperparameters": hyperparameters, "network_settings": network}
     return timed(
-        lambda steps: learn(["--env", "gym:CartPole-v1", "--steps", steps, "--num-envs", envs, *sets(settings)])
+        lambda steps: learn(["--env", "gym:CartPole-v1", "--steps", steps, "--num-envs", envs, *sets(settings)], turn)
     )
 
 
-def stable_baselines3(envs: int, width: int, extras: bool) -> dict:
+def stable_baselines3(envs: int, width: int, extras: bool, turn: int) -> dict:
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -41,7 +45,7 @@ def stable_baselines3(envs: int, width: int, extras: bool) -> dict:
     def train(steps: int) -> None:
         DQN(
             "MlpPolicy",
-            make_vec_env("CartPole-v1", envs, seed=0),
+            make_vec_env("CartPole-v1", envs, seed=turn),
             learning_rate=1e-3,
             buffer_size=100_000,
             learning_starts=FIRST_STEPS,
@@ -50,13 +54,13 @@ def stable_baselines3(envs: int, width: int, extras: bool) -> dict:
             gradient_steps=max(envs // 4, 1),
             target_update_interval=4 * TARGET_UPDATES,
             policy_kwargs={"net_arch": [width, width]},
-            seed=0,
+            seed=turn,
         ).learn(steps)
 
     return timed(train)
 
 
-def tianshou(envs: int, width: int, extras: bool) -> dict:
+def tianshou(envs: int, width: int, extras: bool, turn: int) -> dict:
     import gymnasium
     from tianshou.algorithm import DQN
     from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy

@@ -104,8 +104,8 @@ def speed() -> None:
     rows = load("speed")
     for work, runs in grouped([row for row in rows if "envs" in row], "envs", "width", "extras").items():
         ours, peer = runs[::2], runs[1::2]
-        rates = [STEPS / median(row["wall"] for row in side) for side in (ours, peer)]
-        ratios = spread([theirs["wall"] / own["wall"] for own, theirs in zip(ours, peer, strict=True)], ".2f")
+        rates = [STEPS / median(row["cpu"] for row in side) for side in (ours, peer)]
+        ratios = spread([theirs["cpu"] / own["cpu"] for own, theirs in zip(ours, peer, strict=True)], ".2f")
         print(f"| {work} | {peer[0]['trial']} | {rates[0]:,.0f} | {rates[1]:,.0f} | {ratios} |")
     races = [row | {"settings": str(row["settings"])} for row in load("race")]
     for (trainer, settings), runs in grouped(races, "trainer", "settings").items():

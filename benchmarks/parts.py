@@ -15,14 +15,14 @@ SPEC = BrainSpec("Banana", (Sensor("rays", (37,)),), ActionSpec((4,)))
 
 
 def in_turns(functions: dict, calls: int, rounds: int = 15) -> dict:
-    """Each function's median microseconds for a call."""
+    """Each function's median CPU microseconds for a call."""
     times: dict = {name: [] for name in functions}
     for _ in range(rounds):
         for name, function in functions.items():
-            start = time.perf_counter()
+            start = time.process_time()
             for _ in range(calls):
                 function()
-            times[name].append((time.perf_counter() - start) / calls * 1e6)
+            times[name].append((time.process_time() - start) / calls * 1e6)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
@@ -66,12 +66,12 @@ def replay() -> dict:
     return in_turns({"ours": one, "ours_four_at_once": four, "ours_100k": small, "cpprb": peer}, calls=300)
 
 
-def r2d2(width: int, batch: int, trace: int, burn_in: int, calls: int) -> dict:
+def r2d2(hidden: int, width: int, batch: int, trace: int, burn_in: int, calls: int) -> dict:
     """Our whole update, sampling and priorities included, against plain torch on a ready batch.
 
     The peer runs what any R2D2 must: burn-in and unroll of both networks, one backward pass and fused Adam.
     """
-    shape = {"hidden_units": width, "memory_size": 2 * width, "sequence_length": trace}
+    shape = {"hidden_units": hidden, "memory_size": 2 * width, "sequence_length": trace}
     agent = R2D2Agent(SPEC, **shape, batch_size=batch, burn_in=burn_in, buffer_size=20_000)
     fill(agent, np.random.default_rng(0))
 
@@ -79,8 +79,9 @@ def r2d2(width: int, batch: int, trace: int, burn_in: int, calls: int) -> dict:
         def __init__(self) -> None:
             super().__init__()
             linear = torch.nn.Linear
-            self.embed, self.lstm = linear(37, width), torch.nn.LSTM(width + 4, width)
-            self.head = torch.nn.Sequential(linear(2 * width, width), torch.nn.ReLU(), linear(width, 5))
+            norm = torch.nn.LayerNorm(hidden, elementwise_affine=False)
+            self.embed, self.lstm = torch.nn.Sequential(linear(37, hidden), norm), torch.nn.LSTM(hidden + 4, width)
+            self.head = torch.nn.Sequential(linear(hidden + width, hidden), norm, torch.nn.ReLU(), linear(hidden, 5))
 
         def forward(self, observations, actions, state):
             with torch.no_grad():

@@ -1,8 +1,6 @@
 """Our speed beside the peers': the same work on one thread, in interleaved runs."""
 
-import sys
-
-from benchmarks.harness import save, trial
+from benchmarks.harness import need
 
 CARTPOLE = [
     ("stable_baselines3", {"envs": 1, "width": 64, "extras": False}),
@@ -12,23 +10,11 @@ CARTPOLE = [
 ]
 
 
-def first_row() -> None:
-    """The first work alone, which takes minutes."""
-    peer, work = CARTPOLE[0]
-    save("first_row", [trial(f"cartpole_speed:{side}", **work) for _ in range(3) for side in ("ours", peer)])
-
-
 def main() -> None:
-    rows = [
-        trial("parts:replay"),
-        trial("parts:r2d2", width=64, batch=32, trace=32, burn_in=8, calls=10),
-        trial("parts:r2d2", width=512, batch=64, trace=80, burn_in=40, calls=1),
-    ]
-    for _ in range(5):
+    need("speed", "parts:replay")
+    need("speed", "parts:r2d2", hidden=128, width=64, batch=16, trace=32, burn_in=8, calls=10)  # the default
+    need("speed", "parts:r2d2", hidden=512, width=512, batch=64, trace=80, burn_in=40, calls=1)
+    for turn in range(3):
         for peer, work in CARTPOLE:
-            rows += [trial(f"cartpole_speed:{side}", **work) for side in ("ours", peer)]
-    save("speed", rows)
-
-
-if __name__ == "__main__":
-    first_row() if sys.argv[1:] == ["first_row"] else main()
+            for side in ("ours", peer):
+                need("speed", f"cartpole_speed:{side}", **work, turn=turn)

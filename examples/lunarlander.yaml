@@ -2,5 +2,4 @@
 env_settings:
   env_path: gym:LunarLander-v3
 default_settings:
-  defaults_from: "1.0"  # whose schedules suit this task better
   max_steps: 100000  # the defaults need no change

@@ -27,6 +27,7 @@ class Network(nn.Module):
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
         self._learning: bool | None = None  # the mode of the last pass
+        self._has_modes = not (self.encoder.is_plain and type(self).__module__.startswith("agents."))
 
     def use_layer_norm(self, on: bool) -> None:
         self.layer_norm = next(self.parameters()).new_ones(()) if on else None
@@ -47,7 +48,7 @@ class Network(nn.Module):
 
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         """Floats [N, *shape] for each sensor: cameras with white as 1, and vectors standardised."""
-        if self._learning is not torch.is_grad_enabled():
+        if self._has_modes and self._learning is not torch.is_grad_enabled():
             self._learning = torch.is_grad_enabled()
             self.train(self._learning)  # dropout and batch statistics are for the pass that learns
         seen = zip(self.encoder.sensors, sensors, strict=True)

@@ -87,7 +87,7 @@ def test_the_target_syncs_by_samples_trained_on_and_not_by_steps():
 
 
 def test_its_own_batches_can_be_drawn_scored_and_reprioritized_from_outside():
-    agent = ApexAgent(RICH, **SMALL, store_last_q_table=True)
+    agent = ApexAgent(RICH, **SMALL, layer_norm=False, store_last_q_table=True)
     feed(agent, [(0, 30, True), (1, 9, False)])
     unsettle(agent)
     generator = agent.sampler.rng.bit_generator.state

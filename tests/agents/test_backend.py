@@ -11,6 +11,7 @@ from torch.nn import functional
 from agents import DQNAgent, Experience, SACAgent
 from agents.backend import device
 from agents.backend.capture import Captured
+from brains import ActionSpec, BrainSpec, Sensor
 from tests.support.feeding import PLAIN, SMALL, feed
 
 CPU = torch.device("cpu")
@@ -83,6 +84,42 @@ def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypat
     monkeypatch.setattr(torch, "ones", ones)
     assert device._automatic.__wrapped__() == CPU
     assert "no kernel image" in caplog.text and "so the CPU is" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cls", "shape", "asks"), [(DQNAgent, (3,), False), (SACAgent, (4, 10, 10), False), (DQNAgent, (3, 84, 84), True)]
+)
+def test_auto_looks_for_a_card_only_for_a_large_update(cls, shape, asks, monkeypatch):
+    asked = []
+    monkeypatch.setattr(device, "_automatic", lambda: asked.append(True) or CPU)
+    cls(BrainSpec("A", (Sensor("x", shape, "camera" if shape[1:] else "vector"),), ActionSpec((3,))), buffer_size=16)
+    assert bool(asked) == asks
+
+
+def test_a_tape_repeats_large_results_and_the_gradients_of_stacked_pictures():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.ReLU(inplace=True), torch.nn.Linear(30, 30))
+
+    def function(pictures):
+        y = layers(pictures.float().div_(255))
+        y = torch.cat([y.tanh() * 2 - y, y.sigmoid() / 3 + y.exp()])
+        return y, *torch.autograd.grad((y * y).mean(), list(layers.parameters()))
+
+    taped, direct = Captured(function, CPU), Captured(function, CPU, capture=False)
+    for pictures in np.random.default_rng(0).integers(256, size=(3, 5, 4, 32, 32), dtype=np.uint8):
+        for ours, theirs in zip(taped(pictures), direct(pictures), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+    assert taped._tapes
+
+
+@pytest.mark.parametrize("hooked", [True, False])
+def test_a_users_encoder_is_recorded_only_if_none_of_their_code_runs_in_it(hooked):
+    encoder, calls = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.ReLU()), []
+    if hooked:
+        encoder[1].register_forward_hook(lambda *_: calls.append(1))
+    agent = DQNAgent(PLAIN, **SMALL, encoder=encoder, buffer_init_steps=4)
+    feed(agent, [(0, 20, True)] * 2, learn=True)
+    assert bool(agent.learner._differentiate._tapes) != hooked
+    assert (len(calls) > 40) == hooked
 
 
 @pytest.mark.parametrize("captures", [True, False])

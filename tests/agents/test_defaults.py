@@ -6,6 +6,8 @@ import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
 from agents.bounds import ValueBounds
+from agents.networks import mlp
+from agents.networks.base import get_weights
 from agents.replay import writer
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, random_states, sample, unsettle
@@ -46,6 +48,46 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
         values = agent.learn_from_replay(1).values
     assert (abs(values.mean()) < 8) == clip
     assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("gain", [True, False])
+def test_normalised_layers_reach_large_values_only_by_their_gain(gain, monkeypatch):
+    agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01)
+    if not gain:
+        monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
+    feed(agent, [(0, 1, True)] * 30)
+    agent.replay.frames["reward"] = 5000
+    for _ in range(600):
+        agent.learn_from_replay()
+    assert (agent.q_values(np.zeros(3, np.float32)).mean() == pytest.approx(5000, rel=0.1)) == gain
+
+
+@ALL
+def test_it_plays_and_stores_a_running_mean_of_its_weights(cls):
+    agent = cls(PLAIN, **TINY, averaged_updates=3)
+    feed(agent, [(0, 60, False)])
+    means = get_weights(agent.network)
+    for earlier in range(60):
+        actor = {name: each for name, each in get_weights(agent.network).items() if name.startswith("actor.")}
+        agent.learn_from_replay(1)
+        online, share = get_weights(agent.network), max(20 / (20 + earlier), 1 / 3)
+        seen = online | actor  # SAC's actor moves last
+        means = {name: mean + share * (seen[name] - mean) for name, mean in means.items()}
+    twin = cls(PLAIN, **TINY, averaged_updates=3)
+    twin.load_state_dict(agent.state_dict())
+    for name, played in twin.acting_policy().get_weights().items():
+        assert played == pytest.approx(means[name], abs=1e-5)
+        assert np.array_equal(get_weights(twin.network)[name], online[name])
+    assert max(abs(means[name] - online[name]).max() for name in means) > 1e-4
+
+
+def test_without_gradients_matrices_decay_and_the_rest_stays():
+    agent = DQNAgent(PLAIN, **SMALL, weight_decay=0.5)
+    before = get_weights(agent.network)
+    for _ in range(32):
+        agent.learner.optimizer.step(0.01, 0.0)
+    for name, now in get_weights(agent.network).items():
+        assert now == pytest.approx(before[name] * (0.8521 if ".weights." in name else 1), rel=1e-4)  # exp(-0.16)
 
 
 def test_a_clipped_target_by_a_worked_value():

@@ -18,7 +18,7 @@ from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, measure, random_states, sample, unsettle, values_of
 
 PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
-PLAIN_Q = SMALL | {"averaged_updates": 1}  # it plays with the outputs of the online network
+PLAIN_Q = SMALL | {"averaged_updates": 1, "layer_norm": False}  # it plays the online network, to the last digit
 MIXED = BrainSpec(
     "Mixed",
     (Sensor("x", (3,)), Sensor("none", (0,)), Sensor("camera", (1, 6, 6), "camera"), Sensor("near", (3, 2), "buffer")),

@@ -1,0 +1,107 @@
+"""Where users wait: a camera's DQN and a wide SAC, each taking turns with its peers in one process.
+
+python -m benchmarks.large [DEVICE] runs them on one CPU thread, or on `cuda`. SBX joins if it is installed.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from statistics import median
+
+import gymnasium
+import numpy as np
+from torch import nn
+
+from benchmarks.harness import need
+
+PLAIN = {"layer_norm": False, "normalize": False, "averaged_updates": 1, "weight_decay": 0, "clip_targets": False}
+PLAIN |= {"n_step": 1, "prioritized": False, "buffer_size": 5000, "buffer_init_steps": 100}  # as the peers have it
+ROUNDS = 5
+
+
+class Noise(gymnasium.Env):
+    """Atari's shapes, at next to no cost."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pictures, self.age = self.np_random.integers(256, size=(8, 4, 84, 84), dtype=np.uint8), 0
+        return self.pictures[0], {}
+
+    def step(self, action):
+        self.age += 1
+        return self.pictures[self.age % 8], float(action == self.age % 6), self.age == 500, False, {}
+
+
+def ours(env: object, cls: type, **settings: object) -> Callable:
+    from brains import Brain, BrainSet
+    from trainer import Trainer
+
+    trainer = Trainer(env, progress=False)
+    brain_set = BrainSet([Brain(name, [cls(spec, **PLAIN, **settings)]) for name, spec in trainer.specs.items()])
+    return lambda steps: trainer.train(brain_set, steps=steps)
+
+
+def theirs(model) -> Callable:
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def in_turns(sides: dict[str, Callable], steps: int, device: str) -> dict:
+    """Each side's steps a second in each round: of CPU time, or of the wall clock where it waits for a card."""
+    clock, rates = time.process_time if device == "cpu" else time.perf_counter, {name: [] for name in sides}
+    for train in sides.values():
+        train(160)  # past the first updates, and any compilation
+    for _ in range(ROUNDS):
+        for name, train in sides.items():
+            start = clock()
+            train(steps)
+            rates[name].append(round(steps / (clock() - start), 1))
+    return {"rates": rates}
+
+
+def nature_dqn(device: str) -> dict:
+    """The network of Mnih et al. 2015, with batch 32 and an update for every 4 steps."""
+    from stable_baselines3 import DQN
+
+    from agents import DQNAgent
+
+    convolutions = nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)
+    encoder = nn.Sequential(*(layer for each in convolutions for layer in (each, nn.ReLU(inplace=True))))
+    own = {"hidden_units": 512, "num_layers": 1, "batch_size": 32, "double": False, "dueling": False}
+    own |= {"learning_rate": 1e-4, "exploration_steps": 1, "exploration_final_eps": 0.05}
+    peer = DQN("CnnPolicy", Noise(), buffer_size=5000, exploration_fraction=1e-9, device=device)
+    sides = {"ours": ours(Noise(), DQNAgent, encoder=encoder, device=device, **own), "Stable-Baselines3": theirs(peer)}
+    return in_turns(sides, 120 if device == "cpu" else 4000, device)
+
+
+def wide_sac(device: str) -> dict:
+    """256x256 and batch 256 on Pendulum, with an update of the critics and the actor on each step."""
+    from stable_baselines3 import SAC
+
+    from agents import SACAgent
+
+    own = {"hidden_units": 256, "batch_size": 256, "steps_per_update": 1, "actor_update_period": 1}
+    sides = {"ours": ours("gym:Pendulum-v1", SACAgent, device=device, **own)}
+    sides["Stable-Baselines3"] = theirs(SAC("MlpPolicy", "Pendulum-v1", device=device))
+    if find_spec("sbx"):
+        import sbx
+
+        sides["SBX"] = theirs(sbx.SAC("MlpPolicy", "Pendulum-v1"))
+    return in_turns(sides, 120 if device == "cpu" else 2000, device)
+
+
+def main(device: str = "cpu") -> None:
+    for work in ("nature_dqn", "wide_sac"):
+        rates = need("large", f"large:{work}", device=device)["rates"]
+        for peer, its in rates.items():
+            ratios = [own / other for own, other in zip(rates["ours"], its, strict=True)]
+            print(
+                f"| {work} | {peer} | {median(its)} | {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
