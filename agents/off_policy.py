@@ -29,7 +29,7 @@ from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
-from agents.sampler import Sampler
+from agents.sampler import BatchSampler
 from agents.schedule import Exploration, Ladder, Schedule
 from agents.settings import AgentSettings
 from agents.stats import Stats
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, Sampler, Follower
+_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, BatchSampler, Follower
 
 
 class OffPolicyAgent(Agent):
@@ -62,7 +62,7 @@ class OffPolicyAgent(Agent):
     )
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
-    sampler_class = Sampler
+    sampler_class = BatchSampler
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ from agents.losses import (
 )
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
-from agents.sampler import Sampler
+from agents.sampler import BatchSampler
 from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
 from agents.windows import Windows
 from brains.errors import UserError
@@ -86,7 +86,7 @@ class Sequences(NamedTuple):
     team_lengths: Array | None = None  # [B']
 
 
-class SequenceSampler(Sampler):
+class SequenceSampler(BatchSampler):
     hyperparameters: R2D2Hyperparameters
     policy: RecurrentPolicy
 

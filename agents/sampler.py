@@ -25,7 +25,7 @@ REWARDS_TO_KNOW = 100
 
 
 @dataclass(eq=False)
-class Sampler:
+class BatchSampler:
     """A batch comes as a list of views: the plain one and, with a mirror, the mirrored one."""
 
     replay: Replay

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from agents.replay.team_ring import TeamReplay
-from agents.sampler import Sampler
+from agents.sampler import BatchSampler
 
 ROUND_TO = 32  # rows of members, so that batches have few shapes for the backend to record
 
 
-class TeamSampler(Sampler):
+class TeamSampler(BatchSampler):
     """Its items are steps of teams. A batch has their returns, their members' frames, and who adds up to what."""
 
     replay: TeamReplay
 
-    def __init__(self, bodies: Sampler) -> None:
+    def __init__(self, bodies: BatchSampler) -> None:
         hyper, parts = bodies.hyperparameters, {each.name: getattr(bodies, each.name) for each in fields(bodies)}
         parts["replay"] = TeamReplay(bodies.replay, hyper.priority_exponent if hyper.prioritized else None)
         super().__init__(**parts)

@@ -4,6 +4,7 @@ from benchmarks.harness import need
 
 MEMORY = ["--env", "builtin:memory"]
 POPGYM = ["--env", "gym:popgym:popgym-PositionOnlyCartPoleEasy-v0"]
+SPEAKER = ["--env", "pettingzoo:mpe2.simple_speaker_listener_v4"]
 SPARSE = ["--env", "builtin:sparse"]
 # A mirror makes two updates of each batch, so the control samples twice as often. The frog would only take time.
 POND = ["--agent", "Frog=random", "--set", "Fish.max_steps=40000", "--set", "summary_freq=1600"]
@@ -24,6 +25,8 @@ CLAIMS = {
     "POPGym, R2D2": {"flags": [*POPGYM, "--agent", "r2d2", "--steps", 50_000], "episodes": 20},
     "POPGym, DQN": {"flags": [*POPGYM, "--steps", 50_000], "episodes": 20},
     "stand-in pair, Ape-X": {"player": "pair", "flags": ["--agent", "apex", "--steps", 40_000], "episodes": 20},
+    "speaker and listener, DQN": {"flags": [*SPEAKER, "--steps", 16_000], "episodes": 60},
+    "speaker and listener, random": {"flags": [*SPEAKER, "--agent", "random", "--steps", 100], "episodes": 60},
     "pond, mirrored": {"flags": [*POND, "--mirror"], "episodes": 2},
     "pond, plain": {"flags": [*POND, "--set", "Fish.hyperparameters.steps_per_update=2"], "episodes": 2},
     "sparse, RND": {"flags": [*SPARSE, "--set", "reward_signals.rnd.strength=1.0"], "episodes": 1},

@@ -36,7 +36,7 @@ class Flat:
         """Write the gradient of `loss`, and return its squared length."""
         found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         for view, gradient in zip(self._gradients, found, strict=True):
-            view.copy_(gradient)
+            view.copy_(gradient.detach())  # in torch 2.6, the zeros of an unused parameter want a gradient
         return self.gradient[None] @ self.gradient[:, None]
 
 

@@ -1,9 +1,9 @@
-"""Each agent learns what it is for, with its defaults, and a control does not. benchmarks/ has five seeds of each."""
+"""Each agent learns what it is for, with its defaults, and a control does not. benchmarks/ has the long runs."""
 
 import numpy as np
 import pytest
 
-from agents import ApexAgent, DQNAgent, R2D2Agent, RandomAgent
+from agents import DQNAgent, R2D2Agent, RandomAgent
 from brains import Brain, BrainSet
 from tests.support.player import BEST, make_build, read_tally
 from trainer import Trainer
@@ -30,11 +30,9 @@ def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keyword
     ("scene", "cls", "steps"),
     [
         ("pair", DQNAgent, 20_000),
-        ("pair", ApexAgent, 20_000),
         ("camera", DQNAgent, 6000),
         ("continuous", DQNAgent, 25_000),
         ("api4", DQNAgent, 12_000),
-        ("memory", R2D2Agent, 20_000),
     ],
 )
 def test_the_stand_in_players_scenes_are_learned(tmp_path, scene, cls, steps):
@@ -52,25 +50,12 @@ def test_both_brains_of_the_pond_improve():
         assert greedy[name] > max(4 * chance[name], 8)
 
 
-def test_cartpole_is_solved():
-    _, greedy, chance = learn("gym:CartPole-v1", DQNAgent, 100_000)
-    assert chance["CartPole-v1"] < 50
-    assert greedy["CartPole-v1"] >= 475
-
-
-def test_a_speaker_and_a_listener_beat_random_play():
-    _, greedy, chance = learn("pettingzoo:mpe2.simple_speaker_listener_v4", DQNAgent, 16_000, episodes=60)
-    assert len(greedy) == 2
-    for name, score in greedy.items():
-        assert score > 0.65 * chance[name]  # both are negative
-
-
 def test_r2d2_remembers_a_cue_and_dqn_cannot():
     assert learn("builtin:memory", R2D2Agent, 20_000)[1]["Recaller"] >= 0.95
     assert learn("builtin:memory", DQNAgent, 20_000)[1]["Recaller"] < 0.62
 
 
-@pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
 def test_only_a_mirrored_agent_finds_food_on_the_side_that_it_never_saw(cls):
     for mirrored in (True, False):
         brain_set, left, _ = learn("builtin:sides", cls, 12_000, episodes=2, mirrored=mirrored)

@@ -86,7 +86,7 @@ class Progress:
         if not self._shown or steps == self._first[1]:
             return
         rate = (steps - self._first[1]) / max(now - self._started, 1e-9)
-        parts = [f"{printable(name)} {score:.3g}" for name, score in scores.items()]
+        parts = [f"{printable(name)} {x:{',.0f' if abs(x) >= 999.5 else '.3g'}}" for name, x in scores.items()]
         text = " | ".join(filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", self._status]))
         if self._bar is None:
             tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(now - self._started)} | {text}", file=sys.stderr)
