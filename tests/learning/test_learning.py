@@ -29,9 +29,9 @@ def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keyword
 @pytest.mark.parametrize(
     ("scene", "cls", "steps"),
     [
-        ("pair", DQNAgent, 20_000),
-        ("camera", DQNAgent, 6000),
-        ("continuous", DQNAgent, 25_000),
+        ("pair", DQNAgent, 8000),
+        ("camera", DQNAgent, 4000),
+        ("continuous", DQNAgent, 16_000),
         ("api4", DQNAgent, 12_000),
     ],
 )
@@ -51,8 +51,8 @@ def test_both_brains_of_the_pond_improve():
 
 
 def test_r2d2_remembers_a_cue_and_dqn_cannot():
-    assert learn("builtin:memory", R2D2Agent, 20_000)[1]["Recaller"] >= 0.95
-    assert learn("builtin:memory", DQNAgent, 20_000)[1]["Recaller"] < 0.62
+    assert learn("builtin:memory", R2D2Agent, 12_000)[1]["Recaller"] >= 0.95
+    assert learn("builtin:memory", DQNAgent, 12_000)[1]["Recaller"] < 0.62
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
