@@ -34,7 +34,7 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         return [partial(np.add, each.numpy(), arguments[1], each.numpy()) for each in arguments[0]]
     if name in ("clone", "_to_copy"):
         return [partial(result.copy_, arguments[0])]
-    call = partial(operator._op, *arguments, **keywords)
+    call: Callable[[], Any] = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
     if name == "convolution_backward" and 3 < arguments[1].shape[1] < 16 and arguments[1].ndim == 4:

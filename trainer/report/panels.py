@@ -120,7 +120,7 @@ def _actions(groups: Sequence[SeedGroup], brain: str) -> Iterator[Panel]:
             folded = list(zip(*map(shares.pop, rare), strict=True))  # for each seed, the series of the rare ones
             layers = {str(choice): Curve(own, color(choice)) for choice, own in shares.items()}
             if folded:
-                layers["others"] = Curve([(own[0][0], sum(each for _, each in own)) for own in folded], "#dddddd")
+                layers["others"] = Curve([(own[0][0], np.sum(own, axis=0)[1]) for own in folded], "#dddddd")
             meaning = "How often each choice was made, from the bottom up."
             meaning += " The mean of the seeds." if len(seeds) > 1 else ""
             title = f"Actions, branch {branch}" + (f": {group.name}" if len(groups) > 1 else "")
