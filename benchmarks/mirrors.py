@@ -122,7 +122,7 @@ def main(parts: tuple[str, ...] = ("check", "learning")) -> None:
             need("mirrors", "mirrors:accuracy", game=game, seeds=seeds)
     for task in LEARNING if "learning" in parts else ():
         config = need("mirrors", "mirrors:found_config", task=task)["config"]
-        for seed in range(5):
+        for seed in range(3):
             for mirrored in (True, False):
                 need("mirrors", "mirrors:learning", task=task, config=config, mirrored=mirrored, seed=seed)
 
