@@ -80,7 +80,7 @@ def pupil(seed: int, agent: str, steps: int) -> dict:
 
 def main() -> None:
     taught = {agent: {"trainer_type": agent} for agent in ("dqn", "r2d2", "sac")}
-    for seed in range(2):
+    for seed in range(1):
         need("recordings", "recordings:corridor", seed=seed, ways=taught | {"rnd": {"reward_signals": {"rnd": {}}}})
         need("recordings", "recordings:pupil", seed=seed, agent="dqn", steps=40_000)
     if "TRAINER_TEST_DATA" in os.environ:
