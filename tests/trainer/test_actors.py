@@ -525,6 +525,7 @@ def in_the_users_ray():
     assert ray.is_initialized()
 
 
+@pytest.mark.timeout(1200)  # three tests' time
 def test_actors_in_the_users_ray(tmp_path):
     """One test, so that Ray starts once, also where the tests are dealt out to several processes."""
     with started(tmp_path, "-c", "from tests.trainer.test_actors import *; in_the_users_ray()") as script:

@@ -24,7 +24,7 @@ from trainer.export.operators import SENTIS
 # Those in Barracuda's manual that we could want, and ArgMax, which Unity's own files use.
 BARRACUDA = {"Abs", "Add", "ArgMax", "Cast", "Clip", "Concat", "Constant", "Conv", "Div", "Flatten", "Floor", "Gemm"}
 BARRACUDA |= {"Greater", "Identity", "MatMul", "Mul", "ReduceMax", "ReduceMean", "Relu", "Reshape", "Sigmoid", "Slice"}
-BARRACUDA |= {"Sub", "Tanh"}
+BARRACUDA |= {"Pow", "Sqrt", "Sub", "Tanh"}
 
 VECTOR, CAMERA = Sensor("body", (5,)), Sensor("eye", (3, 16, 20), "camera")
 OTHERS = Sensor("none", (0,)), Sensor("near", (4, 3), "buffer"), Sensor("grid", (2, 3)), Sensor("cell", (4,), "one_hot")
@@ -176,7 +176,7 @@ def test_a_previous_reward_is_exported_as_zero_and_a_mirror_as_its_plain_side(tm
 
 
 def test_masks_beat_huge_values(tmp_path):
-    agent = lively(DQNAgent, SPECS["discrete"])
+    agent = lively(DQNAgent, SPECS["discrete"], layer_norm=False)
     agent.set_weights({name: w * 1e4 if "head.weights" in name else w for name, w in agent.get_weights().items()})
     assert np.abs(agent.q_values(np.ones(5))).max() > 1e10
     assert agreement(agent, exported(agent, tmp_path), 7) == 1
