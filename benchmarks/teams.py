@@ -16,14 +16,14 @@ from benchmarks.ours import learn, sets
 
 SEEDS = range(5)
 EPISODES = 100
-SETTINGS = {"reward_signals.extrinsic.gamma": 0.9}  # no match lasts more than 30 decisions
-STEPS = {"simple_spread_v4": 30_000, "simple_reference_v3": 20_000, "dungeon": 12_000}
+PARTICLES = {"reward_signals.extrinsic.gamma": 0.9}  # their matches last 25 decisions
+STEPS = {"simple_spread_v4": 30_000, "simple_reference_v3": 20_000, "dungeon": 24_000}
 
 
 def claim(task: str, agent: str, steps: int, team_credit: bool, seed: int) -> dict:
-    flags = ["--agent", agent, "--steps", steps, *sets(SETTINGS | {"team_credit": team_credit})]
+    flags = ["--agent", agent, "--steps", steps, *sets({"team_credit": team_credit})]
     if task != "dungeon":
-        return learn([*flags, "--env", f"pettingzoo:mpe2.{task}"], seed, EPISODES)
+        return learn([*flags, *sets(PARTICLES), "--env", f"pettingzoo:mpe2.{task}"], seed, EPISODES)
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"SCENE": "dungeon", "TALLY": str(Path(folder) / "tally")}
         flags += ["--env", Path(os.environ["UNITY_KITS"]) / "runtime" / "game.sh", "--num-areas", 8]
