@@ -72,6 +72,7 @@ class Sequences(NamedTuple):
     state: Array  # [B, M] the actor's, before the first real frame
     history: Array  # [B] how many of the last H frames are real
     lengths: Array  # [B] real steps; the rest is padding
+    timed_out: Array  # [B] the last real frame met a time limit
     a_tm1: Array  # [T, B, D]
     r_t: Array  # [T, B] the discounted rewards up to each step's end
     discount_t: Array  # [T, B]
@@ -111,6 +112,7 @@ class SequenceSampler(BatchSampler):
                 frames["memory"][0, :, 0] * hyper.stored_state,
                 known,
                 lengths,
+                frames["truncated"][-1],
                 self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
                 returns,
                 discounts,
@@ -224,7 +226,18 @@ class R2D2Agent(DQNAgent):
         embedded, stream = inputs(slice(start, None))
         outputs = network.unroll(stream, state)[0]
         q = network.values(outputs.flatten(0, 1), embedded.flatten(0, 1)).unflatten(0, outputs.shape[:2])
-        return q, q.detach()[batch.ends, every].flatten(0, 1)
+        with torch.no_grad():
+            bootstrap = q.clone()
+            if batch.timed_out.any():
+                # An LSTM can count, and no step starts at the age of a time limit. So that frame is valued as if it
+                # had come n steps earlier, where values are trained.
+                columns, last = batch.timed_out, batch.lengths[batch.timed_out]
+                places, each = (last - self.windows.n_step).clamp(min=0), every[: len(last)]
+                moved = stream[:, columns]
+                moved[places, each] = stream[last, columns]
+                earlier = network.unroll(moved, state[columns])[0][places, each]
+                bootstrap[last, columns] = network.values(earlier, embedded[last, columns])
+        return q, bootstrap[batch.ends, every].flatten(0, 1)
 
 
 def _through_numpy(function: Callable[[np.ndarray], np.ndarray], values: Array) -> Array:

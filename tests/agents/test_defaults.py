@@ -40,7 +40,7 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
     assert not caplog.text
     weights = agent.get_weights()
     for name in [name for name in weights if name.startswith(("head.b", "critics")) and "biases" in name]:
-        weights[name] += 30 * (len(weights[name]) < 16)
+        weights[name] += 30 / mlp.FIRST_GAIN * (len(weights[name]) < 16)
     agent.set_weights(weights)
     agent.learn_from_replay(1)
     assert "running away" in caplog.text and ("clip_targets" in caplog.text) != clip
@@ -213,6 +213,6 @@ def test_exploration_waits_for_rewards():
 def test_borrowed_values_are_not_clipped_before_rewards_are_seen(caplog):
     agent = DQNAgent(PLAIN, **SMALL, dueling=False, buffer_init_steps=8, steps_per_update=2)
     weights = agent.get_weights()
-    agent.set_weights(weights | {"head.biases.2": weights["head.biases.2"] + 5})
+    agent.set_weights(weights | {"head.biases.2": weights["head.biases.2"] + 5 / mlp.FIRST_GAIN})
     list(crowd(agent, 30, 12))
     assert agent.num_updates > 40 and agent.q_values(np.zeros(3)).mean() > 4.5 and not caplog.text

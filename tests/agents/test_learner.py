@@ -335,10 +335,10 @@ class Noisy(torch.nn.Module):
 
 
 def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
-    old, new = (DQNAgent(PLAIN, **PLAIN_Q, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
+    old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
     new.set_weights(old.get_weights())
     sensors = (np.float32([[1, 2, 3]]),)
-    assert np.array_equal(values_of(new.target.network, sensors), old.q_values(sensors))
+    assert np.array_equal(values_of(new.target.network, sensors), values_of(old.network, sensors))
 
 
 def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():

@@ -69,9 +69,12 @@ def slow_memories(agent, life):
 
 def slow_unroll(agent, network, life, start, stored):
     first = max(start - agent.hyperparameters.burn_in, 0)
-    memory, values = stored[first] * agent.hyperparameters.stored_state, {}
+    memory, values, before = stored[first] * agent.hyperparameters.stored_state, {}, {}
     for age in range(first, len(life.states)):
-        values[age], memory = slow_step(agent, network, life, age, memory.detach() if age <= start else memory)
+        before[age] = memory.detach() if age <= start else memory
+        timed_out = age == len(life.actions) and not life.terminal
+        earlier = max(age - agent.hyperparameters.n_step, start)
+        values[age], memory = slow_step(agent, network, life, age, before[earlier if timed_out else age])
     return values
 
 

@@ -31,7 +31,7 @@ def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keyword
     [
         ("pair", DQNAgent, 8000),
         ("camera", DQNAgent, 4000),
-        ("continuous", DQNAgent, 16_000),
+        ("continuous", DQNAgent, 25_000),
         ("api4", DQNAgent, 12_000),
     ],
 )
