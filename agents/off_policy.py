@@ -326,12 +326,15 @@ class OffPolicyAgent(Agent):
         return outcome
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
-        """One update."""
-        outcome = self.learner.update(batch, weights, self.schedule.learning_rate)
+        """One update, which the target and the average then follow."""
+        outcome = self.update(batch, weights)
         self.target.follow(len(outcome.errors))
         if self.average:
             self.average.follow(self.num_updates, self.hyperparameters.averaged_updates)
         return outcome
+
+    def update(self, batch: Any, weights: np.ndarray | None) -> Outcome:
+        return self.learner.update(batch, weights, self.schedule.learning_rate)
 
     def open_recordings(self) -> None:
         self.imitation.open()

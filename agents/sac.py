@@ -159,9 +159,9 @@ class SACAgent(OffPolicyAgent):
         losses = (misses * misses).sum(dim=1) / 2
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
-    def learn(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
+    def update(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         noise = self.sampler.rng.standard_normal((len(batch.a_tm1), len(self.spec.actions.ranges)), np.float32)
-        outcome = super().learn(batch := batch._replace(noise=noise), weights)
+        outcome = super().update(batch := batch._replace(noise=noise), weights)
         if self.num_updates % self.hyperparameters.actor_update_period == 0:
             self._entropy = float(self.actor_learner.update(batch, None, self.schedule.learning_rate).errors.mean())
         return outcome
