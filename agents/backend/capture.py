@@ -4,8 +4,7 @@ As with a CUDA graph, the first call records every operator, those of a backward
 reads and writes. Later calls repeat them on that memory, so they see weights that were changed in place.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.backend.kernels import kernel
+from agents.backend.memory import Call, map_tensors, share_buffers
 
 MAX_BYTES = 2**27  # held by all tapes of one function. Larger work is bound by its maths anyway.
 MAX_TAPES = 64
@@ -26,6 +26,7 @@ class Tape(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
+        self.calls: list[Call] = []
         self.steps: list[Callable[[], Any]] = []
         self.nbytes = self.plays = 0
         self.repeatable = True
@@ -39,11 +40,15 @@ class Tape(TorchDispatchMode):
         if _UNREPEATABLE.intersection(operator.tags):
             self.repeatable = False
         elif operator.__name__.startswith("lift_fresh"):  # a constant, which later steps may change in place
-            self.steps.append(partial(result.detach().copy_, result.detach().clone()))
+            self.calls.append(Call(torch.ops.aten.clone.default, [result.detach().clone()], {}, result.detach()))
         elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
-            self.steps += kernel(operator, *_aliases((arguments, keywords or {}, result)))
+            self.calls.append(Call(operator, *map_tensors(Tensor.detach, (arguments, keywords or {}, result))))
             self.nbytes += sum(each.nbytes for each in leaves(result))
         return result
+
+    def close(self, results: Sequence[Tensor] = ()) -> None:
+        """Turn the calls into steps, which leave these `results` where they are."""
+        self.steps, self.calls = [step for call in share_buffers(self.calls, results) for step in kernel(*call)], []
 
     def play(self) -> None:
         self.plays += 1
@@ -113,6 +118,7 @@ class Captured:
         held = tape.nbytes + sum(other.nbytes for other, _, _ in self._tapes.values())
         self._open = tape.repeatable and not exits.found and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
         if self._open:
+            tape.close(leaves(results))
             inputs, outputs = ([each.detach().numpy() for each in leaves(side)] for side in (tensors, results))
             self._tapes[shapes] = tape, inputs, outputs
         return self._open
@@ -144,12 +150,3 @@ def map_leaves(function: Callable[[np.ndarray], Any], nest: Any) -> Any:
         return None
     items = [map_leaves(function, item) for item in nest]
     return nest._make(items) if hasattr(nest, "_make") else tuple(items)
-
-
-def _aliases(nest: Any) -> Any:
-    """The tensors' memory in its present shape, outside autograd."""
-    if isinstance(nest, tuple | list):
-        return [_aliases(item) for item in nest]
-    if isinstance(nest, dict):
-        return {key: _aliases(item) for key, item in nest.items()}
-    return nest.detach() if isinstance(nest, Tensor) else nest

@@ -72,7 +72,13 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
     match call:
         case _, *operands if name in _UFUNCS and len(operands) == _UFUNCS[name].nin and floats:
             return [partial(_UFUNCS[name], *map(full, operands), out)]
-        case "mm", x, weight:
+        case "div_", x, divisor if floats:
+            return [partial(np.divide, x, full(divisor), out)]
+        case "rsub", x, number if floats:
+            return [partial(np.subtract, full(number), x, out)]
+        case "flip", x, axes:
+            return [partial(out.__setitem__, ..., np.flip(x, axes))]
+        case "mm" | "dot", x, weight:
             return [partial(x.dot, weight, out)]
         case "addmm", bias, x, weight:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
@@ -110,6 +116,9 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(np.ones(len(x), x.dtype).dot, x, out.reshape(-1))]
         case "sum", x, [1], *_ if floats and x.ndim == 2:
             return [partial(x.dot, np.ones(x.shape[1], x.dtype), out.reshape(-1))]
+        case "sum" | "amax", x, [axis], *kept if floats and x.size <= SMALL:
+            reduce = (np.add if name == "sum" else np.maximum).reduce
+            return [partial(reduce, x, axis, None, out, *kept)]
         case "stack", parts, axis if all(part.dtype == parts[0].dtype for part in parts):
             return [partial(np.concatenate, [part.unsqueeze(axis).numpy() for part in parts], axis, out=out)]
         case "mean", x if floats and x.ndim == 1:
@@ -118,6 +127,8 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(np.concatenate, [part.numpy() for part in parts], *axis, out=out)]
         case ("copy_", _, x, *_) | ("clone" | "_to_copy", x):
             return [partial(out.__setitem__, ..., x)]
-        case "zeros" | "new_zeros" | "zeros_like" | "ones_like" | "scalar_tensor", *_:
-            return [partial(out.fill, out.flat[0])]
+        case "zeros" | "new_zeros" | "zeros_like" | "ones_like", *_:
+            return [partial(out.fill, name == "ones_like")]
+        case "scalar_tensor", number:
+            return [partial(out.fill, number)]
     return None

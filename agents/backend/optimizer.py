@@ -37,7 +37,7 @@ class Flat:
         found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         for view, gradient in zip(self._gradients, found, strict=True):
             view.copy_(gradient.detach())  # in torch 2.6, the zeros of an unused parameter want a gradient
-        return self.gradient[None] @ self.gradient[:, None]
+        return self.gradient @ self.gradient
 
 
 class Adam:
@@ -66,6 +66,7 @@ class Adam:
         elif self._rate.is_cpu:
             with Tape() as self._tape:
                 self._step()
+            self._tape.close()
         else:
             self._step()
         self.steps += 1

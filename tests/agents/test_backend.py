@@ -10,7 +10,9 @@ from torch.nn import functional
 
 from agents import DQNAgent, Experience, SACAgent
 from agents.backend import device
-from agents.backend.capture import Captured
+from agents.backend.capture import Captured, Tape
+from agents.backend.memory import share_buffers
+from agents.backend.optimizer import Flat
 from brains import ActionSpec, BrainSpec, Sensor
 from tests.support.feeding import PLAIN, SMALL, feed
 
@@ -26,6 +28,7 @@ FUNCTIONS = {
     "in place": lambda x: torch.zeros_like(x).add_(x).mul_(x).add(x, alpha=2),
     "huber": lambda x: functional.huber_loss(x, x.detach().flip(0), reduction="none", delta=0.5),
     "norm": lambda x: functional.layer_norm(x, (5,)).softmax(1) * torch.cat([x[:, 2:], x[:, :2]], 1),
+    "grids": lambda x: (1 - x[None].flip(2)).clone().div_(3).amax(1) + x[None].sum(1, keepdim=True).amax(2, True),
     "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
 }
 
@@ -55,6 +58,31 @@ def test_what_a_tape_cannot_repeat_runs_as_written(function):
     taped = Captured(function, CPU)
     for x in np.float32([[1, 2], [-1, -3], [4, -1], [-5, 1]]):
         np.testing.assert_array_equal(taped(x)[0], function(torch.tensor(x)))
+
+
+def test_a_tape_reuses_the_memory_of_results_that_are_spent():
+    def function(x):
+        kept = x.exp()[1:]  # a view, which is read again at the very end
+        for _ in range(20):
+            x = (x * 0.5).sin()
+        return x[1:] + kept
+
+    ones = torch.ones(100)
+    with Tape() as tape:
+        result = function(ones)
+    calls = list(share_buffers(tape.calls, [result]))
+    assert len(calls) == 42 and len({call.result.data_ptr() for call in calls}) == 4
+    taped = Captured(function, CPU)
+    for x in np.random.default_rng(0).normal(size=(3, 100)).astype(np.float32):
+        np.testing.assert_allclose(taped(x)[0], function(torch.tensor(x)), rtol=1e-5)
+
+
+def test_the_length_of_a_large_gradient_is_exact():
+    """As a product of matrices, torch had it wrong by a thousandth, for which tapes were thrown away."""
+    slopes = torch.randn(2_000_000, generator=torch.Generator().manual_seed(0)) ** 5
+    weights = Flat([torch.nn.Parameter(torch.zeros(2_000_000))])
+    squared = weights.differentiate(weights.parameters[0] @ slopes)
+    assert squared.item() == pytest.approx(slopes.double().square().sum().item(), rel=2e-4)
 
 
 def test_random_numbers_stay_fresh():
