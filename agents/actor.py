@@ -28,6 +28,7 @@ class Actor(Agent):
     prioritizes: bool  # gives its steps their first priorities; else they get the highest so far
     persistence: int  # the most steps for which a random action is held
     team_credit: bool = False
+    explorer: Policy | None = None  # acts in training in place of a policy without memory
 
     def __post_init__(self) -> None:
         self.spec, windows = self.policy.spec, self.windows
@@ -51,7 +52,7 @@ class Actor(Agent):
         if not self.training:
             return self.policy.act(state)
         action, rng, epsilon = (
-            self.policy.act(state, self.generator),
+            (self.explorer or self.policy).act(state, self.generator),
             self.generator,
             self.exploration.epsilon(state.slots),
         )
@@ -108,12 +109,14 @@ class Actor(Agent):
         best = self.policy.estimates(extras, extras["chosen"]) if self.prioritizes and len(items) else None
         if best is None or taken is None:
             return None, taken
-        values = np.concatenate([best, best[-1:]])  # nobody acted on the last frame, so its neighbour stands in
-        rewards = np.concatenate([windows.rewards(frames["reward"]), np.zeros(windows.n_step - 1, np.float32)])
-        last = frames["terminal"][-1:]
-        returns, discounts, ends = n_step(rewards[:, None], np.array([steps]), last, windows.gamma, windows.n_step)
+        n = windows.n_step
+        rewards, discounts = np.zeros(steps + n - 1, np.float32), np.ones(steps + n - 1, np.float32)
+        rewards[:steps], discounts[:steps] = windows.rewards(frames["reward"]), ~frames["terminal"] * windows.gamma
+        returns, discounts = n_step(rewards, discounts, n)
+        # Nobody acted on the last frame, so its neighbour stands in.
+        bootstrap = best.take(np.arange(n, steps + n), mode="clip")
         with np.errstate(invalid="ignore"):  # a forbidden action gets the highest priority
-            errors = np.abs(windows.rescale((returns + discounts * values[ends])[:, 0]) - windows.rescale(taken))
+            errors = np.abs(windows.rescale(returns + discounts * bootstrap) - windows.rescale(taken))
         errors = np.concatenate([errors, np.zeros(windows.trace, np.float32)])
         traces = errors[np.arange(windows.trace)[:, None] + items]  # [trace, I]
         return sequence_priorities(traces, steps - items, windows.priority_max_weight), taken

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
-from agents.losses import cross_entropy, greedy_value, over_branches, over_members, td_loss
+from agents.losses import cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
 from agents.networks.base import Network
+from agents.networks.board import BoardNetwork, is_board
 from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.policy import QPolicy
 from agents.settings import AgentSettings, Hyperparameters, like
+from brains.errors import UserError
 from brains.steps import States
 
 IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
@@ -39,6 +41,12 @@ class DQNHyperparameters(QHyperparameters):
     cut_at_exploration: bool = Field(
         True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
     )
+    advantage_learning: float | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="Widens the best action's lead by 1 / (1 - this). By default 0, and 0.6 on boards.",
+    )
 
 
 class DQNSettings(AgentSettings):
@@ -57,10 +65,23 @@ class DQNAgent(OffPolicyAgent):
     def grid(self) -> ActionGrid:
         return ActionGrid(self.spec, self.hyperparameters.action_bins)
 
+    @property
+    def advantage_learning(self) -> float:
+        """On a board, most moves change the outcome little, and noise would hide which is the best."""
+        asked = getattr(self.hyperparameters, "advantage_learning", 0.0)
+        return asked if asked is not None else 0.6 * isinstance(self.network, BoardNetwork)
+
     def make_network(self) -> Network:
-        return QNetwork(
-            self.spec, self.settings.network_settings, self.encoders, self.grid, self.hyperparameters.dueling
-        )
+        spec, settings = self.spec, self.settings.network_settings
+        fits = is_board(spec) and not self.encoders
+        if settings.board and not fits:
+            raise UserError(
+                "network_settings.board needs one grid with no encoder of your own, and one branch with a choice for "
+                f"each cell or column. {spec.name!r} has {spec}."
+            )
+        if settings.board or (settings.board is None and fits and spec.takes_turns):
+            return BoardNetwork(spec, settings)
+        return QNetwork(spec, settings, self.encoders, self.grid, self.hyperparameters.dueling)
 
     def _samples_per_sync(self) -> int:
         return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
@@ -76,7 +97,8 @@ class DQNAgent(OffPolicyAgent):
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
-        q_tm1 = over_members(online(batch.s_tm1).gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
+        q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, self.advantage_learning)
+        q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()))
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:

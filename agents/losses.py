@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -35,6 +34,18 @@ def over_members(values: Tensor, members: Tensor | None) -> Tensor:
 def greedy_value(q_select: Tensor, q_value: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> Tensor:
     """v [N] = mean_d q_value(argmax_a q_select_d(a)). With two networks, this is double Q-learning."""
     return over_branches(q_value.gather(1, best_columns(q_select, mask, spans)))
+
+
+def towards_best(q: Tensor, mask: Tensor | None, spans: Sequence[slice], alpha: float) -> Tensor:
+    """q + alpha (max_a q_d(a) - q) [N, A], with no gradient through the gap.
+
+    Fitted to true values, q keeps the best one and has gaps 1 / (1 - alpha) as wide (Bellemare et al. 2016).
+    """
+    if not alpha:
+        return q
+    best = q.detach().gather(1, best_columns(q.detach(), mask, spans))  # [N, D]
+    gaps = [best[:, branch, None] - q.detach()[:, span] for branch, span in enumerate(spans)]
+    return q + torch.cat(gaps, dim=1) * alpha
 
 
 def td_loss(q: Tensor, target: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
@@ -76,31 +87,16 @@ def masked_softmax(logits: Tensor, mask: Tensor | None, spans: Sequence[slice]) 
     return pi, -(pi * log_pi).sum(dim=1)
 
 
-def n_step(
-    rewards: np.ndarray, lengths: np.ndarray, terminal: np.ndarray, gamma: float, n: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of the first T steps t of B windows, with k = min(n, length - t):
+def n_step(rewards: np.ndarray, discounts: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of T steps t, the return sum_{i < n} r_{t+i} prod_{j < i} d_{t+j} and the discount prod_{j < n} d_{t+j}.
 
-        return = sum_{i < k} gamma^i r_{t+i}
-        discount = gamma^k, or 0 if frame t + k ends a life for good
-        end = t + k, the frame to bootstrap from
-
-    rewards [T + n - 1, B] must be 0 past each window's length [B]. terminal [B] is that of its last frame.
-    The results are [T, B], and mean nothing where t >= length.
+    rewards and discounts are [T + n - 1, ...], and 0 and 1 past a window's end. A life's true end has d = 0.
     """
-    band, powers, t, full_ends = _discounts(len(rewards), gamma, n)
-    ends = np.minimum(full_ends, lengths)
-    discounts = powers.take(ends - t, mode="clip")
-    discounts[terminal & (ends == lengths)] = 0
-    return band.dot(rewards), discounts, ends
-
-
-@lru_cache(maxsize=256)
-def _discounts(rewards: int, gamma: float, n: int) -> tuple[np.ndarray, ...]:
-    t = np.arange(rewards - n + 1)[:, None]  # [T, 1]
-    lag = np.arange(rewards) - t  # [T, T + n - 1]
-    powers = (gamma ** np.arange(n + 1)).astype(np.float32)  # [n + 1]
-    return np.where((lag >= 0) & (lag < n), powers.take(lag, mode="clip"), np.float32(0)), powers, t, t + n
+    steps = len(rewards) - n + 1
+    returns, product = rewards[:steps], discounts[:steps]
+    for i in range(1, n):
+        returns, product = returns + product * rewards[i : i + steps], product * discounts[i : i + steps]
+    return returns, product
 
 
 def rescale(x: Array, epsilon: float = 1e-3) -> Array:

@@ -24,7 +24,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
             "exploration_persistence": 1,
             "exploration_against_rivals": 0,
         },
-        "network_settings": {"layer_norm": False},
+        "network_settings": {"layer_norm": False, "board": False},
     }
 }
 _release: ContextVar[str | None] = ContextVar("release", default=None)

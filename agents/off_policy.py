@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents import migrations
+from agents import saving
 from agents.actor import Actor
 from agents.backend.device import choose_device
 from agents.base import Agent
@@ -24,7 +24,8 @@ from agents.curiosity import Curiosity
 from agents.imitation import Imitation
 from agents.learner import Average, Follower, Learner, Outcome, Target
 from agents.mirror import Reflection
-from agents.networks.base import Network, get_weights, set_weights
+from agents.networks.base import Network
+from agents.networks.board import BoardNetwork
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
@@ -103,6 +104,8 @@ class OffPolicyAgent(Agent):
             self.policy.run_as_written()
         if self.settings.network_settings.memory and not self.policy.memory_size:
             raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
+        if self.settings.network_settings.board and not isinstance(network, BoardNetwork):
+            raise UserError(f"{type(self).__name__} has no network for boards. DQNAgent and ApexAgent have.")
         self.layout = FrameLayout(spec, self.reflection, self.policy.memory_size)
         self._actor = Actor(
             self.policy,
@@ -116,7 +119,8 @@ class OffPolicyAgent(Agent):
 
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
-        self.replay = Replay(frame, capacity, hyper.priority_exponent if hyper.prioritized else None, stacks)
+        exponent = hyper.priority_exponent if hyper.prioritized else None
+        self.replay = Replay(frame, capacity, exponent, stacks, hyper.recency)
         self.imitation = Imitation(self)
         self.learner = self.make_learner(self.trained_part(), self._loss)
         self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
@@ -235,7 +239,7 @@ class OffPolicyAgent(Agent):
 
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
         self._remote_actors, rng = rung[1] if rung else 0, np.random.default_rng(seed)
-        actor = replace(self._actor, policy=self.policy.copy(), exploration=Ladder(rung), generator=rng)
+        actor = replace(self._actor, policy=self.policy.copy(), explorer=None, exploration=Ladder(rung), generator=rng)
         if all(getattr(type(self), name).__module__.startswith("agents.") for name in ("get_action", "step")):
             return actor
         # A subclass that wraps these methods may use any attribute of its own, so it travels itself, around the actor.
@@ -327,13 +331,13 @@ class OffPolicyAgent(Agent):
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
         """One update, which the target and the average then follow."""
-        outcome = self.update(batch, weights)
+        outcome = self._descend(batch, weights)
         self.target.follow(len(outcome.errors))
         if self.average:
             self.average.follow(self.num_updates, self.hyperparameters.averaged_updates)
         return outcome
 
-    def update(self, batch: Any, weights: np.ndarray | None) -> Outcome:
+    def _descend(self, batch: Any, weights: np.ndarray | None) -> Outcome:
         return self.learner.update(batch, weights, self.schedule.learning_rate)
 
     def open_recordings(self) -> None:
@@ -376,6 +380,7 @@ class OffPolicyAgent(Agent):
         section = self.settings.model_dump(mode="json", exclude={"max_steps"})
         section["team_credit"] = bool(self.team_sampler)
         section["hyperparameters"]["buffer_size"] = self.replay.capacity
+        section["network_settings"]["board"] = isinstance(self.network, BoardNetwork)
         section["network_settings"]["encoders"] = {
             str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
             for key, made in self.encoders.items()
@@ -388,67 +393,11 @@ class OffPolicyAgent(Agent):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Take another agent's weights, for the target network too."""
-        self.policy.set_weights(weights)
-        if self.target:  # which an actor lacks
-            self._fit_layer_norm(weights)
-            set_weights(self.network, weights)
-            self.target.sync()
-        self.bounds.borrowed = True
-
-    def _fit_layer_norm(self, weights: Mapping[str, Any]) -> None:
-        """Weights only mean the same with the layer normalisation that they were trained with, or without."""
-        if (on := "layer_norm" in weights) != self.settings.network_settings.layer_norm:
-            network_settings = self.settings.network_settings.model_copy(update={"layer_norm": on})
-            self.settings = self.settings.model_copy(update={"network_settings": network_settings})
-            for network in {self.network, self.target.network} - {self.policy.network}:  # which the policy sees to
-                network.use_layer_norm(on)
-            for learner in vars(self).values():
-                if isinstance(learner, Learner):
-                    learner.forget_tapes()
+        saving.take_weights(self, weights)
 
     def state_dict(self) -> dict[str, Any]:
-        teams = {"teams": self.team_sampler.replay.state_dict()} if self.team_sampler else {}
-        return super().state_dict() | {
-            "format_version": migrations.FORMAT_VERSION,
-            "weights": self.get_weights(),
-            "online": get_weights(self.network) if self.average else None,
-            "learner": self.target.state_dict() | {"optimizer": self.learner.optimizer.state_dict()},
-            "schedule": self.schedule.state_dict(),
-            "curiosity": self.curiosity.state_dict() if self.curiosity else None,
-            "generators": [rng.bit_generator.state for rng in (self.sampler.rng, self._coin)],
-            "owed": self._owed,
-            "holds": dict(self._actor.holds),
-            "has_borrowed": self.bounds.borrowed,
-            "reward_range": self.bounds.rewards,
-            "team_credit": bool(self.team_sampler),
-            "replay": self.replay.state_dict() | teams if self.hyperparameters.save_replay_buffer else None,
-        }
+        return super().state_dict() | saving.state_of(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._fit_layer_norm(state["weights"])
-        optimizer = dict(state["learner"]["optimizer"])
-        if "format_version" not in state:
-            optimizer["moments"] = migrations.moments_of_format_1(optimizer["moments"], len(self.target.weights.values))
-        self.learner.optimizer.load_state_dict(optimizer)
-        self.target.load_state_dict(state["learner"])
-        if self.average:
-            set_weights(self.network, state.get("online") or state["weights"])
-        self.policy.set_weights(state["weights"])  # last, as all three share the normalisers
-        self.schedule.load_state_dict(state["schedule"])
-        if self.curiosity and state["curiosity"]:
-            self.curiosity.load_state_dict(state["curiosity"])
-        self.sampler.rng.bit_generator.state, self._coin.bit_generator.state = state["generators"]
-        self._owed, self.sampler.waiting, asked = state["owed"], [], self.settings.team_credit
-        self._credit_teams(state.get("team_credit", False) if asked is None else asked)
-        self._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
-        if state.get("replay"):
-            upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, self.policy)
-            self.replay.load_state_dict(state["replay"], upgrade)
-            if self.team_sampler and "teams" in state["replay"]:
-                self.team_sampler.replay.load_state_dict(state["replay"]["teams"])
-        self.bounds.borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
-        if "reward_range" in state:
-            self.bounds.rewards = list(state["reward_range"])
-        else:
-            self.bounds.see(self.windows.rewards(self.replay.frames["reward"][: len(self.replay)]))
+        saving.restore(self, state)

@@ -16,7 +16,6 @@ from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
 from agents.losses import (
     cross_entropy,
     greedy_value,
-    n_step,
     over_members,
     rescale,
     sequence_priorities,
@@ -72,7 +71,7 @@ class Sequences(NamedTuple):
     state: Array  # [B, M] the actor's, before the first real frame
     history: Array  # [B] how many of the last H frames are real
     lengths: Array  # [B] real steps; the rest is padding
-    timed_out: Array  # [B] the last real frame met a time limit
+    timed_out: Array  # [B] the frames hold a whole life, which met a time limit
     a_tm1: Array  # [T, B, D]
     r_t: Array  # [T, B] the discounted rewards up to each step's end
     discount_t: Array  # [T, B]
@@ -97,10 +96,8 @@ class SequenceSampler(BatchSampler):
         history, known = self.replay.history(rows[0], hyper.burn_in)
         start, steps = int(known.max()), min(self.windows.trace, longest)
         frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
-        terminal = frames["terminal"][-1]
-        returns, discounts, ends = n_step(
-            rewards[: steps + hyper.n_step - 1], lengths, terminal, self.windows.gamma, hyper.n_step
-        )
+        returns, discounts = self._n_step(rows[: steps + hyper.n_step], rewards)
+        ends = np.minimum(np.arange(steps)[:, None] + hyper.n_step, lengths)
 
         def batch_of(frames: np.ndarray) -> Sequences:
             masks = self.layout.masks(frames)
@@ -112,7 +109,7 @@ class SequenceSampler(BatchSampler):
                 frames["memory"][0, :, 0] * hyper.stored_state,
                 known,
                 lengths,
-                frames["truncated"][-1],
+                frames["truncated"][-1] & frames["first"][0],
                 self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
                 returns,
                 discounts,
@@ -229,10 +226,10 @@ class R2D2Agent(DQNAgent):
         with torch.no_grad():
             bootstrap = q.clone()
             if batch.timed_out.any():
-                # An LSTM can count, and no step starts at the age of a time limit. So that frame is valued as if it
-                # had come n steps earlier, where values are trained.
+                # An LSTM can count the steps of a short life, and none starts at the age of the time limit. So that
+                # frame is valued in the place of the one before it, where values are trained.
                 columns, last = batch.timed_out, batch.lengths[batch.timed_out]
-                places, each = (last - self.windows.n_step).clamp(min=0), every[: len(last)]
+                places, each = (last - 1).clamp(min=0), every[: len(last)]
                 moved = stream[:, columns]
                 moved[places, each] = stream[last, columns]
                 earlier = network.unroll(moved, state[columns])[0][places, each]

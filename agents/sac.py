@@ -1,5 +1,6 @@
 """Soft actor-critic (Haarnoja et al. 2018), with discrete branches by expectation (Christodoulou 2019)."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,19 +25,18 @@ IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's be
 
 
 class SACHyperparameters(Hyperparameters):
-    learning_rate: float = like(Hyperparameters, "learning_rate", 1e-3)
     learning_rate_half_life: int = like(Hyperparameters, "learning_rate_half_life", 200_000)
-    weight_decay: float = like(Hyperparameters, "weight_decay", 0.0)
     batch_size: int = like(Hyperparameters, "batch_size", 128)
     buffer_init_steps: int = like(Hyperparameters, "buffer_init_steps", 1000)
     steps_per_update: float = like(Hyperparameters, "steps_per_update", 2.0)
-    tau: float | None = like(Hyperparameters, "tau", 0.01)
+    tau: float | None = like(Hyperparameters, "tau", 0.03)
     prioritized: bool = like(Hyperparameters, "prioritized", False)
+    recency: float = like(Hyperparameters, "recency", 1.0)
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
     exploration_final_eps: Fraction = like(Hyperparameters, "exploration_final_eps", 0.0)
     exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 100)
     init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start.")
-    target_entropy: float = Field(-0.5, description="What alpha steers the entropy to, for each continuous action.")
+    target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
 
@@ -101,6 +101,9 @@ class SACAgent(OffPolicyAgent):
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.actor_learner = self.make_learner(self.network.actor, self.actor_loss)
+        # Critics correct only what is played, so the latest actor explores, and not its average.
+        self._actor.explorer = copy.copy(self.policy)
+        self._actor.explorer.play_with(self.network)
         self._entropy = math.nan  # of the last batch
 
     def make_network(self) -> ActorCritic:
@@ -159,9 +162,9 @@ class SACAgent(OffPolicyAgent):
         losses = (misses * misses).sum(dim=1) / 2
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
-    def update(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
+    def _descend(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         noise = self.sampler.rng.standard_normal((len(batch.a_tm1), len(self.spec.actions.ranges)), np.float32)
-        outcome = super().update(batch := batch._replace(noise=noise), weights)
+        outcome = super()._descend(batch := batch._replace(noise=noise), weights)
         if self.num_updates % self.hyperparameters.actor_update_period == 0:
             self._entropy = float(self.actor_learner.update(batch, None, self.schedule.learning_rate).errors.mean())
         return outcome

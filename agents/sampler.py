@@ -85,8 +85,17 @@ class BatchSampler:
         frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
         if len(rewards) > 1:
             frames["action"][1] = self.replay.frames["action"][rows[1]]
-        returns, discounts, _ = n_step(rewards, lengths, frames["terminal"][1], self.windows.gamma, len(rewards))
+        returns, discounts = self._n_step(rows, rewards)
         return frames, partial(self._batch, returns[0], discounts[0])
+
+    def _n_step(self, rows: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The returns and discounts [T, B] of the steps in rows [T + n, B]."""
+        discounts = np.where(rows[1:] != rows[:-1], self._discounts(rows[1:]), 1)
+        return n_step(rewards[: len(discounts)], discounts, self.windows.n_step)
+
+    def _discounts(self, rows: np.ndarray) -> np.ndarray:
+        """Of the steps into these frames."""
+        return ~self.replay.frames["terminal"][rows] * np.float32(self.windows.gamma)
 
     def _batch(self, returns: np.ndarray, discounts: np.ndarray, frames: np.ndarray) -> Batch:
         (before, after), layout, policy = frames, self.layout, self.policy

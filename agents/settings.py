@@ -52,6 +52,9 @@ class Hyperparameters(Model):
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
+    recency: float = Field(
+        0.0, ge=0, le=4, description="Without priorities, a draw goes u^(1 + this) of replay back, for u from 0 to 1."
+    )
     priority_exponent: Fraction = Field(0.6, description="Alpha.")
     importance_exponent: Fraction = Field(0.4, description="Beta at the start.")
     importance_schedule: Literal["constant", "decay", "linear"] = Field(
@@ -69,7 +72,7 @@ class Hyperparameters(Model):
         None, ge=1, description="Fall in a straight line over this many steps instead."
     )
     exploration_against_rivals: float = Field(
-        1.5, ge=0, description="In a game of several teams, the random actions that a life keeps, up to 30% of it."
+        2.0, ge=0, description="In a game of several teams, the random actions that a life keeps, up to 30% of it."
     )
 
 
@@ -87,6 +90,9 @@ class NetworkSettings(Model):
     layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
+    )
+    board: bool | None = Field(
+        None, description="Value each cell or column of a grid by the same layers. By default on in turn-based games."
     )
     memory: Memory | None = Field(None, description="The recurrent core. Only R2D2 has one.")
 

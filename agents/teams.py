@@ -19,8 +19,8 @@ class TeamSampler(BatchSampler):
     replay: TeamReplay
 
     def __init__(self, bodies: BatchSampler) -> None:
-        hyper, parts = bodies.hyperparameters, {each.name: getattr(bodies, each.name) for each in fields(bodies)}
-        parts["replay"] = TeamReplay(bodies.replay, hyper.priority_exponent if hyper.prioritized else None)
+        parts = {each.name: getattr(bodies, each.name) for each in fields(bodies)}
+        parts["replay"] = TeamReplay(bodies.replay)
         super().__init__(**parts)
         self._bodies, self._together = bodies, 1
 
@@ -32,10 +32,13 @@ class TeamSampler(BatchSampler):
             bonus[present] = self._bodies._bonus(members[present], learn)
         return bonus.sum(axis=1) / np.maximum(present.sum(axis=1), 1)
 
+    def _discounts(self, rows: np.ndarray) -> np.ndarray:
+        """A team's end needs no 0, as no member is left to be valued."""
+        return self.windows.gamma ** self.replay.frames["duration"][rows]
+
     def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
         n, steps = self.windows.n_step, min(self.windows.trace, int(lengths.max()))
-        durations = self.replay.frames["duration"][rows[1:]] * (rows[1:] != rows[:-1])
-        returns, discounts = timed_n_step(rewards, self.windows.gamma**durations, steps, n)
+        returns, discounts = self._n_step(rows[: steps + n], rewards)
         members = self.replay.members[rows[: steps + n]]  # [T + n, B, M]; a window that has ended repeats its last
         frames, batch_of = (self._sequences if self.layout.recurrent else self._steps)(members, steps, lengths)
         if not self.layout.recurrent:
@@ -88,15 +91,3 @@ class TeamSampler(BatchSampler):
             )
 
         return frames, with_teams
-
-
-def timed_n_step(rewards: np.ndarray, discounts: np.ndarray, steps: int, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the first T steps t: sum_{i < n} r_{t+i} prod_{j < i} d_{t+j}, and prod_{j < n} d_{t+j}, as [T, B].
-
-    Past a window's end, its rewards [T + n - 1, B] must be 0 and its discounts 1.
-    """
-    returns, product = rewards[:steps].copy(), discounts[:steps].copy()
-    for i in range(1, n):
-        returns += product * rewards[i : i + steps]
-        product *= discounts[i : i + steps]
-    return returns, product

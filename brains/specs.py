@@ -83,6 +83,7 @@ class BrainSpec:
     sensors: tuple[Sensor, ...]
     actions: ActionSpec
     grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
+    takes_turns: bool = field(default=False, compare=False)  # its environment says so, as Unity cannot
 
     def fits(self, other: "BrainSpec") -> bool:
         """Whether a network made for one serves the other. Names do not matter, and it keeps its own `white`."""
@@ -116,7 +117,7 @@ class BrainSpec:
         actions = data["actions"]
         ranges = tuple((low, high) for low, high in actions["ranges"])
         action_spec = ActionSpec(tuple(actions["branches"]), ranges, actions["masked"])
-        return cls(data["name"], sensors, action_spec, data.get("grouped"))
+        return cls(data["name"], sensors, action_spec, data.get("grouped"), bool(data.get("takes_turns")))
 
     def __str__(self) -> str:
         return f"sensors {', '.join(map(str, self.sensors)) or 'none'}; actions {self.actions}"

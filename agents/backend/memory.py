@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+SMALLEST = 1024  # bytes
+
 
 class Call(NamedTuple):
     operator: Any
@@ -17,24 +19,23 @@ class Call(NamedTuple):
 
 def share_buffers(calls: list[Call], kept: Sequence[Tensor]) -> Iterator[Call]:
     """The same calls, with each result in a buffer that nothing needs any more. Those in `kept` stay where they are."""
-    last_use = {address: index for index, call in enumerate(calls) for address in _storages(call[1:])}
+    uses, staying = [(_storages(call[1:3]), _storages(call.result)) for call in calls], _storages(kept)
+    last_use = {address: index for index, (read, written) in enumerate(uses) for address in read | written}
     free: dict[int, list[Tensor]] = defaultdict(list)  # by size, with the one that was used last at the end
     buffers: dict[int, Tensor] = {}  # by the address of the storage that each stands in for
 
     def move(tensor: Tensor) -> Tensor:
         if (buffer := buffers.get(tensor.untyped_storage().data_ptr())) is None:
             return tensor
-        return tensor.new_empty(0).set_(
-            buffer.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-        )
+        place = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0).set_(buffer.untyped_storage(), *place)
 
-    for index, call in enumerate(calls):
-        staying = _storages((call.arguments, call.keywords, kept))
-        for address, size in _storages(call.result).items():
-            if address not in staying:
+    for index, (call, (read, written)) in enumerate(zip(calls, uses, strict=True)):
+        for address, size in written.items():
+            if address not in read and address not in staying:
                 buffers[address] = free[size].pop() if free[size] else torch.empty(size, dtype=torch.uint8)
-        yield Call(call.operator, *map_tensors(move, call[1:]))
-        for address, size in _storages(call[1:]).items():
+        yield Call(call.operator, *map_tensors(move, call[1:])) if read or written else call
+        for address, size in (read | written).items():
             if last_use[address] == index and address in buffers:
                 free[size].append(buffers[address])
 
@@ -48,7 +49,7 @@ def map_tensors(function: Callable[[Tensor], Any], nest: Any) -> Any:
 
 
 def _storages(nest: Any) -> dict[int, int]:
-    """The sizes, by address."""
+    """The sizes, by address, of those that are worth sharing."""
     found: list[torch.UntypedStorage] = []
     map_tensors(lambda tensor: found.append(tensor.untyped_storage()), nest)
-    return {storage.data_ptr(): storage.nbytes() for storage in found if storage.nbytes()}
+    return {storage.data_ptr(): storage.nbytes() for storage in found if storage.nbytes() >= SMALLEST}

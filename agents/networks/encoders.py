@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -71,17 +72,18 @@ class Encoder(nn.Module):
         for part, sensor, values in zip(self.parts, self.sensors, sensors, strict=True):
             if sensor.size:
                 # A user's encoder may work in place, on tensors that other passes still need.
-                encoded = part(values.clone() if self.has_custom else values)
+                encoded = part(values.clone() if self.has_custom and sensor.dtype != np.uint8 else values)
                 # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
                 rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
         return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
 
 
 def _is_plain(module: nn.Module) -> bool:
-    """Whether it runs only torch's own code and keeps no state, so that the backend may record it."""
+    """Whether it runs only torch's own code or ours, and keeps no state, so that the backend may record it."""
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     stateless = isinstance(module, nn.Sequential | nn.Linear | nn.Conv2d | nn.Flatten | nn.ReLU)
-    return stateless and module.forward.__module__.startswith("torch.nn.") and not hooked
+    home = module.forward.__module__
+    return not hooked and (home.startswith("agents.networks.") or (stateless and home.startswith("torch.nn.")))
 
 
 def _encoder(sensor: Sensor, custom: Any) -> nn.Module:

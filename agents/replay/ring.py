@@ -43,7 +43,12 @@ class Replay:
     """
 
     def __init__(
-        self, frame: np.dtype, capacity: int, priority_exponent: float | None = None, stacks: Mapping[str, int] = {}
+        self,
+        frame: np.dtype,
+        capacity: int,
+        priority_exponent: float | None = None,
+        stacks: Mapping[str, int] = {},
+        recency: float = 0.0,
     ) -> None:
         self.capacity = capacity
         self.nbytes = capacity * bytes_for_each(frame, stacks)
@@ -57,7 +62,7 @@ class Replay:
         self._next = np.zeros(capacity, np.int32)
         self._is_item = np.zeros(capacity, bool)
         self._tails: dict[Hashable, int] = {}  # by stream, the serial number of its open life's last frame
-        self._exponent = priority_exponent
+        self._exponent, self._recency = priority_exponent, recency
         self._tree = None if priority_exponent is None else SumTree(capacity)
         self._max_priority = 1.0
 
@@ -145,7 +150,10 @@ class Replay:
             return rows, (weights[weights.argmin()] / weights).astype(np.float32) ** beta
         size = len(self)
         while True:
-            rows = (rng.random(2 * count * size // self.items + 16) * size).astype(np.intp)
+            shares = rng.random(2 * count * size // self.items + 16)
+            rows = (shares ** (1 + self._recency) * size).astype(np.intp)
+            if self._recency:  # they count back from the newest
+                rows = (self.written - 1 - rows) % self.capacity
             rows = rows[self._is_item.take(rows)]
             if len(rows) >= count:
                 return rows[:count], None

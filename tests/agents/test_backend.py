@@ -40,7 +40,7 @@ def test_a_tape_repeats_values_and_gradients(name):
         return y, *torch.autograd.grad((y * y).mean(), [x, WEIGHT], materialize_grads=True)
 
     taped, direct, rng = Captured(function, CPU), Captured(function, CPU, capture=False), np.random.default_rng(0)
-    for rows in (4, 4, 1 + 1, 4, 4, 2):
+    for rows in (4, 4, 2, 4, 4, 2, 60, 60, 60):  # the last are large enough to share memory
         x = rng.normal(size=(rows, 5)).astype(np.float32)
         WEIGHT.detach().copy_(torch.tensor(rng.normal(size=(5, 5))))
         for ours, theirs in zip(taped(x), direct(x), strict=True):
@@ -67,13 +67,13 @@ def test_a_tape_reuses_the_memory_of_results_that_are_spent():
             x = (x * 0.5).sin()
         return x[1:] + kept
 
-    ones = torch.ones(100)
+    ones = torch.ones(1000)
     with Tape() as tape:
         result = function(ones)
     calls = list(share_buffers(tape.calls, [result]))
     assert len(calls) == 42 and len({call.result.data_ptr() for call in calls}) == 4
     taped = Captured(function, CPU)
-    for x in np.random.default_rng(0).normal(size=(3, 100)).astype(np.float32):
+    for x in np.random.default_rng(0).normal(size=(3, 1000)).astype(np.float32):
         np.testing.assert_allclose(taped(x)[0], function(torch.tensor(x)), rtol=1e-5)
 
 

@@ -1,6 +1,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,11 +11,11 @@ from hypothesis import strategies as st
 
 from agents import ApexAgent, DQNAgent, R2D2Agent
 from agents.backend import capture
-from agents.losses import n_step, rescale, unscale
+from agents.losses import n_step, rescale, towards_best, unscale
 from agents.networks.normalizer import Normalizer
 from agents.schedule import Schedule
 from agents.settings import Hyperparameters
-from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
+from brains import ActionSpec, BrainSpec, Experience, Sensor, States, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, measure, random_states, sample, unsettle, values_of
 
 PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
@@ -227,12 +228,49 @@ def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
     assert np.mean(values) == pytest.approx(value, rel=0.06)
 
 
+def test_a_long_life_bootstraps_its_time_limit_from_its_whole_memory():
+    """Each step pays the cue of the frame before, so the limit's value needs the last frame but one."""
+    spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((1,))), np.random.default_rng(0)
+    agent = R2D2Agent(spec, **SMALL, gamma=0.5, n_step=1, sequence_length=2, burn_in=1, memory_size=16,
+                      priority_exponent=0, learning_rate=0.02, steps_per_update=3, target_update_period=8,
+                      buffer_init_steps=0, max_steps=1500, learning_rate_schedule="linear")  # fmt: skip
+
+    def life(cues):
+        return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
+
+    for cues in rng.choice([-1.0, 1.0], (300, 6)):
+        for age, (state, after) in enumerate(pairwise(life(cues))):
+            paid = cues[age - 1] if age else 0.0
+            agent.step(Experience(state, agent.get_action(state), paid, after, age == 4, age == 4))
+    last_values = []
+    for last_cue in (1, -1):
+        for state in life([1, -1, 1, 1, last_cue]):
+            agent.get_action(state)
+        last_values.append(agent.q_values(state).item())
+    assert last_values == pytest.approx([1 + 0.5, 1 - 0.5], abs=0.12)
+
+
+def test_values_move_towards_the_best_allowed_one_of_their_branch():
+    q, mask = torch.tensor([[1.0, 9, 5, -2, 2]], requires_grad=True), torch.tensor([[True, False, True, True, True]])
+    moved = towards_best(q, mask, [slice(0, 3), slice(3, 5)], 0.25)
+    assert moved[mask].tolist() == [2, 5, -1, 2]
+    assert torch.autograd.grad(moved[0, 0], q)[0].tolist() == [[1, 0, 0, 0, 0]]
+
+
+@pytest.mark.parametrize(("alpha", "worse"), [(None, 0.5), (0.6, 1 - 0.5 / 0.4)])
+def test_advantage_learning_keeps_the_best_value_and_widens_its_lead(alpha, worse):
+    spec, state = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((2,))), np.ones(1, np.float32)
+    agent = DQNAgent(spec, **SMALL, advantage_learning=alpha, buffer_init_steps=0, steps_per_update=1)
+    for action in [0, 1] * 250:
+        agent.step(Experience(state, action, (0.5, 1.0)[action], state, True))
+    assert agent.q_values(state)[0] == pytest.approx([worse, 1], abs=0.03)
+
+
 def test_n_step_by_worked_values():
     rewards = np.array([[1, 1], [2, 2], [4, 0], [8, 0]], np.float32)
-    returns, discounts, ends = n_step(rewards, np.array([4, 2]), np.array([False, True]), 0.5, 3)
+    returns, discounts = n_step(rewards, np.array([[0.5, 0.5], [0.5, 0], [0.5, 1], [0.5, 1]]), 3)
     assert returns.tolist() == [[3, 2], [6, 2]]
     assert discounts.tolist() == [[0.125, 0], [0.125, 0]]
-    assert ends.tolist() == [[3, 2], [4, 2]]
 
 
 def test_rescaling_by_worked_values_and_in_float32():

@@ -72,9 +72,8 @@ def slow_unroll(agent, network, life, start, stored):
     memory, values, before = stored[first] * agent.hyperparameters.stored_state, {}, {}
     for age in range(first, len(life.states)):
         before[age] = memory.detach() if age <= start else memory
-        timed_out = age == len(life.actions) and not life.terminal
-        earlier = max(age - agent.hyperparameters.n_step, start)
-        values[age], memory = slow_step(agent, network, life, age, before[earlier if timed_out else age])
+        countable_limit = age == len(life.actions) and not life.terminal and first == 0
+        values[age], memory = slow_step(agent, network, life, age, before[age - countable_limit])
     return values
 
 

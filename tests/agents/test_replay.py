@@ -210,3 +210,15 @@ def test_a_negative_priority_counts_by_its_size():
     replay = filled([1, -4], exponent=0.5)
     replay.update_priorities(np.array([1]), np.array([-9.0]), replay.written)
     assert replay._tree.weights == pytest.approx([0, 3, 2], abs=1e-5)
+
+
+@pytest.mark.parametrize(("recency", "newest_quarter"), [(0, 0.25), (1, 0.5), (3, 0.5**0.5)])
+def test_recency_favours_the_newest_frames_wherever_the_ring_has_turned_to(recency, newest_quarter):
+    replay = Replay(np.dtype([("serial", np.int32)]), 1000, recency=recency)
+    for start in range(0, 1400, 100):
+        replay.add(
+            0, not start, np.arange(start, start + 100, dtype=np.int32).view(replay.frames.dtype), np.arange(100)
+        )
+    drawn = replay.frames["serial"][replay.sample(np.random.default_rng(0), 40_000)[0]]
+    assert (drawn >= 1150).mean() == pytest.approx(newest_quarter, abs=0.01)
+    assert (drawn.min(), drawn.max()) == (401, 1399)

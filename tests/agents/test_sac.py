@@ -109,7 +109,7 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
         life, age = find(lives, batch.s_tm1[0][b])
         seen = features(agent.network, life.states[age]).detach()
         values, continuous, discrete, most = slow_draw(agent, agent.network, seen, life.states[age], batch.noise[b])
-        steering = log_alpha[0] * (continuous.item() + 0.5 * len(spec.actions.ranges))
+        steering = log_alpha[0] * (continuous.item() + len(spec.actions.ranges))
         steering += log_alpha[1] * (discrete.item() - 0.2 * most)
         losses.append(steering - values.mean() - ALPHAS[0] * continuous - ALPHAS[1] * discrete)
     assert_same(agent.actor_learner, outcome, sum(losses) / 8)
@@ -142,3 +142,13 @@ def test_it_draws_actions_as_its_losses_assume_and_plays_their_modes():
     assert np.bincount(drawn[:, 0].astype(int)) / 4000 == pytest.approx([chances[0], 0, chances[1]], abs=0.025)
     agent.set_mode("eval")
     assert agent.get_action(one).value[0, [0, 3]] == pytest.approx([2 * np.argmax(chances), 6 + 4 * math.tanh(mean)])
+
+
+def test_it_explores_with_its_latest_weights_and_plays_with_their_average():
+    agent = SACAgent(SPECS["continuous"], seed=0, buffer_size=16, exploration_initial_eps=0)
+    state = random_states(agent.spec, np.random.default_rng(0), [0], [0])
+    agent.network.actor.layers.biases[-1].detach()[: len(agent.spec.actions.ranges)] = 50  # all the way up
+    assert agent.get_action(state).value[0] == pytest.approx([high for _, high in agent.spec.actions.ranges])
+    agent.set_mode("eval")
+    assert np.array_equal(agent.get_action(state).value, agent.policy.copy().act(state).value)
+    assert (agent.get_action(state).value[0] < [high - 0.01 for _, high in agent.spec.actions.ranges]).all()

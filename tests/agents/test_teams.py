@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from agents import DQNAgent, R2D2Agent, SACAgent
-from agents.losses import over_members, rescale, unscale
-from agents.teams import timed_n_step
+from agents.losses import n_step, over_members, rescale, unscale
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, States
 from brains.envs.pool import EnvPool
 from brains.loop import Loop
@@ -27,7 +26,7 @@ def test_worked_sums_and_returns():
     values = torch.tensor([[1.0, 10], [2, 20], [4, 40]])
     assert over_members(values, torch.tensor([[0, 2], [1, 3], [3, 3]])).tolist() == [[5, 50], [2, 20], [0, 0]]
     rewards, discounts = np.array([[1.0], [2], [4], [0]]), np.array([[0.5], [0.25], [0.5], [1]])
-    returns, products = timed_n_step(rewards, discounts, steps=2, n=3)
+    returns, products = n_step(rewards, discounts, n=3)
     assert (returns.tolist(), products.tolist()) == ([[1 + 1 + 0.5], [2 + 1]], [[0.0625], [0.125]])
 
 

@@ -33,6 +33,10 @@ SPECS = {
     "continuous": BrainSpec("A", (CAMERA,), ActionSpec(ranges=((-1, 1), (0, 0.3)))),
     "hybrid": BrainSpec("A", (VECTOR, CAMERA, *OTHERS), ActionSpec((2, 3), ((-1, 1),), masked=True)),
 }
+BOARDS = {
+    name: BrainSpec("A", (Sensor("board", (2, 5, 6), "camera"),), ActionSpec((moves,), masked=True))
+    for name, moves in (("columns", 6), ("cells", 30))
+}
 
 
 class Unity:
@@ -69,6 +73,8 @@ def observe(spec, rng, ages):
     for sensor in spec.sensors:
         shape = (count, *sensor.shape)
         values = rng.normal(3, 4, shape) if sensor.kind == "vector" else rng.normal(size=shape)
+        if sensor.name == "board":
+            values = 255 * (values > 0.5)
         if sensor.kind == "buffer":
             values *= rng.random((count, shape[1], 1)) < 0.5
         sensors.append(rng.integers(256, size=shape) * rng.random((count, 3, 1, 1)) if sensor is CAMERA else values)
@@ -122,6 +128,12 @@ def test_the_model_picks_the_greedy_actions_with_documented_operators(kind, spec
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 9)]
     assert {node.op_type for node in model.graph.node} <= BARRACUDA <= SENTIS
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("spec", BOARDS)
+def test_so_does_that_of_a_board(spec, tmp_path):
+    agent = lively(DQNAgent, BOARDS[spec], board=True)
+    assert agreement(agent, exported(agent, tmp_path), 7) == 1
 
 
 @pytest.mark.parametrize("part", ["normalizers.0.mean", "lstm.weight_hh_l0", "encoder.parts.1.0.weight"])

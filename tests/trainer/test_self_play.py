@@ -146,7 +146,7 @@ def test_short_games_against_rivals_keep_exploring(game, settings, epsilon):
         assert trainer.brain_set.agents()[0].metrics()["Policy/Epsilon"] == pytest.approx(epsilon)
 
 
-@pytest.mark.parametrize(("life", "epsilon"), [(2, 0.3), (15, 0.1), (300, 0.02)])
+@pytest.mark.parametrize(("life", "epsilon"), [(2, 0.3), (20, 0.1), (300, 0.02)])
 def test_the_longer_the_lives_the_less_rivals_add_to_exploration(life, epsilon):
     agent = DQNAgent(spec_of("A"), exploration_steps=1)
     agent.meet_rivals()

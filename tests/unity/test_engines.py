@@ -3,9 +3,10 @@
 import pytest
 from torch import nn
 
+from agents.networks.keypoints import Keypoints
 from agents.registry import AGENTS
 from brains import ActionSpec, BrainSpec, Sensor
-from tests.trainer.test_export import CAMERA, SPECS, VECTOR, Normed, lively
+from tests.trainer.test_export import BOARDS, CAMERA, SPECS, VECTOR, Normed, lively
 from tests.unity.engines.check import ENGINES
 from trainer.export.graph import unity_model
 
@@ -25,6 +26,15 @@ def model_file(agent, opset, folder):
 def test_a_model_gives_what_onnxruntime_gives(name, spec, opset, check_engines, tmp_path):
     engines = [engine for engine in ENGINES if opset == 9 or not engine.startswith("barracuda")]
     assert check_engines(model_file(lively(AGENTS[name], ALL[spec]), opset, tmp_path), engines) == {}
+
+
+@pytest.mark.parametrize("spec", BOARDS)
+def test_so_does_that_of_a_board(spec, check_engines, tmp_path):
+    assert check_engines(model_file(lively(AGENTS["dqn"], BOARDS[spec], board=True), 9, tmp_path)) == {}
+
+
+def test_so_does_one_with_keypoints(check_engines, tmp_path):
+    assert check_engines(model_file(lively(AGENTS["dqn"], ALL["continuous"], encoder=Keypoints), 9, tmp_path)) == {}
 
 
 def test_a_users_encoder_runs_too_where_the_engine_has_its_operators(check_engines, tmp_path):

@@ -115,7 +115,6 @@ def check_state(stored: Any, fresh: Any, place: str = "state") -> None:
         fits = type(stored) is type(fresh) and 0 <= stored <= _LARGEST
     elif isinstance(fresh, float) and not place.endswith(".reported"):
         fits = isinstance(stored, Real) and not math.isnan(stored)
-        fits = fits and (not place.endswith(".owed") or -1 <= stored <= _LARGEST)
     else:  # what a new agent lacks, its own `load_state_dict` has to check
         fits = isinstance(stored, str) or not isinstance(fresh, str)
     if not fits:

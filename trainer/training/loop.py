@@ -150,8 +150,12 @@ class Training:
         if new_lesson:
             self.source.set_parameters(run.curriculum.parameters())
             self._evaluator.after_lesson()
-        budgets = {name: self.budget.horizon(stats) for name, stats in run.brain_stats.items() if stats.brain.learning}
-        if (run.league.brains and run.league.advance(budgets)) or restart:
+        if run.league.brains:
+            budgets = {
+                stats.brain.name: self.budget.horizon(stats) for stats in run.all_stats() if stats.brain.learning
+            }
+            restart |= run.league.advance(budgets)
+        if restart:
             self.source.restart()
 
     def _steps_until_due(self) -> int:

@@ -193,9 +193,8 @@ class ZooBase(Env):
                 )
                 sensed = Observations(likeness[1], name, next(alike, None), self.options.pictures_by_dtype)
                 kind = Kind(name, likeness, sensed, Actions(likeness[2], name))
-                self.specs[name] = BrainSpec(
-                    name, sensed.sensors, kind.actions.spec(sensed.has_mask or self.masks_in_infos)
-                )
+                actions = kind.actions.spec(sensed.has_mask or self.masks_in_infos)
+                self.specs[name] = BrainSpec(name, sensed.sensors, actions, takes_turns=self.takes_turns)
                 self.kinds.append(kind)
             team = self.teams.setdefault(agent if self.each_is_a_side else stem, len(self.teams))
             self.members[agent] = Member(kind, len(self.members), team)

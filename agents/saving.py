@@ -1,0 +1,85 @@
+"""What a checkpoint keeps of an off-policy agent, and how that, or another agent's weights, is put back."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from agents import migrations
+from agents.learner import Learner
+from agents.networks.base import get_weights, set_weights
+
+if TYPE_CHECKING:
+    from agents.off_policy import OffPolicyAgent
+
+
+def take_weights(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> None:
+    agent.policy.set_weights(weights)
+    if agent.target:  # which an actor lacks
+        _fit_layer_norm(agent, weights)
+        set_weights(agent.network, weights)
+        agent.target.sync()
+    agent.bounds.borrowed = True
+
+
+def _fit_layer_norm(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> None:
+    """Weights only mean the same with the layer normalisation that they were trained with, or without."""
+    if (on := "layer_norm" in weights) != agent.settings.network_settings.layer_norm:
+        network_settings = agent.settings.network_settings.model_copy(update={"layer_norm": on})
+        agent.settings = agent.settings.model_copy(update={"network_settings": network_settings})
+        for network in {agent.network, agent.target.network} - {agent.policy.network}:  # which the policy sees to
+            network.use_layer_norm(on)
+        if agent._actor.explorer:
+            agent._actor.explorer.play_with(agent.network)
+        for learner in vars(agent).values():
+            if isinstance(learner, Learner):
+                learner.forget_tapes()
+
+
+def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
+    teams = {"teams": agent.team_sampler.replay.state_dict()} if agent.team_sampler else {}
+    return {
+        "format_version": migrations.FORMAT_VERSION,
+        "weights": agent.get_weights(),
+        "online": get_weights(agent.network) if agent.average else None,
+        "learner": agent.target.state_dict() | {"optimizer": agent.learner.optimizer.state_dict()},
+        "schedule": agent.schedule.state_dict(),
+        "curiosity": agent.curiosity.state_dict() if agent.curiosity else None,
+        "generators": [rng.bit_generator.state for rng in (agent.sampler.rng, agent._coin)],
+        "owed": agent._owed,
+        "holds": dict(agent._actor.holds),
+        "has_borrowed": agent.bounds.borrowed,
+        "reward_range": agent.bounds.rewards,
+        "team_credit": bool(agent.team_sampler),
+        "replay": agent.replay.state_dict() | teams if agent.hyperparameters.save_replay_buffer else None,
+    }
+
+
+def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
+    _fit_layer_norm(agent, state["weights"])
+    optimizer = dict(state["learner"]["optimizer"])
+    if "format_version" not in state:
+        optimizer["moments"] = migrations.moments_of_format_1(optimizer["moments"], len(agent.target.weights.values))
+    agent.learner.optimizer.load_state_dict(optimizer)
+    agent.target.load_state_dict(state["learner"])
+    if agent.average:
+        set_weights(agent.network, state.get("online") or state["weights"])
+    agent.policy.set_weights(state["weights"])  # last, as all three share the normalisers
+    agent.schedule.load_state_dict(state["schedule"])
+    if agent.curiosity and state["curiosity"]:
+        agent.curiosity.load_state_dict(state["curiosity"])
+    agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]
+    if not -1 <= state["owed"] <= 2**62:
+        raise ValueError(f"it cannot owe {state['owed']} updates")
+    agent._owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit
+    agent._credit_teams(state.get("team_credit", False) if asked is None else asked)
+    agent._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
+    if state.get("replay"):
+        upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, agent.policy)
+        agent.replay.load_state_dict(state["replay"], upgrade)
+        if agent.team_sampler and "teams" in state["replay"]:
+            agent.team_sampler.replay.load_state_dict(state["replay"]["teams"])
+    agent.bounds.borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
+    if "reward_range" in state:
+        agent.bounds.rewards = list(state["reward_range"])
+    else:
+        agent.bounds.see(agent.windows.rewards(agent.replay.frames["reward"][: len(agent.replay)]))
