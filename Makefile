@@ -8,6 +8,7 @@ demo: $(VENV)/.with-product
 	$(BIN)/trainer train
 
 test: $(VENV)/.with-test
+	$(BIN)/python -m compileall -q agents brains trainer cli.py tests/support  # once, for all the processes that start
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 # Unity's own C#, outside the engine. See tests/unity/README.md.

@@ -26,7 +26,7 @@ class Actor(Agent):
     exploration: Exploration
     generator: np.random.Generator
     prioritizes: bool  # gives its steps their first priorities; else they get the highest so far
-    persistence: int  # the most steps for which a random action is held
+    persistence: int  # the most steps for which a random action is held, if at most one part of it is continuous
     team_credit: bool = False
     explorer: Policy | None = None  # acts in training in place of a policy without memory
 
@@ -38,10 +38,11 @@ class Actor(Agent):
         self._chunks: list[Chunk] = []
         self._steps = 0
         # A random action is held for n steps with a chance that falls as 1 / n^2 (Dabney et al. 2021). That gets far
-        # from the start, where a fresh one on each step only trembles.
-        chances = np.arange(1.0, self.persistence + 1) ** -2
+        # from the start, where a fresh one on each step only trembles. But a body with many joints only falls over.
+        lengths = np.arange(1.0, max(self.persistence // max(len(self.spec.actions.ranges), 1) ** 2, 1) + 1)
+        chances = lengths**-2
         self._durations = np.cumsum(chances / chances.sum())
-        self._mean_duration = float(np.arange(1, self.persistence + 1) @ chances / chances.sum())
+        self._mean_duration = float(lengths @ chances / chances.sum())
         self.holds: dict[int, int] = {}  # by slot, the random steps that are left
         self._held: dict[int, np.ndarray] = {}  # by slot, the action [width]
 

@@ -45,7 +45,7 @@ class DQNHyperparameters(QHyperparameters):
         None,
         ge=0,
         lt=1,
-        description="Widens the best action's lead by 1 / (1 - this). By default 0, and 0.6 on boards.",
+        description="Widens the best action's lead by 1 / (1 - this). By default 0, and 0.7 on boards.",
     )
 
 
@@ -69,7 +69,7 @@ class DQNAgent(OffPolicyAgent):
     def advantage_learning(self) -> float:
         """On a board, most moves change the outcome little, and noise would hide which is the best."""
         asked = getattr(self.hyperparameters, "advantage_learning", 0.0)
-        return asked if asked is not None else 0.6 * isinstance(self.network, BoardNetwork)
+        return asked if asked is not None else 0.7 * isinstance(self.network, BoardNetwork)
 
     def make_network(self) -> Network:
         spec, settings = self.spec, self.settings.network_settings

@@ -16,6 +16,7 @@ from torch import nn
 from benchmarks.harness import need
 
 PLAIN = {"layer_norm": False, "normalize": False, "averaged_updates": 1, "weight_decay": 0, "clip_targets": False}
+PLAIN |= {"recency": 0}
 PLAIN |= {"n_step": 1, "prioritized": False, "buffer_size": 5000, "buffer_init_steps": 100}  # as the peers have it
 ROUNDS = 5
 
@@ -41,7 +42,7 @@ def ours(env: object, cls: type, **settings: object) -> Callable:
     from trainer import Trainer
 
     trainer = Trainer(env, progress=False)
-    brain_set = BrainSet([Brain(name, [cls(spec, **PLAIN, **settings)]) for name, spec in trainer.specs.items()])
+    brain_set = BrainSet([Brain(name, [cls(spec, **settings)]) for name, spec in trainer.specs.items()])
     return lambda steps: trainer.train(brain_set, steps=steps)
 
 
@@ -49,9 +50,9 @@ def theirs(model) -> Callable:
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
 
 
-def in_turns(sides: dict[str, Callable], steps: int, device: str) -> dict:
-    """Each side's steps a second in each round: of CPU time, or of the wall clock where it waits for a card."""
-    clock, rates = time.process_time if device == "cpu" else time.perf_counter, {name: [] for name in sides}
+def in_turns(sides: dict[str, Callable], steps: int, clock: Callable[[], float]) -> dict:
+    """Each side's steps a second in each round."""
+    rates: dict = {name: [] for name in sides}
     for train in sides.values():
         train(160)  # past the first updates, and any compilation
     for _ in range(ROUNDS):
@@ -73,8 +74,11 @@ def nature_dqn(device: str) -> dict:
     own = {"hidden_units": 512, "num_layers": 1, "batch_size": 32, "double": False, "dueling": False}
     own |= {"learning_rate": 1e-4, "exploration_steps": 1, "exploration_final_eps": 0.05}
     peer = DQN("CnnPolicy", Noise(), buffer_size=5000, exploration_fraction=1e-9, device=device)
-    sides = {"ours": ours(Noise(), DQNAgent, encoder=encoder, device=device, **own), "Stable-Baselines3": theirs(peer)}
-    return in_turns(sides, 120 if device == "cpu" else 4000, device)
+    sides = {
+        "ours": ours(Noise(), DQNAgent, encoder=encoder, device=device, **PLAIN, **own),
+        "Stable-Baselines3": theirs(peer),
+    }
+    return in_turns(sides, *((120, time.process_time) if device == "cpu" else (4000, time.perf_counter)))
 
 
 def wide_sac(device: str) -> dict:
@@ -84,18 +88,32 @@ def wide_sac(device: str) -> dict:
     from agents import SACAgent
 
     own = {"hidden_units": 256, "batch_size": 256, "steps_per_update": 1, "actor_update_period": 1}
-    sides = {"ours": ours("gym:Pendulum-v1", SACAgent, device=device, **own)}
+    sides = {"ours": ours("gym:Pendulum-v1", SACAgent, device=device, **PLAIN, **own)}
     sides["Stable-Baselines3"] = theirs(SAC("MlpPolicy", "Pendulum-v1", device=device))
     if find_spec("sbx"):
         import sbx
 
         sides["SBX"] = theirs(sbx.SAC("MlpPolicy", "Pendulum-v1"))
-    return in_turns(sides, 120 if device == "cpu" else 2000, device)
+    return in_turns(sides, *((120, time.process_time) if device == "cpu" else (2000, time.perf_counter)))
+
+
+def two_cores() -> dict:
+    """Our default DQN on the camera, by the wall clock, where torch has one thread and where it has two."""
+    import torch
+
+    from agents import DQNAgent
+
+    def with_threads(count: int) -> Callable:
+        train = ours(Noise(), DQNAgent, buffer_size=5000, buffer_init_steps=100)
+        return lambda steps: (torch.set_num_threads(count), train(steps))
+
+    return in_turns({"ours": with_threads(2), "ours on one core": with_threads(1)}, 120, time.perf_counter)
 
 
 def main(device: str = "cpu") -> None:
-    for work in ("nature_dqn", "wide_sac"):
-        rates = need("large", f"large:{work}", device=device)["rates"]
+    works = {"nature_dqn": {"device": device}, "wide_sac": {"device": device}, "two_cores": {}}
+    for work, arguments in works.items():
+        rates = need("large", f"large:{work}", **arguments)["rates"]
         for peer, its in rates.items():
             ratios = [own / other for own, other in zip(rates["ours"], its, strict=True)]
             print(

@@ -1,8 +1,9 @@
-"""Wall time to solve the stand-in player's two-behaviour scene: our DQN, and mlagents-learn's PPO and SAC.
+"""Wall time to solve a scene: `trainer train` with no setting and no budget, against mlagents-learn's tuned PPO.
 
-The player's own tally is the judge for all: a scene is solved when the last 100 lives of each behaviour average 90% of
-its best. The clock runs from the player's launch, so nobody pays for imports. MLAGENTS_LEARN names the peer's command,
-which runs in a network namespace with no way out, as it listens on every interface.
+The player's own tally is the judge for both: a scene is solved when the last 100 lives of each behaviour average 90% of
+its best. The clock runs from the end of the player's first life, so nobody pays for imports. MLAGENTS_LEARN names the
+peer's command, which runs in a network namespace with no way out, as it listens on every interface. The scenes of
+Unity's runtime need UNITY_KITS. `python -m benchmarks.race SCENE ...` runs only those.
 """
 
 import json
@@ -13,121 +14,91 @@ import sys
 import tempfile
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-from agents.dqn import DQNSettings
 from benchmarks.harness import need
-from benchmarks.ours import sets
 from tests.support.player import BEST, make_build
 
-LIMIT, WINDOW = 120, 100
-SEARCH_SEEDS, SEARCH_LIMIT = (100, 101), 30
+LIMIT, WINDOW, SEEDS, SEARCH_SEED = 150, 100, 3, 100
+STAND_IN = {"pair": {}, "camera": {"size": (84, 84)}}
+BESTS = BEST | {"corridor": {"Runner": 0.85}, "reacher": {"Reacher": 1.26}}
 NETWORK = {"hidden_units": 64, "num_layers": 2, "normalize": True}
-START: dict[str, dict] = {
-    "ours": {},
-    "ppo": {"batch_size": 64, "buffer_size": 256, "learning_rate": 2e-3, "beta": 1e-3, "num_epoch": 4},
-    "sac": {"batch_size": 64, "buffer_size": 50_000, "learning_rate": 2e-3, "steps_per_update": 8, "tau": 0.02,
-            "init_entcoef": 0.01, "buffer_init_steps": 200},
-}  # fmt: skip
-# The search tries each change on top of the best settings so far, and keeps it if it is quicker.
+# The best for `pair` of the fifteen changes in results/race_search.jsonl.
+PPO = {"batch_size": 64, "buffer_size": 128, "learning_rate": 0.015, "beta": 1e-3, "num_epoch": 4, "gamma": 0.7}
+PPO |= {"epsilon": 0.4, "shared_critic": True}
+# For another scene, each of these is tried on top of the best so far, and kept if it is quicker.
 CHANGES = {
-    "ours": [
-        {"exploration_steps": 400, "buffer_init_steps": 100},
-        {"gamma": 0.7},
-        {"hidden_units": 64, "learning_rate": 6e-3},
-        {"steps_per_update": 2},
-        {"exploration_final_eps": 0.0},
-        {"exploration_steps": 150, "buffer_init_steps": 50},
-        {"n_step": 1},
-        {"target_update_period": 10},
-        {"prioritized": False},
-    ],
-    "ppo": [
-        {"learning_rate": 6e-3},
-        {"batch_size": 128, "num_epoch": 3},
-        {"gamma": 0.7},
-        {"num_layers": 1},
-        {"epsilon": 0.4},
-        {"buffer_size": 128},
-        {"buffer_size": 512, "batch_size": 256},
-        {"learning_rate": 0.015},
-        {"shared_critic": True},
-        {"normalize": False},
-        {"lambd": 0.5},
-        {"learning_rate": 0.03},
-        {"buffer_size": 64, "batch_size": 32},
-        {"num_epoch": 3},
-        {"hidden_units": 32},
-    ],
-    "sac": [
-        {"learning_rate": 6e-3, "steps_per_update": 24, "batch_size": 128},
-        {"gamma": 0.7, "tau": 0.1},
-        {"num_layers": 1},
-        {"init_entcoef": 0.001},
-        {"learning_rate": 0.015, "steps_per_update": 48},
-        {"learning_rate": 8e-3},
-        {"steps_per_update": 16},
-    ],
+    "pair": [],
+    "camera": [{"learning_rate": 2e-3}, {"num_epoch": 2}],
+    "corridor": [{"gamma": 0.9}, {"learning_rate": 5e-3}],
+    "reacher": [{"learning_rate": 3e-3}, {"gamma": 0.9}],
 }
 
 
-def command(trainer: str, build: Path, seed: int, settings: dict) -> list:
-    flags = ["--env", build, "--seed", seed, "--results-dir", build.parent, "--run-id", "race"]
+def command(trainer: str, build: Path, folder: Path, seed: int, settings: dict) -> list:
+    flags = ["--env", build, "--seed", seed, "--results-dir", folder, "--run-id", "race"]
     if trainer == "ours":
-        nested = DQNSettings.from_keywords(settings).model_dump(exclude_unset=True)
-        return [sys.executable, "-m", "cli", "train", "--steps", 40_000, *flags, *sets(nested)]
+        return [sys.executable, "-m", "cli", "train", *flags, *settings.get("flags", [])]
     hyperparameters = settings | {"learning_rate_schedule": "constant"}
     behavior = {
         "trainer_type": trainer,
-        "network_settings": {key: hyperparameters.pop(key, value) for key, value in NETWORK.items()},
-        "reward_signals": {"extrinsic": {"gamma": hyperparameters.pop("gamma", 0.9)}},
+        "network_settings": NETWORK,
+        "reward_signals": {"extrinsic": {"gamma": hyperparameters.pop("gamma")}},
         "hyperparameters": hyperparameters,
         "max_steps": 10**7,
     }
-    config = build.with_name("config.yaml")
+    config = folder / "config.yaml"
     config.write_text(yaml.safe_dump({"default_settings": behavior}))
     enclosed = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     return [*enclosed, os.environ.get("MLAGENTS_LEARN", "mlagents-learn"), config, *flags]
 
 
-def events(build: Path, process: subprocess.Popen):
-    """The lines of the player's tally as they are written, while the trainer runs."""
-    while not (files := list(build.parent.glob("*_Data/tally/*.jsonl"))) and process.poll() is None:
-        time.sleep(0.02)
+def lives_in(folder: Path, process: subprocess.Popen) -> Iterator[tuple[str, float]]:
+    """The behaviour and score of each life as the player's tally gets it, while the trainer runs."""
+    while not (files := [*folder.glob("*_Data/tally/*.jsonl"), *folder.glob("tally-*.jsonl")]):
+        if process.poll() is not None:
+            return
+        time.sleep(0.05)
     with files[0].open() as file:
         line = ""
         while process.poll() is None:
             line += file.readline()
-            if line.endswith("\n"):
-                yield json.loads(line)
-                line = ""
-            else:
+            if not line.endswith("\n"):
                 time.sleep(0.1)
+                continue
+            match json.loads(line):
+                case ["life", name, _, score] | {"behavior": name, "score": score}:
+                    yield name, score
+            line = ""
 
 
-def solve(trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict:
-    """The seconds, or None past the limit."""
-    with tempfile.TemporaryDirectory() as folder:
-        build, launched, ended = make_build(folder, "pair"), None, set()
-        lives = {name: deque([0.0] * WINDOW, WINDOW) for name in BEST["pair"]}
-        words = [str(word) for word in command(trainer, build, seed, settings)]
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+def solve(scene: str, trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict:
+    """The seconds, or None past the limit, and the lives that it took."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # trainer and player share one core
+    with tempfile.TemporaryDirectory() as name:
+        folder, started = Path(name), None
+        os.environ |= {"SCENE": scene, "TALLY": str(folder / "tally"), "PYTHON": sys.executable}
+        if scene in STAND_IN:
+            build = make_build(folder, scene, **STAND_IN[scene])
+        else:
+            build = folder / "game.x86_64"  # mlagents-learn launches only such a name
+            build.write_text(f'#!/bin/sh\nexec "{os.environ["UNITY_KITS"]}/runtime/game.sh" "$@"\n')
+            build.chmod(0o755)
+        scores = {name: deque([0.0] * WINDOW, WINDOW) for name in BESTS[scene]}
+        words = [str(word) for word in command(trainer, build, folder, seed, settings)]
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, start_new_session=True)
         try:
-            for kind, *values in events(build, process):
-                launched = launched or time.perf_counter()
-                if kind == "reset":
-                    ended = set()
-                # We reset often, which cuts the long ones of the later lives. So only our first lives count.
-                elif kind == "life" and not (trainer == "ours" and tuple(values[:2]) in ended):
-                    ended.add(tuple(values[:2]))
-                    lives[values[0]].append(values[2])
-                    if all(sum(lives[name]) / WINDOW >= 0.9 * best for name, best in BEST["pair"].items()):
-                        return {"wall": time.perf_counter() - launched}
-                if time.perf_counter() - launched > limit:
-                    return {"wall": None}
+            for count, (name, score) in enumerate(lives_in(folder, process), 1):
+                started = started or time.perf_counter()
+                scores[name].append(score)
+                if all(sum(scores[name]) / WINDOW >= 0.9 * best for name, best in BESTS[scene].items()):
+                    return {"wall": time.perf_counter() - started, "lives": count}
+                if time.perf_counter() - started > limit:
+                    return {"wall": None, "lives": count}
             raise RuntimeError(f"{trainer} ended with code {process.returncode} before it solved the scene.")
         finally:
             with suppress(ProcessLookupError):
@@ -135,22 +106,29 @@ def solve(trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict
             process.wait()
 
 
-def search(trainer: str) -> dict:
-    """The best settings, by their total time on seeds that the race does not use."""
+def search(scene: str) -> dict:
+    """PPO's best settings, on a seed that the race does not use."""
 
     def seconds(settings: dict) -> float:
-        work = {"trainer": trainer, "settings": settings, "limit": SEARCH_LIMIT}
-        rows = [need("race_search", "race:solve", seed=seed, **work) for seed in SEARCH_SEEDS]
-        return sum(row["wall"] or SEARCH_LIMIT for row in rows)
+        work = {"scene": scene, "trainer": "ppo", "seed": SEARCH_SEED, "settings": settings, "limit": 40}
+        return need("race_search", "race:solve", **work)["wall"] or LIMIT
 
-    best = START[trainer]
-    for change in CHANGES[trainer]:
-        best = min(best, best | change, key=seconds)
+    best = PPO
+    for change in CHANGES[scene]:
+        best = min(best | change, best, key=seconds)
     return best
 
 
-def main() -> None:
-    entrants = [("ours", {})] + [(trainer, search(trainer)) for trainer in START]
-    for seed in range(5):
-        for trainer, settings in entrants:
-            need("race", "race:solve", trainer=trainer, seed=seed, settings=settings)
+def main(scenes: tuple[str, ...] = tuple(CHANGES)) -> None:
+    for scene in scenes:
+        if scene in STAND_IN or "UNITY_KITS" in os.environ:
+            entrants = [("ours", {}), ("ppo", search(scene))]
+            if scene == "pair":  # a budget must not slow the start
+                entrants += [("ours", {"flags": flags}) for flags in (["--steps", 40_000], ["--set", "max_steps=2e7"])]
+            for seed in range(SEEDS):
+                for trainer, settings in entrants:
+                    need("race", "race:solve", scene=scene, trainer=trainer, seed=seed, settings=settings)
+
+
+if __name__ == "__main__":
+    main(tuple(sys.argv[1:] or CHANGES))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 Steps = list[Callable[[], Any]]
@@ -44,6 +45,8 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         call = lambda: operator._op(gradient, moved.copy_(x), *rest)  # noqa: E731
     elif name in _WITH_OUT:  # fresh memory for a large result costs as much as the sum itself
         return [partial(getattr(torch, name), *arguments, **keywords, out=result)]
+    elif name == "threshold_backward":
+        return [partial(operator.overloadpacket.grad_input._op, *arguments, grad_input=result)]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     return [lambda: [old.copy_(new) for old, new in zip(result, call(), strict=True) if old is not None]]
@@ -57,6 +60,23 @@ def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndar
         *(partial(np.square, out, squares), partial(squares.dot, average, scale)),
         *(partial(np.add, scale, offset, scale), partial(np.power, scale, power, scale)),
         partial(np.multiply, out, scale, out),
+    ]
+
+
+def _convolution(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, stride: list, pad: list, out: np.ndarray
+) -> Steps:
+    """As one product of the weights and the picture's patches."""
+    padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
+    inside = padded[:, :, pad[0] : pad[0] + x.shape[2], pad[1] : pad[1] + x.shape[3]]
+    windows = sliding_window_view(np.arange(padded.size).reshape(padded.shape), weight.shape[2:], (2, 3))
+    places = windows[:, :, :: stride[0], :: stride[1]].transpose(0, 2, 3, 1, 4, 5).reshape(-1, weight[0].size)
+    patches, sums = np.empty(places.shape, x.dtype), np.empty((len(places), len(weight)), x.dtype)
+    by_pixel = out.transpose(0, 2, 3, 1)
+    return [
+        *(partial(inside.__setitem__, ..., x), partial(padded.take, places, None, patches, "clip")),
+        partial(patches.dot, weight.reshape(len(weight), -1).T, sums),
+        partial(np.add, sums.reshape(by_pixel.shape), bias, by_pixel),
     ]
 
 
@@ -82,6 +102,10 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(x.dot, weight, out)]
         case "addmm", bias, x, weight:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
+        case "convolution", x, weight, np.ndarray() as bias, stride, pad, [1, 1], False, _, 1 if (
+            weight.flags.c_contiguous and out.size * weight[0].size <= SMALL * len(weight) * 2
+        ):
+            return _convolution(x, weight, bias, stride, pad, out)
         case "relu" | "relu_", x:
             return [partial(np.maximum, x, full(0), out=out)]
         case "threshold_backward", gradient, x, threshold:

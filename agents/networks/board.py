@@ -13,6 +13,7 @@ from brains.specs import BrainSpec
 PATTERNS = 8  # each is also looked for mirrored, and with the players swapped
 FEATURES = 4 * PATTERNS
 REACH = 3  # cells to each side
+PACE = 2.0  # patterns take the longest to learn, so they move this much quicker than other weights
 
 
 def is_board(spec: BrainSpec) -> bool:
@@ -28,7 +29,7 @@ class Patterns(nn.Module):
     def __init__(self, planes: int, by_column: bool) -> None:
         super().__init__()
         shape = planes + 1, 2 * REACH + 1, 2 * REACH + 1
-        bound = 1 / math.sqrt(math.prod(shape))
+        bound = 1 / math.sqrt(math.prod(shape)) / PACE
         self.kernels = nn.Parameter(torch.empty(PATTERNS, *shape).uniform_(-bound, bound))
         self.biases = nn.Parameter(torch.empty(PATTERNS).uniform_(-bound, bound))
         self._by_column = by_column
@@ -36,7 +37,7 @@ class Patterns(nn.Module):
     def forward(self, board: Tensor) -> Tensor:  # [N, planes, height, width] -> [N, (height,) width, FEATURES]
         # A win then also teaches the threat that the other player must block, on both sides.
         kernels = torch.cat([self.kernels, torch.cat([self.kernels[:, :-1].flip(1), self.kernels[:, -1:]], dim=1)])
-        kernels, biases = torch.cat([kernels, kernels.flip(3)]), torch.cat([self.biases] * 4)
+        kernels, biases = torch.cat([kernels, kernels.flip(3)]) * PACE, torch.cat([self.biases] * 4) * PACE
         if torch.jit.is_tracing():  # Barracuda wants them as constants
             kernels, biases = torch.tensor(kernels.tolist()), torch.tensor(biases.tolist())
         # A plane of the empty cells tells them from the padding.

@@ -139,6 +139,17 @@ def test_a_tape_repeats_large_results_and_the_gradients_of_stacked_pictures():
     assert taped._tapes
 
 
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [{}, {"stride": (2, 3), "padding": (1, 2)}, {"dilation": 2}, {"bias": False}])
+def test_a_tape_repeats_the_convolution_of_a_few_small_pictures(shape, order):
+    layer = torch.nn.Conv2d(3, 5, (3, 2), **shape)
+    taped = Captured(lambda pictures: layer(pictures.contiguous(memory_format=order)), CPU)
+    for pictures in np.random.default_rng(0).normal(size=(4, 2, 3, 7, 9)).astype(np.float32):
+        layer.weight.detach().add_(0.1)
+        np.testing.assert_allclose(taped(pictures)[0], layer(torch.tensor(pictures)).detach(), atol=1e-5)
+    assert taped._tapes
+
+
 @pytest.mark.parametrize("hooked", [True, False])
 def test_a_users_encoder_is_recorded_only_if_none_of_their_code_runs_in_it(hooked):
     encoder, calls = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.ReLU()), []

@@ -24,7 +24,7 @@ def slow_values(network, planes, moves):
         around = padded[:, y : y + 7, x : x + 7]
         views = around, around[[1, 0, 2]], around.flip(2), around[[1, 0, 2]].flip(2)
         fits = [(patterns.kernels * view).sum((1, 2, 3)) + patterns.biases for view in views]
-        places[(y * width + x) % moves].append(torch.cat(fits).relu())
+        places[(y * width + x) % moves].append(2 * torch.cat(fits).relu())
     here = torch.stack([torch.stack(cells).amax(0) for cells in places])
     return [network.head(torch.cat([each, here.amax(0)])[None]).item() for each in here]
 

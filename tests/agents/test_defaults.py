@@ -162,6 +162,14 @@ def test_held_actions_stay_legal_and_take_the_share_epsilon(persistence, long):
         assert state.masks[np.arange(50), agent.get_action(state).value[:, 0].astype(int)].all()
 
 
+@pytest.mark.parametrize(("joints", "longest"), [(1, 100), (3, 11), (12, 1)])
+def test_more_joints_hold_a_random_action_for_fewer_steps(joints, longest):
+    spec = BrainSpec("Body", PLAIN.sensors, ActionSpec(ranges=((-1, 1),) * joints))
+    agent = SACAgent(spec, hidden_units=8, buffer_size=16, seed=0)
+    agent.get_action(random_states(spec, np.random.default_rng(0), range(4000), [1] * 4000))
+    assert 0.9 * longest < 1 + max(agent.state_dict()["holds"].values(), default=0) <= longest
+
+
 def crowd(agent, bodies, ticks):
     state = random_states(agent.spec, np.random.default_rng(0), range(bodies), [0] * bodies)
     for age in range(ticks):
