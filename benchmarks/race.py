@@ -24,7 +24,7 @@ from benchmarks.harness import need
 from tests.support.player import BEST, make_build
 
 LIMIT, WINDOW, SEEDS, SEARCH_SEED = 150, 100, 3, 100
-STAND_IN = {"pair": {}, "camera": {"size": (84, 84)}}
+STAND_IN = {"pair": {}, "camera": {"size": (84, 84), "package": "3.0.0"}}
 BESTS = BEST | {"corridor": {"Runner": 0.85}, "reacher": {"Reacher": 1.26}}
 NETWORK = {"hidden_units": 64, "num_layers": 2, "normalize": True}
 # The best for `pair` of the fifteen changes in results/race_search.jsonl.
@@ -33,9 +33,9 @@ PPO |= {"epsilon": 0.4, "shared_critic": True}
 # For another scene, each of these is tried on top of the best so far, and kept if it is quicker.
 CHANGES = {
     "pair": [],
-    "camera": [{"learning_rate": 2e-3}, {"num_epoch": 2}],
+    "camera": [{"learning_rate": 2e-3}],
     "corridor": [{"gamma": 0.9}, {"learning_rate": 5e-3}],
-    "reacher": [{"learning_rate": 3e-3}, {"gamma": 0.9}],
+    "reacher": [{"learning_rate": 3e-3, "gamma": 0.9, "buffer_size": 512, "batch_size": 128}],
 }
 
 
@@ -110,8 +110,8 @@ def search(scene: str) -> dict:
     """PPO's best settings, on a seed that the race does not use."""
 
     def seconds(settings: dict) -> float:
-        work = {"scene": scene, "trainer": "ppo", "seed": SEARCH_SEED, "settings": settings, "limit": 40}
-        return need("race_search", "race:solve", **work)["wall"] or LIMIT
+        work = {"scene": scene, "trainer": "ppo", "seed": SEARCH_SEED, "settings": settings}
+        return need("race_search", "race:solve", **work, limit=90 if scene == "reacher" else 40)["wall"] or LIMIT
 
     best = PPO
     for change in CHANGES[scene]:
@@ -125,6 +125,8 @@ def main(scenes: tuple[str, ...] = tuple(CHANGES)) -> None:
             entrants = [("ours", {}), ("ppo", search(scene))]
             if scene == "pair":  # a budget must not slow the start
                 entrants += [("ours", {"flags": flags}) for flags in (["--steps", 40_000], ["--set", "max_steps=2e7"])]
+            if scene == "camera":  # how much of our time is exploration
+                entrants.append(("ours", {"flags": ["--set", "hyperparameters.exploration_half_life=200"]}))
             for seed in range(SEEDS):
                 for trainer, settings in entrants:
                     need("race", "race:solve", scene=scene, trainer=trainer, seed=seed, settings=settings)
