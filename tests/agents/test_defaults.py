@@ -68,11 +68,9 @@ def test_it_plays_and_stores_a_running_mean_of_its_weights(cls):
     feed(agent, [(0, 60, False)])
     means = get_weights(agent.network)
     for earlier in range(60):
-        actor = {name: each for name, each in get_weights(agent.network).items() if name.startswith("actor.")}
         agent.learn_from_replay(1)
         online, share = get_weights(agent.network), max(20 / (20 + earlier), 1 / 3)
-        seen = online | actor  # SAC's actor moves last
-        means = {name: mean + share * (seen[name] - mean) for name, mean in means.items()}
+        means = {name: mean + share * (online[name] - mean) for name, mean in means.items()}
     twin = cls(PLAIN, **TINY, averaged_updates=3)
     twin.load_state_dict(agent.state_dict())
     for name, played in twin.acting_policy().get_weights().items():
