@@ -104,6 +104,10 @@ class DQNAgent(OffPolicyAgent):
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
         return cross_entropy(online(batch.s_tm1), batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
 
+    def meet_rivals(self) -> None:
+        super().meet_rivals()
+        self._actor.explorer = None  # the steadier average is the better opponent to learn against
+
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""
         return self.policy.values(States.of(self.spec, state))

@@ -12,8 +12,9 @@ from agents.backend.optimizer import ALIGNMENT
 FORMAT_VERSION = 2  # of an agent's state. Format 1 had no number.
 
 # By release and section, the values that it used for settings whose defaults have changed since, or that it lacked.
-EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
     "1.0": {
+        "team_credit": False,
         "hyperparameters": {
             "learning_rate_schedule": "linear",
             "importance_schedule": "linear",
@@ -26,6 +27,10 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "network_settings": {"layer_norm": False, "board": False},
     }
+}
+# The same for an agent with memory, by release.
+EARLIER_RECURRENT: dict[str, dict[str, Any]] = {
+    "1.0": {"hyperparameters": {"batch_size": 16}, "network_settings": {"memory": {"sequence_length": 32}}}
 }
 _release: ContextVar[str | None] = ContextVar("release", default=None)
 
@@ -41,11 +46,19 @@ def defaults_of(release: str | None) -> Iterator[None]:
 
 
 def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
-    for section, defaults in EARLIER_DEFAULTS.get(_release.get() or "", {}).items():
-        if isinstance(own := given.get(section) or {}, dict):
-            known = type(model.model_fields[section].default).model_fields
-            given = given | {section: {key: value for key, value in defaults.items() if key in known} | own}
-    return {"team_credit": False} | given if _release.get() else given  # no earlier release had it
+    if not (release := _release.get()):
+        return given
+    if model.model_fields["network_settings"].default.memory:
+        given = _over(EARLIER_RECURRENT[release], given)
+    return _over(EARLIER_DEFAULTS[release], given)
+
+
+def _over(defaults: dict[str, Any], given: Any) -> Any:
+    """`given`, with the defaults that it lacks at any depth."""
+    if not isinstance(given := {} if given is None else given, dict):
+        return given
+    sections = {key: _over(inner, given.get(key)) for key, inner in defaults.items() if isinstance(inner, dict)}
+    return defaults | given | sections
 
 
 def moments_of_format_1(moments: np.ndarray, size: int) -> np.ndarray:

@@ -116,6 +116,10 @@ class OffPolicyAgent(Agent):
             self.prioritizes_first,
             hyper.exploration_persistence,
         )
+        if self.average and not self.policy.memory_size:
+            # Only what is played gets corrected, so the latest weights explore, and not their average.
+            self._actor.explorer = copy.copy(self.policy)
+            self._actor.explorer.play_with(self.network)
 
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))

@@ -33,7 +33,7 @@ from brains.steps import States
 
 
 class R2D2Hyperparameters(QHyperparameters):
-    batch_size: int = like(QHyperparameters, "batch_size", 16)
+    batch_size: int = like(QHyperparameters, "batch_size", 8)
     steps_per_update: float = like(QHyperparameters, "steps_per_update", 16.0)
     target_update_period: int = like(QHyperparameters, "target_update_period", 25)
     n_step: int = like(QHyperparameters, "n_step", 5)

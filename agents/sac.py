@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al. 2018), with discrete branches by expectation (Christodoulou 2019)."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's be
 
 class SACHyperparameters(Hyperparameters):
     learning_rate_half_life: int = like(Hyperparameters, "learning_rate_half_life", 200_000)
+    weight_decay: float = like(Hyperparameters, "weight_decay", 0.02)
     batch_size: int = like(Hyperparameters, "batch_size", 128)
     buffer_init_steps: int = like(Hyperparameters, "buffer_init_steps", 1000)
     steps_per_update: float = like(Hyperparameters, "steps_per_update", 2.0)
@@ -101,9 +101,6 @@ class SACAgent(OffPolicyAgent):
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.actor_learner = self.make_learner(self.network.actor, self.actor_loss)
-        # Critics correct only what is played, so the latest actor explores, and not its average.
-        self._actor.explorer = copy.copy(self.policy)
-        self._actor.explorer.play_with(self.network)
         self._entropy = math.nan  # of the last batch
 
     def make_network(self) -> ActorCritic:

@@ -9,6 +9,8 @@ from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
 STEPS_PER_REWARD = 200  # by which exploration may decay: greedy play is no use before some rewards have been seen
+SHORT_LIFE = 30  # steps. Shorter lives try more in as many steps, so each counts as this many,
+MOST_HASTE = 4  # or as so many times its length
 MOST_AGAINST_RIVALS = 0.3  # the share of random actions that the shortest lives keep
 DECAYED_RATE = 0.25  # of the learning rate
 FINAL_RATE = 0.05  # of the learning rate, so that a run that goes on past its budget still learns
@@ -71,13 +73,18 @@ class Schedule:
             share = settings.exploration_against_rivals * self.lives / max(self.steps, 1)
             last = max(last, min(share, MOST_AGAINST_RIVALS, first))
         if settings.exploration_schedule == "decay" and not settings.exploration_steps:
-            steps = min(self.steps, STEPS_PER_REWARD * self.rewarded_steps)
-            return last + (first - last) / (1 + (steps / settings.exploration_half_life) ** 2)
+            return last + (first - last) / (1 + (self._explored / settings.exploration_half_life) ** 2)
         if settings.exploration_steps:
             share = self.steps / settings.exploration_steps
         else:
             share = max(self._furthest, self.progress) / EXPLORING_SHARE
         return last if share >= 1 else first + (last - first) * share
+
+    @property
+    def _explored(self) -> int:
+        """The steps by which exploration decays."""
+        hastened = 0 if self.has_rivals else min(SHORT_LIFE * self.lives, MOST_HASTE * self.steps)
+        return min(max(self.steps, hastened), STEPS_PER_REWARD * self.rewarded_steps)
 
     @property
     def learning_rate(self) -> float:

@@ -79,7 +79,7 @@ class Hyperparameters(Model):
 
 
 class Memory(Model):
-    sequence_length: int = Field(32, ge=1, le=1024, description="Steps trained on in one sequence.")
+    sequence_length: int = Field(128, ge=1, le=1024, description="Steps trained on in one sequence.")
     memory_size: int = Field(
         128, ge=2, le=16_384, multiple_of=2, description="Hidden plus cell state: twice the LSTM's width."
     )

@@ -27,14 +27,15 @@ TASKS: dict[str, tuple[int, list]] = {
     "MinAtar/Breakout-v1": (500_000, []),
     "BipedalWalker-v3": (300_000, []),
 }
-RACES, RACE_SECONDS, EPISODES = ("Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"), 300, 30
+RACES, RACE_SECONDS = ("Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"), 300
+EPISODES, LONG_EPISODES = 100, 20  # the second for those three, whose lives take 1,000 steps or more
 
 
 def untuned(task: str, seed: int) -> dict:
     from benchmarks.ours import learn
 
     steps, flags = TASKS[task]
-    return learn(["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, EPISODES)
+    return learn(["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, LONG_EPISODES if task in RACES else EPISODES)
 
 
 def our_sac(task: str, seed: int) -> dict:
@@ -46,7 +47,7 @@ def our_sac(task: str, seed: int) -> dict:
             trainer.brain_set, None, None, None, steps=500_000, on_summary=lambda *_: time.process_time() > end
         )
         return {
-            "score": trainer.evaluate(trainer.brain_set, EPISODES, None)[1],
+            "score": trainer.evaluate(trainer.brain_set, LONG_EPISODES, None)[1],
             "cpu": time.process_time() - end + RACE_SECONDS,
         }
 
@@ -57,7 +58,7 @@ def their_sac(task: str, seed: int) -> dict:
 
     model, end = SAC("MlpPolicy", task, seed=seed), time.process_time() + RACE_SECONDS
     model.learn(10**9, lambda *_: time.process_time() < end)
-    return {"score": float(evaluate_policy(model, model.get_env(), EPISODES)[0]), "steps": model.num_timesteps}
+    return {"score": float(evaluate_policy(model, model.get_env(), LONG_EPISODES)[0]), "steps": model.num_timesteps}
 
 
 def main(words: list[str] | None = None) -> None:

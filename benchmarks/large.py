@@ -15,9 +15,9 @@ from torch import nn
 
 from benchmarks.harness import need
 
+# As the peers have it.
 PLAIN = {"layer_norm": False, "normalize": False, "averaged_updates": 1, "weight_decay": 0, "clip_targets": False}
-PLAIN |= {"recency": 0}
-PLAIN |= {"n_step": 1, "prioritized": False, "buffer_size": 5000, "buffer_init_steps": 100}  # as the peers have it
+PLAIN |= {"n_step": 1, "prioritized": False, "recency": 0, "buffer_size": 5000, "buffer_init_steps": 100}
 ROUNDS = 5
 
 
@@ -63,6 +63,11 @@ def in_turns(sides: dict[str, Callable], steps: int, clock: Callable[[], float])
     return {"rates": rates}
 
 
+def race(sides: dict[str, Callable], device: str) -> dict:
+    """A card's time is not the process's."""
+    return in_turns(sides, 120, time.process_time) if device == "cpu" else in_turns(sides, 3000, time.perf_counter)
+
+
 def nature_dqn(device: str) -> dict:
     """The network of Mnih et al. 2015, with batch 32 and an update for every 4 steps."""
     from stable_baselines3 import DQN
@@ -78,7 +83,7 @@ def nature_dqn(device: str) -> dict:
         "ours": ours(Noise(), DQNAgent, encoder=encoder, device=device, **PLAIN, **own),
         "Stable-Baselines3": theirs(peer),
     }
-    return in_turns(sides, *((120, time.process_time) if device == "cpu" else (4000, time.perf_counter)))
+    return race(sides, device)
 
 
 def wide_sac(device: str) -> dict:
@@ -94,7 +99,7 @@ def wide_sac(device: str) -> dict:
         import sbx
 
         sides["SBX"] = theirs(sbx.SAC("MlpPolicy", "Pendulum-v1"))
-    return in_turns(sides, *((120, time.process_time) if device == "cpu" else (2000, time.perf_counter)))
+    return race(sides, device)
 
 
 def two_cores() -> dict:

@@ -62,7 +62,7 @@ class Replay:
         self._next = np.zeros(capacity, np.int32)
         self._is_item = np.zeros(capacity, bool)
         self._tails: dict[Hashable, int] = {}  # by stream, the serial number of its open life's last frame
-        self._exponent, self._recency = priority_exponent, recency
+        self.priority_exponent, self.recency = priority_exponent, recency
         self._tree = None if priority_exponent is None else SumTree(capacity)
         self._max_priority = 1.0
 
@@ -151,8 +151,8 @@ class Replay:
         size = len(self)
         while True:
             shares = rng.random(2 * count * size // self.items + 16)
-            rows = (shares ** (1 + self._recency) * size).astype(np.intp)
-            if self._recency:  # they count back from the newest
+            rows = (shares ** (1 + self.recency) * size).astype(np.intp)
+            if self.recency:  # they count back from the newest
                 rows = (self.written - 1 - rows) % self.capacity
             rows = rows[self._is_item.take(rows)]
             if len(rows) >= count:
@@ -183,7 +183,7 @@ class Replay:
                 priorities = np.where(np.isfinite(priorities), priorities, self._max_priority)
                 highest = float(priorities.max())
             self._max_priority = max(self._max_priority, highest)
-            self._tree.set(rows, (priorities + PRIORITY_EPSILON) ** self._exponent)
+            self._tree.set(rows, (priorities + PRIORITY_EPSILON) ** self.priority_exponent)
 
     def window(self, items: np.ndarray, steps: int, barred: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The rows [1 + steps, B] of the frames of each item's window, and which steps [steps, B] are real.

@@ -20,7 +20,7 @@ class TeamReplay(Replay):
     """A team's frame names one frame of each member: that of its latest decision."""
 
     def __init__(self, bodies: Replay) -> None:
-        super().__init__(TEAM_FRAME, bodies.capacity, bodies._exponent, recency=bodies._recency)
+        super().__init__(TEAM_FRAME, bodies.capacity, bodies.priority_exponent, recency=bodies.recency)
         self.members = np.full((self.capacity, 1), -1, np.int32)  # rows of `bodies`, or -1; as wide as any team was
         self._bodies = bodies
         self._floor = 0  # the members' frames with lower serial numbers are overwritten, or soon will be

@@ -12,6 +12,7 @@ from brains.steps import Experience, Extras, States
 
 CHUNK = 32  # frames handed on at a time: a few numpy calls for a chunk cost less than for each frame
 HELD_BYTES = 2**25  # but many open lives hand theirs on sooner, so that together they hold no more than this
+LEAST_AHEAD = 40  # frames. Many open lives look no further ahead, however long their windows are
 FEWER = "Use fewer bodies, smaller sensors or a shorter sequence_length."
 
 
@@ -40,7 +41,7 @@ class _Life:
 
 
 class TrajectoryWriter:
-    """Holds back `lookahead` frames of each open life, at least one, so that `assess` sees what follows.
+    """Holds back up to `lookahead` frames of each open life, at least one, so that `assess` sees what follows.
 
     A window starts on every `period`th frame of a life, the first included.
     """
@@ -48,7 +49,7 @@ class TrajectoryWriter:
     def __init__(self, layout: FrameLayout, period: int, lookahead: int, assess: Assess) -> None:
         self._layout = layout
         self._period = period
-        self._lookahead = lookahead
+        self._lookahead, self._least_ahead = lookahead, min(lookahead, LEAST_AHEAD)
         self._assess = assess
         self._lives: dict[int, _Life] = {}
         self._steps = 0
@@ -57,7 +58,7 @@ class TrajectoryWriter:
 
     def bytes_held(self, lives: int) -> int:
         """The most that this many open lives hold back."""
-        return lives * self._layout.dtype.itemsize * (self._lookahead + 1) + HELD_BYTES
+        return lives * self._layout.dtype.itemsize * (self._least_ahead + 1) + 2 * HELD_BYTES
 
     def age(self, slot: int) -> int:
         return self._lives[slot].age if slot in self._lives else 0
@@ -72,7 +73,9 @@ class TrajectoryWriter:
         self._steps += len(done)
         # Nor do they hold more than a quarter of all steps so far, or learning would start late.
         held = min(max(self._steps // 4, 256), HELD_BYTES // self._layout.dtype.itemsize)
-        chunks, full = [], self._lookahead + min(max(held // max(len(self._lives), len(done), 1), 1), CHUNK)
+        share = max(held // max(len(self._lives), len(done), 1), 1)
+        ahead = min(max(share, self._least_ahead), self._lookahead)
+        chunks, full = [], ahead + min(share, CHUNK)
         for index, (slot, age, row) in enumerate(zip(state.slots, state.ages, rows, strict=False)):
             life = self._lives.get(slot)
             if life is None or life.age != age:  # a new life, or a step that never reached us
@@ -85,9 +88,9 @@ class TrajectoryWriter:
             life.rows.append(row)
             life.age += 1
             if done[index] or truncated[index]:
-                chunks.append(self._hand_on(slot, ends=True, terminal=not truncated[index]))
+                chunks.append(self._hand_on(slot, 0, terminal=not truncated[index]))
             elif len(life.rows) >= full:
-                chunks.append(self._hand_on(slot, ends=False))
+                chunks.append(self._hand_on(slot, ahead))
         return chunks
 
     def _seen(self, states: States) -> tuple:
@@ -98,9 +101,11 @@ class TrajectoryWriter:
 
     def cut(self, slots: Sequence[int]) -> list[Chunk]:
         """End these lives where they stand, as by a time limit."""
-        return [self._hand_on(slot, ends=True) for slot in slots if slot in self._lives]
+        return [self._hand_on(slot, 0) for slot in slots if slot in self._lives]
 
-    def _hand_on(self, slot: int, ends: bool, terminal: bool = False) -> Chunk:
+    def _hand_on(self, slot: int, ahead: int, terminal: bool = False) -> Chunk:
+        """All but the last `ahead` frames. With none left, the life ends."""
+        ends = not ahead
         life, layout = self._lives.pop(slot) if ends else self._lives[slot], self._layout
         frames = np.zeros(len(life.rows), layout.dtype)
         frames["action"], frames["reward"], *columns = zip(*life.rows, strict=True)
@@ -116,7 +121,7 @@ class TrajectoryWriter:
             frames["first"][0] = True
             for name in ("action", "reward", "explored", *["memory"] * layout.recurrent):
                 frames[name][0] = 0
-        size = len(frames) if ends else len(frames) - self._lookahead
+        size = len(frames) - ahead
         items = first_steps(life.position, size, self._period)
         priorities, estimates = self._assess(frames, extras, items)
         estimates = None if estimates is None else estimates[:size]

@@ -6,6 +6,7 @@ import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
 from agents.bounds import ValueBounds
+from agents.migrations import defaults_of
 from agents.networks import mlp
 from agents.networks.base import get_weights
 from agents.replay import writer
@@ -101,7 +102,7 @@ def test_a_clipped_target_by_a_worked_value():
 @pytest.mark.parametrize(("terminal", "expected"), [(True, (1.75 + 1.5 + 1) / 3), (False, 2)])
 def test_the_realised_return_owes_nothing_to_the_network(terminal, expected):
     agent, rng = DQNAgent(PLAIN, **SMALL, gamma=0.5), np.random.default_rng(0)
-    agent.policy.network.head.biases[-1].detach().fill_(1e7)
+    agent.network.head.biases[-1].detach().fill_(1e7)
     states = [random_states(PLAIN, rng, [0], [age]) for age in range(4)]
     for age in range(3):
         ends = age == 2
@@ -131,15 +132,56 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
 
             def note(*_):
                 schedule = agent.schedule
-                seen[schedule.steps] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
+                played = schedule.steps, schedule.rewarded_steps  # the games part once a call's budget cuts a life
+                seen[played] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
 
             for _ in range(calls):
                 trainer.train(brain_set, max_t=5, step_episode_agents_fn=note, steps=1600 // calls)
         return seen
 
     one, ten = schedules(1), schedules(10)
-    assert len(shared := one.keys() & ten.keys()) > 5 and all(one[steps] == ten[steps] for steps in shared)
+    assert len(shared := one.keys() & ten.keys()) > 5 and all(one[played] == ten[played] for played in shared)
     assert (np.diff(list(ten.values()), axis=0) <= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("lives", "rewarded", "rivals", "left"),
+    [(10, 99, False, 4 / 5), (100, 99, False, 4 / 13), (900, 99, False, 1 / 5), (900, 10, False, 1 / 2), (900, 99, True, 4 / 5)],
+)  # fmt: skip
+def test_short_lives_hasten_exploration_by_worked_values(lives, rewarded, rivals, left):
+    """1,000 steps count as 1,000, 3,000, 4,000, 2,000 and 1,000, and the half-life is 2,000."""
+    schedule = DQNAgent(PLAIN, **TINY, exploration_final_eps=0, exploration_against_rivals=0).schedule
+    schedule.steps, schedule.lives, schedule.rewarded_steps, schedule.has_rivals = 1000, lives, rewarded, rivals
+    assert schedule.epsilon([]) == pytest.approx(left)
+
+
+def test_the_latest_weights_explore_and_the_average_plays_and_meets_rivals():
+    agent = DQNAgent(PLAIN, **SMALL, dueling=False, exploration_schedule="constant", exploration_initial_eps=0)
+    agent.network.head.biases[-1].detach()[0] = agent.policy.network.head.biases[-1].detach()[1] = 100
+
+    def choice(mode):
+        agent.set_mode(mode)
+        return agent.get_action(np.zeros(3, np.float32)).value.item()
+
+    assert (choice("train"), choice("eval")) == (0, 1)
+    agent.meet_rivals()
+    assert choice("train") == 1
+
+
+@pytest.mark.parametrize(
+    ("release", "given", "expected"),
+    [
+        (None, {}, (8, 128)),
+        ("1.0", {}, (16, 32)),
+        ("1.0", {"memory_size": 8}, (16, 32)),
+        ("1.0", {"batch_size": 3, "sequence_length": 5}, (3, 5)),
+    ],
+)
+def test_r2d2_takes_the_batches_of_its_release(release, given, expected):
+    with defaults_of(release):
+        agent = R2D2Agent(PLAIN, buffer_size=16, **given)
+        assert DQNAgent(PLAIN, buffer_size=16).hyperparameters.batch_size == 64
+    assert (agent.hyperparameters.batch_size, agent.windows.trace) == expected
 
 
 @pytest.mark.parametrize(("persistence", "long"), [(1, 0), (100, 0.35)])
@@ -181,6 +223,13 @@ def test_a_crowd_of_long_lives_learns_after_its_first_steps_and_one_window(cls, 
     memory = {"sequence_length": 4, "memory_size": 8} if cls is R2D2Agent else {}
     agent = cls(PLAIN, **TINY, **memory, buffer_init_steps=300, steps_per_update=100)
     assert next(ticks for ticks in crowd(agent, 300, 40) if agent.num_updates) <= 1 + window
+
+
+def test_a_crowd_does_not_wait_for_the_whole_of_a_long_window_and_a_few_bodies_do():
+    agent = R2D2Agent(PLAIN, **TINY, steps_per_update=100)
+    assert next(ticks for ticks in crowd(agent, 100, 133) if agent.num_updates) < 60
+    agent = R2D2Agent(PLAIN, **TINY, buffer_init_steps=10**6)
+    assert min(ticks + 1 - agent.replay.written for ticks in crowd(agent, 1, 300) if ticks > 133) == 128 + 5
 
 
 def test_held_frames_are_bounded_and_counted(monkeypatch):

@@ -1,7 +1,7 @@
 import copy
 import pickle
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -248,6 +248,34 @@ def test_a_long_life_bootstraps_its_time_limit_from_its_whole_memory():
             agent.get_action(state)
         last_values.append(agent.q_values(state).item())
     assert last_values == pytest.approx([1 + 0.5, 1 - 0.5], abs=0.12)
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_the_frame_that_a_short_life_skips_at_its_limit_shifts_a_value_and_no_choice(skips, monkeypatch):
+    """Each step pays the cue of the frame before, and 1 more for naming it. The control keeps its whole memory."""
+    spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((2,))), np.random.default_rng(0)
+    agent = R2D2Agent(spec, **SMALL | {"hidden_units": 32}, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
+                      learning_rate=0.02, steps_per_update=3, target_update_period=8, buffer_init_steps=0,
+                      max_steps=2000, learning_rate_schedule="linear", exploration_schedule="constant")  # fmt: skip
+    if not skips:
+        loss = agent.loss
+        monkeypatch.setattr(agent, "loss", lambda *it: loss(*it[:2], it[2]._replace(timed_out=it[2].lengths < 0)))
+
+    def life(cues):
+        return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
+
+    for cues in rng.choice([-1.0, 1.0], (500, 5)):
+        for age, (state, after) in enumerate(pairwise(life(cues))):
+            action = agent.get_action(state)
+            paid = cues[age - 1] + (action.value.item() == (cues[age - 1] > 0)) if age else 0.0
+            agent.step(Experience(state, action, paid, after, age == 3, age == 3))
+    agent.set_mode("eval")
+    cues = np.array(list(product([-1, 1], repeat=4)))
+    q = np.array([[(agent.get_action(state), agent.q_values(state)[0])[1] for state in life(row)] for row in cues])
+    leads = (q[:, 1:, 1] - q[:, 1:, 0]) * cues[:, :-1]  # [16, 3] of the right name over the wrong one
+    assert leads.min() > 0.5 and leads.mean(axis=0) == pytest.approx([1, 1, 1], abs=0.15)
+    # The last cue would pay after the limit. That is worth gamma, and it is all that the skip loses.
+    assert (q[:, -1].mean(axis=1) * cues[:, -1]).mean() == pytest.approx(0 if skips else 0.5, abs=0.15)
 
 
 def test_values_move_towards_the_best_allowed_one_of_their_branch():
