@@ -27,6 +27,7 @@ def in_turns(functions: dict, calls: int, rounds: int = 15) -> dict:
 
 
 def fill(agent: DQNAgent, rng: np.random.Generator, life: int = 1000) -> None:
+    agent.bounds.see(np.ones(1))
     while agent.replay.written < agent.replay.capacity:
         frames, items = np.zeros(life, agent.layout.dtype), np.arange(1, life, agent.windows.period)
         frames["sensor0"], frames["reward"] = rng.random((life, 37)), rng.random(life)

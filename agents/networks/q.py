@@ -12,18 +12,24 @@ from agents.networks.mlp import ValueMLP
 from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
+ADVANTAGE_GAIN = 3.0  # behind normalised layers, advantages learn too slowly at the pace of V
+
 
 class QHead(ValueMLP):
     """Hidden layers of the given widths, and a value for each column of the grid."""
 
     dueling: Tensor | None
+    normalised_dueling: Tensor
 
     def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
         super().__init__([*widths, grid.width + dueling], layer_norm)
         self.register_buffer("dueling", torch.from_numpy(grid.dueling()) if dueling else None, persistent=False)
+        self.register_buffer("normalised_dueling", torch.from_numpy(grid.dueling(ADVANTAGE_GAIN)), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x) if self.dueling is None else super().forward(x) @ self.dueling
+        if self.dueling is None:
+            return super().forward(x)
+        return super().forward(x) @ (self.normalised_dueling if self.layer_norm else self.dueling)
 
 
 class QNetwork(Network):

@@ -55,7 +55,8 @@ def slow_q(agent, network, features):
         x = x * network.head.gain["logarithm"].exp() ** 3
     if not agent.hyperparameters.dueling:
         return [x[span] for span in agent.grid.spans]
-    return [x[0] + x[1:][span] - x[1:][span].mean() for span in agent.grid.spans]
+    gain = 3 if agent.settings.network_settings.layer_norm else 1
+    return [x[0] + gain * (x[1:][span] - x[1:][span].mean()) for span in agent.grid.spans]
 
 
 def slow_features(network, state):
