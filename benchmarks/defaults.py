@@ -35,7 +35,9 @@ def untuned(task: str, seed: int) -> dict:
     from benchmarks.ours import learn
 
     steps, flags = TASKS[task]
-    return learn(["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, LONG_EPISODES if task in RACES else EPISODES)
+    return learn(
+        ["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, LONG_EPISODES if task in RACES else EPISODES
+    )
 
 
 def our_sac(task: str, seed: int) -> dict:

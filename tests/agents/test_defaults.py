@@ -146,8 +146,14 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
 
 @pytest.mark.parametrize(
     ("lives", "rewarded", "rivals", "left"),
-    [(10, 99, False, 4 / 5), (100, 99, False, 4 / 13), (900, 99, False, 1 / 5), (900, 10, False, 1 / 2), (900, 99, True, 4 / 5)],
-)  # fmt: skip
+    [
+        (10, 99, False, 4 / 5),
+        (100, 99, False, 4 / 13),
+        (900, 99, False, 1 / 5),
+        (900, 10, False, 1 / 2),
+        (900, 99, True, 4 / 5),
+    ],
+)
 def test_short_lives_hasten_exploration_by_worked_values(lives, rewarded, rivals, left):
     """1,000 steps count as 1,000, 3,000, 4,000, 2,000 and 1,000, and the half-life is 2,000."""
     schedule = DQNAgent(PLAIN, **TINY, exploration_final_eps=0, exploration_against_rivals=0).schedule
