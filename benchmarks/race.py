@@ -125,8 +125,6 @@ def main(scenes: tuple[str, ...] = tuple(CHANGES)) -> None:
             entrants = [("ours", {}), ("ppo", search(scene))]
             if scene == "pair":  # a budget must not slow the start
                 entrants += [("ours", {"flags": flags}) for flags in (["--steps", 40_000], ["--set", "max_steps=2e7"])]
-            if scene == "camera":  # how much of our time is exploration
-                entrants.append(("ours", {"flags": ["--set", "hyperparameters.exploration_half_life=200"]}))
             for seed in range(SEEDS):
                 for trainer, settings in entrants:
                     need("race", "race:solve", scene=scene, trainer=trainer, seed=seed, settings=settings)

@@ -30,10 +30,10 @@ def folder(tmp_path, monkeypatch):
         ("reach", "defaults_from: '1.0'", DQNAgent, 64),
         ("reach", PPO, SACAgent, 128),
         ("sides", PPO.replace("ppo", "poca"), DQNAgent, 64),
-        ("reach", PPO + MEMORY, R2D2Agent, 16),
+        ("reach", PPO + MEMORY, R2D2Agent, 8),
         ("reach", SAC, SACAgent, 32),
         ("sides", SAC, SACAgent, 32),
-        ("sides", SAC + MEMORY, R2D2Agent, 16),
+        ("sides", SAC + MEMORY, R2D2Agent, 8),
     ],
 )
 def test_the_agent_follows_the_actions_and_the_config(scene, section, cls, batch_size):
