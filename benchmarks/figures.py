@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.cartpole_speed import STEPS
-from benchmarks.classic import STEPS as TASKS
-from benchmarks.classic import is_tuned
+from benchmarks.classic import CLASSIC
+from benchmarks.defaults import RACES
 from benchmarks.harness import ROOT, load
 
 POND_SCORES = (10, 11)
@@ -40,10 +40,6 @@ def draw(name: str, panels: dict[str, dict[str, list]]) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, loc="center right" if "DQN" in lines else "lower right")
     figure.axes[0].set_ylabel("training score")
-    keep(figure, name)
-
-
-def keep(figure: Figure, name: str) -> None:
     figure.savefig(ROOT / "docs" / "img" / f"{name}.png", dpi=90)
 
 
@@ -72,32 +68,12 @@ def learning() -> None:
     draw("apex", {"Ape-X, explorers included": {brain: curves(pair, brain) for brain in ("Walker", "Lifter")}})
 
 
-def classic() -> None:
-    rows = load("classic")
-    groups, sides = grouped(rows, "task", "trial"), {"zoo:tuned": "Stable-Baselines3, tuned"}
-    sides |= {"ours:classic_tuned": "ours, from examples/", "ours:classic_default": "ours, default, where that differs"}
-    figure = Figure(figsize=(12.8, 3.2), layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
-        for trial, label in sides.items():
-            scores, seconds = ([row[key] for row in groups[task, trial]] for key in ("score", "wall"))
-            axes.scatter(seconds, scores, label=label, alpha=0.7)
-            if scores:
-                print(f"| {task} | {label} | {len(scores)} | {spread(scores, '.1f')} | {spread(seconds, '.0f')} |")
-        axes.set(title=task, xlabel="seconds of training", xlim=0)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("greedy score of each seed")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(sides), frameon=False)
-    keep(figure, "classic_peer")
-
-    panels = {task: {"default": curves(groups[task, "ours:classic_tuned"])} for task in TASKS}
-    for task in filter(is_tuned, TASKS):
-        panels[task] = {kind: curves(groups[task, f"ours:classic_{kind}"]) for kind in ("default", "tuned")}
-    draw("classic", panels)
-
-    games = groups[None, "classic:breakout"]
-    last_tenths = [np.mean([score for _, score in curve[-len(curve) // 10 :]]) for curve in curves(games)]
-    print("Breakout, training:", spread(last_tenths, ".1f"), "greedy:", spread([row["score"] for row in games], ".1f"))
-    draw("breakout", {"MinAtar Breakout": {"examples/breakout.yaml": curves(games)}})
+def defaults() -> None:
+    untuned = grouped([row for row in load("defaults") if row["trial"] == "defaults:untuned"], "task")
+    for name, agent, tasks in ("classic", "DQN", CLASSIC), ("sac", "SAC", RACES):
+        draw(name, {task: {f"{agent}, untuned": curves(untuned[task,])} for task in tasks})
+    for key, rows in grouped(load("defaults") + load("classic"), "trial", "task", "name").items():
+        print(f"| {key} | {len(rows)} | {spread([row['score'] for row in rows])} |")
 
 
 def speed() -> None:
@@ -116,5 +92,5 @@ def speed() -> None:
 
 def main() -> None:
     learning()
-    classic()
+    defaults()
     speed()

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import cli
-from benchmarks.classic import config_of
 
 
 def command(*arguments: object) -> str:
@@ -44,11 +43,3 @@ def learn(flags: list, seed: int = 0, episodes: int = 0, evaluate: list | None =
             scores = json.loads(command("evaluate", *flags))
             result |= {"score": scores["mean"], "brains": {name: b["mean"] for name, b in scores["brains"].items()}}
     return result
-
-
-def classic_tuned(task: str, steps: int, seed: int, episodes: int) -> dict:
-    return learn([config_of(task), "--steps", steps], seed, episodes)
-
-
-def classic_default(task: str, steps: int, seed: int, episodes: int) -> dict:
-    return learn(["--env", f"gym:{task}", "--steps", steps], seed, episodes)
