@@ -26,15 +26,16 @@ def scored(monkeypatch):
     return lives
 
 
-def untallied(lives, tally):
-    """Those of `lives` that find no line of their own among the game's ordinary lives."""
+def untallied(lives, tally, ordinary=True):
+    """Those of `lives` that find no line of their own among the game's ordinary lives, or among its others."""
     lines, resets, left = [], {}, []
     for line in tally:
         if "behavior" in line and line["agent"] != "scripted":
             follows_a_reset = resets.get(line["body"], line["reset"]) < line["reset"]
             resets[line["body"]] = line["reset"]
-            if line["by"] != "reset" and not follows_a_reset and line["note"] not in ("stale stack", "mid-match"):
-                lines.append(line)
+            disturbed = line["by"] == "reset" or follows_a_reset or line["note"] in ("stale stack", "mid-match")
+            if disturbed != ordinary:  # the game also counts what the empty action after a reset earned
+                lines.append(line | {"score": line["score"] - line["early"] * disturbed})
     for life in lives:
         for line in lines:
             same = (line["behavior"], line["decisions"]) == (life.brain, life.length)
@@ -69,7 +70,8 @@ def test_a_reset_for_each_episode_scores_lives_that_the_game_does_not_know(game,
     run("train --steps 1000 --reset-each-episode --env", build)
     (tally,) = tallies()
     assert any(line["note"] == "stale stack" for line in tally if line["reset"] > 3)
-    assert len(untallied(scored, tally)) > len(scored) / 2
+    assert untallied(scored, tally, ordinary=False) == []
+    assert untallied(scored, tally)  # not all of them, as short lives have twins of the same length and score
 
 
 def test_the_corridor_is_learned_up_to_its_best_score_and_no_further(game):
