@@ -18,7 +18,7 @@ def import_object(reference: str, place: str, base: type | None = None) -> Any:
     if is_missing and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        found = pkgutil.resolve_name(reference)
+        found = _resolve(reference)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise UserError(
             f"{place}: cannot import {reference!r} ({error}). "
@@ -27,6 +27,16 @@ def import_object(reference: str, place: str, base: type | None = None) -> Any:
     if base is not None and not (isinstance(found, type) and issubclass(found, base)):
         raise UserError(f"{place}: {reference!r} must be a subclass of {base.__name__}.")
     return found
+
+
+def _resolve(reference: str) -> Any:
+    try:
+        return pkgutil.resolve_name(reference)
+    except AttributeError:
+        if ":" in reference:
+            raise
+    # Without a colon, resolve_name takes a module that fails to import for a missing attribute, and hides the cause.
+    return importlib.import_module(reference)
 
 
 def reference_to(cls: type) -> str:

@@ -458,3 +458,12 @@ def test_mpe_is_played_as_pettingzoo_plays_it(continuous):
             assert rows.rewards == [rewards[agent] for agent in agents]
     assert tick.over
     assert {name: len(rows.ids) for name, rows in tick.rows.items()} == {"adversary": 1, "agent": 2}
+
+
+@pytest.mark.parametrize("source", ["pettingzoo:cabinet.game", "gym:cabinet.game:Game-v0", "python:cabinet.game:make"])
+def test_a_module_that_fails_to_import_is_refused_with_its_own_cause(source, tmp_path, monkeypatch):
+    (tmp_path / "cabinet").mkdir()
+    (tmp_path / "cabinet" / "game.py").write_text("import a_missing_engine")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match="No module named 'a_missing_engine'"):
+        open_env(source)
