@@ -299,7 +299,11 @@ def test_a_script_that_never_closes_still_ends_with_its_player(tmp_path):
 @posix
 def test_the_terminals_ctrl_c_leaves_the_player_to_the_trainer(tmp_path):
     build = make_build(tmp_path, "continuous")
-    code = "try:\n print(flush=True); time.sleep(60)\nexcept KeyboardInterrupt:\n time.sleep(0.2); step(); env.close()"
+    # In naps, as the trainer waits: a signal that lands just before a sleep begins is not seen until it ends.
+    code = (
+        "try:\n print(flush=True)\n while True: time.sleep(0.1)\n"
+        "except KeyboardInterrupt:\n time.sleep(0.2); step(); env.close()"
+    )
     with trainer(build, code) as process:
         process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)
