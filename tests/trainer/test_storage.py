@@ -12,6 +12,7 @@ import sys
 import tracemalloc
 import unicodedata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ from tests.support.player import make_build
 from tests.support.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
 from tests.support.scripted import Echo, Scripted, echoes, lockstep
 from trainer import Trainer, default_step_agents_fn
-from trainer.storage.file_format import read_checkpoint, write_checkpoint
+from trainer.storage.file_format import read_checkpoint, replacing, write_checkpoint
 from trainer.storage.run_folder import file_name, new_run_id
 
 IDLE = {"buffer_init_steps": 10**6, "hidden_units": 8}
@@ -238,6 +239,22 @@ def test_on_windows_a_save_outlasts_a_reader(monkeypatch):
     monkeypatch.setattr(Path, "unlink", refusing(Path.unlink, "step-", 1))
     run("train --resume --steps 100")
     assert latest("results/pond")["run"]["steps"] >= 100
+
+
+@pytest.mark.parametrize(("obstacle", "waited"), [("folder", 0), ("read-only file", 0), ("reader", 60)])
+def test_on_windows_a_save_waits_a_minute_for_a_reader_and_for_nothing_else(obstacle, waited, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Access is denied")
+
+    path, naps = Path("A.onnx"), []
+    path.mkdir() if obstacle == "folder" else path.touch(0o444 if obstacle == "read-only file" else 0o644)
+    clock = SimpleNamespace(sleep=naps.append, monotonic=lambda: 5 * len(naps))  # a busy machine naps long
+    monkeypatch.setattr("trainer.storage.file_format.WINDOWS", True)
+    monkeypatch.setattr("trainer.storage.file_format.time", clock)
+    monkeypatch.setattr(Path, "replace", refuse)
+    with pytest.raises(UserError, match=r"Cannot write .*A\.onnx"), replacing(path):
+        pass
+    assert clock.monotonic() == waited
 
 
 class Terminator(RandomAgent):

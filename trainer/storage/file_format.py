@@ -5,6 +5,7 @@ import functools
 import gc
 import json
 import os
+import stat
 import struct
 import time
 import zipfile
@@ -54,10 +55,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def _rename(partial: Path, path: Path) -> None:
     """Windows refuses while the old file is open, as it is to an evaluation or a virus scanner."""
-    for _ in range(READER_SECONDS * 10 if WINDOWS else 0):
+    deadline = time.monotonic() + READER_SECONDS
+    while WINDOWS and time.monotonic() < deadline:
         with suppress(PermissionError):
             partial.replace(path)
             return
+        if path.is_dir() or (path.exists() and not path.stat().st_mode & stat.S_IWRITE):
+            break  # the same refusal, but no wait cures it
         gc.collect()  # a checkpoint that this process refused may still be mapped
         time.sleep(0.1)
     partial.replace(path)
