@@ -38,7 +38,7 @@ def draw(name: str, panels: dict[str, dict[str, list]]) -> None:
                 axes.fill_between(steps / 1000, scores.min(axis=0), scores.max(axis=0), alpha=0.2, linewidth=0)
         axes.set(title=title, xlabel="thousand steps")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="center right" if "DQN" in lines else "lower right")
+        axes.legend(frameon=False, loc="best" if "DQN" in lines else "lower right")
     figure.axes[0].set_ylabel("training score")
     figure.savefig(ROOT / "docs" / "img" / f"{name}.png", dpi=90)
 
