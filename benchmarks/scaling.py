@@ -37,8 +37,8 @@ def isolated(module: str) -> bool:
     return False
 
 
-def copies(count: int, slow: bool = False, bodies: int = 1, steps: int = 600) -> dict:
-    """DQN on `count` copies. With `slow`, the last takes ten times as long."""
+def copies(count: int, agent: str = "dqn", slow: bool = False, bodies: int = 1, steps: int = 600) -> dict:
+    """An agent on `count` copies. With `slow`, the last takes ten times as long."""
     made: Counter[int] = Counter()
 
     def teach(brain_set, transitions, t):
@@ -49,7 +49,8 @@ def copies(count: int, slow: bool = False, bodies: int = 1, steps: int = 600) ->
         builds = [make_build(folder, **SLOW_PLAYER | {"bodies": bodies})] * count
         if slow:
             builds[-1] = make_build(folder, name="Slow", **SLOW_PLAYER | {"sleep": 0.1})
-        with Trainer(lambda: open_env(builds.pop(0), EnvOptions()), num_envs=count, progress=False) as trainer:
+        settings = {"config": {"default_settings": {"trainer_type": agent}}, "num_envs": count, "progress": False}
+        with Trainer(lambda: open_env(builds.pop(0), EnvOptions()), **settings) as trainer:
             brain_set = trainer.brain_set
             seconds = trainer.train(
                 brain_set, n_episodes=None, step_agents_fn=teach, steps=steps * count * bodies
@@ -101,7 +102,8 @@ def learner(agent: str, reports: int = 40) -> dict:
 def main() -> None:
     if isolated("benchmarks.scaling"):
         rows = [harness.trial("scaling:copies", count=count) for count in (1, 4) * 3]
-        rows += [harness.trial("scaling:copies", count=count, bodies=8, steps=300) for count in (1, 4)]
+        for agent in ("dqn", "sac"):
+            rows += [harness.trial("scaling:copies", count=count, agent=agent, bodies=8, steps=300) for count in (1, 4)]
         rows += [harness.trial("scaling:copies", count=4, slow=True)]
         rows += [harness.trial("scaling:actors", count=count) for count in (1, 2, 4, 8)]
         rows += [harness.trial("scaling:learner", agent=agent) for agent in ("apex", "r2d2")]
