@@ -3,6 +3,8 @@
 import json
 import os
 import tempfile
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ KEYPOINTS = "agents.networks.keypoints:Keypoints"
 FLIP = {"observations": {"obs_0": {"flip_axes": [2]}}, "discrete_actions": {"0": {"swap": [[3, 4]]}}}
 
 
-def cloned(file: str, fold: int, folds: int, settings: dict, late: bool = False) -> dict:
+def cloned(file: str, fold: int, folds: int, settings: dict, late: bool = False, repeat: int = 0) -> dict:
     """Agreement on every `folds`th life, which the trainer never gets. `late` pairs each with the next action."""
     [recording] = read_recordings(Path(os.environ["TRAINER_TEST_DATA"]) / "demos" / file)
     lives = recording.lives
@@ -29,7 +31,7 @@ def cloned(file: str, fold: int, folds: int, settings: dict, late: bool = False)
     given, unseen = [life for index, life in enumerate(lives) if index % folds != fold], lives[fold::folds]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder) / "given.npz", **arrays_of(recording.spec, given))
-        command("train", "--demo", path, "--results-dir", folder, "--seed", fold, *sets(settings))
+        command("train", "--demo", path, "--results-dir", folder, "--seed", fold + repeat * folds, *sets(settings))
         policy, names = load_policy(Path(folder) / "given"), [sensor.name for sensor in recording.spec.sensors]
     chosen = [
         policy.act(dict(zip(names, seen, strict=True)), mask=mask)
@@ -80,12 +82,16 @@ def pupil(seed: int, agent: str, steps: int) -> dict:
 
 def main() -> None:
     taught = {agent: {"trainer_type": agent} for agent in ("dqn", "r2d2", "sac")}
-    for seed in range(1):
+    for seed in range(5):
         need("recordings", "recordings:corridor", seed=seed, ways=taught | {"rnd": {"reward_signals": {"rnd": {}}}})
-        need("recordings", "recordings:pupil", seed=seed, agent="dqn", steps=40_000)
+    need("recordings", "recordings:pupil", seed=0, agent="dqn", steps=40_000)
     if "TRAINER_TEST_DATA" in os.environ:
-        few = {"hyperparameters.batch_size": 16, "mirror": FLIP, "network_settings.encoders": {"obs_0": KEYPOINTS}}
-        for file, folds, settings in [("ExpertHallway.demo", 5, {}), ("ExpertGridWorld.demo", 3, few)]:
-            for fold in range(folds):
-                need("recordings", "recordings:cloned", file=file, fold=fold, folds=folds, settings=settings)
-        need("recordings", "recordings:cloned", file="ExpertHallway.demo", fold=0, folds=5, settings={}, late=True)
+        clone = partial(need, "recordings", "recordings:cloned")
+        for fold in range(5):
+            clone(file="ExpertHallway.demo", fold=fold, folds=5, settings={})
+        clone(file="ExpertHallway.demo", fold=0, folds=5, settings={}, late=True)
+        mirrored = {"hyperparameters.batch_size": 16, "mirror": FLIP}
+        keypoints = mirrored | {"network_settings.encoders": {"obs_0": KEYPOINTS}}
+        for settings, repeats in (keypoints, 5), (mirrored, 1):  # so few steps make one seed a poor guide
+            for repeat, fold in product(range(repeats), range(3)):
+                clone(file="ExpertGridWorld.demo", fold=fold, folds=3, settings=settings, repeat=repeat)
