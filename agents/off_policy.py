@@ -159,7 +159,7 @@ class OffPolicyAgent(Agent):
     @final
     def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
         hyper = self.hyperparameters
-        capture = self.policy.captures and not self.layout.recurrent  # the length of sequences varies
+        capture = self.policy.captures
         adam = {"epsilon": hyper.adam_epsilon, "max_norm": hyper.max_grad_norm, "decay": hyper.weight_decay}
         learner = Learner(module, partial(self.imitation.loss, loss), capture, **adam)
         if self.average:

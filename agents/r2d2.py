@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from agents.batch import Array, Batch, Loss, Recorded
+from agents.batch import Array, Batch, Loss
 from agents.dqn import IMITATION_TEMPERATURE, DQNAgent, QHyperparameters
 from agents.losses import (
     cross_entropy,
@@ -24,7 +24,7 @@ from agents.losses import (
 )
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
-from agents.sampler import BatchSampler
+from agents.sequences import Sequences, SequenceSampler
 from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
 from agents.windows import Windows
 from brains.errors import UserError
@@ -60,66 +60,6 @@ class RecurrentNetworkSettings(NetworkSettings):
 class R2D2Settings(AgentSettings):
     hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()
     network_settings: RecurrentNetworkSettings = RecurrentNetworkSettings()
-
-
-class Sequences(NamedTuple):
-    """B windows of L frames, each after H frames of history. Step t of the first T leads from frame t to the next."""
-
-    sensors: tuple[Array, ...]  # [H + L, B, *shape] each
-    previous_actions: Array  # [H + L, B, A] one-hot
-    previous_rewards: Array  # [H + L, B, 1]
-    state: Array  # [B, M] the actor's, before the first real frame
-    history: Array  # [B] how many of the last H frames are real
-    lengths: Array  # [B] real steps; the rest is padding
-    timed_out: Array  # [B] the frames hold a whole life, which met a time limit
-    a_tm1: Array  # [T, B, D]
-    r_t: Array  # [T, B] the discounted rewards up to each step's end
-    discount_t: Array  # [T, B]
-    ends: Array  # [T, B] the frame of the L that each step bootstraps from
-    mask_t: Array | None  # [T, B, A] of that frame
-    start: Array  # [] H
-    bounds: tuple[Array, Array] | None  # [B] each
-    recorded: Recorded | None = None
-    # With team credit the windows are those of members, while r_t, discount_t, bounds and these are of B' teams.
-    members_tm1: Array | None = None  # [T' x B', M] the rows of each step's members in the flat [T, B], as in `Batch`
-    members_t: Array | None = None  # [T' x B', M] in the flat `ends`
-    team_lengths: Array | None = None  # [B']
-
-
-class SequenceSampler(BatchSampler):
-    hyperparameters: R2D2Hyperparameters
-    policy: RecurrentPolicy
-
-    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
-        """The windows as sequences, cut to the longest one, each with the history before it."""
-        hyper, longest, every = self.hyperparameters, int(lengths.max()), np.arange(len(lengths))
-        history, known = self.replay.history(rows[0], hyper.burn_in)
-        start, steps = int(known.max()), min(self.windows.trace, longest)
-        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
-        returns, discounts = self._n_step(rows[: steps + hyper.n_step], rewards)
-        ends = np.minimum(np.arange(steps)[:, None] + hyper.n_step, lengths)
-
-        def batch_of(frames: np.ndarray) -> Sequences:
-            masks = self.layout.masks(frames)
-            return Sequences(
-                self.layout.sensors(frames),
-                self.policy.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
-                frames["reward"][..., None],
-                # A short history is padded in front with its first frame, so row 0 always holds the stored state.
-                frames["memory"][0, :, 0] * hyper.stored_state,
-                known,
-                lengths,
-                frames["truncated"][-1] & frames["first"][0],
-                self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
-                returns,
-                discounts,
-                ends,
-                None if masks is None else self.policy.grid.widen(masks[start + ends, every]),
-                np.array(start),
-                self._limits(len(lengths)),
-            )
-
-        return frames, batch_of
 
 
 class R2D2Agent(DQNAgent):
@@ -207,9 +147,10 @@ class R2D2Agent(DQNAgent):
 
     def _unroll(self, network: RecurrentQNetwork, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The values [L, B, A] of the windows' frames, and those [T x B, A] that the steps bootstrap from."""
-        start, state, every = int(batch.start), batch.state.clone(), torch.arange(len(batch.lengths))
+        start, state, last = batch.start, batch.state, batch.lengths
+        every = torch.arange(len(last), device=last.device)
 
-        def inputs(*part: Any) -> tuple[Tensor, ...]:
+        def inputs(part: slice) -> tuple[Tensor, ...]:
             a_tm1, r_t, *sensors = (
                 each[part] for each in (batch.previous_actions, batch.previous_rewards, *batch.sensors)
             )
@@ -217,23 +158,21 @@ class R2D2Agent(DQNAgent):
             return tuple(each.unflatten(0, r_t.shape[:2]) for each in rows)
 
         with torch.no_grad():  # the burn-in only refreshes the stored state
-            for length in set(batch.history.tolist()) - {0}:
-                columns = batch.history == length
-                state[columns] = network.unroll(inputs(slice(start - length, start), columns)[1], state[columns])[1]
+            for has in batch.burn_ins:
+                history = inputs(slice(start - len(has), start))[1]
+                state = network.unroll(history, batch.state)[1].where(has[0, :, None], state)
         embedded, stream = inputs(slice(start, None))
         outputs = network.unroll(stream, state)[0]
         q = network.values(outputs.flatten(0, 1), embedded.flatten(0, 1)).unflatten(0, outputs.shape[:2])
         with torch.no_grad():
-            bootstrap = q.clone()
-            if batch.timed_out.any():
+            bootstrap = q.detach()
+            if batch.timed_out is not None:
                 # An LSTM can count the steps of a short life, and none starts at the age of the time limit. So that
                 # frame is valued in the place of the one before it, where values are trained.
-                columns, last = batch.timed_out, batch.lengths[batch.timed_out]
-                places, each = (last - 1).clamp(min=0), every[: len(last)]
-                moved = stream[:, columns]
-                moved[places, each] = stream[last, columns]
-                earlier = network.unroll(moved, state[columns])[0][places, each]
-                bootstrap[last, columns] = network.values(earlier, embedded[last, columns])
+                before = (last - 1).clamp(min=0), every
+                earlier = network.unroll(stream.index_put(before, stream[last, every]), state)[0][before]
+                values = network.values(earlier, embedded[last, every]).where(batch.timed_out[:, None], q[last, every])
+                bootstrap = q.index_put((last, every), values)
         return q, bootstrap[batch.ends, every].flatten(0, 1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from agents.replay.team_ring import TeamReplay
 from agents.sampler import BatchSampler
+from agents.sequences import SequenceSampler
 
 ROUND_TO = 32  # rows of members, so that batches have few shapes for the backend to record
 
@@ -62,6 +63,7 @@ class TeamSampler(BatchSampler):
 
     def _sequences(self, members: np.ndarray, steps: int, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
         """Each life that has a part in a team's window is one of C sequences, from its first frame there."""
+        assert isinstance(self._bodies, SequenceSampler)
         replay, n, present = self._bodies.replay, self.windows.n_step, members >= 0
         # A frame may be in several windows. Its key tells which is meant.
         keys = members + replay.capacity * np.arange(len(lengths))[:, None]  # [T + n, B, M]
@@ -72,10 +74,10 @@ class TeamSampler(BatchSampler):
         walks = replay.future(rows[starts], len(members) - 1)  # [T + n, C]
         real = (walks[1:] != walks[:-1]).sum(axis=0).clip(max=lengths.max())  # [C]
         walks = np.take_along_axis(walks, np.minimum(np.arange(len(walks))[:, None], real), axis=0)
-        frames, batch_of = self._bodies._gather(walks, np.zeros(walks[1:].shape, np.float32), real)
+        count, longest = len(real), int(real.max())
+        frames, batch_of = self._bodies.sequences(walks, np.zeros(walks[1:].shape, np.float32), real, longest)
         found, first = np.unique(walks + (known - rows)[starts], return_index=True)
         places = first.take(found.searchsorted(keys), mode="clip")  # in the flat [T + n, C]
-        count, longest = len(real), int(real.max())
         starting = present[:steps] & (np.arange(steps)[:, None] < lengths)[..., None]
         tm1 = np.where(starting, places[:steps], min(self.windows.trace, longest) * count)
         t = np.where(present[n:], places[n:], (longest + 1) * count)

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.backend.kernels import kernel
-from agents.backend.memory import Call, map_tensors, share_buffers
+from agents.backend.memory import Call, map_tensors, share_buffers, storages, without_repeats
 
 MAX_BYTES = 2**27  # held by all tapes of one function. Larger work is bound by its maths anyway.
 MAX_TAPES = 64
@@ -37,23 +37,31 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         result = operator(*arguments, **keywords or {})
-        if _UNREPEATABLE.intersection(operator.tags):
-            self.repeatable = False
+        varies = _UNREPEATABLE.intersection(operator.tags) and not _takes_rows(operator, arguments)
+        if varies or not self.repeatable or self.nbytes > 2 * MAX_BYTES:  # sharing would not halve it
+            self.repeatable, self.calls = False, []
         elif operator.__name__.startswith("lift_fresh"):  # a constant, which later steps may change in place
             self.calls.append(Call(torch.ops.aten.clone.default, [result.detach().clone()], {}, result.detach()))
         elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
             self.calls.append(Call(operator, *map_tensors(Tensor.detach, (arguments, keywords or {}, result))))
-            self.nbytes += sum(each.nbytes for each in leaves(result))
+            self.nbytes += 0 if operator._schema.is_mutable else sum(storages(result).values())
         return result
 
     def close(self, results: Sequence[Tensor] = ()) -> None:
         """Turn the calls into steps, which leave these `results` where they are."""
-        self.steps, self.calls = [step for call in share_buffers(self.calls, results) for step in kernel(*call)], []
+        calls = list(share_buffers(list(without_repeats(self.calls, results)), results))
+        self.nbytes = sum(storages([call.result for call in calls if not call.operator._schema.is_mutable]).values())
+        self.steps, self.calls = [step for call in calls for step in kernel(*call)], []
 
     def play(self) -> None:
         self.plays += 1
         for step in self.steps:
             step()
+
+
+def _takes_rows(operator: Any, arguments: tuple) -> bool:
+    """Indexing by whole numbers has a fixed shape, unlike that by a mask."""
+    return operator is torch.ops.aten.index.Tensor and all(each.dtype == torch.int64 for each in leaves(arguments[1]))
 
 
 class _Exits(TorchFunctionMode):
@@ -115,10 +123,11 @@ class Captured:
         tensors = self._tensors(arguments)
         with _Exits() as exits, Tape() as tape:
             results = self._function(*tensors)
-        held = tape.nbytes + sum(other.nbytes for other, _, _ in self._tapes.values())
-        self._open = tape.repeatable and not exits.found and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
-        if self._open:
+        if repeatable := tape.repeatable and not exits.found:
             tape.close(leaves(results))
+        held = tape.nbytes + sum(other.nbytes for other, _, _ in self._tapes.values())
+        self._open = repeatable and held <= MAX_BYTES and len(self._tapes) < MAX_TAPES
+        if self._open:
             inputs, outputs = ([each.detach().numpy() for each in leaves(side)] for side in (tensors, results))
             self._tapes[shapes] = tape, inputs, outputs
         return self._open

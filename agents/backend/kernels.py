@@ -12,10 +12,11 @@ from torch import Tensor
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
+CACHED = 2**17  # floats that stay in a core's own cache
 FEW = 200  # rows, past which torch's layer normalisation is the quicker
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
-_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh}
+_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "pow": np.power, "reciprocal": np.reciprocal}
 _WITH_OUT = {"mm", "addmm", "add", "sub", "mul", "div", "minimum", "tanh", "sigmoid", "exp", "cat"}
 
 
@@ -23,6 +24,9 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     """The calls that write into `result` again what `operator` makes of these arguments' memory."""
     name = operator.overloadpacket.__name__
     is_plain = not keywords.keys() & {"alpha", "beta", "rounding_mode"}
+    on_bytes = is_plain and name in ("clone", "div") and arguments[0].dtype == torch.uint8
+    if on_bytes and (steps := _on_bytes(result, *arguments)):
+        return steps
     if is_plain and isinstance(result, Tensor) and 0 < result.numel() <= SMALL:
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
@@ -38,14 +42,11 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     call: Callable[[], Any] = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
-    if name == "convolution_backward" and 3 < arguments[1].shape[1] < 16 and arguments[1].ndim == 4:
-        # On a few stacked pictures, torch is three times as quick with the channels last.
-        gradient, x, *rest = arguments
-        moved = torch.empty_like(x, memory_format=torch.channels_last)
-        call = lambda: operator._op(gradient, moved.copy_(x), *rest)  # noqa: E731
-    elif name in _WITH_OUT:  # fresh memory for a large result costs as much as the sum itself
+    if name == "mkldnn_rnn_layer":  # it keeps what its backward pass needs, or not, by torch's mode
+        call = torch.set_grad_enabled(result[3] is not None and result[3].numel() > 0)(call)
+    if name in _WITH_OUT:  # fresh memory for a large result costs as much as the sum itself
         return [partial(getattr(torch, name), *arguments, **keywords, out=result)]
-    elif name == "threshold_backward":
+    if name == "threshold_backward":
         return [partial(operator.overloadpacket.grad_input._op, *arguments, grad_input=result)]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
@@ -63,26 +64,50 @@ def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndar
     ]
 
 
+def _on_bytes(out: Tensor, x: Tensor, divisor: Any = None) -> Steps | None:
+    """Pictures, copied with their channels last, or made floats."""
+    if isinstance(divisor, int | float) and x.ndim:
+        rows = max(CACHED // max(x[:1].numel(), 1), 1)  # so that each part is still in the cache when it is divided
+        parts = [
+            (out[start : start + rows].numpy(), x[start : start + rows].numpy()) for start in range(0, len(x), rows)
+        ]
+        by = out.new_tensor(divisor).numpy()
+        return [
+            step
+            for floats, part in parts
+            for step in (partial(floats.__setitem__, ..., part), partial(np.divide, floats, by, floats))
+        ]
+    if divisor is None and x.ndim == 4 and out.stride(1) == 1 and x.numel() > SMALL:
+        # One call would loop over a pixel's few channels innermost, at thrice the cost.
+        planes = zip(out.numpy().swapaxes(0, 1), x.numpy().swapaxes(0, 1), strict=True)
+        return [partial(plane.__setitem__, ..., source) for plane, source in planes]
+    return None
+
+
 def _convolution(
     x: np.ndarray, weight: np.ndarray, bias: np.ndarray, stride: list, pad: list, out: np.ndarray
 ) -> Steps:
-    """As one product of the weights and the picture's patches."""
-    padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
-    inside = padded[:, :, pad[0] : pad[0] + x.shape[2], pad[1] : pad[1] + x.shape[3]]
-    windows = sliding_window_view(np.arange(padded.size).reshape(padded.shape), weight.shape[2:], (2, 3))
-    places = windows[:, :, :: stride[0], :: stride[1]].transpose(0, 2, 3, 1, 4, 5).reshape(-1, weight[0].size)
-    patches, sums = np.empty(places.shape, x.dtype), np.empty((len(places), len(weight)), x.dtype)
-    by_pixel = out.transpose(0, 2, 3, 1)
+    """As one product of the picture's patches and the weights, all with their channels last."""
+    x, weight, out = (each.transpose(0, 2, 3, 1) for each in (x, weight, out))
+    padded = np.ascontiguousarray(np.pad(x, [(0, 0), (pad[0], pad[0]), (pad[1], pad[1]), (0, 0)]))
+    inside = padded[:, pad[0] : pad[0] + x.shape[1], pad[1] : pad[1] + x.shape[2]]
+    windows = sliding_window_view(padded, weight.shape[1:], (1, 2, 3))[:, :: stride[0], :: stride[1]]
+    patches, kernels, sums = (np.empty(each.shape, x.dtype) for each in (windows, weight, out))
     return [
-        *(partial(inside.__setitem__, ..., x), partial(padded.take, places, None, patches, "clip")),
-        partial(patches.dot, weight.reshape(len(weight), -1).T, sums),
-        partial(np.add, sums.reshape(by_pixel.shape), bias, by_pixel),
+        *(
+            partial(own.__setitem__, ..., source)
+            for own, source in [(inside, x), (patches, windows), (kernels, weight)]
+        ),
+        partial(
+            patches.reshape(-1, weight[0].size).dot, kernels.reshape(len(weight), -1).T, sums.reshape(-1, len(bias))
+        ),
+        partial(np.add, sums, bias, out),
     ]
 
 
 def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
     def full(number: Any) -> Any:  # numpy is several times quicker against an array than against a number
-        return number if isinstance(number, np.ndarray) else np.full(out.shape, number, given[0].dtype)
+        return number if isinstance(number, np.ndarray) else np.full_like(out, number, given[0].dtype)
 
     def clamp(x: np.ndarray, low: Any, high: Any, into: np.ndarray) -> Steps:
         return [partial(np.maximum, x, full(low), out=into), partial(np.minimum, into, full(high), out=into)]
@@ -96,6 +121,11 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(np.divide, x, full(divisor), out)]
         case "rsub", x, number if floats:
             return [partial(np.subtract, full(number), x, out)]
+        case "where", condition, x, other if x.dtype == other.dtype:
+            return [partial(out.__setitem__, ..., other), partial(np.copyto, out, x, where=condition)]
+        case "index", x, places if all(each is not None for each in places):
+            index = tuple(each.numpy() for each in places)
+            return [lambda: out.__setitem__(..., x[index])]
         case "flip", x, axes:
             return [partial(out.__setitem__, ..., np.flip(x, axes))]
         case "mm" | "dot", x, weight:
@@ -103,7 +133,7 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
         case "addmm", bias, x, weight:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
         case "convolution", x, weight, np.ndarray() as bias, stride, pad, [1, 1], False, _, 1 if (
-            weight.flags.c_contiguous and out.size * weight[0].size <= SMALL * len(weight) * 2
+            x.ndim == 4 and out.size * weight[0].size <= CACHED * len(weight)
         ):
             return _convolution(x, weight, bias, stride, pad, out)
         case "relu" | "relu_", x:
@@ -143,7 +173,8 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
         case "sum" | "amax", x, [axis], *kept if floats and x.size <= SMALL:
             reduce = (np.add if name == "sum" else np.maximum).reduce
             return [partial(reduce, x, axis, None, out, *kept)]
-        case "stack", parts, axis if all(part.dtype == parts[0].dtype for part in parts):
+        case "stack", parts, *axes if all(part.dtype == parts[0].dtype for part in parts):
+            axis = axes[0] if axes else 0
             return [partial(np.concatenate, [part.unsqueeze(axis).numpy() for part in parts], axis, out=out)]
         case "mean", x if floats and x.ndim == 1:
             return [partial(np.full((1, len(x)), 1 / len(x), x.dtype).dot, x, out.reshape(1))]
@@ -153,6 +184,4 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(out.__setitem__, ..., x)]
         case "zeros" | "new_zeros" | "zeros_like" | "ones_like", *_:
             return [partial(out.fill, name == "ones_like")]
-        case "scalar_tensor", number:
-            return [partial(out.fill, number)]
     return None

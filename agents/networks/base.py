@@ -52,14 +52,21 @@ class Network(nn.Module):
             self._learning = torch.is_grad_enabled()
             self.train(self._learning)  # dropout and batch statistics are for the pass that learns
         seen = zip(self.encoder.sensors, sensors, strict=True)
-        prepared = [values.float().div_(s.white) if values.dtype == torch.uint8 else values for s, values in seen]
+        prepared = [values / s.white if values.dtype == torch.uint8 else values for s, values in seen]
         for index, normalizer in self.normalizers.items():
             prepared[int(index)] = normalizer(prepared[int(index)])
         return prepared
 
     def features(self, sensors: Sequence[Tensor]) -> Tensor:
         """All sensors as one row [N, encoder.width]."""
+        if self.encoder.is_plain and not torch.jit.is_tracing():
+            # A CPU convolves nearly twice as fast with the channels last, and bytes are the cheapest to move there.
+            sensors = [x.contiguous(memory_format=torch.channels_last) if _is_picture(x) else x for x in sensors]
         return self.encoder(self.prepare(sensors))
+
+
+def _is_picture(values: Tensor) -> bool:
+    return values.ndim == 4 and values.dtype == torch.uint8 and values.is_cpu
 
 
 def get_weights(module: nn.Module) -> dict[str, np.ndarray]:

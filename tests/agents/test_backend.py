@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.nn import functional
 
-from agents import DQNAgent, Experience, SACAgent
-from agents.backend import device
+from agents import DQNAgent, Experience, R2D2Agent, SACAgent
+from agents.backend import capture, device
 from agents.backend.capture import Captured, Tape
-from agents.backend.memory import share_buffers
+from agents.backend.memory import share_buffers, without_repeats
 from agents.backend.optimizer import Flat
 from brains import ActionSpec, BrainSpec, Sensor
-from tests.support.feeding import PLAIN, SMALL, feed
+from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, sample
 
 CPU = torch.device("cpu")
 WEIGHT = torch.zeros(5, 5, requires_grad=True)
@@ -29,6 +29,10 @@ FUNCTIONS = {
     "huber": lambda x: functional.huber_loss(x, x.detach().flip(0), reduction="none", delta=0.5),
     "norm": lambda x: functional.layer_norm(x, (5,)).softmax(1) * torch.cat([x[:, 2:], x[:, :2]], 1),
     "grids": lambda x: (1 - x[None].flip(2)).clone().div_(3).amax(1) + x[None].sum(1, keepdim=True).amax(2, True),
+    "rows": lambda x: x[torch.arange(len(x)), x.argmax(1)][:, None] * x[x.argmax(0)].sum(0) * x[:, x[0].argsort()],
+    "powers": lambda x: torch.stack([(x.abs() + 1) ** 0.5, 2 / (x**2 + 1), x.where(x > 0, 0)]),
+    "repeats": lambda x: (x * 2).exp() + (x * 2).exp()[:1] + (x * 2).mul_(3) + (x * 3).exp() + (x.t() * 2).exp().t(),
+    "constants": lambda x: x * (torch.arange(5) * 2.0) + (torch.arange(5) * 2.0).add_(x[0]) + WEIGHT[0] * 2,
     "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
 }
 
@@ -75,6 +79,47 @@ def test_a_tape_reuses_the_memory_of_results_that_are_spent():
     taped = Captured(function, CPU)
     for x in np.random.default_rng(0).normal(size=(3, 1000)).astype(np.float32):
         np.testing.assert_allclose(taped(x)[0], function(torch.tensor(x)), rtol=1e-5)
+
+
+def test_a_tape_works_out_neither_a_constant_nor_the_same_thing_twice():
+    x = torch.ones(3)
+    with Tape() as tape:
+        result = (x * 2).exp() * torch.arange(3).float().sqrt() + (x * 2).exp()
+    names = [call.operator.overloadpacket.__name__ for call in without_repeats(tape.calls, [result])]
+    assert names == ["mul", "exp", "mul", "add"]
+
+
+def test_a_recording_that_grows_too_large_lets_go_of_what_it_holds(monkeypatch):
+    monkeypatch.setattr(capture, "MAX_BYTES", 4000)
+    x = torch.ones(1000)
+    with Tape() as tape:
+        x.sin().sin().sin().sin().sin()
+    assert not (tape.repeatable or tape.calls)
+
+
+@pytest.mark.parametrize("fused", [True, False], ids=["oneDNN's LSTM", "torch's own, as on a Mac"])
+def test_recurrent_updates_are_recorded_and_agree_with_autograd(fused, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", fused)
+    settings = SMALL | {"memory_size": 8, "sequence_length": 4, "burn_in": 3, "n_step": 2, "seed": 0}
+    taped, direct = (type("Own", (R2D2Agent,), {"captures": on})(RICH, **settings) for on in (True, False))
+    for agent in (taped, direct):
+        feed(agent, [(0, 15, True), (1, 3, False), (0, 1, True), (1, 11, False)])
+    for _ in range(30):
+        _, weights, batch = sample(taped, 4)
+        with torch.no_grad():  # as a script's loop may have it
+            assert measure(taped, batch, weights).errors == pytest.approx(measure(direct, batch, weights).errors, 1e-4)
+        np.testing.assert_allclose(taped.learner.weights.gradient, direct.learner.weights.gradient, atol=1e-5)
+    assert sum(tape.plays for tape, _, _ in taped.learner._differentiate._tapes.values()) >= 30
+
+
+@pytest.mark.parametrize("shape", [(3, 84, 84), (1, 40, 50), (4, 10, 10)])
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_camera_with_its_channels_last_has_the_values_of_plain_floats(shape, count):
+    agent = DQNAgent(BrainSpec("A", (Sensor("x", shape, "camera"),), ActionSpec((3,))), buffer_size=16)
+    for pictures in np.random.default_rng(0).integers(256, size=(3, count, *shape), dtype=np.uint8):
+        expected = agent.network([torch.tensor(pictures) / 255]).detach()
+        np.testing.assert_allclose(agent.q_values(pictures), expected, atol=1e-5)
+    assert agent.policy._run._tapes
 
 
 def test_the_length_of_a_large_gradient_is_exact():

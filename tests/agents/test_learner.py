@@ -164,7 +164,7 @@ def test_tapes_give_the_same_updates_as_plain_torch_which_other_devices_run(cls,
         feed(agent, PLAN * 2, learn=True)
         assert agent.num_updates > 1
         assert bool(agent.policy._run._tapes) == bool(tapes)
-        assert bool(agent.learner._differentiate._tapes) == (bool(tapes) and cls is DQNAgent)
+        assert bool(agent.learner._differentiate._tapes) == bool(tapes)
         weights.append(agent.learner.weights.values)
     assert torch.allclose(*weights, atol=1e-4)
 

@@ -130,7 +130,8 @@ def test_garbage_in_the_padding_changes_nothing():
         feed(agent, PLAN)
         _, weights, batch = sample(agent, 16)
         ages = np.arange(len(batch.previous_rewards))[:, None] - batch.start
-        after, before = ages > batch.lengths, ages < -batch.history
+        history = sum(has.sum(axis=0) for has in batch.burn_ins)
+        after, before = ages > batch.lengths, ages < -history
         assert after.any() and before.any()
         if garbage:
             for array in (*batch.sensors, batch.previous_actions, batch.previous_rewards):
@@ -220,7 +221,8 @@ def test_the_ratio_of_samples_to_inserts_is_held_and_logged():
 def test_an_own_rescaling_pair_is_used_and_a_wrong_one_refused():
     errors = []
     for keywords in ({"rescaling": (lambda x: x, lambda y: y)}, {"value_rescaling": False}, {}):
-        agent = R2D2Agent(PLAIN, **SHORT, **keywords, priority_exponent=0)
+        # All under autograd, as a user's pair always is, so that they round alike.
+        agent = type("Own", (R2D2Agent,), {"captures": False})(PLAIN, **SHORT, **keywords, priority_exponent=0)
         feed(agent, PLAN)
         errors.append(measure(agent, sample(agent, 8)[2]).total)
     assert errors[0] == errors[1] != errors[2]

@@ -1,0 +1,85 @@
+"""Batches of sequences, for a recurrent network."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from agents.batch import Array, Recorded
+from agents.recurrent_policy import RecurrentPolicy
+from agents.sampler import BatchSampler
+
+if TYPE_CHECKING:
+    from agents.r2d2 import R2D2Hyperparameters
+
+
+class Sequences(NamedTuple):
+    """B windows of L frames, each after H frames of history. Step t of the first T leads from frame t to the next."""
+
+    sensors: tuple[Array, ...]  # [H + L, B, *shape] each
+    previous_actions: Array  # [H + L, B, A] one-hot
+    previous_rewards: Array  # [H + L, B, 1]
+    state: Array  # [B, M] the actor's, before the first real frame
+    burn_ins: tuple[Array, ...]  # [h, B] for each length h of real history, rising to H: true for the windows with it
+    lengths: Array  # [B] real steps; the rest is padding
+    timed_out: Array | None  # [B] the frames hold a whole life, which met a time limit; None if none does
+    a_tm1: Array  # [T, B, D]
+    r_t: Array  # [T, B] the discounted rewards up to each step's end
+    discount_t: Array  # [T, B]
+    ends: Array  # [T, B] the frame of the L that each step bootstraps from
+    mask_t: Array | None  # [T, B, A] of that frame
+    bounds: tuple[Array, Array] | None  # [B] each
+    recorded: Recorded | None = None
+    # With team credit the windows are those of members, while r_t, discount_t, bounds and these are of B' teams.
+    members_tm1: Array | None = None  # [T' x B', M] the rows of each step's members in the flat [T, B], as in `Batch`
+    members_t: Array | None = None  # [T' x B', M] in the flat `ends`
+    team_lengths: Array | None = None  # [B']
+
+    @property
+    def start(self) -> int:
+        return len(self.burn_ins[-1]) if self.burn_ins else 0
+
+
+class SequenceSampler(BatchSampler):
+    hyperparameters: "R2D2Hyperparameters"
+    policy: RecurrentPolicy
+
+    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+        """Lengths go up in steps of at most a quarter, so that batches have few shapes for the backend to record."""
+        unit = 2 ** max(int(lengths.max()).bit_length() - 3, 1)
+        return self.sequences(rows, rewards, lengths, min(math.ceil(lengths.max() / unit) * unit, len(rewards)))
+
+    def sequences(
+        self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray, longest: int
+    ) -> tuple[np.ndarray, Callable]:
+        """The windows as sequences of `longest` steps, each with the history before it."""
+        hyper, every = self.hyperparameters, np.arange(len(lengths))
+        history, known = self.replay.history(rows[0], hyper.burn_in)
+        start, steps = int(known.max()), min(self.windows.trace, longest)
+        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
+        returns, discounts = self._n_step(rows[: steps + hyper.n_step], rewards)
+        ends = np.minimum(np.arange(steps)[:, None] + hyper.n_step, lengths)
+        burn_ins = tuple([np.tile(known == length, (length, 1)) for length in sorted(set(known.tolist()) - {0})])
+        timed_out = frames["truncated"][-1] & frames["first"][0]
+
+        def batch_of(frames: np.ndarray) -> Sequences:
+            masks = self.layout.masks(frames)
+            return Sequences(
+                self.layout.sensors(frames),
+                self.policy.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
+                frames["reward"][..., None],
+                # A short history is padded in front with its first frame, so row 0 always holds the stored state.
+                frames["memory"][0, :, 0] * hyper.stored_state,
+                burn_ins,
+                lengths,
+                timed_out if timed_out.any() else None,
+                self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
+                returns,
+                discounts,
+                ends,
+                None if masks is None else self.policy.grid.widen(masks[start + ends, every]),
+                self._limits(len(lengths)),
+            )
+
+        return frames, batch_of
