@@ -1,7 +1,6 @@
 """An agent that has a policy, an actor that explores with it, a replay and a learner."""
 
 import copy
-import logging
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents import saving
+from agents import saving, team_credit
 from agents.actor import Actor
 from agents.backend.device import choose_device
 from agents.base import Agent
@@ -41,8 +40,6 @@ from brains.imports import reference_to
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
-log = logging.getLogger(__name__)
-
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
@@ -54,6 +51,8 @@ class OffPolicyAgent(Agent):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     spec: BrainSpec
+    team_sampler: TeamSampler | None  # with team credit
+    _awaits_groups: bool
     follows_slots = True
     fixed_on_resume: tuple[str, ...] = (
         "team_credit",
@@ -137,24 +136,10 @@ class OffPolicyAgent(Agent):
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
         self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
-        self._credit_teams(bool(spec.grouped if self.settings.team_credit is None else self.settings.team_credit))
-        self._awaits_groups = self.settings.team_credit is None and spec.grouped is False
-        if self.team_sampler and spec.grouped is False:
-            log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
-
-    def _credit_teams(self, on: bool) -> None:
-        """Start with no open lives, and no steps of teams."""
-        self.team_sampler = TeamSampler(self.sampler) if on else None
-        self._actor = replace(self._actor, team_credit=on, prioritizes=self.prioritizes_first and not on)
-        if not type(self).loss.__module__.startswith("agents."):
-            self.forgo_team_credit(f"{type(self).__name__} has a loss of its own")
+        team_credit.start(self)
 
     def forgo_team_credit(self, reason: str) -> None:
-        if self.team_sampler and self.settings.team_credit:
-            raise UserError(f"team_credit cannot work, as {reason}. Set it to false.")
-        if self.team_sampler:
-            log.warning("%r learns without team credit, as %s.", self.spec.name, reason)
-            self._credit_teams(False)
+        team_credit.forgo(self, reason)
 
     @final
     def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
@@ -222,11 +207,8 @@ class OffPolicyAgent(Agent):
         return States.of(self.spec, state)
 
     def step(self, experience: Experience) -> None:
-        if self.team_sampler and not isinstance(experience.state, States):
-            self.forgo_team_credit("it is taught arrays, and only States tell who is in which team")
-        if self._awaits_groups and any(getattr(experience.state, "groups", ())):
-            self._awaits_groups = False
-            log.warning("%r joined groups after its first step. For team credit, set team_credit.", self.spec.name)
+        if self.team_sampler or self._awaits_groups:
+            team_credit.notice(self, experience)
         self._actor.step(experience)
         self._deliver()
 

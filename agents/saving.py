@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agents import migrations
+from agents import migrations, team_credit
 from agents.learner import Learner
 from agents.networks.base import get_weights, set_weights
 
@@ -71,7 +71,7 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     if not -1 <= state["owed"] <= 2**62:
         raise ValueError(f"it cannot owe {state['owed']} updates")
     agent._owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit
-    agent._credit_teams(state.get("team_credit", False) if asked is None else asked)
+    team_credit.switch(agent, state.get("team_credit", False) if asked is None else asked)
     agent._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
     if state.get("replay"):
         upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, agent.policy)

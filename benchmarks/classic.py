@@ -1,10 +1,9 @@
-"""What tuning for one task reaches: Stable-Baselines3 on classic control, and our two tuned examples."""
+"""What tuning for one task reaches: Stable-Baselines3 on classic control, and our tuned example."""
 
 from benchmarks.defaults import TASKS
 from benchmarks.harness import ROOT, need
 
 CLASSIC = "CartPole-v1", "Acrobot-v1", "LunarLander-v3", "MountainCar-v0"
-EXAMPLES = {"acrobot": 5, "breakout": 3}  # and their seeds
 
 
 def example(name: str, seed: int) -> dict:
@@ -17,6 +16,4 @@ def main() -> None:
     for seed in range(5):
         for task in CLASSIC:
             need("classic", "zoo:tuned", task=task, steps=TASKS[task][0], seed=seed, episodes=100)
-    for name, seeds in EXAMPLES.items():
-        for seed in range(seeds):
-            need("classic", "classic:example", name=name, seed=seed)
+        need("classic", "classic:example", name="acrobot", seed=seed)

@@ -17,6 +17,7 @@ from brains.specs import BrainSpec
 log = logging.getLogger(__name__)
 
 Request = Mapping[str, np.ndarray] | bool  # actions, or the train_mode of a reset
+NAP = 0.25  # seconds of one wait, as Windows delivers no Ctrl-C during it
 SENDING = 0.0005  # seconds that it takes to get a request on its way
 SLOW_STEP = 0.002  # seconds; quicker steps gain nothing from threads
 
@@ -61,6 +62,13 @@ class EnvPool:
             self.envs += [self._open_copy(copy, 0) for copy in range(1, self.count)]
             return
         starts = [self._threads.submit(self._open_copy, copy, 0) for copy in range(1, self.count)]
+        try:
+            while wait(starts, NAP).not_done:
+                pass
+        except BaseException:  # Ctrl-C must leave no player behind, however late it comes up
+            for start in starts:
+                start.add_done_callback(lambda ended: ended.cancelled() or ended.exception() or ended.result().close())
+            raise
         self.envs += [start.result() for start in starts if not start.exception()]
         for start in starts:
             start.result()
@@ -108,8 +116,8 @@ class EnvPool:
     def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
         goal = FIRST_COMPLETED if self.external and not everyone else ALL_COMPLETED
-        while True:  # in short waits, as Windows delivers no Ctrl-C during one
-            done, late = wait(self._running, 0.25, goal)
+        while True:
+            done, late = wait(self._running, NAP, goal)
             if not late or (done and goal == FIRST_COMPLETED):
                 break
         # A moment's grace lets copies of one speed share a forward pass.

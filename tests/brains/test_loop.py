@@ -1,8 +1,10 @@
 """The acting loop and the rules of an episode."""
 
 import itertools
+import queue
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -299,3 +301,22 @@ def test_huge_finite_values_pass():
 def test_actions_of_the_wrong_shape_are_named():
     with pytest.raises(UserError, match=r"'A' got actions of shape \[3\] for 2 waiting bodies"):
         play([Scripted(lockstep(A=[2, 2]))], echoes("A"), preprocess_actions=lambda _: {"A": [0, 0, 0]})
+
+
+def test_ctrl_c_while_copies_start_closes_them_once_they_are_up(monkeypatch):
+    meeting, closed = threading.Barrier(2, timeout=30), queue.SimpleQueue()
+
+    def open_copy(copy, _):
+        for _ in range(2 * copy):  # until the interrupt, and then until the pool has given up
+            meeting.wait()
+        return SimpleNamespace(external=True, close=lambda: closed.put(copy))
+
+    def interrupted(*_):
+        meeting.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("brains.envs.pool.wait", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        EnvPool(open_copy, 2)
+    meeting.wait()
+    assert [closed.get(timeout=30) for _ in range(2)] == [0, 1]
