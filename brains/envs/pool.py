@@ -67,7 +67,7 @@ class EnvPool:
                 pass
         except BaseException:  # Ctrl-C must leave no player behind, however late it comes up
             for start in starts:
-                start.add_done_callback(lambda ended: ended.cancelled() or ended.exception() or ended.result().close())
+                start.add_done_callback(_close_if_open)
             raise
         self.envs += [start.result() for start in starts if not start.exception()]
         for start in starts:
@@ -182,3 +182,8 @@ class EnvPool:
         for env in self.envs:
             env.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _close_if_open(start: Future[Env]) -> None:
+    if not (start.cancelled() or start.exception()):
+        start.result().close()
