@@ -42,6 +42,9 @@ class Learner:
     def forget_tapes(self) -> None:
         self._differentiate.forget()
 
+    def run_as_written(self) -> None:
+        self._differentiate = Captured(self._gradient, self.weights.values.device, capture=False)
+
     def _gradient(self, batch: Any, weights: Tensor | None) -> tuple[Tensor, ...]:
         with torch.enable_grad():
             loss = self._loss(batch)

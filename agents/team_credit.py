@@ -29,6 +29,8 @@ def switch(agent: "OffPolicyAgent", on: bool) -> None:
     agent._actor = replace(agent._actor, team_credit=on, prioritizes=agent.prioritizes_first and not on)
     if not type(agent).loss.__module__.startswith("agents."):
         forgo(agent, f"{type(agent).__name__} has a loss of its own")
+    if agent.team_sampler and agent.layout.recurrent:  # hardly two of its batches have one shape
+        agent.learner.run_as_written()
 
 
 def forgo(agent: "OffPolicyAgent", reason: str) -> None:

@@ -9,6 +9,8 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from agents.backend.memory import map_tensors
+
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
@@ -16,14 +18,17 @@ CACHED = 2**17  # floats that stay in a core's own cache
 FEW = 200  # rows, past which torch's layer normalisation is the quicker
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
-_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "pow": np.power, "reciprocal": np.reciprocal}
+_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "reciprocal": np.reciprocal}
+_POWERS = {0.5: np.sqrt, 1: np.positive, 2: np.square}  # np.power is far slower than torch
 _WITH_OUT = {"mm", "addmm", "add", "sub", "mul", "div", "minimum", "tanh", "sigmoid", "exp", "cat"}
 
 
 def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any) -> Steps:
     """The calls that write into `result` again what `operator` makes of these arguments' memory."""
     name = operator.overloadpacket.__name__
-    is_plain = not keywords.keys() & {"alpha", "beta", "rounding_mode"}
+    types: set[torch.dtype] = set()
+    map_tensors(lambda tensor: types.add(tensor.dtype), [arguments, result])
+    is_plain = torch.bfloat16 not in types and not keywords.keys() & {"alpha", "beta", "rounding_mode", "out"}
     on_bytes = is_plain and name in ("clone", "div") and arguments[0].dtype == torch.uint8
     if on_bytes and (steps := _on_bytes(result, *arguments)):
         return steps
@@ -31,7 +36,7 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
             return steps
-    if name == "native_layer_norm":
+    if name == "native_layer_norm" and is_plain:
         x, _, weight, bias, epsilon = arguments
         if x.ndim == 2 and len(x) < FEW and weight is None and bias is None:
             return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
@@ -112,11 +117,13 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
     def clamp(x: np.ndarray, low: Any, high: Any, into: np.ndarray) -> Steps:
         return [partial(np.maximum, x, full(low), out=into), partial(np.minimum, into, full(high), out=into)]
 
-    floats = out.dtype.kind == "f" and getattr(given[0], "dtype", None) == out.dtype
+    floats = out.dtype.kind == "f" and isinstance(given[0], np.ndarray) and given[0].dtype == out.dtype
     call: list[Any] = [name, *given]
     match call:
         case _, *operands if name in _UFUNCS and len(operands) == _UFUNCS[name].nin and floats:
             return [partial(_UFUNCS[name], *map(full, operands), out)]
+        case "pow", x, int() | float() as power if floats and power in _POWERS:
+            return [partial(_POWERS[power], x, out)]
         case "div_", x, divisor if floats:
             return [partial(np.divide, x, full(divisor), out)]
         case "rsub", x, number if floats:
@@ -132,7 +139,7 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(x.dot, weight, out)]
         case "addmm", bias, x, weight:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
-        case "convolution", x, weight, np.ndarray() as bias, stride, pad, [1, 1], False, _, 1 if (
+        case "convolution", x, weight, np.ndarray() as bias, [_, _] as stride, [_, _] as pad, [1, 1], False, _, 1 if (
             x.ndim == 4 and out.size * weight[0].size <= CACHED * len(weight)
         ):
             return _convolution(x, weight, bias, stride, pad, out)
@@ -155,7 +162,7 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
                 *clamp(out, -delta, delta, out),
                 partial(np.multiply, out, gradient, out),
             ]
-        case "argmax", x, axis, *_:
+        case "argmax", x, int() as axis, *_ if x.ndim:
             return [partial(x.argmax, axis, out.reshape(np.delete(x.shape, axis)))]
         case "gather", x, 1, index if x.ndim == 2 and x.flags.c_contiguous and len(index) == len(x):
             places, rows = np.empty_like(index), np.arange(len(x))[:, None] * x.shape[1]

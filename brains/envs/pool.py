@@ -126,12 +126,12 @@ class EnvPool:
         return [(copy, future.result()) for copy, future in ready]
 
     def _serve(self, copy: int, request: Request) -> Tick | None:
-        env = self.envs[copy]
         try:
             if copy in self._resting and not self._closed:
-                env = self.envs[copy] = self._open_copy(copy, self.restarts)
-                self._resting.discard(copy)
-                self._stale.add(copy)
+                self._reopen(copy, self.restarts)
+                if self._closed:
+                    return None
+            env = self.envs[copy]
             if copy in self._stale and self._parameters:
                 self._stale.discard(copy)
                 env.set_parameters(dict(self._parameters))
@@ -168,14 +168,16 @@ class EnvPool:
                 launch = self.restarts = self.restarts + 1
             log.warning("%s\nStarting it again (%d of at most %g).", error, launch, self._max_restarts)
             try:
-                self.envs[copy] = self._open_copy(copy, launch)
+                return self._reopen(copy, launch)
             except EnvError as again:
                 error = again
-                continue
-            if self._closed:
-                self.envs[copy].close()
-            self._stale.add(copy)
-            return
+
+    def _reopen(self, copy: int, launch: int) -> None:
+        self.envs[copy] = self._open_copy(copy, launch)
+        self._resting.discard(copy)
+        self._stale.add(copy)
+        if self._closed:  # while it started
+            self.envs[copy].close()
 
     def close(self) -> None:
         self._closed = True

@@ -31,6 +31,10 @@ FUNCTIONS = {
     "grids": lambda x: (1 - x[None].flip(2)).clone().div_(3).amax(1) + x[None].sum(1, keepdim=True).amax(2, True),
     "rows": lambda x: x[torch.arange(len(x)), x.argmax(1)][:, None] * x[x.argmax(0)].sum(0) * x[:, x[0].argsort()],
     "powers": lambda x: torch.stack([(x.abs() + 1) ** 0.5, 2 / (x**2 + 1), x.where(x > 0, 0)]),
+    "other powers": lambda x: x**3 + (0.9 ** x.double()).float() + x**1 + x.abs() ** x[:1].abs(),
+    "the largest of all": lambda x: x * x.argmax(keepdim=True) + x.sum().argmax(0),
+    "into its argument": lambda x: x * torch.where(x > 0, (y := x.detach() * 2), -y, out=y),
+    "a type that numpy lacks": lambda x: functional.layer_norm(x.bfloat16() * 2, (5,)).float(),
     "repeats": lambda x: (x * 2).exp() + (x * 2).exp()[:1] + (x * 2).mul_(3) + (x * 3).exp() + (x.t() * 2).exp().t(),
     "constants": lambda x: x * (torch.arange(5) * 2.0) + (torch.arange(5) * 2.0).add_(x[0]) + WEIGHT[0] * 2,
     "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
@@ -185,7 +189,17 @@ def test_a_tape_repeats_large_results_and_the_gradients_of_stacked_pictures():
 
 
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("shape", [{}, {"stride": (2, 3), "padding": (1, 2)}, {"dilation": 2}, {"bias": False}])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"stride": (2, 3), "padding": (1, 2)},
+        {"stride": (2,)},
+        {"padding": "valid"},
+        {"dilation": 2},
+        {"bias": False},
+    ],
+)
 def test_a_tape_repeats_the_convolution_of_a_few_small_pictures(shape, order):
     layer = torch.nn.Conv2d(3, 5, (3, 2), **shape)
     taped = Captured(lambda pictures: layer(pictures.contiguous(memory_format=order)), CPU)

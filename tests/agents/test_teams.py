@@ -287,3 +287,11 @@ def test_sacs_critics_add_up():
     expected = sum((critic[:, 0].sum().item() - 7) ** 2 / 2 for critic in q)
     noise = np.zeros((len(batch.a_tm1), 0), np.float32)
     assert measure(agent, batch._replace(noise=noise)).total == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("cls", "taped"), [(DQNAgent, True), (R2D2Agent, False)])
+def test_batches_that_never_repeat_their_shape_are_not_recorded(cls, taped):
+    agent = crowd_agent(cls)
+    play(agent, [Crowd(0)], 60)
+    agent.learn_from_replay()
+    assert bool(agent.learner._differentiate._tapes) == taped

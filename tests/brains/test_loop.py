@@ -320,3 +320,17 @@ def test_ctrl_c_while_copies_start_closes_them_once_they_are_up(monkeypatch):
         EnvPool(open_copy, 2)
     meeting.wait()
     assert [closed.get(timeout=30) for _ in range(2)] == [0, 1]
+
+
+def test_a_resting_copy_that_comes_up_after_the_pool_was_closed_is_closed():
+    events = []
+
+    def open_copy(*_):
+        if number := len(events):
+            pool.close()
+        return SimpleNamespace(external=True, specs={}, close=lambda: events.append(number), reset=events.append)
+
+    pool = EnvPool(open_copy)
+    pool.rest()
+    pool.exchange({0: True})
+    assert events == [0, 0, 1]
