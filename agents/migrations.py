@@ -16,6 +16,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
     "1.0": {
         "team_credit": False,
         "hyperparameters": {
+            "batch_size": 64,
             "learning_rate_schedule": "linear",
             "importance_schedule": "linear",
             "weight_decay": 0.0,
@@ -25,7 +26,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
             "exploration_persistence": 1,
             "exploration_against_rivals": 0,
         },
-        "network_settings": {"layer_norm": False, "board": False},
+        "network_settings": {"layer_norm": False, "board": False, "subtract_mean_image": False},
     }
 }
 # The same for an agent with memory, by release.

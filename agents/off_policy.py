@@ -86,7 +86,7 @@ class OffPolicyAgent(Agent):
                 raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
             encoder = {0: encoder}
         super().__init__(spec, seed=seed)
-        self.settings = settings or self.Settings.from_keywords(keywords)
+        self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
         self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}

@@ -10,8 +10,11 @@ from agents.migrations import with_earlier_defaults
 from agents.mirror import Mirror
 from agents.model import Model
 from brains.errors import UserError, suggest
+from brains.specs import BrainSpec
 
 DEFAULT_MAX_STEPS = 500_000
+LARGE_CAMERA = 36  # pixels on its shorter side
+CAMERA_BATCH = 32  # with such a camera. It learns a little less from a step than twice as many, and more in a second.
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -36,7 +39,12 @@ class Hyperparameters(Model):
         1000, ge=1, description="The policy that plays is the mean of about so many updates' weights, at most."
     )
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
-    batch_size: int = Field(64, ge=1, le=65_536, description="Transitions in an update; sequences for R2D2.")
+    batch_size: int = Field(
+        64,
+        ge=1,
+        le=65_536,
+        description="Transitions in an update; sequences for R2D2. By default 32 at most with a camera from 36x36 up.",
+    )
     buffer_size: int | None = Field(
         None, ge=16, description="Frames in replay. By default 100,000, or as many as fit in 1 GiB."
     )
@@ -89,6 +97,9 @@ class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
+    subtract_mean_image: bool = Field(
+        True, description="Subtract its running mean from a camera of 16 pixels a side or more, in the default encoder."
+    )
     layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
@@ -158,6 +169,14 @@ class AgentSettings(Model):
     @classmethod
     def _as_in_its_release(cls, given: Any) -> Any:
         return with_earlier_defaults(cls, given) if isinstance(given, dict) else given
+
+    def fitted_to(self: Settings, spec: BrainSpec) -> Settings:
+        """With the default batch that suits these sensors."""
+        hyper, sides = self.hyperparameters, [min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"]
+        if max(sides, default=0) < LARGE_CAMERA or "batch_size" in hyper.model_fields_set:
+            return self
+        smaller = hyper.model_copy(update={"batch_size": min(hyper.batch_size, CAMERA_BATCH)})
+        return self.model_copy(update={"hyperparameters": smaller})
 
     @classmethod
     def from_keywords(cls: type[Settings], keywords: Mapping[str, Any]) -> Settings:

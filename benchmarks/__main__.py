@@ -12,6 +12,7 @@ NAMES = [
     "learning",
     "classic",
     "defaults",
+    "cameras",
     "backends",
     "turns",
     "teams",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from agents.networks.encoders import Encoder
 from agents.networks.mlp import MLP
-from agents.networks.normalizer import Normalizer
+from agents.networks.normalizer import SETTLED, MeanImage, Normalizer
 from agents.settings import NetworkSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -24,6 +24,8 @@ class Network(nn.Module):
         normalized = vectors if settings.normalize else {}
         self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
+        if settings.subtract_mean_image:
+            self.normalizers.update({str(index): MeanImage(spec.sensors[index]) for index in self.encoder.pictures})
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
         self._learning: bool | None = None  # the mode of the last pass
@@ -47,7 +49,7 @@ class Network(nn.Module):
             normalizer.update(sensors[int(index)])  # type: ignore[operator]
 
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
-        """Floats [N, *shape] for each sensor: cameras with white as 1, and vectors standardised."""
+        """Floats [N, *shape] for each sensor: cameras with white as 1, and then through the normalisers."""
         if self._has_modes and self._learning is not torch.is_grad_enabled():
             self._learning = torch.is_grad_enabled()
             self.train(self._learning)  # dropout and batch statistics are for the pass that learns
@@ -76,8 +78,7 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     """Copy the weights in, all or none."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-    # Those of version 1.0 have no gain, which without layer normalisation has no effect.
-    weights = {name: np.zeros(1, np.float32) for name in shapes if name.endswith(".gain.logarithm")} | dict(weights)
+    weights = _lacking_in_release_1(module) | dict(weights)
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(
@@ -85,3 +86,13 @@ def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
             "Use the same agent, sensors, actions and network_settings."
         )
     module.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})
+
+
+def _lacking_in_release_1(module: nn.Module) -> dict[str, Any]:
+    """Values that have no effect: a gain without layer normalisation, and a mean image that stays black."""
+    gains = [name for name, _ in module.named_parameters() if name.endswith(".gain.logarithm")]
+    lacking: dict[str, Any] = dict.fromkeys(gains, np.zeros(1, np.float32))
+    for name, part in module.named_modules():
+        if isinstance(part, MeanImage):
+            lacking |= {f"{name}.count": SETTLED, f"{name}.mean": np.zeros(part.mean.shape, np.float32)}
+    return lacking

@@ -8,19 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.settings import LARGE_CAMERA
 from brains.errors import UserError
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
 
+SMALLEST_PICTURE = 16  # pixels on its shorter side. A smaller camera is a grid of cells.
 _claimed: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
 def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
     """Convolutions that suit the picture's size."""
     channels, side = shape[0], min(shape[1:])
-    if side >= 36:
+    if side >= LARGE_CAMERA:
         plan = [(16, 8, 4), (32, 4, 2)]  # (channels, kernel, stride)
-    elif side >= 16:
+    elif side >= SMALLEST_PICTURE:
         plan = [(16, 4, 2), (32, 3, 2)]
     else:
         plan = [(16, min(side, 3), 1)]
@@ -55,6 +57,11 @@ class Encoder(nn.Module):
         self.sensors = spec.sensors
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
+        self.pictures = [  # the sensors that are, and have the default encoder
+            index
+            for index, s in enumerate(spec.sensors)
+            if s.kind == "camera" and s.size and min(s.shape[1:]) >= SMALLEST_PICTURE and index not in chosen
+        ]
         self.has_custom = bool(chosen)
         self.is_plain = all(_is_plain(module) for index in chosen for module in self.parts[index].modules())
         self.eval()

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brains.specs import Sensor
+
 LIMIT = 5.0  # deviations
+SETTLED = 100_000  # pictures, after which their mean stays as it is
 
 
 class Normalizer(nn.Module):
@@ -50,3 +53,29 @@ def _refresh(normalizer: Normalizer, *_: object) -> None:
     normalizer.shift.copy_(normalizer.mean)
     # An entry that has never varied has no scale yet, and its first change should not arrive as a shock.
     normalizer.scale.copy_(torch.as_tensor(np.where(variance > 1e-12, variance, 1) ** -0.5))
+
+
+class MeanImage(nn.Module):
+    """Subtracts the mean of all the pictures that it has been shown.
+
+    Adam moves the weights of a bright background's many pixels all one way, which drowns a small thing in front of it.
+    """
+
+    count: Tensor
+    mean: Tensor
+
+    def __init__(self, camera: Sensor) -> None:
+        super().__init__()
+        self._white = camera.white
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        channels, height, width = camera.shape
+        self.register_buffer("mean", torch.zeros(height, width, channels).permute(2, 0, 1))  # laid out as a batch is
+
+    def update(self, pictures: np.ndarray) -> None:
+        if (count := int(self.count)) < SETTLED:
+            self.count += len(pictures)
+            seen = torch.from_numpy(pictures.mean(axis=0, dtype=np.float32) / self._white)
+            self.mean.lerp_(seen.to(self.mean), len(pictures) / (count + len(pictures)))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return pictures - self.mean

@@ -277,3 +277,22 @@ def test_borrowed_values_are_not_clipped_before_rewards_are_seen(caplog):
     agent.set_weights(weights | {"head.biases.2": weights["head.biases.2"] + 5 / mlp.FIRST_GAIN})
     list(crowd(agent, 30, 12))
     assert agent.num_updates > 40 and agent.q_values(np.zeros(3)).mean() > 4.5 and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cls", "release", "size", "given", "batch"),
+    [
+        (DQNAgent, None, (36, 40), {}, 32),
+        (DQNAgent, None, (35, 84), {}, 64),
+        (DQNAgent, None, (36, 40), {"hyperparameters": {"batch_size": 64}}, 64),
+        (SACAgent, None, (36, 40), {}, 32),
+        (R2D2Agent, None, (36, 40), {}, 8),
+        (DQNAgent, "1.0", (36, 40), {}, 64),
+        (ApexAgent, "1.0", (36, 40), {"batch_size": 5}, 5),
+        (R2D2Agent, "1.0", (36, 40), {}, 16),
+    ],
+)
+def test_a_large_camera_has_a_small_batch_unless_one_is_set_or_of_release_1(cls, release, size, given, batch):
+    spec = BrainSpec("A", (Sensor("x", (3,)), Sensor("eye", (1, *size), "camera")), ActionSpec((3,)))
+    with defaults_of(release):
+        assert cls(spec, buffer_size=16, **given).config_section()["hyperparameters"]["batch_size"] == batch

@@ -90,7 +90,9 @@ def lively(kind, spec, **settings):
     rng = np.random.default_rng(1)
     weights = agent.get_weights()
     for name, values in weights.items():
-        if name.startswith("normalizers"):
+        if name.startswith("normalizers") and values.shape == CAMERA.shape:  # a mean image is itself a picture
+            weights[name] = rng.uniform(0, 0.5, values.shape)
+        elif name.startswith("normalizers"):
             weights[name] = rng.uniform(0.5, 3, values.shape)
         elif values.ndim > 1:
             weights[name] = values * 3
@@ -136,7 +138,9 @@ def test_so_does_that_of_a_board(spec, tmp_path):
     assert agreement(agent, exported(agent, tmp_path), 7) == 1
 
 
-@pytest.mark.parametrize("part", ["normalizers.0.mean", "lstm.weight_hh_l0", "encoder.parts.1.0.weight"])
+@pytest.mark.parametrize(
+    "part", ["normalizers.0.mean", "normalizers.1.mean", "lstm.weight_hh_l0", "encoder.parts.1.0.weight"]
+)
 def test_the_comparison_notices_a_changed_part(part, tmp_path):
     agent = lively(R2D2Agent, SPECS["hybrid"])
     path, weights = exported(agent, tmp_path), agent.get_weights()

@@ -1,0 +1,73 @@
+"""The mean that a large camera's pictures lose before the convolutions."""
+
+import numpy as np
+import pytest
+import torch
+
+from agents import DQNAgent, Experience, R2D2Agent, SACAgent
+from agents.migrations import defaults_of
+from agents.networks import normalizer
+from brains import ActionSpec, BrainSpec, Sensor, States
+from tests.support.feeding import SMALL, feed
+
+
+def with_camera(*shape, white=255.0):
+    return BrainSpec("A", (Sensor("eye", shape, "camera", white),), ActionSpec((3,)))
+
+
+SPEC = with_camera(2, 16, 18)
+PICTURES = np.random.default_rng(0).integers(256, size=(30, 2, 16, 18), dtype=np.uint8)
+
+
+def seen_by(network, pictures=PICTURES):
+    return network.prepare([torch.tensor(pictures)])[0].numpy()
+
+
+@pytest.mark.parametrize("white", [255.0, 1.0])
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+def test_all_its_networks_see_a_picture_less_the_mean_of_those_so_far(cls, white):
+    agent = cls(with_camera(2, 16, 18, white=white), buffer_size=16)
+    for part in np.split(PICTURES, [1, 12]):
+        agent.observe([(part,)])
+    expected = (PICTURES - PICTURES.mean(axis=0)) / white
+    for network in agent.network, agent.target.network, agent.policy.network, agent.policy.copy().network:
+        np.testing.assert_allclose(seen_by(network), expected, atol=1e-4 * 255 / white)
+
+
+def test_it_is_the_mean_of_the_frames_played_and_of_their_mirror_images():
+    agent = DQNAgent(SPEC, mirror={"observations": {"eye": {"flip_axes": [2]}}}, **SMALL)
+    before, after = (States.of(SPEC, PICTURES[index : index + 1]) for index in range(2))
+    agent.step(Experience(state=before, action=agent.get_action(before), reward=1, next_state=after, done=True))
+    mean = np.concatenate([PICTURES[:2], PICTURES[:2, :, :, ::-1]]).mean(axis=0) / 255
+    np.testing.assert_allclose(agent.get_weights()["normalizers.0.mean"], mean, atol=1e-6)
+
+
+def test_it_settles(monkeypatch):
+    monkeypatch.setattr(normalizer, "SETTLED", 10)
+    agent = DQNAgent(SPEC, **SMALL)
+    for part in np.split(PICTURES, 3):
+        agent.observe([(part,)])
+    np.testing.assert_allclose(seen_by(agent.network), (PICTURES - PICTURES[:10].mean(axis=0)) / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("height", "release", "settings"),
+    [(15, None, {}), (16, "1.0", {}), (16, None, {"subtract_mean_image": False}), (16, None, {"encoder": "own"})],
+)
+def test_a_small_grid_a_run_of_release_1_and_a_users_encoder_see_the_plain_picture(height, release, settings):
+    with defaults_of(release):
+        given = {"encoder": torch.nn.Flatten()} if "encoder" in settings else settings
+        agent = DQNAgent(with_camera(2, height, 18), **SMALL, **given)
+    pictures = PICTURES[:, :, :height]
+    agent.observe([(pictures,)])
+    np.testing.assert_allclose(seen_by(agent.network, pictures), pictures / 255, atol=1e-6)
+
+
+def test_weights_without_one_keep_their_values_however_many_pictures_follow():
+    with defaults_of("1.0"):
+        old = DQNAgent(SPEC, **SMALL)
+    agent = DQNAgent(SPEC, **SMALL)
+    feed(agent, [(0, 9, True)])
+    agent.set_weights(old.get_weights())
+    agent.observe([(PICTURES,)])
+    np.testing.assert_allclose(agent.q_values(PICTURES[0]), old.q_values(PICTURES[0]), atol=1e-6)
