@@ -98,7 +98,7 @@ class NetworkSettings(Model):
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
     subtract_mean_image: bool = Field(
-        True, description="Subtract its running mean from a camera of 16 pixels a side or more, in the default encoder."
+        True, description="Subtract its running mean from a camera that has the default encoder."
     )
     layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
     encoders: dict[str | int, str] = Field(

@@ -1,15 +1,17 @@
 """Whether a small thing on a large camera is seen: the defaults, with the mean image subtracted and without.
 
-python -m benchmarks.cameras [WORD ...] runs only the rows whose names hold one of the words.
+python -m benchmarks.cameras [catch] [pong] runs only those.
 """
 
 import sys
+from itertools import product
 
 import gymnasium
 import numpy as np
 
 from benchmarks.harness import ROOT, need
 
+SEEDS = {"dqn": 3, "apex": 1, "sac": 1, "r2d2": 1}
 SIDE, BALL, PADDLE = 84, 4, 12  # pixels
 SKY, GROUND, RED, BLUE = np.uint8([[150, 190, 235], [170, 165, 150], [230, 60, 50], [40, 60, 200]])
 
@@ -39,36 +41,27 @@ class Catch(gymnasium.Env):
         return picture
 
 
-def door_key() -> gymnasium.Env:
-    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
-
-    return ImgObsWrapper(RGBImgPartialObsWrapper(gymnasium.make("MiniGrid-DoorKey-5x5-v0")))
-
-
-CATCH = ["--env", "gym:Catch-v0", "--steps", 8000]
-ROWS = {  # the flags, episodes and seeds
-    **{f"catch, {agent}": ([*CATCH, "--agent", agent], 200, 3) for agent in ("dqn", "apex", "r2d2", "sac")},
-    "door and key, dqn": (["--env", "gym:DoorKeyPicture-v0", "--steps", 30_000], 100, 3),
-    "pong, dqn": ([ROOT / "examples" / "pong.yaml", "--steps", 300_000], 5, 1),
-}
-
-
-def row(name: str, subtracts: bool, seed: int) -> dict:
+def catch(agent: str, subtracts: bool, seed: int) -> dict:
     from benchmarks.ours import learn, sets
 
     gymnasium.register("Catch-v0", Catch)
-    gymnasium.register("DoorKeyPicture-v0", door_key)
-    flags, episodes, _ = ROWS[name]
-    return learn([*flags, *sets({} if subtracts else {"network_settings.subtract_mean_image": False})], seed, episodes)
+    control = {} if subtracts else {"network_settings.subtract_mean_image": False}
+    return learn(["--env", "gym:Catch-v0", "--steps", 8000, "--agent", agent, *sets(control)], seed, 200)
 
 
-def main(words: list[str] | None = None) -> None:
-    for name, (_, _, seeds) in ROWS.items():
-        if not words or any(word in name for word in words):
-            for seed in range(seeds):
-                for subtracts in (True, False):
-                    need("cameras", "cameras:row", name=name, subtracts=subtracts, seed=seed)
+def pong(seed: int) -> dict:
+    from benchmarks.ours import learn
+
+    return learn([ROOT / "examples" / "pong.yaml", "--steps", 300_000], seed, 5)
+
+
+def main(tasks: tuple[str, ...] = ("catch", "pong")) -> None:
+    for agent, seeds in SEEDS.items() if "catch" in tasks else ():
+        for seed, subtracts in product(range(seeds), (True, False)):
+            need("cameras", "cameras:catch", agent=agent, subtracts=subtracts, seed=seed)
+    if "pong" in tasks:
+        need("cameras", "cameras:pong", seed=0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(tuple(sys.argv[1:] or ("catch", "pong")))

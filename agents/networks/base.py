@@ -24,8 +24,9 @@ class Network(nn.Module):
         normalized = vectors if settings.normalize else {}
         self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
-        if settings.subtract_mean_image:
-            self.normalizers.update({str(index): MeanImage(spec.sensors[index]) for index in self.encoder.pictures})
+        for index, s in enumerate(spec.sensors):
+            if settings.subtract_mean_image and s.kind == "camera" and s.size and index not in self.encoder.custom:
+                self.normalizers[str(index)] = MeanImage(s)
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
         self._learning: bool | None = None  # the mode of the last pass

@@ -13,7 +13,6 @@ from brains.errors import UserError
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
 
-SMALLEST_PICTURE = 16  # pixels on its shorter side. A smaller camera is a grid of cells.
 _claimed: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
@@ -22,7 +21,7 @@ def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
     channels, side = shape[0], min(shape[1:])
     if side >= LARGE_CAMERA:
         plan = [(16, 8, 4), (32, 4, 2)]  # (channels, kernel, stride)
-    elif side >= SMALLEST_PICTURE:
+    elif side >= 16:
         plan = [(16, 4, 2), (32, 3, 2)]
     else:
         plan = [(16, min(side, 3), 1)]
@@ -57,12 +56,7 @@ class Encoder(nn.Module):
         self.sensors = spec.sensors
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
-        self.pictures = [  # the sensors that are, and have the default encoder
-            index
-            for index, s in enumerate(spec.sensors)
-            if s.kind == "camera" and s.size and min(s.shape[1:]) >= SMALLEST_PICTURE and index not in chosen
-        ]
-        self.has_custom = bool(chosen)
+        self.custom = set(chosen)  # indices of sensors
         self.is_plain = all(_is_plain(module) for index in chosen for module in self.parts[index].modules())
         self.eval()
         if not any(sensor.size for sensor in spec.sensors):
@@ -79,7 +73,7 @@ class Encoder(nn.Module):
         for part, sensor, values in zip(self.parts, self.sensors, sensors, strict=True):
             if sensor.size:
                 # A user's encoder may work in place, on tensors that other passes still need.
-                encoded = part(values.clone() if self.has_custom and sensor.dtype != np.uint8 else values)
+                encoded = part(values.clone() if self.custom and sensor.dtype != np.uint8 else values)
                 # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
                 rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
         return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]

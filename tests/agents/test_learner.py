@@ -61,6 +61,8 @@ def slow_q(agent, network, features):
 
 def slow_features(network, state):
     tensors = [torch.tensor(array) / 255 if array.dtype == np.uint8 else torch.tensor(array) for array in state.sensors]
+    for index, mean_image in network.normalizers.items():  # these agents have no other normaliser
+        tensors[int(index)] = tensors[int(index)] - mean_image.mean
     return network.encoder(tensors)[0]
 
 

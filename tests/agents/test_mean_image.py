@@ -1,4 +1,4 @@
-"""The mean that a large camera's pictures lose before the convolutions."""
+"""The mean that a camera's pictures lose before the convolutions."""
 
 import numpy as np
 import pytest
@@ -15,8 +15,8 @@ def with_camera(*shape, white=255.0):
     return BrainSpec("A", (Sensor("eye", shape, "camera", white),), ActionSpec((3,)))
 
 
-SPEC = with_camera(2, 16, 18)
-PICTURES = np.random.default_rng(0).integers(256, size=(30, 2, 16, 18), dtype=np.uint8)
+SPEC = with_camera(2, 6, 8)
+PICTURES = np.random.default_rng(0).integers(256, size=(30, 2, 6, 8), dtype=np.uint8)
 
 
 def seen_by(network, pictures=PICTURES):
@@ -26,7 +26,7 @@ def seen_by(network, pictures=PICTURES):
 @pytest.mark.parametrize("white", [255.0, 1.0])
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_all_its_networks_see_a_picture_less_the_mean_of_those_so_far(cls, white):
-    agent = cls(with_camera(2, 16, 18, white=white), buffer_size=16)
+    agent = cls(with_camera(2, 6, 8, white=white), buffer_size=16)
     for part in np.split(PICTURES, [1, 12]):
         agent.observe([(part,)])
     expected = (PICTURES - PICTURES.mean(axis=0)) / white
@@ -51,16 +51,14 @@ def test_it_settles(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("height", "release", "settings"),
-    [(15, None, {}), (16, "1.0", {}), (16, None, {"subtract_mean_image": False}), (16, None, {"encoder": "own"})],
+    ("release", "settings"),
+    [("1.0", {}), (None, {"subtract_mean_image": False}), (None, {"encoder": torch.nn.Flatten()})],
 )
-def test_a_small_grid_a_run_of_release_1_and_a_users_encoder_see_the_plain_picture(height, release, settings):
+def test_a_run_of_release_1_and_a_users_encoder_see_the_plain_picture(release, settings):
     with defaults_of(release):
-        given = {"encoder": torch.nn.Flatten()} if "encoder" in settings else settings
-        agent = DQNAgent(with_camera(2, height, 18), **SMALL, **given)
-    pictures = PICTURES[:, :, :height]
-    agent.observe([(pictures,)])
-    np.testing.assert_allclose(seen_by(agent.network, pictures), pictures / 255, atol=1e-6)
+        agent = DQNAgent(SPEC, **SMALL, **settings)
+    agent.observe([(PICTURES,)])
+    np.testing.assert_allclose(seen_by(agent.network), PICTURES / 255, atol=1e-6)
 
 
 def test_weights_without_one_keep_their_values_however_many_pictures_follow():

@@ -26,9 +26,7 @@ MODEL_VERSION = 3  # of the contract, since ML-Agents 2.0
 def unity_model(policy: Policy, name: str, opset: int = OPSET) -> onnx.ModelProto:
     module = UnityModule(policy)
     is_ours = all(type(part).__module__.startswith(("agents.", "torch.")) for part in module.network.modules())
-    model = (
-        _trace(module, opset) if is_ours and not module.network.encoder.has_custom else _trace_own(module, name, opset)
-    )
+    model = _trace(module, opset) if is_ours and not module.network.encoder.custom else _trace_own(module, name, opset)
     _copy_shared_weights(model.graph)
     _declare(model.graph, module, model.opset_import[0].version)
     onnx.checker.check_model(model)
