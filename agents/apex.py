@@ -69,7 +69,10 @@ class ApexAgent(DQNAgent):
         self.sampler.waiting = []  # drawn by priorities that the caller may since have changed
         if batch is None:
             return self.learn_from_replay(1)[:2]
-        outcome = self.learn(*self._read(batch))
+        steps, weights = self._read(batch)
+        outcome = self.learn(steps, weights)
+        if not self.replay.written:  # or those who play with its weights would find mean images that it never knew
+            self.network.observe(steps.s_tm1, only_cameras=True)
         self.stats.add_loss(outcome.total)
         return outcome[:2]
 

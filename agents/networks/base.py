@@ -44,10 +44,11 @@ class Network(nn.Module):
         pixels = sum(sensor.size for sensor in self.encoder.sensors if sensor.kind == "camera")
         return sum(each.numel() for each in self.parameters()) + 100 * pixels
 
-    def observe(self, sensors: Sequence[np.ndarray]) -> None:
+    def observe(self, sensors: Sequence[np.ndarray], only_cameras: bool = False) -> None:
         """Show the normalisers some more observations."""
         for index, normalizer in self.normalizers.items():
-            normalizer.update(sensors[int(index)])  # type: ignore[operator]
+            if isinstance(normalizer, MeanImage) or not only_cameras:
+                normalizer.update(sensors[int(index)])  # type: ignore[operator]
 
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         """Floats [N, *shape] for each sensor: cameras with white as 1, and then through the normalisers."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from agents import DQNAgent, Experience, R2D2Agent, SACAgent
+from agents import ApexAgent, DQNAgent, Experience, R2D2Agent, SACAgent
 from agents.migrations import defaults_of
 from agents.networks import normalizer
 from brains import ActionSpec, BrainSpec, Sensor, States
@@ -40,6 +40,16 @@ def test_it_is_the_mean_of_the_frames_played_and_of_their_mirror_images():
     agent.step(Experience(state=before, action=agent.get_action(before), reward=1, next_state=after, done=True))
     mean = np.concatenate([PICTURES[:2], PICTURES[:2, :, :, ::-1]]).mean(axis=0) / 255
     np.testing.assert_allclose(agent.get_weights()["normalizers.0.mean"], mean, atol=1e-6)
+
+
+def test_a_learner_with_a_users_replay_takes_it_from_the_batches_that_it_learns_from():
+    agent, ones = ApexAgent(SPEC, **SMALL), np.ones(len(PICTURES))
+    batch = {"states": PICTURES, "next_states": PICTURES}
+    batch |= dict.fromkeys(["actions", "rewards", "terminals", "importance_weights"], ones)
+    expected = agent.get_td_loss(batch)[0]
+    assert not agent.get_weights()["normalizers.0.mean"].any()
+    assert agent.update(batch)[0] == pytest.approx(expected)
+    np.testing.assert_allclose(agent.get_weights()["normalizers.0.mean"], PICTURES.mean(axis=0) / 255, atol=1e-6)
 
 
 def test_it_settles(monkeypatch):
