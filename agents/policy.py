@@ -91,9 +91,10 @@ class Policy(ABC):
         return get_weights(self.network)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """They bring their layer normalisation with them, or their lack of it."""
-        if (on := "layer_norm" in weights) != (self.network.layer_norm is not None):
-            self.network.use_layer_norm(on)
+        """They bring their layer normalisation and mean images with them, or their lack of them."""
+        if (brought := self.network.settings_of(weights)) != self.network.settings_of(self.network.state_dict()):
+            set_weights(copy.deepcopy(self.network).adopt(**brought), weights)  # so that a refusal changes nothing
+            self.network.adopt(**brought)
             self._run.forget()
         set_weights(self.network, weights)
 

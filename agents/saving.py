@@ -1,5 +1,6 @@
 """What a checkpoint keeps of an off-policy agent, and how that, or another agent's weights, is put back."""
 
+import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,28 +12,33 @@ from agents.networks.base import get_weights, set_weights
 if TYPE_CHECKING:
     from agents.off_policy import OffPolicyAgent
 
+log = logging.getLogger(__name__)
+
 
 def take_weights(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> None:
     agent.policy.set_weights(weights)
     if agent.target:  # which an actor lacks
-        _fit_layer_norm(agent, weights)
+        if changes := _adopt_settings_of(agent, weights):
+            said = " and ".join(f"{key}: {str(on).lower()}" for key, on in changes.items())
+            log.warning("%r goes on with %s, as the weights that it was given were trained so.", agent.spec.name, said)
         set_weights(agent.network, weights)
         agent.target.sync()
     agent.bounds.borrowed = True
 
 
-def _fit_layer_norm(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> None:
-    """Weights only mean the same with the layer normalisation that they were trained with, or without."""
-    if (on := "layer_norm" in weights) != agent.settings.network_settings.layer_norm:
-        network_settings = agent.settings.network_settings.model_copy(update={"layer_norm": on})
-        agent.settings = agent.settings.model_copy(update={"network_settings": network_settings})
-        for network in {agent.network, agent.target.network} - {agent.policy.network}:  # which the policy sees to
-            network.use_layer_norm(on)
+def _adopt_settings_of(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> dict[str, bool]:
+    """All else follows the policy, which has these weights. Returns the settings that changed."""
+    brought, own = agent.network.settings_of(weights), agent.settings.network_settings
+    if changes := {key: on for key, on in brought.items() if on != getattr(own, key)}:
+        agent.settings = agent.settings.model_copy(update={"network_settings": own.model_copy(update=changes)})
+        for network in {agent.network, agent.target.network} - {agent.policy.network}:
+            network.adopt(**brought)
         if agent._actor.explorer:
             agent._actor.explorer.play_with(agent.network)
         for learner in vars(agent).values():
             if isinstance(learner, Learner):
                 learner.forget_tapes()
+    return changes
 
 
 def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
@@ -55,7 +61,8 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
 
 
 def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
-    _fit_layer_norm(agent, state["weights"])
+    agent.policy.set_weights(state["weights"])
+    _adopt_settings_of(agent, state["weights"])
     optimizer = dict(state["learner"]["optimizer"])
     if "format_version" not in state:
         optimizer["moments"] = migrations.moments_of_format_1(optimizer["moments"], len(agent.target.weights.values))
@@ -63,7 +70,7 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     agent.target.load_state_dict(state["learner"])
     if agent.average:
         set_weights(agent.network, state.get("online") or state["weights"])
-    agent.policy.set_weights(state["weights"])  # last, as all three share the normalisers
+    agent.policy.set_weights(state["weights"])  # again, as all three share the normalisers
     agent.schedule.load_state_dict(state["schedule"])
     if agent.curiosity and state["curiosity"]:
         agent.curiosity.load_state_dict(state["curiosity"])

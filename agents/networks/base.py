@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from agents.networks.encoders import Encoder
 from agents.networks.mlp import MLP
-from agents.networks.normalizer import SETTLED, MeanImage, Normalizer
+from agents.networks.normalizer import MeanImage, Normalizer
 from agents.settings import NetworkSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -24,19 +24,32 @@ class Network(nn.Module):
         normalized = vectors if settings.normalize else {}
         self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
-        for index, s in enumerate(spec.sensors):
-            if settings.subtract_mean_image and s.kind == "camera" and s.size and index not in self.encoder.custom:
-                self.normalizers[str(index)] = MeanImage(s)
+        cameras = {index: s for index, s in enumerate(spec.sensors) if s.kind == "camera" and s.size}
+        self._cameras = {str(index): s for index, s in cameras.items() if index not in self.encoder.custom}
+        if settings.subtract_mean_image:
+            self.normalizers.update({index: MeanImage(s) for index, s in self._cameras.items()})
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
         self._learning: bool | None = None  # the mode of the last pass
         self._has_modes = not (self.encoder.is_plain and type(self).__module__.startswith("agents."))
 
-    def use_layer_norm(self, on: bool) -> None:
-        self.layer_norm = next(self.parameters()).new_ones(()) if on else None
+    def settings_of(self, weights: Mapping[str, Any]) -> dict[str, bool]:
+        """Those that weights bring with them, as they only mean the same with what they were trained with."""
+        means = [f"normalizers.{index}.mean" in weights for index in self._cameras]
+        return {"layer_norm": "layer_norm" in weights} | ({"subtract_mean_image": any(means)} if means else {})
+
+    def adopt(self, layer_norm: bool, subtract_mean_image: bool = False) -> "Network":
+        one = next(self.parameters()).new_ones(())
+        self.layer_norm = one if layer_norm else None
         for module in self.modules():
             if isinstance(module, MLP):
-                module.layer_norm = on
+                module.layer_norm = layer_norm
+        for index, camera in self._cameras.items():
+            if subtract_mean_image and index not in self.normalizers:
+                self.normalizers[index] = MeanImage(camera).to(one.device)
+            elif not subtract_mean_image and index in self.normalizers:
+                del self.normalizers[index]
+        return self
 
     @property
     def work(self) -> int:
@@ -80,7 +93,8 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     """Copy the weights in, all or none."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-    weights = _lacking_in_release_1(module) | dict(weights)
+    # Those of version 1.0 have no gain, which without layer normalisation has no effect.
+    weights = {name: np.zeros(1, np.float32) for name in shapes if name.endswith(".gain.logarithm")} | dict(weights)
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(
@@ -88,13 +102,3 @@ def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
             "Use the same agent, sensors, actions and network_settings."
         )
     module.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})
-
-
-def _lacking_in_release_1(module: nn.Module) -> dict[str, Any]:
-    """Values that have no effect: a gain without layer normalisation, and a mean image that stays black."""
-    gains = [name for name, _ in module.named_parameters() if name.endswith(".gain.logarithm")]
-    lacking: dict[str, Any] = dict.fromkeys(gains, np.zeros(1, np.float32))
-    for name, part in module.named_modules():
-        if isinstance(part, MeanImage):
-            lacking |= {f"{name}.count": SETTLED, f"{name}.mean": np.zeros(part.mean.shape, np.float32)}
-    return lacking

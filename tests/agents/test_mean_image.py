@@ -8,6 +8,7 @@ from agents import ApexAgent, DQNAgent, Experience, R2D2Agent, SACAgent
 from agents.migrations import defaults_of
 from agents.networks import normalizer
 from brains import ActionSpec, BrainSpec, Sensor, States
+from brains.errors import UserError
 from tests.support.feeding import SMALL, feed
 
 
@@ -69,6 +70,35 @@ def test_a_run_of_release_1_and_a_users_encoder_see_the_plain_picture(release, s
         agent = DQNAgent(SPEC, **SMALL, **settings)
     agent.observe([(PICTURES,)])
     np.testing.assert_allclose(seen_by(agent.network), PICTURES / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+@pytest.mark.parametrize("way", ["weights", "state"])
+@pytest.mark.parametrize("on", [True, False])
+def test_weights_bring_it_with_them_or_their_lack_of_it(on, way, cls, caplog):
+    giver, taker = (cls(SPEC, buffer_size=16, subtract_mean_image=flag) for flag in (on, not on))
+    giver.observe([(PICTURES,)])
+    states = States.of(SPEC, PICTURES)
+    for _ in range(5):  # so that it has recorded how it acts
+        taker.policy.act(states)
+    taker.set_weights(giver.get_weights()) if way == "weights" else taker.load_state_dict(giver.state_dict())
+    for network in taker.network, taker.target.network, taker.policy.network:
+        np.testing.assert_allclose(seen_by(network), (PICTURES - on * PICTURES.mean(axis=0)) / 255, atol=1e-4)
+    for name, expected in giver.policy.act(states).extras.items():
+        np.testing.assert_allclose(taker.policy.act(states).extras[name], expected, atol=1e-5)
+    assert taker.config_section()["network_settings"]["subtract_mean_image"] == on
+    assert (f"subtract_mean_image: {str(on).lower()}" in caplog.text) == (way == "weights")
+
+
+def test_weights_that_are_refused_leave_it_and_the_layer_normalisation_as_they_were():
+    with defaults_of("1.0"):
+        wider = DQNAgent(SPEC, buffer_size=16, hidden_units=99)
+    agent = DQNAgent(SPEC, **SMALL)
+    agent.observe([(PICTURES,)])
+    before = agent.get_weights()
+    with pytest.raises(UserError, match="99"):
+        agent.set_weights(wider.get_weights())
+    np.testing.assert_equal(agent.get_weights(), before)
 
 
 def test_weights_without_one_keep_their_values_however_many_pictures_follow():
