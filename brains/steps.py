@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from brains.specs import BrainSpec
+from brains.errors import UserError
+from brains.specs import BrainSpec, Sensor
 
 Extras = dict[str, np.ndarray]  # [N, ...] each; never changed once handed over
 ExtrasRow = tuple[Extras | None, int]  # those of one `Action`, and a row of them
+
+
+def _as_rows(sensor: Sensor, values: Any) -> np.ndarray:  # [N, *sensor.shape]
+    if sensor.kind == "camera":
+        values, (channels, height, width) = np.asarray(values), sensor.shape
+        if values.shape[-3:] == (height, width, channels) != sensor.shape:
+            values = np.moveaxis(values, -1, -3)
+        # Not scaled here, as a batch of pure black and white would not show that it needs it.
+        if values.dtype.kind == "f" and values.max(initial=0) <= 1 and (values % 1).any():
+            raise UserError(f"The sensor {sensor} takes whole numbers, not fractions: white is {sensor.white:g}.")
+    return np.array(values, sensor.dtype, order="C").reshape(-1 if sensor.size else len(values), *sensor.shape)
 
 
 @dataclass(slots=True, eq=False)
@@ -46,10 +58,7 @@ class States:
         if isinstance(data, dict):
             data = tuple(data[sensor.name] for sensor in spec.sensors)
         arrays = data if isinstance(data, tuple) else (data,)
-        sensors: tuple[np.ndarray, ...] = tuple(
-            np.array(array, dtype=sensor.dtype).reshape(-1 if sensor.size else len(array), *sensor.shape)
-            for sensor, array in zip(spec.sensors, arrays, strict=True)
-        )
+        sensors = tuple(_as_rows(sensor, array) for sensor, array in zip(spec.sensors, arrays, strict=True))
         count = len(sensors[0])
         return cls(spec, sensors, masks, list(range(count)), [age] * count, [0] * count, [0.0] * count)
 
