@@ -39,7 +39,7 @@ _release: ContextVar[str | None] = ContextVar("release", default=None)
 @contextmanager
 def defaults_of(release: str | None) -> Iterator[None]:
     """Settings that are made inside take that release's defaults, also in a user's class that passes on no keywords."""
-    token = _release.set(release)
+    token = _release.set(release or _release.get())
     try:
         yield
     finally:

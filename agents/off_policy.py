@@ -22,6 +22,7 @@ from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
 from agents.imitation import Imitation
 from agents.learner import Average, Follower, Learner, Outcome, Target
+from agents.migrations import defaults_of
 from agents.mirror import Reflection
 from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
@@ -86,7 +87,8 @@ class OffPolicyAgent(Agent):
                 raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
             encoder = {0: encoder}
         super().__init__(spec, seed=seed)
-        self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
+        with defaults_of(spec.defaults_from):
+            self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
         self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}

@@ -84,6 +84,7 @@ class BrainSpec:
     actions: ActionSpec
     grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
     takes_turns: bool = field(default=False, compare=False)  # its environment says so, as Unity cannot
+    defaults_from: str | None = field(default=None, compare=False)  # the earlier release whose run it is part of
 
     def fits(self, other: "BrainSpec") -> bool:
         """Whether a network made for one serves the other. Names do not matter, and it keeps its own `white`."""
@@ -100,7 +101,7 @@ class BrainSpec:
         raise UserError(f"{place} names sensor {key!r}, which the brain lacks. {suggest(key, names)}")
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "defaults_from"}  # a config keeps that
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "BrainSpec":

@@ -92,7 +92,7 @@ class Trainer:
     @property
     def specs(self) -> dict[str, BrainSpec]:
         """Each behaviour's sensors and actions, by its name."""
-        return self._runner.specs()
+        return self.workspace.specs()
 
     @property
     def mirrors(self) -> Mapping[str, Mapping[str, Any]]:

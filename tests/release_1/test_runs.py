@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from agents import DQNAgent
+from brains import Brain, BrainSet
 from tests.release_1 import probes
 from tests.release_1.probes import MORE_STEPS, STORED, command
+from trainer import Trainer
 
 Q_RUNS = ["defaults", "subclass", "dqn", "apex", "r2d2", "camera", "grid", "self_play"]
 RUNS = [*Q_RUNS, "hook"]
@@ -99,6 +102,18 @@ def test_it_resumes_and_so_does_what_that_saves(run):
         assert probes.logged(run)[-1]["total_steps"] == pytest.approx(steps, abs=32)
     with probes.load(run) as trainer:  # the grid is still a dark picture
         assert run != "grid" or np.allclose(probes.first_sight(trainer), then["first_sight"])
+
+
+def test_a_script_that_makes_its_own_agent_resumes_with_the_same_defaults_and_so_does_what_that_saves():
+    then, _ = unpack("defaults")
+    for _ in range(2):
+        with Trainer("builtin:sides", run_id="defaults", resume=True, progress=False) as trainer:
+            agent = DQNAgent(trainer.specs["Forager"], hidden_units=8, learning_rate=0.002, buffer_size=100_000)
+            trainer.train(BrainSet([Brain("Forager", [agent])]), steps=16)
+            assert_holds(probes.standing(agent)["settings"], then["loaded"]["settings"])
+            assert (agent.hyperparameters.weight_decay, agent.average) == (0, None)
+    with Trainer("builtin:sides", progress=False) as trainer:
+        assert DQNAgent(trainer.specs["Forager"]).hyperparameters.weight_decay > 0
 
 
 @pytest.mark.parametrize(
