@@ -107,10 +107,17 @@ def test_a_teams_return_in_replay_is_the_score_of_its_match(game):
         teams = trainer.brain_set["Knight"].agents[0].team_sampler.replay
     wins = np.argwhere(teams.frames["terminal"])[-4:]
     lives = [np.union1d(teams.history(win, 60)[0], win) for win in wins]
-    scores = [line["score"] for line in tallies()[0] if line.get("match") == "door"][-4:]
+    (tally,) = tallies()
+    ends = [index for index, line in enumerate(tally) if line.get("match") == "door"][-4:]
     assert len(lives) == 4
-    for life, score in zip(lives, scores, strict=True):
+    for life, end in zip(lives, ends, strict=True):
+        *knights, match = tally[end - 3 : end + 1]
         # A match's first physics steps, at 1/60 each, may come before any decision.
-        assert -1e-4 < teams.frames["reward"][life].sum() - score < 2 / 60 + 1e-4
+        assert -1e-4 < teams.frames["reward"][life].sum() - match["score"] < 2 / 60 + 1e-4
+        present = (teams.members[life] >= 0).sum(axis=1)
+        assert present.sum() == sum(knight["decisions"] for knight in knights)
+        # The door may be reached before the next decision after a knight's death.
+        outlived = len({knight["decisions"] + knight["unasked"] for knight in knights}) > 1
+        sizes = [3, 2, 0] if outlived else [3, 0]
         # A knight who comes back to life may decide a step before the others.
-        assert list(dict.fromkeys((teams.members[life] >= 0).sum(axis=1))) in ([3, 2, 0], [1, 3, 2, 0])
+        assert list(dict.fromkeys(present)) in (sizes, [1, *sizes])
