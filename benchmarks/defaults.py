@@ -43,7 +43,8 @@ def untuned(task: str, seed: int) -> dict:
 def our_sac(task: str, seed: int) -> dict:
     from trainer import Trainer
 
-    with Trainer(f"gym:{task}", seed, progress=False) as trainer:
+    often = {"default_settings": {"summary_freq": 100}}  # as it stops at a summary
+    with Trainer(f"gym:{task}", seed, config=often, progress=False) as trainer:
         end = time.process_time() + RACE_SECONDS
         trainer.train(
             trainer.brain_set, None, None, None, steps=500_000, on_summary=lambda *_: time.process_time() > end
