@@ -62,7 +62,8 @@ class Imitation:
     def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:
         agent, count = self._agent, self._agent.hyperparameters.batch_size
         demonstrations.keep_states_fresh(agent.policy, count * agent.windows.trace)
-        views = self.sampler.sample(count)[2:]
+        views = list(self.sampler.sample(count)[2:])
+        agent._coin.shuffle(views)  # or an actor that learns on every second update would see one side only
         return float(np.mean([agent.learn(view._replace(recorded=recorded), None).total for view in views]))
 
     def clone(self) -> Iterator[dict[str, float]]:

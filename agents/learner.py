@@ -16,7 +16,6 @@ from agents.networks.base import Network, get_weights, set_weights
 
 log = logging.getLogger(__name__)
 
-_NOT_OWN = "normalizers.", "layer_norm"  # shared, and set with the weights
 AVERAGED_SHARE = 0.05  # of the updates so far, so that a young policy does not lag
 
 
@@ -121,4 +120,5 @@ class Target(Follower):
 def _untrained(network: nn.Module) -> list[Tensor]:
     """What a user's layers may hold outside the flat vector: batch statistics, frozen weights and the like."""
     held = network.state_dict(keep_vars=True).items()
-    return [tensor for name, tensor in held if not (tensor.requires_grad or name.startswith(_NOT_OWN))]
+    own = [tensor for name, tensor in held if not name.startswith("normalizers.") and name != "layer_norm"]
+    return [tensor for tensor in own if not tensor.requires_grad]

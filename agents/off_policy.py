@@ -30,8 +30,8 @@ from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
-from agents.sampler import BatchSampler
-from agents.schedule import Exploration, Ladder, Schedule
+from agents.sampler import SHORTEST_STEP, BatchSampler
+from agents.schedule import Exploration, Ladder, Schedule, ladder_epsilon
 from agents.settings import AgentSettings
 from agents.stats import Stats
 from agents.teams import TeamSampler
@@ -282,7 +282,7 @@ class OffPolicyAgent(Agent):
                 self.team_sampler.replay.take_in(source, chunk)
             if not (self.team_sampler and is_body):
                 self.stats.add_returns(stream, chunk, rewards)
-                rates = rewards if is_body else rewards / chunk.frames["duration"].clip(min=1e-6)
+                rates = rewards if is_body else rewards / chunk.frames["duration"].clip(min=SHORTEST_STEP)
                 self.bounds.see(rates, bool(chunk.frames["terminal"][-1]))
                 inserted += len(chunk.items)
         if bodies:
@@ -344,8 +344,8 @@ class OffPolicyAgent(Agent):
 
     def metrics(self) -> dict[str, float]:
         figures = self.stats.take(self.hyperparameters.batch_size, None if self.curiosity else self.bounds.limits)
-        remote: list[Any] = [Ladder((rung, self._remote_actors)) for rung in range(self._remote_actors)]
-        figures["Policy/Epsilon"] = float(np.mean([each.epsilon([]) for each in remote or [self._actor.exploration]]))
+        remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
+        figures["Policy/Epsilon"] = float(np.mean(remote or self._actor.exploration.epsilon([])))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate
         figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
         if self.curiosity and "Losses/Value Loss" in figures:

@@ -130,20 +130,15 @@ class R2D2Agent(DQNAgent):
         q_tm1 = over_members(q[: len(batch.a_tm1)].gather(2, batch.a_tm1).flatten(0, 1), batch.members_tm1)
         lengths = batch.lengths if batch.team_lengths is None else batch.team_lengths
         real = torch.arange(steps, device=q.device)[:, None] < lengths  # [T, B]
-        losses, errors = (
-            each.view(steps, count).where(real, 0) for each in td_loss(q_tm1, y, self.hyperparameters.threshold)
-        )
-        priorities = sequence_priorities(errors, lengths, windows.priority_max_weight)
-        return Loss(
-            losses.sum(dim=0) * (count / real.sum()), priorities, windows.unscale(q_tm1[:count].detach().mean(1))
-        )
+        losses, errors = td_loss(q_tm1, y, self.hyperparameters.threshold)
+        priorities = sequence_priorities(errors.view_as(real).where(real, 0), lengths, windows.priority_max_weight)
+        return Loss(_by_sequence(losses, real), priorities, windows.unscale(q_tm1[:count].detach().mean(1)))
 
     def imitation_loss(self, online: Any, batch: Any) -> Tensor:
-        steps, count = batch.r_t.shape
+        steps = len(batch.r_t)
         q = self._unroll(online, batch)[0][:steps].flatten(0, 1)
         losses = cross_entropy(q, batch.a_tm1.flatten(0, 1), self.grid.spans, IMITATION_TEMPERATURE)
-        real = torch.arange(steps, device=q.device)[:, None] < batch.lengths  # [T, B]
-        return losses.view(steps, count).where(real, 0).sum(dim=0) * (count / real.sum())
+        return _by_sequence(losses, torch.arange(steps, device=q.device)[:, None] < batch.lengths)
 
     def _unroll(self, network: RecurrentQNetwork, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The values [L, B, A] of the windows' frames, and those [T x B, A] that the steps bootstrap from."""
@@ -178,3 +173,8 @@ class R2D2Agent(DQNAgent):
 
 def _through_numpy(function: Callable[[np.ndarray], np.ndarray], values: Array) -> Array:
     return values.new_tensor(function(values.cpu().numpy())) if isinstance(values, Tensor) else function(values)
+
+
+def _by_sequence(losses: Tensor, real: Tensor) -> Tensor:
+    """Sums [B] of losses [T x B], scaled so that their mean is that of the `real` [T, B] steps."""
+    return losses.view_as(real).where(real, 0).sum(dim=0) * (real.shape[1] / real.sum())

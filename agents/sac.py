@@ -10,7 +10,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from agents.batch import Batch, Loss
-from agents.grid import ActionGrid
 from agents.learner import Outcome
 from agents.losses import cross_entropy, masked_softmax, over_branches, over_members, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
@@ -49,7 +48,7 @@ class SACPolicy(Policy):
     """Draws from a squashed Gaussian and from a softmax for each branch. Its best is their modes."""
 
     def __init__(self, spec: BrainSpec, network: ActorCritic) -> None:
-        self._grid, self._branches = ActionGrid(spec, bins=2), len(spec.actions.branches)
+        self._branches, self._starts = len(spec.actions.spans), np.array([span.start for span in spec.actions.spans])
         self._lows, self._highs = np.array(spec.actions.ranges, np.float32).reshape(-1, 2).T
         self._centres, self._radii = (self._highs + self._lows) / 2, (self._highs - self._lows) / 2
         super().__init__(spec, network)
@@ -79,7 +78,7 @@ class SACPolicy(Policy):
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Each branch's column, and then the continuous actions in -1..1."""
-        columns = actions[..., : self._branches] + self._grid.starts[: self._branches]
+        columns = actions[..., : self._branches] + self._starts
         scaled = (actions[..., self._branches :] - self._centres) / np.maximum(self._radii, 1e-30)
         return np.concatenate([columns, scaled], axis=-1, dtype=np.float32)
 

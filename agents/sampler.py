@@ -22,6 +22,7 @@ from agents.windows import Windows
 
 DRAW_BYTES = 2**19
 REWARDS_TO_KNOW = 100
+SHORTEST_STEP = 1e-6  # by which a team's reward is divided, for its rate
 
 
 @dataclass(eq=False)
@@ -70,11 +71,16 @@ class BatchSampler:
         rows, real = replay.window(items, windows.trace + windows.n_step - 1, barred)
         rewards = windows.rewards(replay.frames["reward"][rows[1:]]) * real
         if self.curiosity:
-            rewards[real] += self._bonus(rows[1:][real], learn)
-            self.bounds.see(np.array([rewards.max()]))
+            durations = self._durations(rows[1:][real])
+            rewards[real] += self._bonus(rows[1:][real], learn) * durations
+            self.bounds.see(np.array([(rewards[real] / np.maximum(durations, SHORTEST_STEP)).max()]))
         frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
         views = [frames, self.layout.mirrored(frames)] if self.layout.reflection else [frames]
         return items, weights, *map(batch_of, views)
+
+    def _durations(self, rows: np.ndarray) -> np.ndarray:
+        """Of the steps into these frames, in decisions."""
+        return np.ones(rows.shape, np.float32)
 
     def _bonus(self, rows: np.ndarray, learn: bool) -> np.ndarray:
         assert self.curiosity

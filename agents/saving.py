@@ -55,6 +55,7 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
         "holds": dict(agent._actor.holds),
         "has_borrowed": agent.bounds.borrowed,
         "reward_range": agent.bounds.rewards,
+        "reward_strength": agent.settings.reward_signals.extrinsic.strength,
         "team_credit": bool(agent.team_sampler),
         "replay": agent.replay.state_dict() | teams if agent.hyperparameters.save_replay_buffer else None,
     }
@@ -85,8 +86,16 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
         agent.replay.load_state_dict(state["replay"], upgrade)
         if agent.team_sampler and "teams" in state["replay"]:
             agent.team_sampler.replay.load_state_dict(state["replay"]["teams"])
-    agent.bounds.borrowed = state.get("has_borrowed", True)  # format 1 kept no range of rewards
-    if "reward_range" in state:
-        agent.bounds.rewards = list(state["reward_range"])
+    _restore_bounds(agent, state)
+
+
+def _restore_bounds(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
+    """The range of rewards was seen at the strength of its time. Format 1 kept none."""
+    agent.bounds.borrowed = state.get("has_borrowed", True)
+    now = agent.settings.reward_signals.extrinsic.strength
+    then = state.get("reward_strength", now)
+    if "reward_range" in state and (then or not now):
+        scaled = [reward * (now / then if then else 1) for reward in state["reward_range"]]
+        agent.bounds.rewards = sorted(scaled[:2]) + sorted(scaled[2:])
     else:
         agent.bounds.see(agent.windows.rewards(agent.replay.frames["reward"][: len(agent.replay)]))

@@ -33,9 +33,12 @@ class TeamSampler(BatchSampler):
             bonus[present] = self._bodies._bonus(members[present], learn)
         return bonus.sum(axis=1) / np.maximum(present.sum(axis=1), 1)
 
+    def _durations(self, rows: np.ndarray) -> np.ndarray:
+        return self.replay.frames["duration"][rows]
+
     def _discounts(self, rows: np.ndarray) -> np.ndarray:
         """A team's end needs no 0, as no member is left to be valued."""
-        return self.windows.gamma ** self.replay.frames["duration"][rows]
+        return self.windows.gamma ** self._durations(rows)
 
     def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
         n, steps = self.windows.n_step, min(self.windows.trace, int(lengths.max()))

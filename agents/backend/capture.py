@@ -38,10 +38,12 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         result = operator(*arguments, **keywords or {})
         varies = _UNREPEATABLE.intersection(operator.tags) and not _takes_rows(operator, arguments)
+        varies = varies or not all(map(_has_memory, leaves(result)))
         if varies or not self.repeatable or self.nbytes > 2 * MAX_BYTES:  # sharing would not halve it
             self.repeatable, self.calls = False, []
         elif operator.__name__.startswith("lift_fresh"):  # a constant, which later steps may change in place
-            self.calls.append(Call(torch.ops.aten.clone.default, [result.detach().clone()], {}, result.detach()))
+            if result.untyped_storage().resizable():  # else it is a numpy array's memory, and is read as it stands
+                self.calls.append(Call(torch.ops.aten.clone.default, [result.detach().clone()], {}, result.detach()))
         elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
             self.calls.append(Call(operator, *map_tensors(Tensor.detach, (arguments, keywords or {}, result))))
             self.nbytes += 0 if operator._schema.is_mutable else sum(storages(result).values())
@@ -53,6 +55,7 @@ class Tape(TorchDispatchMode):
         self.nbytes = sum(storages([call.result for call in calls if not call.operator._schema.is_mutable]).values())
         self.steps, self.calls = [step for call in calls for step in kernel(*call)], []
 
+    @np.errstate(all="ignore")  # torch divides by zero without a word
     def play(self) -> None:
         self.plays += 1
         for step in self.steps:
@@ -64,6 +67,11 @@ def _takes_rows(operator: Any, arguments: tuple) -> bool:
     return operator is torch.ops.aten.index.Tensor and all(each.dtype == torch.int64 for each in leaves(arguments[1]))
 
 
+def _has_memory(result: Any) -> bool:
+    """Sparse tensors have none that a step could write, nor have the zeros that second derivatives make."""
+    return not isinstance(result, Tensor) or (result.layout == torch.strided and not result._is_zerotensor())
+
+
 class _Exits(TorchFunctionMode):
     """Notices values that leave torch, which no operator shows."""
 
@@ -71,6 +79,9 @@ class _Exits(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         self.found |= function in (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+        if function in (torch.tensor, torch.as_tensor, Tensor.new_tensor):  # these read a list's tensors as numbers
+            lists = [each for each in (*arguments, *(keywords or {}).values()) if isinstance(each, list | tuple)]
+            self.found |= any(isinstance(each, Tensor) for each in leaves(lists))
         return function(*arguments, **keywords or {})
 
 

@@ -145,8 +145,9 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return _convolution(x, weight, bias, stride, pad, out)
         case "relu" | "relu_", x:
             return [partial(np.maximum, x, full(0), out=out)]
-        case "threshold_backward", gradient, x, threshold:
-            return [partial(np.greater, x, full(threshold), out), partial(np.multiply, gradient, out, out)]
+        case "threshold_backward", gradient, x, threshold:  # on the floats' bits, as 0 x infinity is NaN
+            bits, kept = (each.view(f"i{out.itemsize}") for each in (gradient, out))
+            return [partial(np.greater, x, full(threshold), kept), partial(np.multiply, bits, kept, kept)]
         case "clamp", x, low, high if floats and low is not None and high is not None:
             return clamp(x, low, high, out)
         case "huber_loss", x, target, 0, *delta:  # slope (error - slope / 2)

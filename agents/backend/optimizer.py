@@ -84,7 +84,7 @@ class Adam:
         adam(values, gradient, mean, square, [], [self._count], fused=True, lr=self._rate, eps=self._epsilon, **usual)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "moments": self._moments.cpu().numpy()}
+        return {"steps": self.steps, "moments": self._moments.cpu().numpy().copy()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps = state["steps"]

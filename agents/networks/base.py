@@ -31,19 +31,20 @@ class Network(nn.Module):
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
         self._learning: bool | None = None  # the mode of the last pass
-        self._has_modes = not (self.encoder.is_plain and type(self).__module__.startswith("agents."))
 
     def settings_of(self, weights: Mapping[str, Any]) -> dict[str, bool]:
         """Those that weights bring with them, as they only mean the same with what they were trained with."""
         means = [f"normalizers.{index}.mean" in weights for index in self._cameras]
-        return {"layer_norm": "layer_norm" in weights} | ({"subtract_mean_image": any(means)} if means else {})
+        marked = {"layer_norm": "layer_norm" in weights} if "layer_norm" in self._buffers else {}  # or a user's layer
+        return marked | ({"subtract_mean_image": any(means)} if means else {})
 
-    def adopt(self, layer_norm: bool, subtract_mean_image: bool = False) -> "Network":
+    def adopt(self, layer_norm: bool | None = None, subtract_mean_image: bool = False) -> "Network":
         one = next(self.parameters()).new_ones(())
-        self.layer_norm = one if layer_norm else None
-        for module in self.modules():
-            if isinstance(module, MLP):
-                module.layer_norm = layer_norm
+        if layer_norm is not None:
+            self.layer_norm = one if layer_norm else None
+            for module in self.modules():
+                if isinstance(module, MLP):
+                    module.layer_norm = layer_norm
         for index, camera in self._cameras.items():
             if subtract_mean_image and index not in self.normalizers:
                 self.normalizers[index] = MeanImage(camera).to(one.device)
@@ -65,7 +66,7 @@ class Network(nn.Module):
 
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         """Floats [N, *shape] for each sensor: cameras with white as 1, and then through the normalisers."""
-        if self._has_modes and self._learning is not torch.is_grad_enabled():
+        if self._learning is not torch.is_grad_enabled():
             self._learning = torch.is_grad_enabled()
             self.train(self._learning)  # dropout and batch statistics are for the pass that learns
         seen = zip(self.encoder.sensors, sensors, strict=True)

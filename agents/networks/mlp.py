@@ -38,9 +38,10 @@ class ValueMLP(MLP):
 
     def forward(self, x: Tensor) -> Tensor:
         values = super().forward(x)
-        if not self.layer_norm or torch.jit.is_tracing():  # an exported model needs only their order
+        if not self.layer_norm:
             return values
-        return values * (self.gain["logarithm"] * GAIN_PACE).exp()
+        gain = (self.gain["logarithm"] * GAIN_PACE).exp()
+        return values * (gain.item() if torch.jit.is_tracing() else gain)  # Barracuda wants it as a constant
 
 
 def activate(x: Tensor, width: int, layer_norm: bool) -> Tensor:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from agents import DQNAgent, Experience, R2D2Agent, SACAgent
+from agents import DQNAgent, Experience, Network, R2D2Agent, SACAgent
 from agents.backend import capture, device
 from agents.backend.capture import Captured, Tape
 from agents.backend.memory import share_buffers, without_repeats
@@ -37,6 +37,7 @@ FUNCTIONS = {
     "a type that numpy lacks": lambda x: functional.layer_norm(x.bfloat16() * 2, (5,)).float(),
     "repeats": lambda x: (x * 2).exp() + (x * 2).exp()[:1] + (x * 2).mul_(3) + (x * 3).exp() + (x.t() * 2).exp().t(),
     "constants": lambda x: x * (torch.arange(5) * 2.0) + (torch.arange(5) * 2.0).add_(x[0]) + WEIGHT[0] * 2,
+    "an infinite slope behind a closed gate": lambda x: x.relu().sqrt(),
     "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
 }
 
@@ -66,6 +67,34 @@ def test_what_a_tape_cannot_repeat_runs_as_written(function):
     taped = Captured(function, CPU)
     for x in np.float32([[1, 2], [-1, -3], [4, -1], [-5, 1]]):
         np.testing.assert_array_equal(taped(x)[0], function(torch.tensor(x)))
+
+
+@pytest.mark.parametrize("pack", [torch.tensor, torch.as_tensor, WEIGHT.new_tensor])
+def test_tensors_that_are_packed_from_a_list_stay_fresh(pack):
+    share = torch.ones(())
+    taped = Captured(lambda x: x * pack([share, 1 - share]), CPU)
+    for value in (1, 1, 1, 0.25):
+        share.fill_(value)
+        assert taped(np.ones(2, np.float32))[0].tolist() == [value, 1 - value]
+
+
+def test_a_numpy_array_is_read_as_it_stands_and_left_alone():
+    weights = np.ones(2, np.float32)
+    taped = Captured(lambda x: x * torch.from_numpy(weights), CPU)
+    for value in (1, 1, 1, 5):
+        weights[:] = value
+        assert taped(np.float32([1, 2]))[0].tolist() == [value, 2 * value] and weights.tolist() == [value] * 2
+    assert taped._tapes
+
+
+def test_a_second_derivative_is_right():
+    def penalty(x):
+        [slope] = torch.autograd.grad((x.requires_grad_() ** 2).abs().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    taped = Captured(penalty, CPU)
+    for x in np.float32([[1, 2], [-1, -3], [4, -1]]):
+        assert taped(x)[0] == pytest.approx(8 * x)
 
 
 def test_a_tape_reuses_the_memory_of_results_that_are_spent():
@@ -256,6 +285,46 @@ def test_an_encoder_learns_in_training_mode_from_its_first_pass():
     feed(actor, [(0, 20, True)], learn=True)
     agent.receive(*actor.take_chunks())
     assert agent.encoders[0].num_batches_tracked == agent.num_updates > 0
+
+
+class OwnLayers(Network):
+    def __init__(self, spec, settings):
+        super().__init__(spec, settings)
+        self.layer_norm, self.head = torch.nn.LayerNorm(3), torch.nn.Linear(3, 3)
+
+    def forward(self, sensors):
+        return self.head(self.layer_norm(self.features(sensors)))
+
+
+def test_a_users_layer_may_be_called_layer_norm():
+    class Own(DQNAgent):
+        def make_network(self):
+            return OwnLayers(self.spec, self.settings.network_settings)
+
+    agent, other, state = Own(PLAIN, **SMALL, buffer_init_steps=4), Own(PLAIN, **SMALL), np.float32([1, 2, 4])
+    feed(agent, [(0, 20, True)] * 2, learn=True)
+    assert other.q_values(state) != pytest.approx(agent.q_values(state))
+    other.load_state_dict(agent.state_dict())
+    assert other.q_values(state) == pytest.approx(agent.q_values(state))
+
+
+def test_dropout_in_our_own_network_is_off_in_play():
+    class Own(DQNAgent):
+        def make_network(self):
+            network = super().make_network()
+            network.head = torch.nn.Sequential(torch.nn.Dropout(), network.head)
+            return network
+
+    agent, states = Own(PLAIN, **SMALL), np.ones((50, 3), np.float32)
+    assert np.ptp(agent.q_values(states), axis=0).max() < 1e-6
+
+
+def test_a_state_that_was_taken_keeps_its_moments():
+    agent = DQNAgent(PLAIN, **SMALL)
+    feed(agent, [(0, 20, True)])
+    state = agent.state_dict()
+    agent.learn_from_replay()
+    assert not state["learner"]["optimizer"]["moments"].any() and agent.learner.optimizer.state_dict()["moments"].any()
 
 
 def test_a_subclass_travels_without_its_replay_and_takes_weights():

@@ -18,6 +18,15 @@ ALL = pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent, SACAgent])
 TINY = {"hidden_units": 16, "batch_size": 8, "buffer_size": 2000, "seed": 0}
 
 
+@pytest.mark.parametrize(("then", "now"), [(1, 1), (0.5, 100), (1, -2), (1, 0), (0, 3)])
+def test_bounds_follow_a_strength_that_changes_on_resume(then, now):
+    stored, resumed, twin = (DQNAgent(PLAIN, **SMALL, strength=strength) for strength in (then, now, now))
+    for agent in (stored, twin):
+        feed(agent, [(0, 30, bool(then))] * 2)
+    resumed.load_state_dict(stored.state_dict())
+    assert resumed.bounds.limits == pytest.approx(twin.bounds.limits)
+
+
 def test_bounds_by_worked_values():
     bounds = ValueBounds(0.9)
     bounds.see(np.array([0, 0, 1.0]), ends=True)

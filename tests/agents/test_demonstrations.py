@@ -73,8 +73,9 @@ def test_only_a_recurrent_clone_recalls(pupil):
     assert scores[0] < 0.96 and scores[1] == 1
 
 
-def test_a_mirror_teaches_the_side_that_was_never_recorded(pupil):
-    plain, mirrored = (pupil(DQNAgent, lives(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+def test_a_mirror_teaches_the_side_that_was_never_recorded(cls, pupil):
+    plain, mirrored = (pupil(cls, lives(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
     assert agreement(plain, lives(50), 5) < 0.75 < 0.85 < agreement(mirrored, lives(50), 5)
 
 

@@ -33,8 +33,8 @@ def test_worked_sums_and_returns():
 class Script:
     """Tells an agent of ticks, each a dict from slot to (what happens, own reward, group reward)."""
 
-    def __init__(self, spec=GROUPED, groups=None, copies=1, teams=None):
-        self.agent, self.waiting = DQNAgent(spec, team_credit=True, **SMALL), {}
+    def __init__(self, spec=GROUPED, groups=None, copies=1, teams=None, **settings):
+        self.agent, self.waiting = DQNAgent(spec, team_credit=True, **SMALL | settings), {}
         self.groups, self.copies, self.teams = groups or [1] * 9, copies, teams or [0] * 9
         self.agent.set_warmup(True)
 
@@ -110,6 +110,16 @@ def test_members_that_decide_on_different_ticks_and_join():
         (16, 0.5, [(0, 2), (1, 3)]),
         (32, 1, [(1, 4)]),  # the time limit's last observation is bootstrapped from
     ]
+
+
+@pytest.mark.parametrize(("ticks", "duration"), [([{0: START, 1: START}], 1), ([{0: START}, {1: START}], 0.5)])
+def test_curiosity_pays_a_team_by_the_time_that_passes(ticks, duration):
+    agent = Script(rnd={}, n_step=1).play({0: START, 1: START}, *ticks * 5).agent
+    agent.end_lives([0, 1])
+    agent.curiosity.bonus = lambda sensors, learn: np.full(len(sensors[0]), 3, np.float32)
+    batch = agent.team_sampler.sample(20)[2]
+    assert batch.r_t == pytest.approx(3 * duration) and batch.discount_t == pytest.approx(GAMMA**duration)
+    assert agent.bounds.limits == pytest.approx((0, 3 / (1 - GAMMA)))
 
 
 def test_a_members_time_limit_is_not_the_teams_end_and_a_cut_is():

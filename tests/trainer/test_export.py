@@ -280,6 +280,19 @@ class Applies(nn.Module):
         return self.function(x)
 
 
+def test_the_size_of_values_reaches_the_model(tmp_path):
+    """Layers of a user's may follow them, for which their order is not enough."""
+
+    class Own(DQNAgent):
+        def make_network(self):
+            network = super().make_network()
+            network.head = nn.Sequential(network.head, nn.Tanh(), nn.Linear(4, 4))
+            return network
+
+    agent = lively(Own, SPECS["discrete"])
+    assert agreement(agent, exported(agent, tmp_path), 5) == 1
+
+
 def test_a_users_encoder_exports_with_the_opset_that_it_needs(tmp_path):
     for encoder, opset in ((Normed, 9), (Applies(lambda x: x.cumsum(1)), 15)):
         agent = lively(DQNAgent, SPECS["discrete"], encoder=encoder)

@@ -19,6 +19,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from agents import Action, DQNAgent, R2D2Agent, RandomAgent
 from agents.settings import NetworkSettings
@@ -598,3 +599,33 @@ def test_a_brain_that_is_loaded_without_learning_does_not_explore():
             trainer.reset_env()
             (states,), (agent,) = trainer.get_next_states(trainer.brain_set).values(), trainer.brain_set.agents()
             assert choices(len({agent.get_action(states).value.tobytes() for _ in range(10)}))
+
+
+class Tempered(DQNAgent):
+    def __init__(self, spec, temperature=0.1, batch_size=8, **settings):
+        super().__init__(spec, batch_size=batch_size, **settings)
+        self.temperature = temperature
+
+
+class Scaled(nn.Module):
+    def __init__(self, shape, factor=1):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda spec: Tempered(spec, temperature=5.0), "Tempered was given for temperature."),
+        (lambda spec: DQNAgent(spec, encoder=Scaled((4,), 2)), "Scaled was given for factor."),
+        (lambda spec: Tempered(spec, batch_size=4, encoder=Scaled((4,))), None),
+        (lambda spec: R2D2Agent(spec, encoder=Scaled, buffer_size=1000), None),
+    ],
+)
+def test_saving_warns_of_arguments_that_a_checkpoint_cannot_keep(make, said, caplog):
+    with Trainer("gym:CartPole-v1", progress=False) as trainer:
+        trainer.save("a.ckpt", BrainSet([Brain("CartPole-v1", [make(trainer.specs["CartPole-v1"])])]))
+    assert said in caplog.text if said else "do not keep" not in caplog.text

@@ -66,6 +66,33 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
     return agent
 
 
+def warn_of_lost_arguments(agent: Agent, brain: str) -> None:
+    """A checkpoint makes an agent again from its settings, and an encoder from its sensor's shape."""
+    if not agent.Settings:
+        return
+    section = agent.config_section()
+    kept = {"seed", "device", "encoder", "settings", "rescaling", *_keys_in(section)}
+    encoders = [made for made in getattr(agent, "encoders", {}).values() if not isinstance(made, str | type)]
+    for made, known in [(agent, kept), *((encoder, set()) for encoder in encoders)]:
+        lost = [
+            name
+            for name, parameter in list(inspect.signature(type(made)).parameters.items())[1:]
+            if name not in known
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and not (hasattr(made, name) and getattr(made, name) is parameter.default)
+        ]
+        if lost:
+            log.warning(
+                "The checkpoints of %r do not keep what %s was given for %s. To load them with anything but the "
+                "default, make the agent again and use trainer.restore.",
+                *(brain, type(made).__name__, ", ".join(lost)),
+            )
+
+
+def _keys_in(section: Any) -> list[str]:
+    return [key for name, inner in section.items() for key in (name, *_keys_in(inner))] if type(section) is dict else []
+
+
 def describe_agent(agent: Agent) -> dict[str, Any]:
     """The section of a config that makes an agent like this one."""
     names = {cls: name for name, cls in AGENTS.items()}

@@ -19,7 +19,7 @@ from brains.errors import UserError
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
-from trainer.config.agents import describe_agent
+from trainer.config.agents import describe_agent, warn_of_lost_arguments
 from trainer.config.behavior import AGENT_SECTIONS
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
@@ -97,6 +97,7 @@ class Saver:
             else:
                 kept = {key: value for key, value in section.items() if key not in AGENT_SECTIONS}
                 sections[name] = kept | describe_agent(agent)
+                warn_of_lost_arguments(agent, name)
         self._described = brain_set.brains(), load_config(base=tree, notes=False)
         return self._described[1]
 
