@@ -1,6 +1,5 @@
 """What an agent logs about its own play and learning."""
 
-import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -24,7 +23,7 @@ class Stats:
         self._loss, self._batches, self.inserted = 0.0, 0, 0
 
     def add_loss(self, loss: float) -> None:
-        self._loss += loss if math.isfinite(loss) else 0
+        self._loss += loss
         self._batches += 1
 
     def add_value(self, value: float) -> None:

@@ -12,7 +12,7 @@ from trainer.config import RunConfig
 from trainer.config.agents import agent_class, make_agent
 from trainer.config.behavior import MODELS
 from trainer.config.tree import find
-from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.checkpoint import Checkpoint, donor_path
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class BrainMaker:
         self._runner = runner
         self._config = config
         self.made: set[Brain] = set()  # the config tells the truth about these
-        self._donors: dict[str, Checkpoint] = {}
+        self._donors: dict[Path, Checkpoint] = {}
 
     def make_brain_set(self) -> BrainSet:
         """A brain for each behaviour, those that appear late included."""
@@ -36,24 +36,35 @@ class BrainMaker:
         brain_set = BrainSet(factory=self.make_brain)
         for spec in runner.loop.specs.values():
             brain_set.claim(spec)
+        self._check_donors(brain_set)
+        return brain_set
+
+    def initialize(self, brain_set: BrainSet) -> None:
+        """Give the brains that a script made the first weights that the config names."""
+        for brain in brain_set.brains():
+            if brain not in self.made and (donor := self._donor(brain.name)):
+                donor.lend_weights(brain)
+        self._check_donors(brain_set)
+
+    def _donor(self, name: str) -> Checkpoint | None:
+        if (path := donor_path(self._config, name)) is None:
+            return None
+        if path not in self._donors:
+            self._donors[path] = Checkpoint(path)
+        return self._donors[path]
+
+    def _check_donors(self, brain_set: BrainSet) -> None:
         for path, donor in self._donors.items():
             if not set(donor.names()) & set(brain_set.names()):
                 raise UserError(f"{path} has none of this environment's brains. It has: {', '.join(donor.names())}.")
-        return brain_set
 
     def _has_mirror(self) -> bool:
         return any(self._config.behavior(name).mirror is not None for name in self._runner.loop.specs)
 
     def make_brain(self, spec: BrainSpec) -> Brain:
-        config, place = self._config, self._config.checkpoint_settings
-        defaults, donor = self._scene_mirror(spec.name), None
-        if (path := config.behavior(spec.name).init_path or place.initialize_from) and not place.resume:
-            if path not in self._donors:
-                run = Path(place.results_dir) / path
-                self._donors[path] = Checkpoint(run if run.exists() or not Path(path).exists() else path)
-            donor = self._donors[path]
-            if (kind := find(donor.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
-                defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
+        config, defaults, donor = self._config, self._scene_mirror(spec.name), self._donor(spec.name)
+        if donor and (kind := find(donor.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
+            defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
         settings = config.behavior(spec.name, defaults, spec)
         paths = cloning.demo_path if settings.agent and (cloning := settings.agent.behavioral_cloning) else ()
         if paths and not any(Path(path).exists() for path in paths):  # a config often travels without them

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from agents.mirror import Mirror
-from brains.envs.opening import is_build, scene_defaults
+from brains.envs.opening import env_path, is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
@@ -20,15 +20,26 @@ from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config, starter_config
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
+from trainer.config.sections import RunSettings
+from trainer.config.tree import find
 from trainer.display import messages
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.resuming import newest_whole, resumed_config
-from trainer.storage.run_folder import check_replaceable, file_name, find_checkpoint, new_run_id, path_for, runs_in
+from trainer.storage.run_folder import (
+    check_replaceable,
+    file_name,
+    find_checkpoint,
+    new_run_id,
+    path_for,
+    run_path,
+    runs_in,
+)
 from trainer.symmetry.check import STEPS, MirrorVerdict, check_mirror, find_mirror
 from trainer.trainer import Trainer
 from trainer.training.cloning import clone, demo_paths, is_cloning
 from trainer.training.evaluation import Evaluation
+from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +58,7 @@ def training_config(
     recorded = [*demos, *(paths[0] for paths in demo_paths(whereabouts).values())]
     run_id = _default_run_id(whereabouts, recorded) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
-        stored = newest_whole(Path(place.results_dir) / run_id)
+        stored = newest_whole(run_path(Path(place.results_dir), run_id))
         base = _agent_types(stored.config)
         # These types will pass for the user's own from here on, so those that the user does not name are checked now.
         named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
@@ -80,8 +91,17 @@ def _default_run_id(config: RunConfig, recorded: Sequence[str]) -> str:
     results, stem = Path(place.results_dir), _run_stem(source or DEFAULT_ENV)
     if not place.resume:
         return stem if place.force else new_run_id(results, stem)
-    pattern = rf"{re.escape(stem)}(-\d+)?" if source else ".*"
-    return next((run.name for run in reversed(runs_in(results)) if re.fullmatch(pattern, run.name)), stem)
+    runs = reversed(runs_in(results))
+    return next((run.name for run in runs if not source or _is_run_of(run, source)), stem)
+
+
+def _is_run_of(run: Path, source: str) -> bool:
+    """By its name, which outlasts a move of the game, or by its config."""
+    if re.fullmatch(rf"{re.escape(_run_stem(source))}(-\d+)?", run.name):
+        return True
+    with suppress(UserError):
+        return find(read(run / "configuration.yaml")[0], ("env_settings", "env_path")) == env_path(source)
+    return False
 
 
 def _run_stem(source: str) -> str:
@@ -125,8 +145,19 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
                 show(messages.closing(run, folder, interrupted=True))
             raise
         if run.steps == before:
-            log.warning("The run has spent its budget. Raise --steps, --episodes or max_steps to go on.")
+            log.warning("%s", _spent(settings, run))
         show(messages.closing(run, folder, interrupted=False))
+
+
+def _spent(settings: RunSettings, run: RunState) -> str:
+    """Which limits keep a resumed run from going on."""
+    limits = {"steps": (settings.steps, run.steps), "episodes": (settings.episodes, run.episodes)}
+    cures = [
+        f"Raise --{key} above {limit:,}, or lift that limit with --set run_settings.{key}=null."
+        for key, (limit, made) in limits.items()
+        if limit and made >= limit
+    ]
+    return " ".join(["The run has spent its budget.", *(cures or ["Raise its brains' own, with --set max_steps=N."])])
 
 
 def evaluate(

@@ -36,9 +36,10 @@ class Scores:
 
         episodes = np.arange(1, len(self) + 1)
         sums, starts = np.cumsum([0, *self.scores]), np.maximum(episodes - self.window_size, 0)
+        dot = "o" if len(self) == 1 else ""  # which no line would show
         figure = Figure(figsize=(7, 4), layout="constrained")
         axes = figure.subplots()
-        axes.plot(episodes, self.scores, color="C0", alpha=0.3, linewidth=0.8, label="episode")
+        axes.plot(episodes, self.scores, color="C0", alpha=0.3, linewidth=0.8, marker=dot, label="episode")
         axes.plot(episodes, (sums[1:] - sums[starts]) / (episodes - starts), label=f"mean of {self.window_size}")
         axes.set(xlabel="Episode", ylabel="Score")
         axes.set_title(title, parse_math=False)

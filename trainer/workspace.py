@@ -21,10 +21,10 @@ from brains.errors import UserError, suggest
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner, Specs
 from brains.specs import BrainSpec
 from trainer.build import BrainMaker
-from trainer.config import RunConfig
+from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.resuming import newest_whole, resumed_config
-from trainer.storage.run_folder import RunFolder
+from trainer.storage.resuming import newest_whole, note_edits, note_other_agents, note_other_wrappers, resumed_config
+from trainer.storage.run_folder import RunFolder, file_to_save
 from trainer.storage.run_writer import RunWriter, Saver
 from trainer.training.curriculum import Curriculum
 from trainer.training.state import RunState
@@ -33,14 +33,15 @@ log = logging.getLogger(__name__)
 
 
 class Workspace:
-    """Locks the run's folder and starts the environment. A resumed run goes into the first brains that it meets."""
+    """Locks the run's folder and starts the environment. What is stored goes into the first brains that it meets."""
 
     def __init__(self, config: RunConfig, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> None:
-        self.config = config
+        self.config = config = _for_wrappers(config, wrappers)
         self.folder: RunFolder | None = None
         self.run: RunState | None = None
         self.writer: RunWriter | None = None
         self._resuming: Checkpoint | None = None
+        self._has_met_brains = False
         with ExitStack() as stack:
             place = config.checkpoint_settings
             if place.run_id is not None:
@@ -49,6 +50,9 @@ class Workspace:
                 if place.resume:
                     self._resuming = newest_whole(folder.path, replay=True)
                     self.config, source = resumed_config(self._resuming, config, source)
+                    note_edits(folder.configuration, self._resuming, self.config)
+                    note_other_wrappers(self._resuming, wrappers)
+                    self.config = _for_wrappers(self.config, wrappers)
             seed = self.config.env_settings.seed
             for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
                 seeder(seed)
@@ -93,10 +97,13 @@ class Workspace:
 
     def admit(self, brain_set: BrainSet) -> None:
         """Get these brains ready to play here."""
+        self._check(brain_set)
         if self._resuming:
+            note_other_agents(self._resuming, brain_set)
             self.restore(self._resuming, brain_set)
-        else:
-            self._check(brain_set)
+        elif not (self.run or self._has_met_brains):
+            self.maker.initialize(brain_set)
+        self._has_met_brains = True
 
     def _check(self, brain_set: BrainSet) -> None:
         """Raises unless these brains can play in the environment."""
@@ -144,16 +151,18 @@ class Workspace:
         self.admit(brain_set)
         return self.run if self.run and self.run.brain_set is brain_set else self._start(brain_set)
 
+    def _folder_is_taken(self) -> bool:
+        return bool(self.writer and (self.writer.is_open or self.config.checkpoint_settings.resume))
+
     def _start(self, brain_set: BrainSet, carries_on: bool = False) -> RunState:
-        writer, folder = self.writer, self.folder
-        if folder and writer and not carries_on and (writer.is_open or self.config.checkpoint_settings.resume):
+        if self.folder and self._folder_is_taken() and not carries_on:
             raise UserError(
-                f"{folder.path} holds the run of other brains. Go on with trainer.brain_set, "
+                f"{self.folder.path} holds the run of other brains. Go on with trainer.brain_set, "
                 "or use a new Trainer with another run_id."
             )
         self.run = RunState(brain_set, self.config)
-        if folder:
-            self.writer = RunWriter(folder, self._saver(self.run), carries_on)
+        if self.folder:
+            self.writer = RunWriter(self.folder, self._saver(self.run), carries_on)
         return self.run
 
     def _saver(self, run: RunState) -> Saver:
@@ -169,6 +178,11 @@ class Workspace:
         lacking = stored.lacking_in(brain_set)
         if lacking and (is_own or lacking == stored.names()):  # the next save would lose them, or nothing would load
             raise UserError(f"{stored.path} holds brains that this BrainSet lacks: {', '.join(lacking)}. Add them.")
+        if self.folder and self._folder_is_taken() and not is_own:
+            raise UserError(
+                f"{self.folder.path} holds a run already, and {stored.path} is not among its checkpoints. "
+                "Restore that in a new Trainer with another run_id."
+            )
         stored.fill(brain_set)
         for agent in () if learning else brain_set.agents():
             agent.set_mode("eval")
@@ -184,9 +198,8 @@ class Workspace:
 
     def save(self, path: str | Path | None, brain_set: BrainSet | None) -> Path:
         run = self.own_run() if brain_set is None else self.run_of(brain_set)
-        if path is not None:
-            file = Path(path) / "latest.ckpt" if Path(path).is_dir() else Path(path)
-            self._saver(run).write(file)
+        if path is not None and not (self.folder and Path(path).resolve() == self.folder.path.resolve()):
+            self._saver(run).write(file := file_to_save(Path(path)))
             return file
         if self.writer is None:
             raise UserError("Say where to save: pass a path, or give the Trainer a run_id.")
@@ -196,3 +209,10 @@ class Workspace:
 
     def close(self) -> None:
         self._resources.close()
+
+
+def _for_wrappers(config: RunConfig, wrappers: Sequence[Wrapper] | None) -> RunConfig:
+    """Those that a script passes take the place of the config's, so that a checkpoint names the ones that were used."""
+    if wrappers is None or not config.env_wrappers:
+        return config
+    return load_config(base=config.to_dict() | {"env_wrappers": None}, notes=False)

@@ -55,6 +55,20 @@ def test_only_a_learners_finished_games_against_others_are_rated():
     assert member.current.elo == member.opponent.elo == 1200
 
 
+@pytest.mark.parametrize(("wins_against_past", "drift"), [(1, 0), (2, 40)])
+def test_what_exploring_costs_is_not_taken_for_weakness(wins_against_past, drift):
+    """It wins one game in four against itself. Only if it does better against its past has it improved."""
+    league = league_of({"A": [0, 1]})
+    member = league.brains["A"]
+    for game in range(1000):
+        finish(league, "A", 0, 1 if game % 4 < 1 else -1)
+    assert member.handicaps == {0: pytest.approx(400 * np.log10(3), abs=12)}
+    member.face(member.pool[0])
+    for game in range(200):
+        finish(league, "A", 0, 1 if game % 4 < wins_against_past else -1)
+    assert member.current.elo == pytest.approx(1200 + drift, abs=3)
+
+
 @pytest.mark.parametrize("teams", [(0, 1), (0, 0)])
 def test_opposed_behaviours_rate_each_other_and_take_turns(teams):
     league = league_of({"A": teams[:1], "B": teams[1:]})

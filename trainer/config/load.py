@@ -18,7 +18,7 @@ from trainer.config.flags import Override, agent_overrides, demo_overrides, set_
 from trainer.config.parameters import Value, behavior_name
 from trainer.config.reader import read
 from trainer.config.run import FORMAT_VERSION, RunConfig
-from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
+from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, only_nulls, without
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +109,8 @@ def load_config(
         if said.get("team_credit") is None and not is_custom(said.get("trainer_type")):
             own["team_credit"] = True
     config = _validate(tree, places)
+    if path is not None and not any(keys[-1] == "run_id" for keys, *_ in overrides):
+        _refuse_another_runs_place(Path(path), config)
     if not notes:
         return config
 
@@ -121,6 +123,19 @@ def load_config(
         log.warning("Left out, as they were written for another agent class: %s.", ", ".join(switched))
     _note_unused(config)
     return config
+
+
+def _refuse_another_runs_place(path: Path, config: RunConfig) -> None:
+    """The config in a run's folder still names the original, once that folder is copied or renamed."""
+    place, home = config.checkpoint_settings, path.absolute().parent
+    is_record = path.name == "configuration.yaml" and (home / "checkpoints").is_dir()
+    if is_record and (place.resume or place.force) and place.run_id is not None:
+        named = Path(place.results_dir) / place.run_id
+        if named.exists() and not named.samefile(home):
+            raise UserError(
+                f"{path} lies in one run and names another, {named}. Say which you mean, with --run-id and, if it "
+                "lies elsewhere, --results-dir."
+            )
 
 
 def _upgrade(tree: Tree) -> Tree:
@@ -235,6 +250,7 @@ def _validate(tree: Tree, places: Places) -> RunConfig:
         parameters[name] = given
     config = validate(RunConfig, tree | {"environment_parameters": parameters}, places)
     config._places = places
+    config._cleared = only_nulls({key: tree.get(key, {}) for key in ("run_settings", "engine_settings")})
     for name in (None, *config.behaviors):
         config.resolve(name)
     return config

@@ -127,8 +127,9 @@ def read(path: Path) -> tuple[Tree, dict[Keys, int]]:
     """A config file's sections, and the line of each key."""
     if path.suffix in (".x86_64", ".exe", ".app"):
         raise UserError(f"{path} is a build, and no config. Put --env before it.")
-    if (path / "configuration.yaml").is_file():
-        raise UserError(f"{path} is a run's folder, and no config. Give {path / 'configuration.yaml'}.")
+    if (config := path / "configuration.yaml").is_file():
+        advice = f"Give {config} for a new run like it, or carry on with --run-id {path.name} --resume."
+        raise UserError(f"{path} is a run's folder, and no config. {advice}")
     if path.suffix in (".onnx", ".nn", ".pt", ".ckpt"):
         raise UserError(f"{path} holds a trained model, and is no config. Give the path of a YAML file.")
     try:

@@ -15,7 +15,7 @@ from trainer.config.faults import Places
 from trainer.config.parameters import Lessons, behavior_name
 from trainer.config.reader import dump
 from trainer.config.sections import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
-from trainer.config.tree import Keys, Tree, dotted, merge, nest, without
+from trainer.config.tree import Keys, Tree, dotted, merge, nest, only_nulls, without
 
 FORMAT_VERSION = 2
 
@@ -34,6 +34,7 @@ class RunConfig(Model):
     torch_settings: TorchSettings = TorchSettings()
     run_settings: RunSettings = RunSettings()
     _places: Places = PrivateAttr(default_factory=dict)
+    _cleared: Tree = PrivateAttr(default_factory=dict)
     _resolved: dict[str, tuple[BehaviorSettings, dict[Keys, str]]] = PrivateAttr(default_factory=dict)
 
     @field_validator("env_wrappers")
@@ -47,6 +48,11 @@ class RunConfig(Model):
     def __eq__(self, other: object) -> bool:
         """Where the settings were written does not matter."""
         return isinstance(other, RunConfig) and self.model_dump() == other.model_dump()
+
+    @property
+    def cleared(self) -> Tree:
+        """The keys of the run that were set to null, which undoes what a resumed run stored."""
+        return self._cleared
 
     def behavior(self, name: str, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None) -> BehaviorSettings:
         """The settings of any behaviour, named in the config or not. `defaults` are the weakest section."""
@@ -102,16 +108,11 @@ class RunConfig(Model):
         tree["environment_parameters"] = self.to_dict()["environment_parameters"]
         for name in dict.fromkeys([*self.behaviors, *map(behavior_name, names)]):
             # A null must stay: it undoes a weaker section's value.
-            nulls = _only_nulls(self.behaviors.get(name, {}))
+            nulls = only_nulls(self.behaviors.get(name, {}))
             tree["behaviors"][name] = merge(nulls, self.behavior(name, defaults.get(name, {})).spelled_out())
         if not tree["behaviors"]:
-            tree["default_settings"] = merge(_only_nulls(self.default_settings), self.resolve(None)[0].spelled_out())
+            tree["default_settings"] = merge(only_nulls(self.default_settings), self.resolve(None)[0].spelled_out())
         return dump(tree)
-
-
-def _only_nulls(section: Tree) -> Tree:
-    inner = {key: _only_nulls(value) for key, value in section.items() if isinstance(value, dict)}
-    return {key: inner.get(key) for key, value in section.items() if value is None or inner.get(key)}
 
 
 def _shortest(lessons: list[Tree]) -> Any:

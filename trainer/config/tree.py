@@ -46,3 +46,8 @@ def without(tree: Tree, other: Tree) -> Tree:
         for key, value in tree.items()
         if key not in other or (isinstance(value, dict) and isinstance(other[key], dict))
     }
+
+
+def only_nulls(tree: Tree) -> Tree:
+    inner = {key: only_nulls(value) for key, value in tree.items() if isinstance(value, dict)}
+    return {key: inner.get(key) for key, value in tree.items() if value is None or inner.get(key)}

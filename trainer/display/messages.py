@@ -46,6 +46,11 @@ def opening(runner: Runner, run: RunState, folder: Path) -> str:
     return "\n".join(map(printable, lines))
 
 
+def resume_command(folder: Path) -> str:
+    place = ["--results-dir", folder.parent] if folder.parent != Path("results") else []
+    return command("train", *place, "--run-id", folder.name, "--resume")
+
+
 def closing(run: RunState, folder: Path, interrupted: bool) -> str:
     rows, notes = [], []
     logged = read_rows(folder / "metrics.jsonl")
@@ -63,8 +68,7 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
     outcome = "Interrupted and saved" if interrupted else "Solved" if run.solved else "Done"
     commands = [command("evaluate", "--checkpoint", folder), command("report", folder)]
     if interrupted:
-        place = ["--results-dir", folder.parent] if folder.parent != Path("results") else []
-        commands.insert(0, command("train", *place, "--run-id", folder.name, "--resume"))
+        commands.insert(0, resume_command(folder))
     models = sorted(printable(path.name) for path in folder.glob("*.onnx"))
     return "\n".join(
         [

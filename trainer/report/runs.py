@@ -17,7 +17,10 @@ from trainer.storage.run_folder import is_mlagents_run
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
-_DIFFERS_BETWEEN_SEEDS = {"env_settings": {"seed": None, "base_port": None}, "checkpoint_settings": None}
+_DIFFERS_BETWEEN_SEEDS = {
+    "env_settings": dict.fromkeys(["seed", "base_port"]),
+    "checkpoint_settings": dict.fromkeys(["run_id", "results_dir", "resume", "force", "trust"]),
+}
 
 
 @dataclass(frozen=True)

@@ -164,3 +164,12 @@ class Checkpoint:
                 random.setstate(state["generators"]["python"])
                 np.random.set_state(state["generators"]["numpy"])
                 torch.set_rng_state(state["generators"]["torch"])
+
+
+def donor_path(config: RunConfig, brain: str) -> Path | None:
+    """The run or file from which a new brain takes its first weights."""
+    place = config.checkpoint_settings
+    if place.resume or not (named := config.behavior(brain).init_path or place.initialize_from):
+        return None
+    run = Path(place.results_dir) / named
+    return run if run.exists() or not Path(named).exists() else Path(named)

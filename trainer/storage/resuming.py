@@ -1,13 +1,21 @@
 """Which checkpoint a run resumes from, and which settings it may change."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from brains.brain import BrainSet
 from brains.envs.opening import env_path, is_build
+from brains.envs.wrappers.base import Wrapper
+from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from trainer.config import BehaviorSettings, RunConfig, load_config
 from trainer.config.agents import agent_class
+from trainer.config.reader import read
 from trainer.config.tree import dotted, leaves, merge, without
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
@@ -35,11 +43,15 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
             log.warning("The arguments that %s stored, %s, are left out. %s", stored.path, arguments, cure)
             del environment["env_args"]
         environment.pop("env_path", None)
+    if replaced := given.get("env_settings", {}).get("env_args"):
+        named = {argument.partition("=")[0] for argument in replaced}
+        if lost := [each for each in before.env_settings.env_args if each.partition("=")[0] not in named]:
+            log.warning("--env-args replaces all that %s stored, so these are left out: %s.", stored.path, lost)
     if not learning:  # a game is watched alone, in its window, at its normal speed
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
         base["run_settings"] = {"max_t": before.run_settings.max_t}
-    base["env_settings"] = environment
+    base = without(base, new.cleared) | {"env_settings": environment}
     # What is now set for all behaviours beats what was stored for one.
     stored_sections = base.get("behaviors", {}).items()
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
@@ -61,6 +73,43 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
                 "which --initialize-from can give the old one's weights."
             )
     return config, source
+
+
+def note_edits(file: Path, stored: Checkpoint, resumed: RunConfig) -> None:
+    """A run's configuration.yaml is a record, which a resume writes anew."""
+    try:
+        written = dict(leaves(without(read(file)[0], {"checkpoint_settings": None, "format_version": None})))
+    except UserError:  # the run does not need it
+        return
+    names = stored.names()
+    before, after = (dict(leaves(yaml.safe_load(each.to_yaml(names)))) for each in (stored.run_config, resumed))
+    known = written.keys() & before.keys() & after.keys()
+    if edits := sorted(dotted(keys) for keys in known if written[keys] not in (before[keys], after[keys])):
+        log.warning(
+            "%s differs from the checkpoint in %s. It is only a record, and is written anew. To change a setting, "
+            "use --set, or name that file as the config.",
+            *(file, ", ".join(edits)),
+        )
+
+
+def note_other_wrappers(stored: Checkpoint, wrappers: Sequence[Wrapper] | None) -> None:
+    before, after = stored.run_config.env_wrappers, [wrapper.entry() for wrapper in wrappers or ()]
+    if wrappers is None or before == after:
+        return
+    with suppress(UserError):  # a config may write the same ones more briefly
+        if [wrapper.entry() for wrapper in make_wrappers(before)] == after:
+            return
+    log.warning("The run was trained with the wrappers %s, and goes on with %s.", before, after)
+
+
+def note_other_agents(stored: Checkpoint, brain_set: BrainSet) -> None:
+    """A script's agents keep their own settings, also those that give the stored weights and replay their meaning."""
+    for name, brain in brain_set:
+        agent, before = brain.agents[0], stored.config["behaviors"].get(name, {}).get("hyperparameters", {})
+        after = agent.config_section()["hyperparameters"] if agent.Settings else {}
+        fixed = [key for key in before if key in after and f"hyperparameters.{key}" in agent.fixed_on_resume]
+        if changes := [f"{key} ({before[key]} -> {after[key]})" for key in fixed if before[key] != after[key]]:
+            log.warning("%r was trained with other settings, on which its state rests: %s.", name, ", ".join(changes))
 
 
 def _fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str) -> list[str]:

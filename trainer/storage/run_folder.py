@@ -50,7 +50,7 @@ def path_for(folder: Path, name: str, suffix: str = "") -> Path:
 
 def is_ours(path: Path, kind: str = "") -> bool:
     """Whether this trainer wrote the file, as one of this `kind`: by default its suffix."""
-    if path.suffix != ".onnx":
+    if (kind or path.suffix) != ".onnx":
         with path.open("rb") as file:
             return re.search(_MARKS[kind or path.suffix], file.read(2**16)) is not None
     import onnx
@@ -65,15 +65,23 @@ def is_ours(path: Path, kind: str = "") -> bool:
     return model.producer_name == PRODUCER or any(not n.name and "deterministic_" in str(n.output) for n in last)
 
 
-def check_replaceable(path: Path) -> None:
-    if path.is_file() and path.stat().st_size and not is_ours(path):
+def check_replaceable(path: Path, kind: str = "") -> None:
+    if path.is_file() and path.stat().st_size and not is_ours(path, kind):
         raise _foreign(path)
+
+
+def file_to_save(path: Path) -> Path:
+    """Where a checkpoint goes, so that `find_checkpoint(path)` finds it."""
+    if checkpoints_in(path):
+        raise UserError(f"{path} holds another run, which would be loaded in place of this one. Save to a new file.")
+    check_replaceable(file := path / "latest.ckpt" if path.is_dir() else path, ".ckpt")
+    return file
 
 
 def _foreign(path: Path) -> UserError:
     return UserError(
         f"{path} was not written by this trainer, which never replaces such a file. "
-        "Move it, or write elsewhere with another --run-id or --output."
+        "Move it, or write elsewhere, as with another --run-id or --output."
     )
 
 
@@ -132,6 +140,12 @@ def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
     raise UserError(f"There is no checkpoint at {path}. {suggest(path, nearby)}")
 
 
+def run_path(results: Path, run_id: str) -> Path:
+    if file_name(run_id) != run_id:
+        raise UserError(f"The run id {run_id!r} must be a plain folder name. --results-dir says where it goes.")
+    return results / run_id
+
+
 def new_run_id(results: Path, stem: str) -> str:
     """`stem`, or else `stem-2` and so on: the first that is not taken."""
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
@@ -162,9 +176,7 @@ class RunFolder:
     def __init__(self, results: Path, run_id: str, resume: bool, force: bool) -> None:
         if resume and force:
             raise UserError("--resume carries on with a run and --force overwrites it. Give one of them.")
-        if file_name(run_id) != run_id:
-            raise UserError(f"The run id {run_id!r} must be a plain folder name. --results-dir says where it goes.")
-        self.path = results / run_id
+        self.path = run_path(results, run_id)
         self.configuration = self.path / "configuration.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"

@@ -82,7 +82,7 @@ class Saver:
         if self._runner:  # a run on recordings alone has none
             env_factory = self._runner.env_factory
             tree["env_settings"] = tree.get("env_settings", {}) | {"env_path": env_path(env_factory.source)}
-            if not tree.get("env_wrappers") or len(tree["env_wrappers"]) != len(env_factory.wrappers):
+            if not tree.get("env_wrappers"):  # a script passed its own, or there are none
                 tree["env_wrappers"] = [wrapper.entry() for wrapper in env_factory.wrappers]
         # A copy of the config must not overwrite or resume a run unasked.
         place = tree.get("checkpoint_settings", {})

@@ -57,6 +57,7 @@ class _Snapshot(_Part):
 
 class _SelfPlay(_Part):
     elo: float
+    handicaps: dict[int, float] = {}
     pool: list[_Snapshot] = Field(min_length=1)
     opponent: _Count | None
     since: _TwoCounts

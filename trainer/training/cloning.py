@@ -15,7 +15,7 @@ from trainer.config.agents import make_agent
 from trainer.config.tree import find, merge
 from trainer.display import messages
 from trainer.display.progress import printable
-from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.checkpoint import Checkpoint, donor_path
 from trainer.storage.resuming import newest_whole, resumed_config
 from trainer.storage.run_folder import RunFolder
 from trainer.storage.run_writer import RunWriter, Saver
@@ -63,6 +63,9 @@ def clone(config: RunConfig) -> str:
                     _teach(stats, first, tests, writer, run, config.run_settings.steps)
                     for (stats, tests), first in zip(lessons, firsts, strict=True)
                 ]
+            except KeyboardInterrupt:
+                log.info("Interrupted. It is being saved, to go on with: %s", messages.resume_command(folder.path))
+                raise
             finally:
                 writer.save_best()
                 writer.finish()
@@ -112,16 +115,15 @@ def _teach(
 
 
 def _new_brains(config: RunConfig) -> BrainSet:
-    paths, place, brains = demo_paths(config), config.checkpoint_settings, []
+    paths, brains = demo_paths(config), []
     if shared := paths.pop("", None):  # then the brains are those that the config names, or else the recordings
         paths = paths or {recording.spec.name: shared for recording in read_recordings(*shared)}
     for name, own in paths.items():
         spec = replace(recordings_for(name, own[:1])[0].spec, name=name)
         settings = config.behavior(name, spec=spec)
         brains.append(Brain(name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)]))
-        if path := settings.init_path or place.initialize_from:
-            run = Path(place.results_dir) / path
-            Checkpoint(run if run.exists() or not Path(path).exists() else path).lend_weights(brains[-1])
+        if path := donor_path(config, name):
+            Checkpoint(path).lend_weights(brains[-1])
     return BrainSet(brains)
 
 

@@ -1,7 +1,7 @@
 """Self-play as mlagents-learn has it: one side learns, while past snapshots play the others."""
 
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,8 @@ from brains.steps import Action, States
 from trainer.config import SelfPlaySettings
 
 log = logging.getLogger(__name__)
+
+HANDICAP_STEP = 24  # times that of a rating, as it has to keep up with exploration
 
 
 @dataclass(eq=False)
@@ -39,6 +41,8 @@ class SelfPlayBrain(Brain):
         super().__init__(brain.name, brain.agents)
         self.settings = settings
         self.current = self.opponent = Snapshot(settings.initial_elo)
+        # By team, the points that exploring and playing that side cost the learner against its own greedy play.
+        self.handicaps: defaultdict[int, float] = defaultdict(float)
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.since_save = self.since_swap = 0  # its own steps, and its opponent's
         self._league = league
@@ -136,12 +140,15 @@ class League:
             return False
         others = sorted({name for _, name in self._members - self._learning})
         if others and not (life.cut or life.truncated):  # an interrupted game has no result
-            snapshot, opponents = self.brains[life.brain].current, [self.brains[name].opponent for name in others]
-            gap = np.mean([opponent.elo for opponent in opponents]) - snapshot.elo
+            member, opponents = self.brains[life.brain], [self.brains[name].opponent for name in others]
+            gap = np.mean([opponent.elo for opponent in opponents]) - member.current.elo + member.handicaps[life.team]
             change = float((np.sign(life.final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
-            snapshot.elo += change
-            for opponent in opponents:
-                opponent.elo -= change  # against itself, the agent neither gains nor loses
+            if opponents == [member.current]:
+                member.handicaps[life.team] -= HANDICAP_STEP * change
+            else:
+                member.current.elo += change
+                for opponent in opponents:
+                    opponent.elo -= change
         return True
 
     def advance(self, budgets: Mapping[str, float]) -> bool:
@@ -175,6 +182,7 @@ class League:
         brains = {
             name: {
                 "elo": member.current.elo,
+                "handicaps": dict(member.handicaps),
                 "pool": [{"elo": snapshot.elo, "weights": snapshot.weights} for snapshot in member.pool],
                 "opponent": member.pool.index(member.opponent) if member.opponent in member.pool else None,
                 "since": [member.since_save, member.since_swap],
@@ -199,4 +207,5 @@ class League:
             member.pool.clear()
             member.pool.extend(snapshots)
             member.current.elo, (member.since_save, member.since_swap) = state["elo"], state["since"]
+            member.handicaps.update(state.get("handicaps", {}))
             member.face(member.current if state["opponent"] is None else snapshots[state["opponent"]])
