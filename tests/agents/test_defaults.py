@@ -217,7 +217,7 @@ def test_held_actions_stay_legal_and_take_the_share_epsilon(persistence, long):
         assert state.masks[np.arange(50), agent.get_action(state).value[:, 0].astype(int)].all()
 
 
-@pytest.mark.parametrize(("joints", "longest"), [(1, 100), (3, 11), (12, 1)])
+@pytest.mark.parametrize(("joints", "longest"), [(1, 100), (3, 11), (5, 4), (6, 1), (12, 1)])
 def test_more_joints_hold_a_random_action_for_fewer_steps(joints, longest):
     spec = BrainSpec("Body", PLAIN.sensors, ActionSpec(ranges=((-1, 1),) * joints))
     agent = SACAgent(spec, hidden_units=8, buffer_size=16, seed=0)
