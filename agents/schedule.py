@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from agents.costs import Costs
 from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
 
 EXPLORING_SHARE = 0.1  # of the budget, unless `exploration_steps` is set
@@ -48,6 +49,7 @@ class Schedule:
     def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
         self.steps = 0
         self.rewarded_steps = 0
+        self.costs = Costs()
         self.lives = 0
         self.has_rivals = False
         self._settings = settings
@@ -81,10 +83,11 @@ class Schedule:
         return last if share >= 1 else first + (last - first) * share
 
     @property
-    def _explored(self) -> int:
+    def _explored(self) -> float:
         """The steps by which exploration decays."""
         hastened = 0 if self.has_rivals else min(SHORT_LIFE * self.lives, MOST_HASTE * self.steps)
-        return min(max(self.steps, hastened), STEPS_PER_REWARD * self.rewarded_steps)
+        explored = max(self.steps, hastened) * max(1 - self.costs.steps / max(self.steps, 1), 0)
+        return min(explored, STEPS_PER_REWARD * self.rewarded_steps)
 
     @property
     def learning_rate(self) -> float:
@@ -108,6 +111,7 @@ class Schedule:
         return {
             "steps": self.steps,
             "rewarded": self.rewarded_steps,
+            "costs": [self.costs.steps, self.costs.are_all],
             "lives": self.lives,
             "has_rivals": self.has_rivals,
             "reported": self._reported,
@@ -117,4 +121,5 @@ class Schedule:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self.rewarded_steps, self._furthest = state["steps"], state.get("rewarded", 0), state["furthest"]
         self.lives, self.has_rivals = state.get("lives", 0), state.get("has_rivals", False)
+        self.costs.steps, self.costs.are_all = state.get("costs", (0, False))
         self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)

@@ -76,7 +76,7 @@ class Hyperparameters(Model):
     exploration_persistence: int = Field(
         1,
         ge=1,
-        description="The most steps for which a random action is held; over C^2 with C continuous ones, and 1 from six.",
+        description="The most steps that a random action is held; over C^2 with C continuous ones, and 1 from six.",
     )
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")

@@ -10,7 +10,7 @@ from torch.distributions import Categorical, Normal, TanhTransform, TransformedD
 
 from agents import SACAgent
 from agents.losses import squashed_gaussian
-from brains import ActionSpec, BrainSpec, Sensor
+from brains import ActionSpec, BrainSpec, Experience, Sensor
 from tests.support.feeding import find, live, measure, random_states, sample, unsettle
 
 SENSORS = Sensor("x", (3,)), Sensor("camera", (1, 6, 6), "camera")
@@ -152,3 +152,32 @@ def test_it_explores_with_its_latest_weights_and_plays_with_their_average():
     agent.set_mode("eval")
     assert np.array_equal(agent.get_action(state).value, agent.policy.copy().act(state).value)
     assert (agent.get_action(state).value[0] < [high - 0.01 for _, high in agent.spec.actions.ranges]).all()
+
+
+@pytest.mark.parametrize(
+    ("pay", "ends", "waits"),
+    [
+        (lambda x, a: -0.01, False, True),
+        (lambda x, a: -0.001 - 0.1 * a**2 - 0.3 * abs(a), False, True),
+        (lambda x, a: -0.1 * a**2 - 0.001 * x**2, False, False),
+        (lambda x, a: -((a - 0.5) ** 2), False, False),
+        (lambda x, a: 1.0, False, False),
+        (lambda x, a: -1.0, True, False),
+    ],
+    ids=["time", "effort", "a faint signal", "a best action", "staying alive", "a way out"],
+)
+def test_exploration_waits_while_rewards_are_mere_costs(pay, ends, waits):
+    spec, rng = BrainSpec("A", (Sensor("x", (1,)),), ActionSpec(ranges=((-1, 1),))), np.random.default_rng(0)
+    settings = {"hidden_units": 8, "buffer_size": 2000, "buffer_init_steps": 10**6, "exploration_half_life": 300}
+    agent, resumed = (SACAgent(spec, seed=0, **settings) for _ in range(2))
+
+    def play(agent, pay):
+        for step, x in enumerate(rng.normal(size=(600, 1)).astype(np.float32), 1):
+            action, last = agent.get_action(x), step % 50 == 0
+            agent.step(Experience(x, action, pay(x.item(), action.value.item()), x, last, last and not ends))
+        return agent.schedule.epsilon([])
+
+    assert play(agent, pay) > 0.85 if waits else play(agent, pay) == pytest.approx(1 / (1 + 2**2))
+    resumed.load_state_dict(agent.state_dict())
+    assert resumed.schedule.epsilon([]) == agent.schedule.epsilon([])
+    assert play(resumed, lambda x, a: x) < 0.2
