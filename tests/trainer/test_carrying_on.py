@@ -117,6 +117,24 @@ def test_the_limit_that_binds_is_named_and_null_lifts_it():
     assert "Raise --steps above 300" in run("train --resume").stderr
 
 
+def test_a_flags_null_drops_a_stored_argument_or_parameter_and_a_files_does_not():
+    run("train --env builtin:memory --steps 40 --run-id run --set environment_parameters.delay=4 --env-args delay=3")
+    Path("theirs.yaml").write_text("env_settings: {env_args: null}")
+    run("train theirs.yaml --run-id run --resume --steps 50")
+    config = latest("results/run")["config"]
+    assert config["env_settings"]["env_args"] == ["delay=3"] and "delay" in config["environment_parameters"]
+    run("train --resume --steps 200 --set env_settings.env_args=null --set environment_parameters.delay=null")
+    config = latest("results/run")["config"]
+    assert not config["env_settings"].get("env_args") and not config["environment_parameters"]
+
+
+def test_a_sac_runs_config_serves_another_agent_and_the_note_says_why_keys_go():
+    run("train --env gym:Pendulum-v1 --steps 9 --run-id sac")
+    assert (
+        "SAC, which another agent replaces" in run("train results/sac/configuration.yaml --agent dqn --run-id q").stderr
+    )
+
+
 def test_stored_arguments_that_new_ones_drop_are_named():
     run("train --env gym:FrozenLake-v1 --steps 9 --env-args is_slippery=false max_episode_steps=50")
     assert "left out: ['is_slippery=false']." in run("train --resume --env-args max_episode_steps=9").stderr

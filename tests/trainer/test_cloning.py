@@ -43,6 +43,19 @@ def test_recordings_alone_give_a_model_that_needs_them_no_more():
     assert model.run(["deterministic_discrete_actions"], inputs)[0].ravel().tolist() == way_forward(cells).tolist()
 
 
+def test_an_interrupt_names_the_brains_whose_turn_had_not_come(monkeypatch):
+    from agents import DQNAgent
+
+    def clone(agent):
+        for updates in (0, 5):
+            yield {"Cloning/Agreement": 0.5, "Cloning/Commonest Action": 0.3, "Replay/Updates": updates}
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DQNAgent, "clone", clone)
+    notes = run("train --demo First=five.npz --demo Second=five.npz", code=130).stderr
+    assert "do not use their models: ['Second']." in notes
+
+
 def test_it_stops_past_its_best_and_keeps_that(monkeypatch):
     from agents import DQNAgent
 

@@ -73,6 +73,7 @@ def load_config(
     places: Places = {}
     tree = _tidy(to_jsonable_python(dict(base or {})), places)
     foreign: list[str] = []
+    owner = "mlagents-learn's trainers"
     doubtful: dict[str, list[str]] = {}
     poca: list[Keys] = []
     if path is not None:
@@ -86,6 +87,8 @@ def load_config(
         doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
         written, foreign = mlagents.translate(written, partial(_is_replaced, tree, agents))
         for root, section in _sections(written).items():
+            if section.get("trainer_type") == mlagents.THEIR_SAC:
+                owner = "SAC, which another agent replaces, or to mlagents-learn's trainers"
             poca += [root] * (section.get("trainer_type") == "poca" and base is None)
             if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS and base is not None:
                 del section["trainer_type"]  # the stored run has its agents already
@@ -109,13 +112,14 @@ def load_config(
         if said.get("team_credit") is None and not is_custom(said.get("trainer_type")):
             own["team_credit"] = True
     config = _validate(tree, places)
+    config._cleared = _cleared(tree, overrides)
     if path is not None and not any(keys[-1] == "run_id" for keys, *_ in overrides):
         _refuse_another_runs_place(Path(path), config)
     if not notes:
         return config
 
     if foreign:
-        log.warning("Left out of %s, as they apply only to mlagents-learn's trainers: %s.", path, ", ".join(foreign))
+        log.warning("Left out of %s, as they apply only to %s: %s.", path, owner, ", ".join(foreign))
     for name, keys in doubtful.items():
         if keys:
             log.warning("%s has keys of PPO. Remove %s too, if they hold PPO's values.", name, ", ".join(keys))
@@ -250,10 +254,18 @@ def _validate(tree: Tree, places: Places) -> RunConfig:
         parameters[name] = given
     config = validate(RunConfig, tree | {"environment_parameters": parameters}, places)
     config._places = places
-    config._cleared = only_nulls({key: tree.get(key, {}) for key in ("run_settings", "engine_settings")})
     for name in (None, *config.behaviors):
         config.resolve(name)
     return config
+
+
+def _cleared(tree: Tree, overrides: list[Override]) -> Tree:
+    """Only a flag clears the game's settings, as the files of mlagents-learn list those that they leave unset."""
+    cleared = only_nulls({key: tree.get(key, {}) for key in ("run_settings", "engine_settings")})
+    for keys, value, _ in overrides:
+        if value is None and len(keys) == 2 and keys[0] in ("env_settings", "environment_parameters", "torch_settings"):
+            cleared = merge(cleared, nest(keys, None))
+    return cleared
 
 
 def _note_unused(config: RunConfig) -> None:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
-    base, given, before = dict(stored.config), new.to_dict(), stored.run_config
+    base, given, before = without(stored.config, new.cleared), new.to_dict(), stored.run_config
     environment = dict(base.get("env_settings", {}))
     is_named = source is not None
     if not is_named and (source := environment.get("env_path")) is None:
@@ -51,7 +51,8 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
         base["run_settings"] = {"max_t": before.run_settings.max_t}
-    base = without(base, new.cleared) | {"env_settings": environment}
+        base = without(base, new.cleared)
+    base["env_settings"] = environment
     # What is now set for all behaviours beats what was stored for one.
     stored_sections = base.get("behaviors", {}).items()
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}

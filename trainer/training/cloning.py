@@ -65,6 +65,8 @@ def clone(config: RunConfig) -> str:
                 ]
             except KeyboardInterrupt:
                 log.info("Interrupted. It is being saved, to go on with: %s", messages.resume_command(folder.path))
+                if untaught := [stats.brain.name for stats, _ in lessons if not stats.steps]:
+                    log.warning("These have learned nothing yet, so do not use their models: %s.", untaught)
                 raise
             finally:
                 writer.save_best()
