@@ -27,6 +27,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
             "exploration_against_rivals": 0,
         },
         "network_settings": {"layer_norm": False, "board": False, "subtract_mean_image": False},
+        "reward_signals": {"extrinsic": {"gamma": 0.99}},
     }
 }
 # The same for an agent with memory, by release.

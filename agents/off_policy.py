@@ -20,6 +20,7 @@ from agents.base import Agent
 from agents.batch import Loss
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
+from agents.horizon import USUAL, Horizon, discount
 from agents.imitation import Imitation
 from agents.learner import Average, Follower, Learner, Outcome, Target
 from agents.migrations import defaults_of
@@ -64,6 +65,7 @@ class OffPolicyAgent(Agent):
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
     sampler_class = BatchSampler
+    longest_horizon = USUAL  # steps, where no gamma is set
 
     def __init__(
         self,
@@ -90,7 +92,11 @@ class OffPolicyAgent(Agent):
         with defaults_of(spec.defaults_from):
             self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
         self.hyperparameters = hyper = self.settings.hyperparameters
-        self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
+        self.max_steps, gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
+        self.gamma = discount(USUAL) if gamma is None else gamma
+        # Actors that give priorities would not hear of a new discount. Curiosity and recordings are for far rewards.
+        keeps = self.prioritizes_first or self.settings.reward_signals.rnd or self.settings.behavioral_cloning
+        self.horizon = Horizon(self.longest_horizon) if gamma is None and not keeps else None
         self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
@@ -134,7 +140,7 @@ class OffPolicyAgent(Agent):
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds = ValueBounds(self.gamma)
+        self.bounds = ValueBounds(discount(self.horizon.longest) if self.horizon else self.gamma)
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
         self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
@@ -276,6 +282,9 @@ class OffPolicyAgent(Agent):
                 priorities = None if self.curiosity else chunk.priorities
                 self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
                 self.stats.add_actions(chunk)
+                if self.horizon:
+                    self.horizon.see(chunk)
+                    self._follow_horizon()
                 self.schedule.lives += int(chunk.position == 0 and not self.warming_up)
                 self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             if self.team_sampler:
@@ -288,6 +297,12 @@ class OffPolicyAgent(Agent):
         if bodies:
             self.observe(self.layout.sensors(chunk.frames) for chunk in bodies)
         return inserted
+
+    def _follow_horizon(self) -> None:
+        if self.horizon and (gamma := discount(self.horizon.steps)) != self.gamma:
+            self.gamma = self.windows.gamma = self.stats.gamma = gamma
+            if (most := self.hyperparameters.n_step) == type(self.hyperparameters).model_fields["n_step"].default:
+                self.windows.n_step = self.horizon.n_step(most)
 
     def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
         """Show the sensors of some frames to the normalisers."""
@@ -347,6 +362,8 @@ class OffPolicyAgent(Agent):
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
         figures["Policy/Epsilon"] = float(np.mean(remote or self._actor.exploration.epsilon([])))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate
+        if self.horizon:
+            figures["Policy/Discount"] = self.gamma
         figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
         if self.curiosity and "Losses/Value Loss" in figures:
             figures["Losses/RND Loss"], figures["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus

@@ -97,6 +97,7 @@ class SACAgent(OffPolicyAgent):
     Settings = SACSettings
     hyperparameters: SACHyperparameters
     network: ActorCritic
+    longest_horizon = 200
 
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)

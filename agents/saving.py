@@ -49,6 +49,7 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
         "online": get_weights(agent.network) if agent.average else None,
         "learner": agent.target.state_dict() | {"optimizer": agent.learner.optimizer.state_dict()},
         "schedule": agent.schedule.state_dict(),
+        "horizon": agent.horizon.state_dict() if agent.horizon else None,
         "curiosity": agent.curiosity.state_dict() if agent.curiosity else None,
         "generators": [rng.bit_generator.state for rng in (agent.sampler.rng, agent._coin)],
         "owed": agent._owed,
@@ -73,6 +74,9 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
         set_weights(agent.network, state.get("online") or state["weights"])
     agent.policy.set_weights(state["weights"])  # again, as all three share the normalisers
     agent.schedule.load_state_dict(state["schedule"])
+    if agent.horizon and state.get("horizon"):
+        agent.horizon.load_state_dict(state["horizon"])
+        agent._follow_horizon()
     if agent.curiosity and state["curiosity"]:
         agent.curiosity.load_state_dict(state["curiosity"])
     agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]

@@ -58,7 +58,7 @@ class Hyperparameters(Model):
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
-    n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
+    n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping, at most.")
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     recency: float = Field(
         0.0, ge=0, le=4, description="Without priorities, a draw goes u^(1 + this) of replay back, for u from 0 to 1."
@@ -113,7 +113,7 @@ class NetworkSettings(Model):
 
 
 class Extrinsic(Model):
-    gamma: Fraction = Field(0.99, description="The discount.")
+    gamma: Fraction | None = Field(None, description="The discount. By default 0.99, or fitted to the length of lives.")
     strength: float = Field(1.0, description="The factor on the environment's reward.")
 
 

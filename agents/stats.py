@@ -14,7 +14,7 @@ class Stats:
 
     def __init__(self, spec: BrainSpec, bins: int, gamma: float) -> None:
         self._grid = grid = ActionGrid(spec, bins)
-        self._gamma = gamma
+        self.gamma = gamma
         self._counts = np.zeros(grid.width, np.int64)
         self._open: dict[Hashable, np.ndarray] = {}  # by stream, its life's sums of Q-values, returns and rewards
         self._steps, self._q, self._returns = 0, 0.0, 0.0  # of the lives that have ended
@@ -35,7 +35,7 @@ class Stats:
 
     def add_returns(self, stream: Hashable, chunk: Chunk, rewards: np.ndarray) -> None:
         """rewards [K] are those that the agent learns from."""
-        gamma, first = self._gamma, int(chunk.position == 0)
+        gamma, first = self.gamma, int(chunk.position == 0)
         estimates = np.zeros(len(rewards)) if chunk.estimates is None else chunk.estimates
         self._estimated = chunk.estimates is not None
         # The reward of step k is part of k returns, so it counts 1 + gamma + ... + gamma^(k - 1) times in their sum.
@@ -62,7 +62,7 @@ class Stats:
             if self._estimated or self._sampled:
                 figures["Policy/Q Value"] = float(self._q / self._steps if self._estimated else np.mean(self._sampled))
             figures["Policy/Realised Return"] = float(self._returns / self._steps)
-            if limits and self._gamma < 1:
+            if limits and self.gamma < 1:
                 figures["Policy/Q Bound"] = max(-limits[0], limits[1])
         if self._batches:
             figures["Losses/Value Loss"] = self._loss / self._batches

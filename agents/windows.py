@@ -13,8 +13,10 @@ def unchanged(values: Array) -> Array:
     return values
 
 
-@dataclass(frozen=True)
+@dataclass
 class Windows:
+    """An agent's parts share one, so all follow when it fits `gamma` and `n_step` to the game."""
+
     gamma: float
     n_step: int
     reward_strength: float = 1.0

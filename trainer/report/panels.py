@@ -56,6 +56,7 @@ _MORE: list[_Chart] = [
     ("Cut lives", "The share of lives that were cut short.", {"Environment/Cut Lives": ""}),
     ("Q bound", "The largest Q-value, in size, that the rewards so far allow.", {"Policy/Q Bound": ""}),
     ("Learning rate", "Adam's step size.", {"Policy/Learning Rate": ""}),
+    ("Discount", "Gamma, as it is fitted to the length of lives.", {"Policy/Discount": ""}),
     ("Curiosity bonus", "What RND adds to a step's reward.", {"Policy/RND Bonus": ""}),
     ("Curiosity loss", "It falls as states become familiar.", {"Losses/RND Loss": ""}),
     ("Replay", "Frames in memory.", {"Replay/Frames": ""}),

@@ -1,0 +1,76 @@
+"""The discount that an agent fits to its game."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
+from brains import Experience
+from brains.specs import ActionSpec, BrainSpec, Sensor
+
+SPEC = BrainSpec("A", (Sensor("x", (1,)),), ActionSpec(ranges=((-1, 1),)))
+X = np.zeros((1, 1), np.float32)
+
+
+def make(cls=DQNAgent, spec=SPEC, **settings):
+    return cls(spec, seed=0, **{"hidden_units": 8, "buffer_size": 2000, "buffer_init_steps": 10**6} | settings)
+
+
+def live(agent, length, ends=False, paid_every=1):
+    for step in range(1, length + 1):
+        last = step == length
+        agent.step(Experience(X, agent.get_action(X), float(step % paid_every == 0), X, last, last and not ends))
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("length", "ends", "gamma", "n"),
+    [
+        (4, False, 0.9, 1),
+        (25, False, 0.92, 1),
+        (50, False, 0.96, 2),
+        (100, False, 0.98, 3),
+        (500, False, 0.99, 3),
+        (25, True, 0.99, 3),
+        (250, True, 0.992, 3),
+        (500, True, 0.995, 3),
+    ],
+)
+def test_sac_learns_from_steps_with_the_fitted_discount_also_after_a_resume(length, ends, gamma, n):
+    agent, resumed = live(make(SACAgent), length, ends), make(SACAgent)
+    resumed.load_state_dict(agent.state_dict())
+    for each in (agent, resumed):
+        assert each.metrics()["Policy/Discount"] == pytest.approx(gamma)
+        batch = each.sampler.sample(256)[2]
+        assert batch.r_t.max() == pytest.approx(sum(gamma**k for k in range(n)))
+        assert batch.discount_t[batch.discount_t > 0].min() == pytest.approx(gamma**n)
+
+
+def test_dqn_shortens_its_horizon_and_never_lengthens_it():
+    assert live(make(), 25).gamma == pytest.approx(0.92)
+    assert live(make(), 500, ends=True).gamma == 0.99
+
+
+@pytest.mark.parametrize("doubt", [{"ends": True}, {"paid_every": 25}])
+def test_one_true_end_or_sparse_pay_rules_out_a_short_horizon_for_good(doubt):
+    agent = live(make(), 25, **doubt)
+    for _ in range(5):
+        assert live(agent, 25).gamma == 0.99
+
+
+def test_a_life_that_was_cut_short_does_not_keep_the_horizon_short():
+    agent = live(make(), 5)
+    assert agent.gamma == 0.9
+    assert (live(agent, 200).gamma, agent.windows.n_step) == (0.99, 3)
+
+
+def test_what_the_user_sets_stays():
+    for agent, gamma, n in [(make(gamma=0.99), 0.99, 3), (make(n_step=5), 0.92, 5)]:
+        assert (live(agent, 25).windows.gamma, agent.windows.n_step) == (pytest.approx(gamma), n)
+
+
+def test_release_1_curiosity_recordings_and_agents_with_their_own_priorities_keep_the_usual_discount():
+    for agent in [make(spec=replace(SPEC, defaults_from="1.0")), make(rnd={}), make(ApexAgent)]:
+        assert live(agent, 25).windows.gamma == 0.99
+    assert make(R2D2Agent).horizon is make(behavioral_cloning={"demo_path": "a.demo"}).horizon is None
