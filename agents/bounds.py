@@ -15,7 +15,8 @@ class ValueBounds:
     """
 
     def __init__(self, gamma: float) -> None:
-        self._horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+        self.gamma = gamma
+        self.largest_gamma = gamma  # for which the network may still hold values
         self.rewards = [0.0] * 4  # the smallest and largest that go on, and that end
         self.borrowed = False  # the agent's weights come from elsewhere
         self._told = False
@@ -28,12 +29,15 @@ class ValueBounds:
 
     @property
     def limits(self) -> tuple[float, float]:
-        low, high, last_low, last_high = self.rewards
-        return (low and low * self._horizon) + last_low, (high and high * self._horizon) + last_high
+        return self._limits(self.gamma)
+
+    def _limits(self, gamma: float) -> tuple[float, float]:
+        (low, high, last_low, last_high), horizon = self.rewards, 1 / (1 - gamma) if gamma < 1 else math.inf
+        return (low and low * horizon) + last_low, (high and high * horizon) + last_high
 
     def check(self, value: float, brain: str, clipped: bool) -> None:
         """Say once that a batch's mean value is far outside. The slack is for an untrained network's noise."""
-        low, high = self.limits
+        low, high = self._limits(max(self.gamma, self.largest_gamma))
         slack = (high - low) / 2 + 1
         if not (low - slack <= value <= high + slack or self._told):
             self._told = True

@@ -1,29 +1,37 @@
 """The discount, where the user sets none."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from agents.replay.writer import Chunk
 
+if TYPE_CHECKING:
+    from agents.off_policy import OffPolicyAgent
+
 SHORTEST, USUAL = 10, 100  # steps
+ENOUGH = 500  # steps, to tell for good that few are paid
 
 
-def discount(horizon: float) -> float:
-    return 1 - 1 / horizon
+def is_fitted(agent: "OffPolicyAgent") -> bool:
+    """Actors that give priorities would not hear of a new discount. Curiosity and recordings are for far rewards."""
+    signals, windows = agent.settings.reward_signals, agent.windows
+    has_own = (windows.gamma, windows.n_step) != (signals.extrinsic.gamma, agent.hyperparameters.n_step)
+    keeps = has_own or agent.prioritizes_first or signals.rnd or agent.settings.behavioral_cloning
+    return signals.extrinsic.is_open and not keeps
 
 
 class Horizon:
-    """How far values look ahead, 1 / (1 - gamma): half the longest life, which is what a step has before it on average.
+    """How far an agent looks ahead, 1 / (1 - gamma): half the longest life, as much as a step has before it on average.
 
     Only a game that pays on most steps and ends by the clock gets less than the usual. There, values that look past
     the clock rest on states that nobody has been in, and their errors drown what an action changes. Only a game whose
-    lives end for good gets more, up to `longest`, as then a rare fall must weigh enough.
+    lives end for good may get more, as then a rare fall must weigh enough.
     """
 
-    def __init__(self, longest: int) -> None:
-        self.longest = longest
+    def __init__(self, agent: "OffPolicyAgent") -> None:
+        self._agent = agent
         self._life = self._steps = self._paid = 0  # the longest life's steps, all steps, and those with a reward
         self._has_timed_out = self._has_ended = self._is_sparse = False
 
@@ -37,19 +45,31 @@ class Horizon:
             self._has_ended = True
         elif chunk.ends:
             self._has_timed_out = True
-            self._is_sparse |= 2 * self._paid < self._steps
+            self._is_sparse |= self._steps >= ENOUGH and not self._pays_mostly
+        self._apply()
+
+    @property
+    def _pays_mostly(self) -> bool:
+        return 2 * self._paid >= self._steps
 
     @property
     def steps(self) -> float:
         if self._has_ended:
-            return min(max(self._life / 2, USUAL), self.longest)
-        if self._has_timed_out and not self._is_sparse:
+            return min(max(self._life / 2, USUAL), self._agent.longest_horizon)
+        if self._has_timed_out and self._pays_mostly and not self._is_sparse:
             return min(max(self._life / 2, SHORTEST), USUAL)
         return USUAL
 
-    def n_step(self, most: int) -> int:
-        """A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste."""
-        return most if self.steps >= USUAL else min(most, int(self.steps // SHORTEST))
+    def _apply(self) -> None:
+        agent, steps, hyper = self._agent, self.steps, self._agent.hyperparameters
+        bounds, gamma = agent.bounds, 1 - 1 / steps
+        # Weights that have learned, here or elsewhere, may hold the values of a longer horizon without running away.
+        learned = 1 - 1 / agent.longest_horizon if bounds.borrowed else bounds.gamma
+        bounds.largest_gamma = max(bounds.largest_gamma, learned) if agent.num_updates or bounds.borrowed else gamma
+        agent.gamma = agent.windows.gamma = agent.stats.gamma = bounds.gamma = gamma
+        if hyper.n_step == type(hyper).model_fields["n_step"].default:
+            # A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste.
+            agent.windows.n_step = min(hyper.n_step, int(steps // SHORTEST)) if steps < USUAL else hyper.n_step
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -60,3 +80,4 @@ class Horizon:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._life, self._steps, self._paid = state["counts"]
         self._has_timed_out, self._has_ended, self._is_sparse = state["seen"]
+        self._apply()

@@ -20,7 +20,7 @@ from agents.base import Agent
 from agents.batch import Loss
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
-from agents.horizon import USUAL, Horizon, discount
+from agents.horizon import USUAL, Horizon, is_fitted
 from agents.imitation import Imitation
 from agents.learner import Average, Follower, Learner, Outcome, Target
 from agents.migrations import defaults_of
@@ -45,7 +45,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-_LEARNING_PARTS = Curiosity, Imitation, Learner, Replay, BatchSampler, Follower
+_LEARNING_PARTS = Curiosity, Horizon, Imitation, Learner, Replay, BatchSampler, Follower
 
 
 class OffPolicyAgent(Agent):
@@ -92,11 +92,7 @@ class OffPolicyAgent(Agent):
         with defaults_of(spec.defaults_from):
             self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
         self.hyperparameters = hyper = self.settings.hyperparameters
-        self.max_steps, gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
-        self.gamma = discount(USUAL) if gamma is None else gamma
-        # Actors that give priorities would not hear of a new discount. Curiosity and recordings are for far rewards.
-        keeps = self.prioritizes_first or self.settings.reward_signals.rnd or self.settings.behavioral_cloning
-        self.horizon = Horizon(self.longest_horizon) if gamma is None and not keeps else None
+        self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
         self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
@@ -140,7 +136,7 @@ class OffPolicyAgent(Agent):
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds = ValueBounds(discount(self.horizon.longest) if self.horizon else self.gamma)
+        self.bounds, self.horizon = ValueBounds(self.gamma), Horizon(self) if is_fitted(self) else None
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
         self.sampler = self.sampler_class(*parts, sampling_rng)
         self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
@@ -284,7 +280,6 @@ class OffPolicyAgent(Agent):
                 self.stats.add_actions(chunk)
                 if self.horizon:
                     self.horizon.see(chunk)
-                    self._follow_horizon()
                 self.schedule.lives += int(chunk.position == 0 and not self.warming_up)
                 self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
             if self.team_sampler:
@@ -297,12 +292,6 @@ class OffPolicyAgent(Agent):
         if bodies:
             self.observe(self.layout.sensors(chunk.frames) for chunk in bodies)
         return inserted
-
-    def _follow_horizon(self) -> None:
-        if self.horizon and (gamma := discount(self.horizon.steps)) != self.gamma:
-            self.gamma = self.windows.gamma = self.stats.gamma = gamma
-            if (most := self.hyperparameters.n_step) == type(self.hyperparameters).model_fields["n_step"].default:
-                self.windows.n_step = self.horizon.n_step(most)
 
     def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
         """Show the sensors of some frames to the normalisers."""

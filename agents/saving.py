@@ -76,7 +76,6 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     agent.schedule.load_state_dict(state["schedule"])
     if agent.horizon and state.get("horizon"):
         agent.horizon.load_state_dict(state["horizon"])
-        agent._follow_horizon()
     if agent.curiosity and state["curiosity"]:
         agent.curiosity.load_state_dict(state["curiosity"])
     agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]

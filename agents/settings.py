@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_serializer, field_validator, model_validator
 
 from agents.migrations import with_earlier_defaults
 from agents.mirror import Mirror
@@ -58,7 +58,12 @@ class Hyperparameters(Model):
     tau: float | None = Field(
         None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
     )
-    n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping, at most.")
+    n_step: int = Field(
+        3,
+        ge=1,
+        le=100,
+        description="Rewards summed before bootstrapping. The default shrinks with a short fitted horizon.",
+    )
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     recency: float = Field(
         0.0, ge=0, le=4, description="Without priorities, a draw goes u^(1 + this) of replay back, for u from 0 to 1."
@@ -113,8 +118,22 @@ class NetworkSettings(Model):
 
 
 class Extrinsic(Model):
-    gamma: Fraction | None = Field(None, description="The discount. By default 0.99, or fitted to the length of lives.")
+    gamma: Fraction = Field(0.99, description="The discount. Unless it is set, DQN and SAC fit it to the game's lives.")
     strength: float = Field(1.0, description="The factor on the environment's reward.")
+
+    @property
+    def is_open(self) -> bool:
+        """Whether gamma is left to the agent, which a config writes as null."""
+        return "gamma" not in self.model_fields_set
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_leaves_it_open(cls, given: Any) -> Any:
+        return {k: v for k, v in given.items() if (k, v) != ("gamma", None)} if isinstance(given, dict) else given
+
+    @field_serializer("gamma")
+    def _null_if_open(self, gamma: float) -> float | None:
+        return None if self.is_open else gamma
 
 
 class RNDNetwork(Model):

@@ -53,10 +53,39 @@ def test_dqn_shortens_its_horizon_and_never_lengthens_it():
 
 
 @pytest.mark.parametrize("doubt", [{"ends": True}, {"paid_every": 25}])
-def test_one_true_end_or_sparse_pay_rules_out_a_short_horizon_for_good(doubt):
-    agent = live(make(), 25, **doubt)
-    for _ in range(5):
-        assert live(agent, 25).gamma == 0.99
+def test_true_ends_or_sparse_pay_rule_out_a_short_horizon_for_good(doubt):
+    agent = make()
+    for life in range(50):
+        assert live(agent, 25, **doubt if life < 20 else {}).gamma == 0.99
+
+
+def test_one_unpaid_warm_up_rules_out_nothing():
+    assert live(live(make(), 5, paid_every=9), 25).gamma == pytest.approx(0.92)
+
+
+@pytest.mark.parametrize(("past", "warns"), [("nothing", True), ("updates", False), ("weights", False)])
+def test_the_bounds_follow_but_values_of_a_longer_horizon_raise_no_alarm(past, warns, caplog):
+    agent = make(buffer_init_steps=0 if past == "updates" else 10**6)
+    if past == "weights":
+        agent.set_weights(make().get_weights())
+    assert live(agent, 80).bounds.limits == pytest.approx((0, 40))
+    agent.bounds.check(95, "A", clipped=True)
+    assert ("running away" in caplog.text) == warns
+
+
+def test_an_open_gamma_reads_as_a_number_and_stays_open_through_a_config():
+    settings = make().settings
+    assert settings.reward_signals.extrinsic.gamma == 0.99
+    assert make(settings=type(settings).model_validate(settings.model_dump())).horizon
+
+
+def test_an_algorithms_own_windows_stay():
+    class Own(DQNAgent):
+        def make_windows(self):
+            return replace(super().make_windows(), gamma=0.5, n_step=7)
+
+    windows = live(make(Own), 25).windows
+    assert (windows.gamma, windows.n_step) == (0.5, 7)
 
 
 def test_a_life_that_was_cut_short_does_not_keep_the_horizon_short():

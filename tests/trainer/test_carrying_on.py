@@ -117,13 +117,16 @@ def test_the_limit_that_binds_is_named_and_null_lifts_it():
     assert "Raise --steps above 300" in run("train --resume").stderr
 
 
-def test_a_flags_null_drops_a_stored_argument_or_parameter_and_a_files_does_not():
+@pytest.mark.parametrize(
+    "nulls", [("env_settings.env_args", "environment_parameters.delay"), ("env_settings", "environment_parameters")]
+)
+def test_a_flags_null_drops_a_stored_argument_or_parameter_and_a_files_does_not(nulls):
     run("train --env builtin:memory --steps 40 --run-id run --set environment_parameters.delay=4 --env-args delay=3")
     Path("theirs.yaml").write_text("env_settings: {env_args: null}")
     run("train theirs.yaml --run-id run --resume --steps 50")
     config = latest("results/run")["config"]
     assert config["env_settings"]["env_args"] == ["delay=3"] and "delay" in config["environment_parameters"]
-    run("train --resume --steps 200 --set env_settings.env_args=null --set environment_parameters.delay=null")
+    run("train --resume --steps 200", *(f"--set={key}=null" for key in nulls))
     config = latest("results/run")["config"]
     assert not config["env_settings"].get("env_args") and not config["environment_parameters"]
 

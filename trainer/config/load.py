@@ -263,8 +263,8 @@ def _cleared(tree: Tree, overrides: list[Override]) -> Tree:
     """Only a flag clears the game's settings, as the files of mlagents-learn list those that they leave unset."""
     cleared = only_nulls({key: tree.get(key, {}) for key in ("run_settings", "engine_settings")})
     for keys, value, _ in overrides:
-        if value is None and len(keys) == 2 and keys[0] in ("env_settings", "environment_parameters", "torch_settings"):
-            cleared = merge(cleared, nest(keys, None))
+        if len(keys) <= 2 and keys[0] in ("env_settings", "environment_parameters", "torch_settings"):
+            cleared = merge(cleared, only_nulls(nest(keys, value)))
     return cleared
 
 

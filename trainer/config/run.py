@@ -107,12 +107,16 @@ class RunConfig(Model):
         tree = to_jsonable_python(self.model_dump())
         tree["environment_parameters"] = self.to_dict()["environment_parameters"]
         for name in dict.fromkeys([*self.behaviors, *map(behavior_name, names)]):
-            # A null must stay: it undoes a weaker section's value.
-            nulls = only_nulls(self.behaviors.get(name, {}))
-            tree["behaviors"][name] = merge(nulls, self.behavior(name, defaults.get(name, {})).spelled_out())
+            settings = self.behavior(name, defaults.get(name, {}))
+            tree["behaviors"][name] = _with_nulls(settings.spelled_out(), self.behaviors.get(name, {}))
         if not tree["behaviors"]:
-            tree["default_settings"] = merge(only_nulls(self.default_settings), self.resolve(None)[0].spelled_out())
+            tree["default_settings"] = _with_nulls(self.resolve(None)[0].spelled_out(), self.default_settings)
         return dump(tree)
+
+
+def _with_nulls(section: Tree, written: Tree) -> Tree:
+    """A null must stay, as it undoes a weaker section's value. The keys keep their order."""
+    return merge(merge(section, only_nulls(written)), section)
 
 
 def _shortest(lessons: list[Tree]) -> Any:

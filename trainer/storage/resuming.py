@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
     base, given, before = without(stored.config, new.cleared), new.to_dict(), stored.run_config
-    environment = dict(base.get("env_settings", {}))
+    environment = base.get("env_settings", {}) | {"env_path": before.env_settings.env_path}
     is_named = source is not None
     if not is_named and (source := environment.get("env_path")) is None:
         cure = "Name an environment with --env, or pass `env`."
@@ -56,7 +56,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     # What is now set for all behaviours beats what was stored for one.
     stored_sections = base.get("behaviors", {}).items()
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
-    parameters = base["environment_parameters"] | given["environment_parameters"]
+    parameters = base.get("environment_parameters", {}) | given["environment_parameters"]
     config = load_config(base=merge(base, given) | {"environment_parameters": parameters}, notes=False)
     stored.check_trust(without(base, given), new.checkpoint_settings.trust)  # what the user names is theirs
     if learning:
