@@ -99,7 +99,7 @@ def test_without_gradients_matrices_decay_and_the_rest_stays():
 
 
 def test_a_clipped_target_by_a_worked_value():
-    agent = DQNAgent(PLAIN, **SMALL, dueling=False)
+    agent = DQNAgent(PLAIN, **SMALL, dueling=False, gamma=0.99)
     feed(agent, [(0, 9, False)])
     agent.learner.weights.values.zero_()
     agent.target.network.head.biases[-1].detach().fill_(1e6)
