@@ -37,7 +37,7 @@ class ValueBounds:
 
     def check(self, value: float, brain: str, clipped: bool) -> None:
         """Say once that a batch's mean value is far outside. The slack is for an untrained network's noise."""
-        low, high = self._limits(max(self.gamma, self.largest_gamma))
+        low, high = self._limits(self.largest_gamma)
         slack = (high - low) / 2 + 1
         if not (low - slack <= value <= high + slack or self._told):
             self._told = True

@@ -31,7 +31,8 @@ class Horizon:
     """
 
     def __init__(self, agent: "OffPolicyAgent") -> None:
-        self._agent = agent
+        self._agent, hyper = agent, agent.hyperparameters
+        self._fits_n_step = hyper.n_step == type(hyper).model_fields["n_step"].default
         self._life = self._steps = self._paid = 0  # the longest life's steps, all steps, and those with a reward
         self._has_timed_out = self._has_ended = self._is_sparse = False
 
@@ -64,10 +65,12 @@ class Horizon:
         agent, steps, hyper = self._agent, self.steps, self._agent.hyperparameters
         bounds, gamma = agent.bounds, 1 - 1 / steps
         # Weights that have learned, here or elsewhere, may hold the values of a longer horizon without running away.
-        learned = 1 - 1 / agent.longest_horizon if bounds.borrowed else bounds.gamma
-        bounds.largest_gamma = max(bounds.largest_gamma, learned) if agent.num_updates or bounds.borrowed else gamma
+        if bounds.borrowed:
+            bounds.largest_gamma = 1 - 1 / agent.longest_horizon
+        else:
+            bounds.largest_gamma = max(bounds.largest_gamma, gamma) if agent.num_updates else gamma
         agent.gamma = agent.windows.gamma = agent.stats.gamma = bounds.gamma = gamma
-        if hyper.n_step == type(hyper).model_fields["n_step"].default:
+        if self._fits_n_step:
             # A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste.
             agent.windows.n_step = min(hyper.n_step, int(steps // SHORTEST)) if steps < USUAL else hyper.n_step
 

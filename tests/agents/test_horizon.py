@@ -47,7 +47,7 @@ def test_sac_learns_from_steps_with_the_fitted_discount_also_after_a_resume(leng
         assert batch.discount_t[batch.discount_t > 0].min() == pytest.approx(gamma**n)
 
 
-def test_dqn_shortens_its_horizon_and_never_lengthens_it():
+def test_dqn_shortens_its_horizon_and_never_passes_the_usual():
     assert live(make(), 25).gamma == pytest.approx(0.92)
     assert live(make(), 500, ends=True).gamma == 0.99
 

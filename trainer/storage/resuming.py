@@ -50,8 +50,7 @@ def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bo
     if not learning:  # a game is watched alone, in its window, at its normal speed
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}
-        base["run_settings"] = {"max_t": before.run_settings.max_t}
-        base = without(base, new.cleared)
+        base["run_settings"] = {"max_t": base.get("run_settings", {}).get("max_t")}
     base["env_settings"] = environment
     # What is now set for all behaviours beats what was stored for one.
     stored_sections = base.get("behaviors", {}).items()
