@@ -1,13 +1,14 @@
 """Reads what agents of earlier releases stored."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from torch import nn
 
-from agents.backend.optimizer import ALIGNMENT
+from agents.backend.optimizer import aligned_size
 
 FORMAT_VERSION = 2  # of an agent's state. Format 1 had no number.
 
@@ -26,7 +27,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
             "exploration_persistence": 1,
             "exploration_against_rivals": 0,
         },
-        "network_settings": {"layer_norm": False, "board": False, "subtract_mean_image": False},
+        "network_settings": {"layer_norm": False, "gate": False, "board": False, "subtract_mean_image": False},
         "reward_signals": {"extrinsic": {"gamma": 0.99}},
     }
 }
@@ -63,9 +64,10 @@ def _over(defaults: dict[str, Any], given: Any) -> Any:
     return defaults | given | sections
 
 
-def moments_of_format_1(moments: np.ndarray, size: int) -> np.ndarray:
-    """Adam's [2, size], which now end with those of the values' gain."""
-    return np.pad(moments, [(0, 0), (0, min(max(size - np.shape(moments)[-1], 0), ALIGNMENT))])
+def with_later_moments(moments: np.ndarray, stored: Container[str], network: nn.Module) -> np.ndarray:
+    """Adam's [2, size], with zeros for the parameters that are not among the `stored` ones, and which come last."""
+    later = [each for name, each in network.named_parameters() if name not in stored]
+    return np.pad(moments, [(0, 0), (0, sum(map(aligned_size, later)))])
 
 
 def frames_of_format_1(policy: Any, frame: np.dtype, stored: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from agents.actor import MANY_JOINTS
 from agents.batch import Batch, Loss
 from agents.learner import Outcome
 from agents.losses import cross_entropy, masked_softmax, over_branches, over_members, squashed_gaussian
@@ -21,6 +22,7 @@ from brains.specs import BrainSpec
 from brains.steps import Action, States
 
 IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's best, in -1..1
+LONG_START = 10_000  # steps
 
 
 class SACHyperparameters(Hyperparameters):
@@ -39,6 +41,12 @@ class SACHyperparameters(Hyperparameters):
     target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
+
+    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
+        """A body with many joints keeps the first gait that it finds, so it should have seen more before it chooses."""
+        if len(spec.actions.ranges) < MANY_JOINTS or "buffer_init_steps" in self.model_fields_set:
+            return super().defaults_for(spec)
+        return super().defaults_for(spec) | {"buffer_init_steps": LONG_START, "exploration_min_steps": LONG_START}
 
 
 class SACSettings(AgentSettings):

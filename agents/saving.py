@@ -66,8 +66,7 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     agent.policy.set_weights(state["weights"])
     _adopt_settings_of(agent, state["weights"])
     optimizer = dict(state["learner"]["optimizer"])
-    if "format_version" not in state:
-        optimizer["moments"] = migrations.moments_of_format_1(optimizer["moments"], len(agent.target.weights.values))
+    optimizer["moments"] = migrations.with_later_moments(optimizer["moments"], state["weights"], agent.network)
     agent.learner.optimizer.load_state_dict(optimizer)
     agent.target.load_state_dict(state["learner"])
     if agent.average:

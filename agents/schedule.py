@@ -75,7 +75,10 @@ class Schedule:
             share = settings.exploration_against_rivals * self.lives / max(self.steps, 1)
             last = max(last, min(share, MOST_AGAINST_RIVALS, first))
         if settings.exploration_schedule == "decay" and not settings.exploration_steps:
-            return last + (first - last) / (1 + (self._explored / settings.exploration_half_life) ** 2)
+            decayed = last + (first - last) / (1 + (self._explored / settings.exploration_half_life) ** 2)
+            if self.steps >= settings.exploration_min_steps:
+                return decayed
+            return max(decayed, first + (last - first) * self.steps / settings.exploration_min_steps)
         if settings.exploration_steps:
             share = self.steps / settings.exploration_steps
         else:

@@ -48,7 +48,11 @@ class Hyperparameters(Model):
     buffer_size: int | None = Field(
         None, ge=16, description="Frames in replay. By default 100,000, or as many as fit in 1 GiB."
     )
-    buffer_init_steps: int = Field(500, ge=0, description="Steps before the first update.")
+    buffer_init_steps: int = Field(
+        500,
+        ge=0,
+        description="Steps before the first update. For SAC with six continuous actions or more, by default 10,000.",
+    )
     save_replay_buffer: bool = Field(True, description="Keep replay in the latest checkpoint, for `--resume`.")
     # Beyond these two bounds, the updates that one step earns would look like a hang.
     steps_per_update: float = Field(4.0, ge=0.001, description="Steps for each batch that is sampled.")
@@ -78,6 +82,9 @@ class Hyperparameters(Model):
         "decay", description="`decay` falls with the steps made, `linear` over a tenth of the budget."
     )
     exploration_half_life: int = Field(2000, ge=1, description="With `decay`, the steps until it is halfway down.")
+    exploration_min_steps: int = Field(
+        0, ge=0, description="With `decay`, it falls no faster than in a straight line over this many steps."
+    )
     exploration_persistence: int = Field(
         1,
         ge=1,
@@ -91,6 +98,11 @@ class Hyperparameters(Model):
     exploration_against_rivals: float = Field(
         2.0, ge=0, description="In a game of several teams, the random actions that a life keeps, up to 30% of it."
     )
+
+    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
+        """Those that differ for such a body."""
+        sides = [min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"]
+        return {"batch_size": min(self.batch_size, CAMERA_BATCH)} if max(sides, default=0) >= LARGE_CAMERA else {}
 
 
 class Memory(Model):
@@ -108,6 +120,9 @@ class NetworkSettings(Model):
         True, description="Subtract its running mean from a camera that has the default encoder."
     )
     layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
+    gate: bool = Field(
+        True, description="In DQN and Ape-X, with `layer_norm`, small vectors also multiply the first hidden layer."
+    )
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )
@@ -192,12 +207,10 @@ class AgentSettings(Model):
         return with_earlier_defaults(cls, given) if isinstance(given, dict) else given
 
     def fitted_to(self: Settings, spec: BrainSpec) -> Settings:
-        """With the default batch that suits these sensors."""
-        hyper, sides = self.hyperparameters, [min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"]
-        if max(sides, default=0) < LARGE_CAMERA or "batch_size" in hyper.model_fields_set:
-            return self
-        smaller = hyper.model_copy(update={"batch_size": min(hyper.batch_size, CAMERA_BATCH)})
-        return self.model_copy(update={"hyperparameters": smaller})
+        """With the defaults that suit these sensors and actions."""
+        hyper = self.hyperparameters
+        fitted = {key: value for key, value in hyper.defaults_for(spec).items() if key not in hyper.model_fields_set}
+        return self.model_copy(update={"hyperparameters": hyper.model_copy(update=fitted)}) if fitted else self
 
     @classmethod
     def from_keywords(cls: type[Settings], keywords: Mapping[str, Any]) -> Settings:

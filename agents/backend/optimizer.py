@@ -15,12 +15,16 @@ ALIGNMENT = 16  # floats; vector instructions like each parameter to start on a 
 DECAY_PERIOD = 16  # steps whose weight decay is applied at once
 
 
+def aligned_size(parameter: Tensor) -> int:
+    return math.ceil(parameter.numel() / ALIGNMENT) * ALIGNMENT
+
+
 class Flat:
     """Makes these parameters views of `values`, and their gradients views of `gradient`."""
 
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        starts = np.cumsum([0] + [math.ceil(p.numel() / ALIGNMENT) * ALIGNMENT for p in self.parameters]).tolist()
+        starts = np.cumsum([0] + [aligned_size(each) for each in self.parameters]).tolist()
         self.values = torch.zeros(starts[-1], device=self.parameters[0].device)
         self.gradient = torch.zeros_like(self.values)
         self._gradients = []

@@ -94,8 +94,9 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     """Copy the weights in, all or none."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-    # Those of version 1.0 have no gain, which without layer normalisation has no effect.
-    weights = {name: np.zeros(1, np.float32) for name in shapes if name.endswith(".gain.logarithm")} | dict(weights)
+    # Those of version 1.0 have no gain and no gate. Without layer normalisation neither counts, nor does a gate of 0.
+    later = [name for name in shapes if name.endswith((".gain.logarithm", ".gate.weights"))]
+    weights = {name: np.zeros(shapes[name], np.float32) for name in later} | dict(weights)
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(

@@ -24,9 +24,14 @@ class MLP(nn.Module):
             self.biases.append(torch.empty(outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:  # [N, widths[0]] -> [N, widths[-1]]
+        outputs = x
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.addmm(bias, activate(x, self._widths[layer], self.layer_norm) if layer else x, weight)
-        return x
+            hidden = activate(outputs, self._widths[layer], self.layer_norm) if layer else x
+            outputs = torch.addmm(bias, self._first_hidden(hidden, x) if layer == 1 else hidden, weight)
+        return outputs
+
+    def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:  # [N, widths[1]]
+        return hidden
 
 
 class ValueMLP(MLP):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from agents.grid import ActionGrid
 from agents.networks.base import Network
@@ -21,10 +21,17 @@ class QHead(ValueMLP):
     dueling: Tensor | None
     normalised_dueling: Tensor
 
-    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
+    def __init__(
+        self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool, gate: bool = False
+    ) -> None:
         super().__init__([*widths, grid.width + dueling], layer_norm)
+        self.gate = nn.ParameterDict({"weights": torch.zeros(widths[0], widths[1])} if gate else {})
         self.register_buffer("dueling", torch.from_numpy(grid.dueling()) if dueling else None, persistent=False)
         self.register_buffer("normalised_dueling", torch.from_numpy(grid.dueling(ADVANTAGE_GAIN)), persistent=False)
+
+    def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
+        """Physics is full of products, such as a velocity times a sine, which ReLUs only approach piece by piece."""
+        return hidden * (x @ self.gate["weights"] + 1) if self.gate and self.layer_norm else hidden
 
     def forward(self, x: Tensor) -> Tensor:
         if self.dueling is None:
@@ -43,7 +50,9 @@ class QNetwork(Network):
     ) -> None:
         super().__init__(spec, settings, encoders)
         widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
-        self.head = QHead(widths, grid, dueling, settings.layer_norm)
+        is_raw = not self.encoder.custom and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
+        gate = settings.gate and is_raw and widths[0] <= widths[1]  # a wider one would cost more than another layer
+        self.head = QHead(widths, grid, dueling, settings.layer_norm, gate)
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
         return self.head(self.features(sensors))

@@ -50,7 +50,10 @@ def slow_q(agent, network, features):
     """Each branch's values by autograd and the dueling formula, from the layers' weights alone."""
     x = features
     for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
-        x = (slow_activation(agent, x) if number else x) @ weight + bias
+        x = slow_activation(agent, x) if number else x
+        if number == 1 and network.head.gate and agent.settings.network_settings.layer_norm:
+            x = x + x * (features @ network.head.gate["weights"])
+        x = x @ weight + bias
     if agent.settings.network_settings.layer_norm:
         x = x * network.head.gain["logarithm"].exp() ** 3
     if not agent.hyperparameters.dueling:

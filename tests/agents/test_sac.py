@@ -181,3 +181,31 @@ def test_exploration_waits_while_rewards_are_mere_costs(pay, ends, waits):
     resumed.load_state_dict(agent.state_dict())
     assert resumed.schedule.epsilon([]) == agent.schedule.epsilon([])
     assert play(resumed, lambda x, a: x) < 0.2
+
+
+def with_joints(joints):
+    return BrainSpec("A", (Sensor("x", (3,)),), ActionSpec((), ((-1.0, 1.0),) * joints))
+
+
+@pytest.mark.parametrize(
+    ("joints", "given", "expected"),
+    [
+        (5, {}, (1000, 0)),
+        (6, {}, (10_000, 10_000)),
+        (6, {"buffer_init_steps": 1000}, (1000, 0)),
+        (20, {"exploration_min_steps": 7}, (10_000, 7)),
+    ],
+)
+def test_many_joints_get_a_long_start_unless_one_is_set(joints, given, expected):
+    hyper = SACAgent(with_joints(joints), buffer_size=16, **given).config_section()["hyperparameters"]
+    assert (hyper["buffer_init_steps"], hyper["exploration_min_steps"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "rewarded", "epsilon"),
+    [(0, 0, 1), (4000, 4000, 0.6), (9000, 9000, 0.1), (10_000, 10_000, 1 / 26), (9000, 10, 0.5), (30_000, 0, 1)],
+)
+def test_a_long_start_slows_the_fall_of_exploration_and_never_hastens_it(steps, rewarded, epsilon):
+    schedule = SACAgent(with_joints(6), buffer_size=16).schedule
+    schedule.steps, schedule.rewarded_steps = steps, rewarded
+    assert schedule.epsilon([]) == pytest.approx(epsilon)
