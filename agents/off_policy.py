@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents import saving, team_credit
+from agents import intake, saving, team_credit
 from agents.actor import Actor
 from agents.backend.device import choose_device
 from agents.base import Agent
@@ -31,14 +31,13 @@ from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
-from agents.sampler import SHORTEST_STEP, BatchSampler
+from agents.sampler import BatchSampler
 from agents.schedule import Exploration, Ladder, Schedule, ladder_epsilon
 from agents.settings import AgentSettings
 from agents.stats import Stats
 from agents.teams import TeamSampler
 from agents.windows import Windows
 from brains.errors import UserError
-from brains.imports import reference_to
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
@@ -64,6 +63,7 @@ class OffPolicyAgent(Agent):
     )
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
+    explores_through_costs = False  # its exploration does not decay while rewards are mere costs
     sampler_class = BatchSampler
     longest_horizon = USUAL  # steps, where no gamma is set
 
@@ -248,7 +248,7 @@ class OffPolicyAgent(Agent):
 
     def receive(self, chunks: Sequence[Chunk], steps: int, source: Hashable = None) -> None:
         """Store the chunks of one actor, and make the updates that its `steps` have earned."""
-        hyper, inserted = self.hyperparameters, self._store(chunks, source) if chunks else 0
+        hyper, inserted = self.hyperparameters, intake.store(self, chunks, source) if chunks else 0
         if self.warming_up:
             return
         self.schedule.steps += steps
@@ -268,40 +268,8 @@ class OffPolicyAgent(Agent):
             self.learn_from_replay()
             self.imitation.rehearse(self._coin)
 
-    def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
-        """Returns the number of new items: steps of bodies, or with team credit those of teams."""
-        inserted, bodies = 0, [chunk for chunk in chunks if chunk.members is None]
-        for chunk in chunks:
-            stream, rewards = (source, chunk.slot), self.windows.rewards(chunk.frames["reward"])
-            if is_body := chunk.members is None:
-                # An actor knows no bonus, so its priorities would hide just the frames that are new.
-                priorities = None if self.curiosity else chunk.priorities
-                self.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
-                self.stats.add_actions(chunk)
-                if self.horizon:
-                    self.horizon.see(chunk)
-                self.schedule.lives += int(chunk.position == 0 and not self.warming_up)
-                self.schedule.rewarded_steps += len(rewards) if self.curiosity else int(np.count_nonzero(rewards))
-            if self.team_sampler:
-                self.team_sampler.replay.take_in(source, chunk)
-            if not (self.team_sampler and is_body):
-                self.stats.add_returns(stream, chunk, rewards)
-                rates = rewards if is_body else rewards / chunk.frames["duration"].clip(min=SHORTEST_STEP)
-                self.bounds.see(rates, bool(chunk.frames["terminal"][-1]))
-                inserted += len(chunk.items)
-        if bodies:
-            self.observe(self.layout.sensors(chunk.frames) for chunk in bodies)
-        return inserted
-
     def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
-        """Show the sensors of some frames to the normalisers."""
-        if self.curiosity or self.network.normalizers:
-            sensors = tuple(map(np.concatenate, zip(*parts, strict=True)))
-            if self.curiosity:
-                self.curiosity.observe(sensors)
-            if self.reflection:  # or the statistics would know one side only
-                sensors = tuple(map(np.concatenate, zip(sensors, self.reflection.sensors(sensors), strict=True)))
-            self.network.observe(sensors)
+        intake.observe(self, parts)
 
     def learn_from_replay(self, together: int | None = None) -> Outcome:
         """Learn from the sampler's next batch."""
@@ -371,15 +339,7 @@ class OffPolicyAgent(Agent):
         return f"{extras} on {self.device}; replay of {size}"
 
     def config_section(self) -> dict[str, Any]:
-        section = self.settings.model_dump(mode="json", exclude={"max_steps"})
-        section["team_credit"] = bool(self.team_sampler)
-        section["hyperparameters"]["buffer_size"] = self.replay.capacity
-        section["network_settings"]["board"] = isinstance(self.network, BoardNetwork)
-        section["network_settings"]["encoders"] = {
-            str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
-            for key, made in self.encoders.items()
-        }
-        return section
+        return saving.section_of(self)
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """A copy of the weights and normalisers with which it plays."""

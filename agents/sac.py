@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with discrete branches by expectation (Christodoulou 2019)."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from agents.losses import cross_entropy, masked_softmax, over_branches, over_mem
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
-from agents.replay.writer import Chunk
 from agents.settings import AgentSettings, Fraction, Hyperparameters, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
@@ -106,6 +105,7 @@ class SACAgent(OffPolicyAgent):
     hyperparameters: SACHyperparameters
     network: ActorCritic
     longest_horizon = 200
+    explores_through_costs = True
 
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)
@@ -167,14 +167,6 @@ class SACAgent(OffPolicyAgent):
         misses = (choice.mean.tanh() - batch.a_tm1[:, len(spans) :]) / IMITATION_DEVIATION  # [B, C]
         losses = (misses * misses).sum(dim=1) / 2
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
-
-    def _store(self, chunks: Sequence[Chunk], source: Hashable) -> int:
-        for chunk in chunks:
-            if self.schedule.costs.are_all and chunk.members is None and not (self.curiosity or self.warming_up):
-                steps = chunk.frames[~chunk.frames["first"]]
-                continuous = steps["action"][:, len(self.spec.actions.spans) :]
-                self.schedule.costs.see(continuous, steps["reward"], bool(steps["terminal"].any()))
-        return super()._store(chunks, source)
 
     def _descend(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         noise = self.sampler.rng.standard_normal((len(batch.a_tm1), len(self.spec.actions.ranges)), np.float32)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from agents import migrations, team_credit
 from agents.learner import Learner
 from agents.networks.base import get_weights, set_weights
+from agents.networks.board import BoardNetwork
+from brains.imports import reference_to
 
 if TYPE_CHECKING:
     from agents.off_policy import OffPolicyAgent
@@ -39,6 +41,19 @@ def _adopt_settings_of(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> d
             if isinstance(learner, Learner):
                 learner.forget_tapes()
     return changes
+
+
+def section_of(agent: "OffPolicyAgent") -> dict[str, Any]:
+    """Its settings, with what it made of those that were left open."""
+    section = agent.settings.model_dump(mode="json", exclude={"max_steps"})
+    section["team_credit"] = bool(agent.team_sampler)
+    section["hyperparameters"]["buffer_size"] = agent.replay.capacity
+    section["network_settings"]["board"] = isinstance(agent.network, BoardNetwork)
+    section["network_settings"]["encoders"] = {
+        str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
+        for key, made in agent.encoders.items()
+    }
+    return section
 
 
 def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
