@@ -31,8 +31,7 @@ class Horizon:
     """
 
     def __init__(self, agent: "OffPolicyAgent") -> None:
-        self._agent, hyper = agent, agent.hyperparameters
-        self._fits_n_step = hyper.n_step == type(hyper).model_fields["n_step"].default
+        self._agent = agent
         self._life = self._steps = self._paid = 0  # the longest life's steps, all steps, and those with a reward
         self._has_timed_out = self._has_ended = self._is_sparse = False
 
@@ -54,12 +53,15 @@ class Horizon:
         return 2 * self._paid >= self._steps
 
     @property
+    def _is_clocked(self) -> bool:
+        """Whether the game pays on most steps, and only the clock has ever ended a life."""
+        return self._has_timed_out and not self._has_ended and self._pays_mostly and not self._is_sparse
+
+    @property
     def steps(self) -> float:
         if self._has_ended:
             return min(max(self._life / 2, USUAL), self._agent.longest_horizon)
-        if self._has_timed_out and self._pays_mostly and not self._is_sparse:
-            return min(max(self._life / 2, SHORTEST), USUAL)
-        return USUAL
+        return min(max(self._life / 2, SHORTEST), USUAL) if self._is_clocked else USUAL
 
     def _apply(self) -> None:
         agent, steps, hyper = self._agent, self.steps, self._agent.hyperparameters
@@ -70,9 +72,11 @@ class Horizon:
         else:
             bounds.largest_gamma = max(bounds.largest_gamma, gamma) if agent.num_updates else gamma
         agent.gamma = agent.windows.gamma = agent.stats.gamma = bounds.gamma = gamma
-        if self._fits_n_step:
-            # A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste.
-            agent.windows.n_step = min(hyper.n_step, int(steps // SHORTEST)) if steps < USUAL else hyper.n_step
+        if hyper.is_open:
+            # A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste,
+            # and where no fall is ahead, it is not worth the noise and the age of a drawing policy's later actions.
+            enough = 1 if agent.draws_actions else int(steps // SHORTEST) if steps < USUAL else hyper.n_step
+            agent.windows.n_step = min(hyper.n_step, enough) if self._is_clocked else hyper.n_step
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -64,6 +64,7 @@ class OffPolicyAgent(Agent):
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
     explores_through_costs = False  # its exploration does not decay while rewards are mere costs
+    draws_actions = False  # even when it does not explore, so that none of its stored actions is its best
     sampler_class = BatchSampler
     longest_horizon = USUAL  # steps, where no gamma is set
 

@@ -106,6 +106,7 @@ class SACAgent(OffPolicyAgent):
     network: ActorCritic
     longest_horizon = 200
     explores_through_costs = True
+    draws_actions = True
 
     def __init__(self, spec: BrainSpec, **settings: Any) -> None:
         super().__init__(spec, **settings)

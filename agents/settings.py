@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_serializer, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from agents.migrations import with_earlier_defaults
 from agents.mirror import Mirror
-from agents.model import Model
+from agents.model import Model, OpenModel
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 
@@ -26,7 +26,8 @@ def like(model: type[BaseModel], name: str, default: Any) -> Any:
     return own
 
 
-class Hyperparameters(Model):
+class Hyperparameters(OpenModel):
+    open_key = "n_step"
     learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
     learning_rate_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay",
@@ -66,7 +67,7 @@ class Hyperparameters(Model):
         3,
         ge=1,
         le=100,
-        description="Rewards summed before bootstrapping. The default shrinks with a short fitted horizon.",
+        description="Rewards summed before bootstrapping. Unless it is set, it may shrink along with a fitted `gamma`.",
     )
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     recency: float = Field(
@@ -132,23 +133,10 @@ class NetworkSettings(Model):
     memory: Memory | None = Field(None, description="The recurrent core. Only R2D2 has one.")
 
 
-class Extrinsic(Model):
+class Extrinsic(OpenModel):
+    open_key = "gamma"
     gamma: Fraction = Field(0.99, description="The discount. Unless it is set, DQN and SAC fit it to the game's lives.")
     strength: float = Field(1.0, description="The factor on the environment's reward.")
-
-    @property
-    def is_open(self) -> bool:
-        """Whether gamma is left to the agent, which a config writes as null."""
-        return "gamma" not in self.model_fields_set
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_leaves_it_open(cls, given: Any) -> Any:
-        return {k: v for k, v in given.items() if (k, v) != ("gamma", None)} if isinstance(given, dict) else given
-
-    @field_serializer("gamma")
-    def _null_if_open(self, gamma: float) -> float | None:
-        return None if self.is_open else gamma
 
 
 class RNDNetwork(Model):

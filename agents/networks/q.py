@@ -13,6 +13,7 @@ from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
 ADVANTAGE_GAIN = 3.0  # behind normalised layers, advantages learn too slowly at the pace of V
+GATE_PACE = 16  # shared among the inputs, as Adam moves each one's weight alike however many they are
 
 
 class QHead(ValueMLP):
@@ -31,7 +32,9 @@ class QHead(ValueMLP):
 
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
         """Physics is full of products, such as a velocity times a sine, which ReLUs only approach piece by piece."""
-        return hidden * (x @ self.gate["weights"] + 1) if self.gate and self.layer_norm else hidden
+        if not (self.gate and self.layer_norm):
+            return hidden
+        return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(self._widths[0], 1))) + 1)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.dueling is None:

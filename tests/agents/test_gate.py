@@ -19,8 +19,8 @@ def test_by_a_worked_value():
     zeros = {name: np.zeros_like(array) for name, array in agent.get_weights().items()}
     layers = {"head.weights.0": np.eye(2), "head.weights.1": np.array([[1.0, -2], [7, 7]])}
     agent.set_weights(zeros | layers | {GATE: np.array([[0.5, 9], [2, 9]])})
-    # (3, 1) is normalised to (1, -1), which the ReLU makes (1, 0). The first unit's gate is 1 + 3 x 0.5 + 1 x 2.
-    np.testing.assert_allclose(agent.q_values([3.0, 1.0]), [[4.5, -9]], rtol=1e-4)
+    # (3, 1) is normalised to (1, -1), and the ReLU makes (1, 0). The first gate is 1 + 16 (3 x 0.5 + 1 x 2) / 2.
+    np.testing.assert_allclose(agent.q_values([3.0, 1.0]), [[29, -58]], rtol=1e-4)
 
 
 @pytest.mark.parametrize(

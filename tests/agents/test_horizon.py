@@ -29,9 +29,9 @@ def live(agent, length, ends=False, paid_every=1):
     [
         (4, False, 0.9, 1),
         (25, False, 0.92, 1),
-        (50, False, 0.96, 2),
-        (100, False, 0.98, 3),
-        (500, False, 0.99, 3),
+        (50, False, 0.96, 1),
+        (100, False, 0.98, 1),
+        (500, False, 0.99, 1),
         (25, True, 0.99, 3),
         (250, True, 0.992, 3),
         (500, True, 0.995, 3),
@@ -50,6 +50,26 @@ def test_sac_learns_from_steps_with_the_fitted_discount_also_after_a_resume(leng
 def test_dqn_shortens_its_horizon_and_never_passes_the_usual():
     assert live(make(), 25).gamma == pytest.approx(0.92)
     assert live(make(), 500, ends=True).gamma == 0.99
+
+
+@pytest.mark.parametrize(("length", "n"), [(25, 1), (50, 2), (100, 3), (500, 3)])
+def test_dqn_sums_fewer_rewards_only_with_a_short_horizon(length, n):
+    assert live(make(), length).windows.n_step == n
+
+
+@pytest.mark.parametrize("news", [{"ends": True}, {"paid_every": 25}])
+def test_sac_sums_rewards_again_once_there_is_news_to_carry_back(news):
+    agent = live(make(SACAgent), 250)
+    assert agent.windows.n_step == 1
+    assert live(agent, 500, **news).windows.n_step == 3
+
+
+@pytest.mark.parametrize(("given", "written", "n"), [({}, None, 1), ({"n_step": None}, None, 1), ({"n_step": 3}, 3, 3)])
+def test_an_n_step_is_the_users_even_at_the_defaults_value_also_through_a_config(given, written, n):
+    config = make(SACAgent, **given).settings.model_dump()
+    assert config["hyperparameters"]["n_step"] == written
+    agent = live(SACAgent(SPEC, settings=SACAgent.Settings.model_validate(config)), 100)
+    assert (agent.hyperparameters.n_step, agent.windows.n_step) == (3, n)
 
 
 @pytest.mark.parametrize("doubt", [{"ends": True}, {"paid_every": 25}])

@@ -52,7 +52,7 @@ def slow_q(agent, network, features):
     for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
         x = slow_activation(agent, x) if number else x
         if number == 1 and network.head.gate and agent.settings.network_settings.layer_norm:
-            x = x + x * (features @ network.head.gate["weights"])
+            x = x + x * 16 * (features[:, None] * network.head.gate["weights"]).mean(dim=0)
         x = x @ weight + bias
     if agent.settings.network_settings.layer_norm:
         x = x * network.head.gain["logarithm"].exp() ** 3
