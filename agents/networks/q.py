@@ -14,6 +14,7 @@ from brains.specs import BrainSpec
 
 ADVANTAGE_GAIN = 3.0  # behind normalised layers, advantages learn too slowly at the pace of V
 GATE_PACE = 16  # shared among the inputs, as Adam moves each one's weight alike however many they are
+MOST_GATED = 16  # inputs. With more, a gate has shown no gain for its cost.
 
 
 class QHead(ValueMLP):
@@ -54,7 +55,7 @@ class QNetwork(Network):
         super().__init__(spec, settings, encoders)
         widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
         is_raw = not self.encoder.custom and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
-        gate = settings.gate and is_raw and widths[0] <= widths[1]  # a wider one would cost more than another layer
+        gate = settings.gate and is_raw and widths[0] <= MOST_GATED
         self.head = QHead(widths, grid, dueling, settings.layer_norm, gate)
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]

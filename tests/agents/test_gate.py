@@ -36,8 +36,8 @@ def test_by_a_worked_value():
         (SACAgent, [Sensor("x", (3,))], {}, False),
     ],
 )
-def test_only_vectors_that_are_no_wider_than_a_layer_get_one(cls, sensors, settings, has_one):
-    agent = cls(BrainSpec("A", tuple(sensors), ActionSpec((3,))), hidden_units=16, buffer_size=16, **settings)
+def test_only_vectors_of_few_entries_get_one(cls, sensors, settings, has_one):
+    agent = cls(BrainSpec("A", tuple(sensors), ActionSpec((3,))), buffer_size=16, **settings)
     assert any("gate" in name for name in agent.get_weights()) == has_one
 
 
