@@ -15,7 +15,8 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 def trial(function: str, **arguments: object) -> dict:
     """The arguments, and what `benchmarks.<function>` returns for them."""
     command = [sys.executable, "-m", "benchmarks.harness", function, json.dumps(arguments)]
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | ONE_THREAD, capture_output=True, text=True)
+    variables = os.environ | ONE_THREAD | {"PYTHON": sys.executable}  # the kit of Unity's runtime relays through it
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{function} {arguments} failed:\n{done.stderr}")
     row = {"trial": function, **arguments, **json.loads(done.stdout.splitlines()[-1])}

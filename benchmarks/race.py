@@ -81,7 +81,7 @@ def solve(scene: str, trainer: str, seed: int, settings: dict, limit: float = LI
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # trainer and player share one core
     with tempfile.TemporaryDirectory() as name:
         folder, started = Path(name), None
-        os.environ |= {"SCENE": scene, "TALLY": str(folder / "tally"), "PYTHON": sys.executable}
+        os.environ |= {"SCENE": scene, "TALLY": str(folder / "tally")}
         if scene in STAND_IN:
             build = make_build(folder, scene, **STAND_IN[scene])
         else:
