@@ -53,7 +53,8 @@ def with_earlier_defaults(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         return given
     if model.model_fields["network_settings"].default.memory:
         given = _over(EARLIER_RECURRENT[release], given)
-    return _over(EARLIER_DEFAULTS[release], given)
+    n_step = model.model_fields["hyperparameters"].default.n_step  # each agent's is as it was, but it was never open
+    return _over({"hyperparameters": {"n_step": n_step}}, _over(EARLIER_DEFAULTS[release], given))
 
 
 def _over(defaults: dict[str, Any], given: Any) -> Any:

@@ -65,8 +65,8 @@ def claim(game: str, steps: int, seed: int) -> dict:
         command("train", *source, "--steps", steps, "--seed", seed, "--results-dir", folder, "--run-id", "run")
         result = {"cpu": time.process_time() - cpu}
         flags = ["--checkpoint", run, "--episodes", GAMES, "--seed", 1000 + seed]
-        if game == UNITY:  # an episode is a game in each area
-            flags = [*flags, *source, "--time-scale", 100, "--episodes", GAMES // 16]
+        if game == UNITY:
+            flags = [*flags, *source, "--time-scale", 100]
         result["random"] = json.loads(command("evaluate", *flags, "--opponent", "random", "--json"))["sides"]
         if "connect_four" in game:
             with Trainer.load(run, learning=False, progress=False) as trainer:
