@@ -63,8 +63,16 @@ class Horizon:
             return min(max(self._life / 2, USUAL), self._agent.longest_horizon)
         return min(max(self._life / 2, SHORTEST), USUAL) if self._is_clocked else USUAL
 
+    @property
+    def _n_step(self) -> int:
+        """A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste."""
+        most = self._agent.hyperparameters.n_step
+        if self._is_clocked and self._agent.draws_actions:
+            return 1  # with no fall ahead, haste is not worth the noise and the age of its later actions
+        return min(most, int(self.steps // SHORTEST)) if self.steps < USUAL else most
+
     def _apply(self) -> None:
-        agent, steps, hyper = self._agent, self.steps, self._agent.hyperparameters
+        agent, steps = self._agent, self.steps
         bounds, gamma = agent.bounds, 1 - 1 / steps
         # Weights that have learned, here or elsewhere, may hold the values of a longer horizon without running away.
         if bounds.borrowed:
@@ -72,11 +80,8 @@ class Horizon:
         else:
             bounds.largest_gamma = max(bounds.largest_gamma, gamma) if agent.num_updates else gamma
         agent.gamma = agent.windows.gamma = agent.stats.gamma = bounds.gamma = gamma
-        if hyper.is_open:
-            # A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste,
-            # and where no fall is ahead, it is not worth the noise and the age of a drawing policy's later actions.
-            enough = 1 if agent.draws_actions else int(steps // SHORTEST) if steps < USUAL else hyper.n_step
-            agent.windows.n_step = min(hyper.n_step, enough) if self._is_clocked else hyper.n_step
+        if agent.hyperparameters.is_open:
+            agent.windows.n_step = self._n_step
 
     def state_dict(self) -> dict[str, Any]:
         return {
