@@ -9,13 +9,11 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from agents.backend.large import Steps, copy_results, large_kernel
 from agents.backend.memory import map_tensors
-
-Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
 CACHED = 2**17  # floats that stay in a core's own cache
-FEW = 200  # rows, past which torch's layer normalisation is the quicker
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
 _UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "reciprocal": np.reciprocal}
@@ -32,13 +30,16 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     on_bytes = is_plain and name in ("clone", "div") and arguments[0].dtype == torch.uint8
     if on_bytes and (steps := _on_bytes(result, *arguments)):
         return steps
-    if is_plain and isinstance(result, Tensor) and 0 < result.numel() <= SMALL:
+    is_small = isinstance(result, Tensor) and 0 < result.numel() <= SMALL
+    if is_plain and not (is_small and name == "convolution") and (steps := large_kernel(name, arguments, result)):
+        return steps
+    if is_plain and is_small:
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
             return steps
     if name == "native_layer_norm" and is_plain:
         x, _, weight, bias, epsilon = arguments
-        if x.ndim == 2 and len(x) < FEW and weight is None and bias is None:
+        if x.ndim == 2 and x.numel() <= 2 * CACHED and weight is None and bias is None:
             return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
     if name == "_foreach_add_" and isinstance(arguments[1], int | float):  # Adam counts its steps
         return [partial(np.add, each.numpy(), arguments[1], each.numpy()) for each in arguments[0]]
@@ -55,17 +56,23 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         return [partial(operator.overloadpacket.grad_input._op, *arguments, grad_input=result)]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
-    return [lambda: [old.copy_(new) for old, new in zip(result, call(), strict=True) if old is not None]]
+    return [partial(copy_results, call, result)]
 
 
 def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndarray, epsilon: float) -> Steps:
     average, offset = np.full((x.shape[1], 1), 1 / x.shape[1], x.dtype), np.full_like(scale, epsilon)
     squares, power = np.empty_like(out), np.full_like(scale, -0.5)
+
+    def by_rows(small: np.ufunc, large: Callable, rows: np.ndarray, column: np.ndarray) -> Callable[[], Any]:
+        if x.size <= SMALL:
+            return partial(small, rows, column, out)
+        return partial(large, torch.from_numpy(rows), torch.from_numpy(column), out=torch.from_numpy(out))
+
     return [
-        *(partial(x.dot, average, mean), partial(np.subtract, x, mean, out)),
+        *(partial(x.dot, average, mean), by_rows(np.subtract, torch.sub, x, mean)),
         *(partial(np.square, out, squares), partial(squares.dot, average, scale)),
         *(partial(np.add, scale, offset, scale), partial(np.power, scale, power, scale)),
-        partial(np.multiply, out, scale, out),
+        by_rows(np.multiply, torch.mul, out, scale),
     ]
 
 

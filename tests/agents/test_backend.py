@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from agents import DQNAgent, Experience, Network, R2D2Agent, SACAgent
-from agents.backend import capture, device
+from agents.backend import capture, device, large
 from agents.backend.capture import Captured, Tape
 from agents.backend.memory import share_buffers, without_repeats
 from agents.backend.optimizer import Flat
@@ -236,6 +236,78 @@ def test_a_tape_repeats_the_convolution_of_a_few_small_pictures(shape, order):
         layer.weight.detach().add_(0.1)
         np.testing.assert_allclose(taped(pictures)[0], layer(torch.tensor(pictures)).detach(), atol=1e-5)
     assert taped._tapes
+
+
+def assert_repeated(function, weights, inputs):
+    """Values and gradients, with weights that move. Plays are counted, as a tape that is wrong gets thrown away."""
+
+    def with_gradients(x):
+        y = function(x.requires_grad_())
+        return y, *torch.autograd.grad(y.sin().sum(), [x, *weights])
+
+    taped, direct = Captured(with_gradients, CPU), Captured(with_gradients, CPU, capture=False)
+    for x in inputs:
+        for weight in weights:
+            weight.detach().mul_(-0.9)
+        for ours, theirs in zip(taped(x), direct(x), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+    assert sum(tape.plays for tape, _, _ in taped._tapes.values()) >= len(inputs) - 1
+
+
+@pytest.fixture
+def used(monkeypatch):
+    """The names of the helpers of `large` that have run."""
+    names = set()
+    for name in ("_product", "_folded"):
+        helper = getattr(large, name)
+        monkeypatch.setattr(large, name, lambda *given, name=name, helper=helper: names.add(name) or helper(*given))
+    return names
+
+
+PRODUCTS = {
+    "a layer": lambda x, weight: torch.addmm(weight[0], x, weight),
+    "weights that are transposed": lambda x, weight: functional.linear(x, weight, weight[:, 0]),
+    "rows with gaps": lambda x, weight: x[:, 1:] @ weight[1:],
+    "weights with gaps": lambda x, weight: x @ weight[:, ::2].tanh() @ weight[::2],
+    "a bias for each row": lambda x, weight: torch.addmm(x, x, weight),
+    "a bias of one number": lambda x, weight: torch.addmm(weight[0, :1], x, weight),
+    "a row that is repeated": lambda x, weight: x[:1].expand(x.shape) @ weight,
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_tape_repeats_large_products(name, used):
+    weight = (torch.randn(200, 200, generator=torch.Generator().manual_seed(0)) / 15).requires_grad_()
+    inputs = np.random.default_rng(0).normal(size=(4, 250, 200)).astype(np.float32)
+    assert_repeated(lambda x: PRODUCTS[name](x, weight), [weight], inputs)
+    assert ("_product" in used) == large.has_wide_onednn()
+
+
+@pytest.mark.parametrize(
+    ("channels", "width", "shape", "folds"),
+    [
+        (4, 84, {"kernel_size": 8, "stride": 4}, True),
+        (1, 48, {"kernel_size": (3, 6), "stride": (2, 3), "bias": False}, True),
+        (3, 40, {"kernel_size": 3}, True),
+        (3, 40, {"kernel_size": (4, 40), "stride": (1, 40)}, True),
+        (3, 85, {"kernel_size": 8, "stride": 4}, False),
+        (3, 40, {"kernel_size": 3, "stride": 2}, False),
+        (3, 40, {"kernel_size": 4, "stride": 2, "padding": 1}, False),
+        (3, 40, {"kernel_size": 4, "stride": 2, "dilation": 2}, False),
+        (4, 40, {"kernel_size": 4, "stride": 2, "groups": 2}, False),
+    ],
+)
+def test_a_tape_repeats_the_convolution_of_a_batch_of_large_pictures(channels, width, shape, folds, used):
+    layer = torch.nn.Conv2d(channels, 32, **shape)
+    inputs = np.random.default_rng(0).normal(size=(4, 16, 40, width, channels)).astype(np.float32)
+    assert_repeated(lambda x: layer(x.permute(0, 3, 1, 2)), list(layer.parameters()), inputs)
+    assert ("_folded" in used) == folds
+
+
+@pytest.mark.parametrize("rows", [100, 1000, 3000])
+def test_a_tape_repeats_the_normalisation_of_many_rows(rows):
+    inputs = np.random.default_rng(0).normal(3, 2, size=(4, rows, 128)).astype(np.float32)
+    assert_repeated(lambda x: functional.layer_norm(x, (128,)), [], inputs)
 
 
 @pytest.mark.parametrize("hooked", [True, False])
