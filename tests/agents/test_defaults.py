@@ -60,26 +60,29 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
     assert len(caplog.records) == 1
 
 
-def value_of_a_large_reward(gain, gate, monkeypatch):
+def taught_a_large_reward(gain, gate, monkeypatch):
     agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01, gate=gate)
     if not gain:
         monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
-    feed(agent, [(0, 1, True)] * 30)
+    lives = feed(agent, [(0, 1, True)] * 30)
     agent.replay.frames["reward"] = 5000
     for _ in range(600):
         agent.learn_from_replay()
-    return agent.q_values(np.zeros(3, np.float32)).mean()
+    return agent, lives
 
 
 @pytest.mark.parametrize("gain", [True, False])
 def test_normalised_layers_reach_large_values_only_by_their_gain(gain, monkeypatch):
-    assert (value_of_a_large_reward(gain, False, monkeypatch) == pytest.approx(5000, rel=0.1)) == gain
+    agent, _ = taught_a_large_reward(gain, False, monkeypatch)
+    assert (agent.q_values(np.zeros(3, np.float32)).mean() == pytest.approx(5000, rel=0.1)) == gain
 
 
 @pytest.mark.parametrize("gain", [True, False])
 def test_a_gate_does_not_take_the_gains_place(gain, monkeypatch):
-    """With one, the values take longer to settle, so this asks only for their order of magnitude."""
-    assert (1000 < value_of_a_large_reward(gain, True, monkeypatch) < 10_000) == gain
+    """A gated network fits 30 steps in many ways, so only those that were played have a right value."""
+    agent, lives = taught_a_large_reward(gain, True, monkeypatch)
+    played = [agent.q_values(life.states[0])[0, int(life.actions[0][0])] for life in lives]
+    assert (played == pytest.approx([5000] * 30, rel=0.1)) == gain
 
 
 @ALL
