@@ -67,6 +67,8 @@ class Horizon:
     def _n_step(self) -> int:
         """A sum of rewards carries news back sooner, but has others' noise. A short horizon needs no such haste."""
         most = self._agent.hyperparameters.n_step
+        if self._agent.num_updates < self._agent.hyperparameters.hastened_updates:
+            return 1  # replay is then mostly random play, and a sum of its rewards would teach the values of that
         if self._is_clocked and self._agent.draws_actions:
             return 1  # with no fall ahead, haste is not worth the noise and the age of its later actions
         return min(most, int(self.steps // SHORTEST)) if self.steps < USUAL else most

@@ -44,6 +44,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
+HASTE = 16  # of the `hastened_updates`. All at once, they would look like a hang.
 _LEARNING_PARTS = Curiosity, Horizon, Imitation, Learner, Replay, BatchSampler, Follower
 
 
@@ -256,9 +257,11 @@ class OffPolicyAgent(Agent):
         if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
             self.stats.inserted += inserted
             if hyper.samples_per_insert:
-                self._owed += inserted * hyper.samples_per_insert / hyper.batch_size
+                earned = inserted * hyper.samples_per_insert / hyper.batch_size
             else:
-                self._owed += steps / hyper.steps_per_update
+                earned = steps / hyper.steps_per_update
+            arrears = hyper.hastened_updates - self.num_updates - self._owed
+            self._owed += max(earned, min(HASTE * earned, arrears))
             if not self._postpones:
                 self.catch_up()
 

@@ -21,7 +21,7 @@ from brains.specs import BrainSpec
 from brains.steps import Action, States
 
 IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's best, in -1..1
-LONG_START = 10_000  # steps
+LONG_START = {"buffer_init_steps": 10_000, "exploration_min_steps": 10_000, "hastened_updates": 2500}
 
 
 class SACHyperparameters(Hyperparameters):
@@ -42,10 +42,10 @@ class SACHyperparameters(Hyperparameters):
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
 
     def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
-        """A body with many joints keeps the first gait that it finds, so it should have seen more before it chooses."""
+        """A body with many joints keeps the first gait that it finds, so it sees and learns more before it chooses."""
         if len(spec.actions.ranges) < MANY_JOINTS or "buffer_init_steps" in self.model_fields_set:
             return super().defaults_for(spec)
-        return super().defaults_for(spec) | {"buffer_init_steps": LONG_START, "exploration_min_steps": LONG_START}
+        return super().defaults_for(spec) | LONG_START
 
 
 class SACSettings(AgentSettings):

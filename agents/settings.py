@@ -54,6 +54,11 @@ class Hyperparameters(OpenModel):
         ge=0,
         description="Steps before the first update. For SAC with six continuous actions or more, by default 10,000.",
     )
+    hastened_updates: int = Field(
+        0,
+        ge=0,
+        description="So many first updates come 16 times as often. After SAC's long start, by default 2,500.",
+    )
     save_replay_buffer: bool = Field(True, description="Keep replay in the latest checkpoint, for `--resume`.")
     # Beyond these two bounds, the updates that one step earns would look like a hang.
     steps_per_update: float = Field(4.0, ge=0.001, description="Steps for each batch that is sampled.")

@@ -64,6 +64,15 @@ def test_sac_sums_rewards_again_once_there_is_news_to_carry_back(news):
     assert live(agent, 500, **news).windows.n_step == 3
 
 
+@pytest.mark.parametrize(("given", "first"), [({}, 1), ({"n_step": 3}, 3)])
+def test_hastened_updates_sum_one_reward_unless_an_n_step_is_set(given, first):
+    agent = live(make(SACAgent, buffer_init_steps=50, hastened_updates=40, **given), 50, ends=True)
+    assert 0 < agent.num_updates < 40
+    assert agent.sampler.sample(256)[2].r_t.max() == pytest.approx(sum(0.99**k for k in range(first)))
+    live(agent, 50, ends=True)
+    assert agent.sampler.sample(256)[2].r_t.max() == pytest.approx(1 + 0.99 + 0.99**2)
+
+
 @pytest.mark.parametrize(("given", "written", "n"), [({}, None, 1), ({"n_step": None}, None, 1), ({"n_step": 3}, 3, 3)])
 def test_an_n_step_is_the_users_even_at_the_defaults_value_also_through_a_config(given, written, n):
     config = make(SACAgent, **given).settings.model_dump()

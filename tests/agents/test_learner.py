@@ -370,6 +370,41 @@ def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
     assert agent.num_updates == 100
 
 
+def hasty():
+    agent = DQNAgent(PLAIN, **SMALL, buffer_init_steps=10, steps_per_update=8, hastened_updates=20)
+    feed(agent, [(0, 30, True)])
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("steps", "updates"),
+    [([1] * 3, 6), ([1] * 10, 20), ([1] * 26, 22), ([4], 8), ([100], 20), ([100, 8], 21), ([400], 50)],
+)
+def test_hastened_updates_come_sooner_and_then_the_usual_ratio_holds(steps, updates):
+    agent = hasty()
+    for at_once in steps:
+        agent.receive([], at_once)
+    assert agent.num_updates == updates
+
+
+def test_postponed_updates_count_as_hastened():
+    agent = hasty()
+    agent.catch_up(postpone=True)
+    for _ in range(26):
+        agent.receive([], 1)
+    agent.catch_up()
+    assert agent.num_updates == 22
+
+
+def test_updates_are_not_hastened_again_after_a_resume():
+    agent, resumed = hasty(), hasty()
+    agent.receive([], 7)
+    resumed.load_state_dict(agent.state_dict())
+    for _ in range(19):
+        resumed.receive([], 1)
+    assert resumed.num_updates == 22
+
+
 def test_linear_exploration_fits_the_budget_and_never_starts_over():
     linear = dict.fromkeys(["exploration_schedule", "importance_schedule"], "linear")
     schedule = Schedule(Hyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)

@@ -209,3 +209,10 @@ def test_a_long_start_slows_the_fall_of_exploration_and_never_hastens_it(steps, 
     schedule = SACAgent(with_joints(6), buffer_size=16).schedule
     schedule.steps, schedule.rewarded_steps = steps, rewarded
     assert schedule.epsilon([]) == pytest.approx(epsilon)
+
+
+@pytest.mark.parametrize(
+    ("joints", "given", "hastened"), [(5, {}, 0), (6, {}, 2500), (6, {"buffer_init_steps": 10_000}, 0)]
+)
+def test_only_the_long_start_hastens_the_first_updates(joints, given, hastened):
+    assert SACAgent(with_joints(joints), buffer_size=16, **given).hyperparameters.hastened_updates == hastened
