@@ -44,7 +44,7 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-HASTE = 16  # of the `hastened_updates`. All at once, they would look like a hang.
+HASTE = 16  # of the `hastened_updates`, so that one body's game does not stand still for them
 _LEARNING_PARTS = Curiosity, Horizon, Imitation, Learner, Replay, BatchSampler, Follower
 
 
@@ -260,7 +260,7 @@ class OffPolicyAgent(Agent):
                 earned = inserted * hyper.samples_per_insert / hyper.batch_size
             else:
                 earned = steps / hyper.steps_per_update
-            arrears = hyper.hastened_updates - self.num_updates - self._owed
+            arrears = (hyper.hastened_updates - self.num_updates) / (2 if self.reflection else 1) - self._owed
             self._owed += max(earned, min(HASTE * earned, arrears))
             if not self._postpones:
                 self.catch_up()

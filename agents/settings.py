@@ -57,7 +57,8 @@ class Hyperparameters(OpenModel):
     hastened_updates: int = Field(
         0,
         ge=0,
-        description="So many first updates come 16 times as often. After SAC's long start, by default 2,500.",
+        description="So many first updates come 16 times as often, and a fitted `n_step` is 1 for them. "
+        "After SAC's long start, by default 2,500.",
     )
     save_replay_buffer: bool = Field(True, description="Keep replay in the latest checkpoint, for `--resume`.")
     # Beyond these two bounds, the updates that one step earns would look like a hang.

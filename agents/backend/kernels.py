@@ -38,8 +38,8 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
         if steps := _in_numpy(name, given, result.numpy()):
             return steps
     if name == "native_layer_norm" and is_plain:
-        x, _, weight, bias, epsilon = arguments
-        if x.ndim == 2 and x.numel() <= 2 * CACHED and weight is None and bias is None:
+        x, shape, weight, bias, epsilon = arguments
+        if (x.ndim, len(shape)) == (2, 1) and x.numel() <= 2 * CACHED and weight is None and bias is None:
             return _layer_norm(x.numpy(), result[0].numpy(), result[1].numpy(), result[2].numpy(), epsilon)
     if name == "_foreach_add_" and isinstance(arguments[1], int | float):  # Adam counts its steps
         return [partial(np.add, each.numpy(), arguments[1], each.numpy()) for each in arguments[0]]

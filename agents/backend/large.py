@@ -30,7 +30,9 @@ def large_kernel(name: str, arguments: list, result: Any) -> Steps | None:
         ):
             kernels = torch.empty_like(weight, memory_format=torch.channels_last)
             given = slope, _folded(x, across), _folded(kernels, across), size, (down, 1), *arguments[5:10], wanted
-            slopes = [each if each is None or each.ndim == 1 else _folded(each, across) for each in result]
+            # Some of torch's kernels also return a gradient that nobody asked for.
+            slopes = [each if is_wanted else None for each, is_wanted in zip(result, wanted, strict=True)]
+            slopes[:2] = [each if each is None else _folded(each, across) for each in slopes[:2]]
             differentiate = partial(torch.ops.aten.convolution_backward.default, *given)
             return [partial(kernels.copy_, weight), partial(copy_results, differentiate, slopes)]
     return None

@@ -275,8 +275,10 @@ PRODUCTS = {
 }
 
 
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_a_tape_repeats_large_products(name, used):
+def test_a_tape_repeats_large_products(name, capability, used, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)  # both ways, on any processor
     weight = (torch.randn(200, 200, generator=torch.Generator().manual_seed(0)) / 15).requires_grad_()
     inputs = np.random.default_rng(0).normal(size=(4, 250, 200)).astype(np.float32)
     assert_repeated(lambda x: PRODUCTS[name](x, weight), [weight], inputs)
@@ -302,6 +304,22 @@ def test_a_tape_repeats_the_convolution_of_a_batch_of_large_pictures(channels, w
     inputs = np.random.default_rng(0).normal(size=(4, 16, 40, width, channels)).astype(np.float32)
     assert_repeated(lambda x: layer(x.permute(0, 3, 1, 2)), list(layer.parameters()), inputs)
     assert ("_folded" in used) == folds
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("frozen", ["weight", "bias"])
+def test_a_tape_repeats_convolutions_that_are_partly_frozen(frozen, count):
+    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 8, 4), torch.nn.Conv2d(16, 32, 4, 2))
+    for layer in layers:
+        getattr(layer, frozen).requires_grad_(False)
+    inputs = np.random.default_rng(0).normal(size=(4, count, 84, 84, 3)).astype(np.float32)
+    learned = [each for each in layers.parameters() if each.requires_grad]
+    assert_repeated(lambda x: layers(x.permute(0, 3, 1, 2)), learned, inputs)
+
+
+def test_a_tape_repeats_a_normalisation_over_both_axes():
+    inputs = np.random.default_rng(0).normal(3, 2, size=(4, 10, 16)).astype(np.float32)
+    assert_repeated(lambda x: functional.layer_norm(x, (10, 16)), [], inputs)
 
 
 @pytest.mark.parametrize("rows", [100, 1000, 3000])

@@ -16,7 +16,19 @@ from agents.networks.normalizer import Normalizer
 from agents.schedule import Schedule
 from agents.settings import Hyperparameters
 from brains import ActionSpec, BrainSpec, Experience, Sensor, States, UserError
-from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, measure, random_states, sample, unsettle, values_of
+from tests.support.feeding import (
+    PLAIN,
+    RICH,
+    RICH_MIRROR,
+    SMALL,
+    feed,
+    find,
+    measure,
+    random_states,
+    sample,
+    unsettle,
+    values_of,
+)
 
 PLAN = [(0, 9, True), (1, 4, False), (0, 1, True), (1, 12, False)]
 PLAIN_Q = SMALL | {"averaged_updates": 1, "layer_norm": False}  # it plays the online network, to the last digit
@@ -385,6 +397,13 @@ def test_hastened_updates_come_sooner_and_then_the_usual_ratio_holds(steps, upda
     for at_once in steps:
         agent.receive([], at_once)
     assert agent.num_updates == updates
+
+
+def test_a_mirrored_batch_counts_as_two_hastened_updates():
+    agent = DQNAgent(RICH, **SMALL, mirror=RICH_MIRROR, buffer_init_steps=10, steps_per_update=8, hastened_updates=20)
+    feed(agent, [(0, 30, True)])
+    agent.receive([], 40)
+    assert agent.num_updates == 20
 
 
 def test_postponed_updates_count_as_hastened():
