@@ -28,6 +28,8 @@ TASKS: dict[str, tuple[int, list]] = {
     "BipedalWalker-v3": (300_000, []),
 }
 RACES, RACE_SECONDS = ("Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"), 300
+# Defaults were changed after these tasks' seeds 0 to 2 had been seen, so they also run on others.
+HELD_OUT = {"Acrobot-v1": range(10, 13), "simple_spread_v4": range(10, 19), "HalfCheetah-v5": range(10, 13)}
 EPISODES, LONG_EPISODES = 100, 20  # the second for those three, whose lives take 1,000 steps or more
 
 
@@ -75,6 +77,9 @@ def main(words: list[str] | None = None) -> None:
     for kind, task in trials:
         scores = [row["score"] for row in load("defaults") if (row["trial"], row["task"]) == (f"defaults:{kind}", task)]
         print(f"| {task} | {kind} | {median(scores):.4g} ({min(scores):.4g} to {max(scores):.4g}) |")
+        if kind == "untuned" and task in HELD_OUT:
+            scores = [need("held_out", "defaults:untuned", task=task, seed=seed)["score"] for seed in HELD_OUT[task]]
+            print(f"| {task} | held out | {median(scores):.4g} ({min(scores):.4g} to {max(scores):.4g}) |")
 
 
 if __name__ == "__main__":
