@@ -73,7 +73,7 @@ class ApexAgent(DQNAgent):
         outcome = self.learn(steps, weights)
         if not self.replay.written:  # or those who play with its weights would find mean images that it never knew
             self.network.observe(steps.s_tm1, only_cameras=True)
-        self.stats.add_loss(outcome.total)
+        self.stats.add_loss(outcome.total, len(outcome.errors))
         return outcome[:2]
 
     def get_td_loss(self, batch: Mapping[str, Any]) -> tuple[float, np.ndarray]:
@@ -86,7 +86,7 @@ class ApexAgent(DQNAgent):
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
-        items, weights, batch, *_ = self.sampler.sample(self.hyperparameters.batch_size)
+        items, weights, batch, *_ = self.sampler.sample(self.schedule.batch_size)
         last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
             "indices": self.replay.serials(items),

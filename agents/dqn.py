@@ -18,9 +18,12 @@ from agents.off_policy import OffPolicyAgent
 from agents.policy import QPolicy
 from agents.settings import AgentSettings, Hyperparameters, like
 from brains.errors import UserError
+from brains.specs import BrainSpec
 from brains.steps import States
 
 IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
+SMALL = 50_000  # weights in the hidden layers, up to which twice the batch costs much less than twice the time
+LATE = 50_000  # steps, by which the default step size has stopped falling
 
 
 class QHyperparameters(Hyperparameters):
@@ -51,6 +54,19 @@ class DQNHyperparameters(QHyperparameters):
 
 class DQNSettings(AgentSettings):
     hyperparameters: DQNHyperparameters = DQNHyperparameters()
+
+    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
+        """Early on, the noise of small batches explores. Later it only blurs, and a small network sheds it cheaply."""
+        hyper, network, usual = self.hyperparameters, self.network_settings, DQNHyperparameters()
+        keys = "batch_size", "target_update_period"  # a subclass may have chosen them too
+        is_chosen = any(key in hyper.model_fields_set or getattr(hyper, key) != getattr(usual, key) for key in keys)
+        is_flat = not network.encoders and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
+        inputs = sum(sensor.size for sensor in spec.sensors)
+        weights = network.hidden_units * (inputs + network.hidden_units * (network.num_layers - 1))
+        is_team = spec.grouped if self.team_credit is None else self.team_credit
+        if is_chosen or not is_flat or weights > SMALL or is_team or spec.takes_turns:
+            return super().defaults_for(spec)
+        return super().defaults_for(spec) | {"batch_doubles_after": LATE}
 
 
 class DQNAgent(OffPolicyAgent):

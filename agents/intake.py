@@ -41,6 +41,7 @@ def _pace_exploration(agent: "OffPolicyAgent", chunk: Chunk, rewards: np.ndarray
     schedule = agent.schedule
     schedule.lives += int(chunk.position == 0 and not agent.warming_up)
     schedule.rewarded_steps += len(rewards) if agent.curiosity else int(np.count_nonzero(rewards))
+    schedule.see(rewards[int(chunk.position == 0) :], bool(chunk.frames["terminal"][-1]))
     if agent.explores_through_costs and schedule.costs.are_all and not (agent.curiosity or agent.warming_up):
         steps = chunk.frames[~chunk.frames["first"]]
         continuous = steps["action"][:, len(agent.spec.actions.spans) :]  # [K, C]

@@ -257,7 +257,7 @@ class OffPolicyAgent(Agent):
         if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
             self.stats.inserted += inserted
             if hyper.samples_per_insert:
-                earned = inserted * hyper.samples_per_insert / hyper.batch_size
+                earned = inserted * hyper.samples_per_insert / self.schedule.batch_size
             else:
                 earned = steps / hyper.steps_per_update
             arrears = (hyper.hastened_updates - self.num_updates) / (2 if self.reflection else 1) - self._owed
@@ -286,7 +286,7 @@ class OffPolicyAgent(Agent):
             outcomes = {view: self.learn(views[view], weights) for view in self._coin.permutation(2).tolist()}
             outcome = outcomes[0]
             sampler.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
-        self.stats.add_loss(outcome.total)
+        self.stats.add_loss(outcome.total, len(outcome.errors))
         if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
             self.stats.add_value(value := float(outcome.values.mean()))
             if self.sampler.knows_bounds:
@@ -319,7 +319,7 @@ class OffPolicyAgent(Agent):
         self.schedule.has_rivals = True
 
     def metrics(self) -> dict[str, float]:
-        figures = self.stats.take(self.hyperparameters.batch_size, None if self.curiosity else self.bounds.limits)
+        figures = self.stats.take(None if self.curiosity else self.bounds.limits)
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
         figures["Policy/Epsilon"] = float(np.mean(remote or self._actor.exploration.epsilon([])))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate

@@ -41,15 +41,15 @@ class SACHyperparameters(Hyperparameters):
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
 
-    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
-        """A body with many joints keeps the first gait that it finds, so it sees and learns more before it chooses."""
-        if len(spec.actions.ranges) < MANY_JOINTS or "buffer_init_steps" in self.model_fields_set:
-            return super().defaults_for(spec)
-        return super().defaults_for(spec) | LONG_START
-
 
 class SACSettings(AgentSettings):
     hyperparameters: SACHyperparameters = SACHyperparameters()
+
+    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
+        """A body with many joints keeps the first gait that it finds, so it sees and learns more before it chooses."""
+        if len(spec.actions.ranges) < MANY_JOINTS or "buffer_init_steps" in self.hyperparameters.model_fields_set:
+            return super().defaults_for(spec)
+        return super().defaults_for(spec) | LONG_START
 
 
 class SACPolicy(Policy):

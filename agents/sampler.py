@@ -50,7 +50,7 @@ class BatchSampler:
         """The weights [B] and views of the next of some batches that are drawn `together`. `prioritize` must follow."""
         if not self.waiting:
             count = together or self._together
-            items, *drawn = self.sample(self.hyperparameters.batch_size * count, learn=True)
+            items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
             self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
             shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
             self.waiting = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]

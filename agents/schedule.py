@@ -1,4 +1,4 @@
-"""What changes over a run: exploration, the step size and the importance exponent."""
+"""What changes over a run: exploration, the step size, the batch and the importance exponent."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -56,6 +56,8 @@ class Schedule:
         self._budget = max_steps or DEFAULT_MAX_STEPS
         self._reported: float | None = None
         self._furthest = 0.0  # a longer or second run does not start exploring anew
+        self._only_reward: float | None = None
+        self._found_at: int | None = None  # the step on which there first was something to learn from
 
     @property
     def progress(self) -> float:
@@ -64,6 +66,13 @@ class Schedule:
     def report(self, progress: float) -> None:
         self._furthest = max(self._furthest, self.progress)
         self._reported = float(progress)
+
+    def see(self, rewards: np.ndarray, terminal: bool) -> None:
+        """The rewards [K] of some steps of a life, and whether it ended for good."""
+        if self._found_at is None and len(rewards):
+            self._only_reward = float(rewards[0]) if self._only_reward is None else self._only_reward
+            if terminal or (rewards != self._only_reward).any():
+                self._found_at = self.steps
 
     def epsilon(self, slots: list[int]) -> float:
         settings = self._settings
@@ -102,6 +111,12 @@ class Schedule:
         return settings.learning_rate * (1 - (1 - FINAL_RATE) * self.progress)
 
     @property
+    def batch_size(self) -> int:
+        """Small batches keep the greedy policy changing, which is how it may come upon its first goal."""
+        since = 0 if self._found_at is None else self.steps - self._found_at
+        return self._settings.batch_size * (2 if 0 < self._settings.batch_doubles_after <= since else 1)
+
+    @property
     def importance_exponent(self) -> float:
         left = {"constant": 1, "decay": self._decay, "linear": 1 - self.progress}[self._settings.importance_schedule]
         return 1 - (1 - self._settings.importance_exponent) * left
@@ -119,10 +134,14 @@ class Schedule:
             "has_rivals": self.has_rivals,
             "reported": self._reported,
             "furthest": self._furthest,
+            "found": [self._only_reward, self._found_at],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self.rewarded_steps, self._furthest = state["steps"], state.get("rewarded", 0), state["furthest"]
         self.lives, self.has_rivals = state.get("lives", 0), state.get("has_rivals", False)
         self.costs.steps, self.costs.are_all = state.get("costs", (0, False))
+        reward, step = state.get("found", (None, None))
+        self._only_reward = None if reward is None else float(reward)
+        self._found_at = None if step is None else int(step)
         self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)

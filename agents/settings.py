@@ -46,6 +46,12 @@ class Hyperparameters(OpenModel):
         le=65_536,
         description="Transitions in an update; sequences for R2D2. By default 32 at most with a camera from 36x36 up.",
     )
+    batch_doubles_after: int = Field(
+        0,
+        ge=0,
+        description="So many steps after rewards first differ or a life ends for good, batches double and the target's "
+        "period halves. 0 is never. For a small DQN on vectors, by default 50,000 unless either of those is set.",
+    )
     buffer_size: int | None = Field(
         None, ge=16, description="Frames in replay. By default 100,000, or as many as fit in 1 GiB."
     )
@@ -105,11 +111,6 @@ class Hyperparameters(OpenModel):
     exploration_against_rivals: float = Field(
         2.0, ge=0, description="In a game of several teams, the random actions that a life keeps, up to 30% of it."
     )
-
-    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
-        """Those that differ for such a body."""
-        sides = [min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"]
-        return {"batch_size": min(self.batch_size, CAMERA_BATCH)} if max(sides, default=0) >= LARGE_CAMERA else {}
 
 
 class Memory(Model):
@@ -200,10 +201,15 @@ class AgentSettings(Model):
     def _as_in_its_release(cls, given: Any) -> Any:
         return with_earlier_defaults(cls, given) if isinstance(given, dict) else given
 
+    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
+        """The hyperparameters whose defaults differ for such a body."""
+        side = max((min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"), default=0)
+        return {"batch_size": min(self.hyperparameters.batch_size, CAMERA_BATCH)} if side >= LARGE_CAMERA else {}
+
     def fitted_to(self: Settings, spec: BrainSpec) -> Settings:
         """With the defaults that suit these sensors and actions."""
         hyper = self.hyperparameters
-        fitted = {key: value for key, value in hyper.defaults_for(spec).items() if key not in hyper.model_fields_set}
+        fitted = {key: value for key, value in self.defaults_for(spec).items() if key not in hyper.model_fields_set}
         return self.model_copy(update={"hyperparameters": hyper.model_copy(update=fitted)}) if fitted else self
 
     @classmethod

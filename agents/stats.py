@@ -20,10 +20,11 @@ class Stats:
         self._steps, self._q, self._returns = 0, 0.0, 0.0  # of the lives that have ended
         self._sampled: list[float] = []  # mean values of batches, for a policy that has no estimates
         self._estimated = False
-        self._loss, self._batches, self.inserted = 0.0, 0, 0
+        self._loss, self._batches, self._samples, self.inserted = 0.0, 0, 0, 0
 
-    def add_loss(self, loss: float) -> None:
+    def add_loss(self, loss: float, samples: int) -> None:
         self._loss += loss
+        self._samples += samples
         self._batches += 1
 
     def add_value(self, value: float) -> None:
@@ -51,7 +52,7 @@ class Stats:
             returns += gamma * shares[-1] * total / max(ages[-1], 1) / (1 - gamma)
         self._steps, self._q, self._returns = self._steps + int(ages[-1]), self._q + q, self._returns + returns
 
-    def take(self, batch_size: int, limits: tuple[float, float] | None) -> dict[str, float]:
+    def take(self, limits: tuple[float, float] | None) -> dict[str, float]:
         """The figures since the last call. `limits` are the values that the rewards allow."""
         figures: dict[str, float] = {}
         if self._counts.any():
@@ -67,8 +68,8 @@ class Stats:
         if self._batches:
             figures["Losses/Value Loss"] = self._loss / self._batches
             if self.inserted:
-                figures["Replay/Samples Per Insert"] = self._batches * batch_size / self.inserted
+                figures["Replay/Samples Per Insert"] = self._samples / self.inserted
         self._sampled = self._sampled[-1:]
-        self._counts[:], self._loss, self._batches, self.inserted = 0, 0.0, 0, 0
+        self._counts[:], self._loss, self._batches, self._samples, self.inserted = 0, 0.0, 0, 0, 0
         self._steps, self._q, self._returns = 0, 0.0, 0.0
         return figures

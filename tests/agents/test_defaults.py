@@ -1,11 +1,14 @@
 """What makes one set of defaults hold on any task: bounded values, and schedules that know no budget."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
 from agents.bounds import ValueBounds
+from agents.dqn import DQNHyperparameters, DQNSettings
 from agents.migrations import defaults_of
 from agents.networks import mlp
 from agents.networks.base import get_weights
@@ -318,3 +321,86 @@ def test_a_large_camera_has_a_small_batch_unless_one_is_set_or_of_release_1(cls,
     spec = BrainSpec("A", (Sensor("x", (3,)), Sensor("eye", (1, *size), "camera")), ActionSpec((3,)))
     with defaults_of(release):
         assert cls(spec, buffer_size=16, **given).config_section()["hyperparameters"]["batch_size"] == batch
+
+
+class LargeBatches(DQNAgent):
+    class Settings(DQNSettings):
+        class Own(DQNHyperparameters):
+            batch_size: int = 1024
+
+        hyperparameters: Own = Own()
+
+
+@pytest.mark.parametrize(
+    ("cls", "spec", "given", "doubles"),
+    [
+        (DQNAgent, PLAIN, {}, True),
+        (DQNAgent, PLAIN, {"batch_size": 64}, False),
+        (DQNAgent, PLAIN, {"target_update_period": 50}, False),
+        (DQNAgent, PLAIN, {"batch_doubles_after": 0}, False),
+        (DQNAgent, PLAIN, {"hidden_units": 256}, False),
+        (DQNAgent, replace(PLAIN, sensors=(Sensor("rays", (300,)),)), {}, False),
+        (LargeBatches, PLAIN, {}, False),
+        (DQNAgent, PLAIN, {"team_credit": True}, False),
+        (DQNAgent, replace(PLAIN, grouped=True), {}, False),
+        (DQNAgent, replace(PLAIN, grouped=True), {"team_credit": False}, True),
+        (DQNAgent, replace(PLAIN, takes_turns=True), {}, False),
+        (DQNAgent, replace(PLAIN, defaults_from="1.0"), {}, False),
+        (DQNAgent, replace(PLAIN, sensors=(Sensor("eye", (1, 8, 8), "camera"),)), {}, False),
+        *((cls, PLAIN, {}, False) for cls in (ApexAgent, R2D2Agent, SACAgent)),
+    ],
+)
+def test_only_a_small_dqn_on_vectors_doubles_its_batch_unasked(cls, spec, given, doubles):
+    section = cls(spec, buffer_size=16, **given).config_section()
+    assert section["hyperparameters"]["batch_doubles_after"] == 50_000 * doubles
+    assert cls(spec, **section).config_section() == section  # as a resume makes it, with every key set
+
+
+def doubling(cls=DQNAgent, **given):
+    agent = cls(PLAIN, **TINY, buffer_init_steps=10, batch_doubles_after=200, **given)
+    feed(agent, [(0, 30, True)])
+    return agent
+
+
+@ALL
+def test_the_batch_doubles_at_its_step_and_stays_so_after_a_resume(cls):
+    agent, resumed = (doubling(cls, steps_per_update=1000) for _ in range(2))
+    agent.receive([], 199)
+    assert len(agent.learn_from_replay(1).errors) == 8
+    agent.receive([], 1)
+    resumed.load_state_dict(agent.state_dict())
+    assert [len(each.learn_from_replay(1).errors) for each in (agent, resumed)] == [16, 16]
+
+
+@pytest.mark.parametrize(("reward", "terminal", "batch"), [(-1, False, 8), (-1, True, 16), (0, False, 16)])
+def test_the_steps_until_the_batch_doubles_count_from_the_first_outcome_that_differs(reward, terminal, batch):
+    def live(agent, steps, reward=-1, terminal=False):
+        state = np.zeros((1, 3), np.float32)
+        for step in range(1, steps + 1):
+            ends = step == steps
+            agent.step(Experience(state, [[0]], [reward], state, [ends], truncated=[ends and not terminal]))
+
+    first, agent = (DQNAgent(PLAIN, **TINY, batch_doubles_after=200, steps_per_update=1000) for _ in range(2))
+    live(first, 300)
+    agent.load_state_dict(first.state_dict())
+    live(agent, 1, reward, terminal)
+    live(agent, 190)
+    assert agent.schedule.batch_size == 8
+    live(agent, 20)
+    assert agent.schedule.batch_size == batch
+
+
+def test_apex_hands_out_doubled_batches_too():
+    agent = doubling(ApexAgent, steps_per_update=1000)
+    agent.receive([], 200)
+    assert len(agent.sample()["indices"]) == 16
+
+
+def test_a_doubled_batch_keeps_the_samples_per_insert():
+    agent = doubling(samples_per_insert=4)
+    feed(agent, [(0, 200, True)], learn=True)
+    agent.metrics()
+    updates = agent.num_updates
+    feed(agent, [(0, 400, True)], learn=True)
+    assert agent.num_updates - updates == 400 * 4 / 16
+    assert agent.metrics()["Replay/Samples Per Insert"] == pytest.approx(4, rel=0.02)
