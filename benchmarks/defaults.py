@@ -28,8 +28,8 @@ TASKS: dict[str, tuple[int, list]] = {
     "BipedalWalker-v3": (300_000, []),
 }
 RACES, RACE_SECONDS = ("Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"), 300
-# Defaults were changed after these tasks' seeds 0 to 2 had been seen, so they also run on others.
-HELD_OUT = {"Acrobot-v1": range(10, 13), "simple_spread_v4": range(10, 19), "HalfCheetah-v5": range(10, 13)}
+# Defaults were changed after some seeds of these tasks had been seen to fall short, so they also run on unseen ones.
+HELD_OUT = {"Acrobot-v1": range(10, 13), "simple_spread_v4": range(20, 29), "HalfCheetah-v5": range(10, 13)}
 EPISODES, LONG_EPISODES = 100, 20  # the second for those three, whose lives take 1,000 steps or more
 
 
