@@ -63,8 +63,7 @@ class DQNSettings(AgentSettings):
         is_flat = not network.encoders and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
         inputs = sum(sensor.size for sensor in spec.sensors)
         weights = network.hidden_units * (inputs + network.hidden_units * (network.num_layers - 1))
-        is_team = spec.grouped if self.team_credit is None else self.team_credit
-        if is_chosen or not is_flat or weights > SMALL or is_team or spec.takes_turns:
+        if is_chosen or not is_flat or weights > SMALL or self.wants_team_credit(spec) or spec.takes_turns:
             return super().defaults_for(spec)
         return super().defaults_for(spec) | {"batch_doubles_after": LATE}
 

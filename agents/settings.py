@@ -50,7 +50,7 @@ class Hyperparameters(OpenModel):
         0,
         ge=0,
         description="So many steps after rewards first differ or a life ends for good, batches double and the target's "
-        "period halves. 0 is never. For a small DQN on vectors, by default 50,000 unless either of those is set.",
+        "period halves. 0 is never. For a small DQN on vectors, by default 50,000 unless batch or period is set.",
     )
     buffer_size: int | None = Field(
         None, ge=16, description="Frames in replay. By default 100,000, or as many as fit in 1 GiB."
@@ -200,6 +200,10 @@ class AgentSettings(Model):
     @classmethod
     def _as_in_its_release(cls, given: Any) -> Any:
         return with_earlier_defaults(cls, given) if isinstance(given, dict) else given
+
+    def wants_team_credit(self, spec: BrainSpec) -> bool:
+        """As it was asked, or else where the bodies are in Unity's groups."""
+        return bool(spec.grouped if self.team_credit is None else self.team_credit)
 
     def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
         """The hyperparameters whose defaults differ for such a body."""

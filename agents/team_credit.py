@@ -15,9 +15,8 @@ log = logging.getLogger(__name__)
 
 
 def start(agent: "OffPolicyAgent") -> None:
-    """As its settings ask, or else where its bodies are in Unity's groups."""
     asked, grouped = agent.settings.team_credit, agent.spec.grouped
-    switch(agent, bool(grouped if asked is None else asked))
+    switch(agent, agent.settings.wants_team_credit(agent.spec))
     agent._awaits_groups = asked is None and grouped is False
     if agent.team_sampler and grouped is False:
         log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", agent.spec.name)
