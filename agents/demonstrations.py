@@ -7,6 +7,7 @@ import numpy as np
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay
+from agents.replay.view import View
 from brains.errors import UserError
 from brains.recordings import Trajectory
 from brains.steps import Extras, States
@@ -42,12 +43,12 @@ class Demonstrations:
 
     def play_along(self, policy: Policy) -> Extras:
         """What the policy hands over [N, ...] at each step, having seen the life so far as it was recorded."""
-        policy, layout, extras = policy.copy(), self._layout, dict[str, np.ndarray]()
-        turns = self._ages if layout.recurrent else np.arange(len(self)) // ROWS_AT_ONCE
+        policy, view, extras = policy.copy(), View(self.replay, self._layout), dict[str, np.ndarray]()
+        turns = self._ages if self._layout.recurrent else np.arange(len(self)) // ROWS_AT_ONCE
         for steps in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
-            frames, slots = self.replay.gather(self._rows[steps]), self._lives[steps].tolist()
-            about = slots, self._ages[steps].tolist(), [0] * len(steps), frames["reward"].tolist()
-            action = policy.act(States(policy.spec, layout.sensors(frames), layout.masks(frames), *about))
+            rows, slots = self._rows[steps], self._lives[steps].tolist()
+            about = slots, self._ages[steps].tolist(), [0] * len(steps), self.replay.read("reward", rows).tolist()
+            action = policy.act(States(policy.spec, view.sensors(rows), view.masks(rows), *about))
             policy.played(slots, self.actions[steps])
             for name, values in (action.extras or {}).items():
                 if name not in extras:

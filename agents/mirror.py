@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
+from agents.batch import Array
 from agents.model import Model
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
@@ -39,9 +40,12 @@ class SignedPermutation:
     order: np.ndarray  # [size]
     signs: np.ndarray | None  # [size] float32; None where all are positive
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:  # [..., size]
-        moved = values.take(self.order, axis=-1)
-        return moved if self.signs is None else moved * self.signs
+    def __call__(self, values: Array) -> Array:  # [..., size]
+        if isinstance(values, np.ndarray):
+            moved, signs = values.take(self.order, axis=-1), self.signs
+        else:  # from a replay on a card
+            moved, signs = values[..., self.order], None if self.signs is None else values.new_tensor(self.signs)
+        return moved if signs is None else moved * signs
 
 
 class Reflection:
@@ -77,7 +81,7 @@ class Reflection:
         if not any(each.signs is not None or (np.diff(each.order) != 1).any() for each in maps):
             raise UserError(f"{place} changes nothing. Name the sensors and actions that trade sides, or remove it.")
 
-    def sensors(self, sensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def sensors(self, sensors: Sequence[Array]) -> tuple[Array, ...]:
         """The mirrored view of one array [..., *shape] per sensor."""
         mirrored = list(sensors)
         for index, permute in self.sensor_maps.items():

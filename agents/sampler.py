@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from agents.backend.capture import map_leaves
-from agents.batch import Batch
+from agents.backend.nests import map_leaves
+from agents.batch import Array, Batch
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
 from agents.losses import n_step
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay
+from agents.replay.view import View
 from agents.schedule import Schedule
 from agents.settings import Hyperparameters
 from agents.windows import Windows
@@ -44,23 +45,33 @@ class BatchSampler:
         # But priorities and bonuses go stale while a batch waits.
         most = 1 if self.layout.recurrent or self.curiosity else 4 if self.hyperparameters.prioritized else 16
         self._together = min(max(DRAW_BYTES // (self.hyperparameters.batch_size * self.layout.dtype.itemsize), 1), most)
-        self.waiting: list[tuple[slice, Any]] = []
+        self.waiting: list[tuple] = []
+        self.views = [View(self.replay, self.layout)]
+        if self.layout.reflection:
+            self.views.append(View(self.replay, self.layout, self.layout.reflection))
 
     def next_batch(self, together: int | None = None) -> tuple[np.ndarray | None, list]:
         """The weights [B] and views of the next of some batches that are drawn `together`. `prioritize` must follow."""
         if not self.waiting:
-            count = together or self._together
-            items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
-            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
-            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
-            self.waiting = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
-        self._share, (weights, *views) = self.waiting.pop()
+            self._draw(together or self._together)
+        (self._items, self._priorities, self._drawn_at), self._share, (weights, *views) = self.waiting.pop()
         return weights, views
+
+    def draw_ahead(self) -> None:
+        """Have the next batch ready, by the priorities as they stand."""
+        if self.replay.items and not self.waiting:
+            self._draw(self._together)
+
+    def _draw(self, count: int) -> None:
+        items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
+        draw = items, np.empty(len(items)), self.replay.written
+        shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
+        self.waiting = [(draw, share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
 
     def prioritize(self, errors: np.ndarray) -> None:
         """Take the last batch's errors [B]. Replay gets them once no batch of that draw is left."""
         self._priorities[self._share] = errors
-        if self.hyperparameters.prioritized and not self.waiting:
+        if self.hyperparameters.prioritized and self._share.start == 0:
             self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
 
     def sample(self, count: int, learn: bool = False) -> tuple:
@@ -74,9 +85,7 @@ class BatchSampler:
             durations = self._durations(rows[1:][real])
             rewards[real] += self._bonus(rows[1:][real], learn) * durations
             self.bounds.see(np.array([(rewards[real] / np.maximum(durations, SHORTEST_STEP)).max()]))
-        frames, batch_of = self._gather(rows, rewards, np.add.reduce(real, axis=0))
-        views = [frames, self.layout.mirrored(frames)] if self.layout.reflection else [frames]
-        return items, weights, *map(batch_of, views)
+        return items, weights, *map(self._batch_of(rows, rewards, np.add.reduce(real, axis=0)), self.views)
 
     def _durations(self, rows: np.ndarray) -> np.ndarray:
         """Of the steps into these frames, in decisions."""
@@ -84,15 +93,12 @@ class BatchSampler:
 
     def _bonus(self, rows: np.ndarray, learn: bool) -> np.ndarray:
         assert self.curiosity
-        return self.curiosity.bonus(self.layout.sensors(self.replay.gather(rows)), learn)
+        return self.curiosity.bonus([self.replay.read(name, rows) for name in self.layout.sensor_fields], learn)
 
-    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
-        """The frames that the windows in rows [1 + steps, B] need, and what makes a batch of either view of them."""
-        frames = self.replay.gather(rows[:: len(rewards)])  # [2, B]
-        if len(rewards) > 1:
-            frames["action"][1] = self.replay.frames["action"][rows[1]]
+    def _batch_of(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> Callable[[View], Any]:
+        """What makes a batch of the windows in rows [1 + steps, B], from either view."""
         returns, discounts = self._n_step(rows, rewards)
-        return frames, partial(self._batch, returns[0], discounts[0])
+        return partial(self._batch, rows[0], rows[1], rows[-1], returns[0], discounts[0])
 
     def _n_step(self, rows: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The returns and discounts [T, B] of the steps in rows [T + n, B]."""
@@ -103,11 +109,13 @@ class BatchSampler:
         """Of the steps into these frames."""
         return ~self.replay.frames["terminal"][rows] * np.float32(self.windows.gamma)
 
-    def _batch(self, returns: np.ndarray, discounts: np.ndarray, frames: np.ndarray) -> Batch:
-        (before, after), layout, policy = frames, self.layout, self.policy
-        mask_tm1, mask_t = (policy.encode_masks(layout.masks(each)) for each in (before, after))
-        s_tm1, a_tm1, s_t = layout.sensors(before), policy.encode(after["action"]), layout.sensors(after)
-        return Batch(s_tm1, mask_tm1, a_tm1, returns, discounts, s_t, mask_t, self._limits(len(returns)))
+    def _batch(
+        self, starts: np.ndarray, acted: np.ndarray, ends: np.ndarray, r_t: Array, discount_t: Array, view: View
+    ) -> Batch:
+        """The rows [B] are of the frames where the steps start, that hold their actions, and where they end."""
+        mask_tm1, mask_t = (self.policy.encode_masks(view.masks(rows)) for rows in (starts, ends))
+        s_tm1, a_tm1, s_t = view.sensors(starts), self.policy.encode(view.actions(acted)), view.sensors(ends)
+        return Batch(s_tm1, mask_tm1, a_tm1, r_t, discount_t, s_t, mask_t, self._limits(len(r_t)))
 
     @property
     def knows_bounds(self) -> bool:

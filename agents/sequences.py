@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.batch import Array, Recorded
 from agents.recurrent_policy import RecurrentPolicy
+from agents.replay.view import View
 from agents.sampler import BatchSampler
 
 if TYPE_CHECKING:
@@ -45,41 +46,42 @@ class SequenceSampler(BatchSampler):
     hyperparameters: "R2D2Hyperparameters"
     policy: RecurrentPolicy
 
-    def _gather(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Callable]:
+    def _batch_of(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> Callable[[View], Sequences]:
         """Lengths go up in steps of at most a quarter, so that batches have few shapes for the backend to record."""
         unit = 2 ** max(int(lengths.max()).bit_length() - 3, 1)
         return self.sequences(rows, rewards, lengths, min(math.ceil(lengths.max() / unit) * unit, len(rewards)))
 
     def sequences(
         self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray, longest: int
-    ) -> tuple[np.ndarray, Callable]:
+    ) -> Callable[[View], Sequences]:
         """The windows as sequences of `longest` steps, each with the history before it."""
         hyper, every = self.hyperparameters, np.arange(len(lengths))
         history, known = self.replay.history(rows[0], hyper.burn_in)
         start, steps = int(known.max()), min(self.windows.trace, longest)
-        frames = self.replay.gather(np.concatenate([history[len(history) - start :], rows[: longest + 1]]))
+        seen = np.concatenate([history[len(history) - start :], rows[: longest + 1]])  # [H + L, B]
+        first, r_t = (self.replay.read(name, seen)[..., None] for name in ("first", "reward"))
         returns, discounts = self._n_step(rows[: steps + hyper.n_step], rewards)
         ends = np.minimum(np.arange(steps)[:, None] + hyper.n_step, lengths)
         burn_ins = tuple([np.tile(known == length, (length, 1)) for length in sorted(set(known.tolist()) - {0})])
-        timed_out = frames["truncated"][-1] & frames["first"][0]
+        timed_out = self.replay.read("truncated", seen[-1]) & first[0, :, 0]
 
-        def batch_of(frames: np.ndarray) -> Sequences:
-            masks = self.layout.masks(frames)
+        def batch_of(view: View) -> Sequences:
+            actions = view.actions(seen)
             return Sequences(
-                self.layout.sensors(frames),
-                self.policy.grid.one_hot(frames["action"]) * ~frames["first"][..., None],
-                frames["reward"][..., None],
+                view.sensors(seen),
+                self.policy.grid.one_hot(actions) * ~first,
+                r_t,
                 # A short history is padded in front with its first frame, so row 0 always holds the stored state.
-                frames["memory"][0, :, 0] * hyper.stored_state,
+                view.memory(seen[0]) * hyper.stored_state,
                 burn_ins,
                 lengths,
                 timed_out if timed_out.any() else None,
-                self.policy.grid.columns(frames["action"][start + 1 : start + 1 + steps]),
+                self.policy.grid.columns(actions[start + 1 : start + 1 + steps]),
                 returns,
                 discounts,
                 ends,
-                None if masks is None else self.policy.grid.widen(masks[start + ends, every]),
+                self.policy.grid.widen(view.masks(rows[ends, every])),
                 self._limits(len(lengths)),
             )
 
-        return frames, batch_of
+        return batch_of

@@ -1,9 +1,8 @@
 """Where users wait: a camera's DQN and a wide SAC, each taking turns with its peers in one process.
 
-python -m benchmarks.large [DEVICE] runs them on one CPU thread, or on `cuda`. SBX joins if it is installed.
+They run on one CPU thread, and `benchmarks.card` runs them on a card. SBX joins if it is installed.
 """
 
-import sys
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -65,7 +64,12 @@ def in_turns(sides: dict[str, Callable], steps: int, clock: Callable[[], float])
 
 def race(sides: dict[str, Callable], device: str) -> dict:
     """A card's time is not the process's."""
-    return in_turns(sides, 120, time.process_time) if device == "cpu" else in_turns(sides, 3000, time.perf_counter)
+    return in_turns(sides, 120, time.process_time) if device == "cpu" else in_turns(sides, 600, time.perf_counter)
+
+
+def nature_encoder() -> nn.Module:
+    convolutions = nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)
+    return nn.Sequential(*(layer for each in convolutions for layer in (each, nn.ReLU(inplace=True))))
 
 
 def nature_dqn(device: str) -> dict:
@@ -74,13 +78,11 @@ def nature_dqn(device: str) -> dict:
 
     from agents import DQNAgent
 
-    convolutions = nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)
-    encoder = nn.Sequential(*(layer for each in convolutions for layer in (each, nn.ReLU(inplace=True))))
     own = {"hidden_units": 512, "num_layers": 1, "batch_size": 32, "double": False, "dueling": False}
     own |= {"learning_rate": 1e-4, "exploration_steps": 1, "exploration_final_eps": 0.05}
     peer = DQN("CnnPolicy", Noise(), buffer_size=5000, exploration_fraction=1e-9, device=device)
     sides = {
-        "ours": ours(Noise(), DQNAgent, encoder=encoder, device=device, **PLAIN, **own),
+        "ours": ours(Noise(), DQNAgent, encoder=nature_encoder(), device=device, **PLAIN, **own),
         "Stable-Baselines3": theirs(peer),
     }
     return race(sides, device)
@@ -95,7 +97,7 @@ def wide_sac(device: str) -> dict:
     own = {"hidden_units": 256, "batch_size": 256, "steps_per_update": 1, "actor_update_period": 1}
     sides = {"ours": ours("gym:Pendulum-v1", SACAgent, device=device, **PLAIN, **own)}
     sides["Stable-Baselines3"] = theirs(SAC("MlpPolicy", "Pendulum-v1", device=device))
-    if find_spec("sbx"):
+    if find_spec("sbx") and device == "cpu":
         import sbx
 
         sides["SBX"] = theirs(sbx.SAC("MlpPolicy", "Pendulum-v1"))
@@ -109,22 +111,18 @@ def two_cores() -> dict:
     from agents import DQNAgent
 
     def with_threads(count: int) -> Callable:
-        train = ours(Noise(), DQNAgent, buffer_size=5000, buffer_init_steps=100)
+        train = ours(Noise(), DQNAgent, buffer_size=5000, buffer_init_steps=100, device="cpu")
         return lambda steps: (torch.set_num_threads(count), train(steps))
 
     return in_turns({"ours": with_threads(2), "ours on one core": with_threads(1)}, 120, time.perf_counter)
 
 
-def main(device: str = "cpu") -> None:
-    works = {"nature_dqn": {"device": device}, "wide_sac": {"device": device}, "two_cores": {}}
-    for work, arguments in works.items():
-        rates = need("large", f"large:{work}", **arguments)["rates"]
-        for peer, its in rates.items():
-            ratios = [own / other for own, other in zip(rates["ours"], its, strict=True)]
-            print(
-                f"| {work} | {peer} | {median(its)} | {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
-            )
+def show(work: str, rates: dict) -> None:
+    for peer, its in rates.items():
+        ratios = [own / other for own, other in zip(rates["ours"], its, strict=True)]
+        print(f"| {work} | {peer} | {median(its)} | {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |")
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def main() -> None:
+    for work, arguments in {"nature_dqn": {"device": "cpu"}, "wide_sac": {"device": "cpu"}, "two_cores": {}}.items():
+        show(work, need("large", f"large:{work}", **arguments)["rates"])

@@ -38,21 +38,6 @@ class FrameLayout:
     def sensors(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple([frames[name] for name in self.sensor_fields])
 
-    def masks(self, frames: np.ndarray) -> np.ndarray | None:
-        return frames["mask"] if self.masked else None
-
     def set_sensors(self, frames: np.ndarray, sensors: Sequence) -> None:
         for name, values in zip(self.sensor_fields, sensors, strict=True):
             frames[name] = values
-
-    def mirrored(self, frames: np.ndarray) -> np.ndarray:
-        """The frames that the mirrored life would have left."""
-        assert self.reflection
-        mirrored = frames.copy()
-        self.set_sensors(mirrored, self.reflection.sensors(self.sensors(frames)))
-        mirrored["action"] = np.where(frames["first"][..., None], 0, self.reflection.actions(frames["action"]))
-        if self.masked:
-            mirrored["mask"] = frames["mask"].take(self.reflection.columns(), axis=-1)
-        if self.recurrent:
-            mirrored["memory"] = frames["memory"][..., ::-1, :]
-        return mirrored

@@ -54,7 +54,7 @@ class Replay:
         self.nbytes = capacity * bytes_for_each(frame, stacks)
         check_memory(self.nbytes, f"A replay of {capacity:,} frames")
         self.frames = np.zeros(capacity, _unstacked(frame, stacks))
-        self._whole, self._stacks = frame, stacks
+        self.whole_frame, self._stacks = frame, stacks
         self.written = 0
         self.items = 0
         # The first and last frames of a life link to themselves, so that a walk comes to rest there.
@@ -68,7 +68,7 @@ class Replay:
 
     @property
     def _bytes(self) -> np.ndarray:
-        """[capacity, bytes], which is far quicker to gather than records are."""
+        """[capacity, bytes], which is far quicker to copy than records are."""
         return self.frames.view(np.uint8).reshape(self.capacity, -1)
 
     def __len__(self) -> int:
@@ -209,19 +209,19 @@ class Replay:
         """The rows [1 + steps, B] of `starts` [B] and the frames after them. A life's last one repeats."""
         return np.array(list(accumulate(range(steps), lambda rows, _: self._next.take(rows), initial=starts)))
 
-    def gather(self, rows: np.ndarray) -> np.ndarray:
-        """Copies of the frames in these rows, in their shape."""
-        kept = self._bytes.take(rows, axis=0).view(self.frames.dtype)[..., 0]
-        if not self._stacks:
-            return kept
-        frames = np.zeros(rows.shape, self._whole)
-        for name in self._whole.names or ():
-            if name in self._stacks:  # a life's first picture fills in for those before it, as it did in play
-                earlier = self.history(rows.ravel(), self._stacks[name] - 1)[0]  # [n - 1, N]
-                frames[name] = self.frames[name][np.vstack([earlier, rows.ravel()]).T].reshape(frames[name].shape)
-            else:
-                frames[name] = kept[name]
-        return frames
+    def read(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """A copy [*rows.shape, ...] of one field of the frames in these rows."""
+        return self.frames[name][self._sources(name, rows)].reshape(rows.shape + self.whole_frame[name].shape)
+
+    def read_for_update(self, name: str, rows: np.ndarray) -> Any:
+        """The same, perhaps as a tensor on the learner's device."""
+        return self.read(name, rows)
+
+    def _sources(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """For a stack, the rows [N, n] of its pictures. A life's first fills in for those before it, as in play."""
+        if name not in self._stacks:
+            return rows
+        return np.column_stack([*self.history(rows.ravel(), self._stacks[name] - 1)[0], rows.ravel()])
 
     def state_dict(self) -> dict[str, Any]:
         """Views, not copies."""
@@ -237,9 +237,9 @@ class Replay:
         self._is_item[:] = False
         for name, array in self._arrays().items():
             if name == "frames" and upgrade:
-                self.put(slice(len(self)), upgrade(self._whole, state[name]))
-            elif name == "frames" and state[name].shape[1] == self._whole.itemsize > array.shape[1]:
-                self.put(slice(len(self)), state[name].view(self._whole)[:, 0])  # stored with whole stacks
+                self.put(slice(len(self)), upgrade(self.whole_frame, state[name]))
+            elif name == "frames" and state[name].shape[1] == self.whole_frame.itemsize > array.shape[1]:
+                self.put(slice(len(self)), state[name].view(self.whole_frame)[:, 0])  # stored with whole stacks
             else:
                 array[: len(self)] = state[name]
         if not all(0 <= links.min() <= links.max() < self.capacity for links in (self._previous, self._next)):

@@ -48,10 +48,9 @@ def test_mirrored_frames_are_those_that_the_mirrored_life_leaves():
         action = [[0, 2, 1][int(turn)], jump, -steer, right, left]
         states = other_side(life.states[age]), other_side(life.states[age + 1])
         twin.step(Experience(states[0], action, life.rewards[age], states[1], age == 19))
-    frames = agent.replay.frames[:21]
-    twin.replay.frames["explored"] = agent.replay.frames["explored"]  # by values that are not symmetric
-    assert np.array_equal(agent.layout.mirrored(frames), twin.replay.frames[:21])
-    assert np.array_equal(agent.layout.mirrored(agent.layout.mirrored(frames)), frames)
+    rows = np.arange(21)
+    for own, others in zip(agent.sampler.views, reversed(twin.sampler.views), strict=True):
+        np.testing.assert_equal(*([view.sensors(rows), view.masks(rows), view.actions(rows)] for view in (own, others)))
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])

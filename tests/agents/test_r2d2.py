@@ -186,7 +186,7 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
     frames = agent.replay.frames[:10]
     plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (life, mirrored))
     assert frames["memory"][:, 0] == pytest.approx(plain, abs=1e-5)
-    assert agent.layout.mirrored(frames)["memory"][:, 0] == pytest.approx(twin, abs=1e-5)
+    assert agent.sampler.views[1].memory(np.arange(10)) == pytest.approx(twin, abs=1e-5)
     assert abs(plain - twin).max() > 0.05
 
 

@@ -11,7 +11,7 @@ from agents.replay.ring import Replay
 from agents.replay.sum_tree import SumTree
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, UserError
 from brains.envs import ActionRepeat, FrameStack, RewardClip, TimeLimit
-from tests.support.feeding import PLAIN, SMALL, feed, find, random_states, sample
+from tests.support.feeding import PLAIN, SMALL, feed, find, random_states, sample, whole_frames
 from trainer import Trainer, default_step_agents_fn
 
 FRAME = np.dtype([("name", np.int64)])
@@ -64,7 +64,7 @@ def test_windows_match_a_list_of_lives_through_wrap_around(capacity, chunks, per
     items = np.unique(replay.sample(np.random.default_rng(0), 2000)[0])
     rows, real = replay.window(items, steps)
     before, known = replay.history(rows[0], 3)
-    names, earlier = replay.gather(rows)["name"], replay.gather(before)["name"]
+    names, earlier = whole_frames(replay, rows)["name"], whole_frames(replay, before)["name"]
     found = {
         int(names[1, b]): (names[: 1 + real[:, b].sum(), b].tolist(), earlier[3 - known[b] :, b].tolist())
         for b in range(len(items))
@@ -202,8 +202,8 @@ def test_a_stacked_picture_is_stored_once_and_comes_back_whole(outer, stored):
     loaded.load_state_dict(twin.state_dict())
     rows = np.arange(len(twin.replay))
     assert len(rows) > 30 and agent.replay.nbytes / 300 == pytest.approx(stored * 40 * 40 * 2, rel=0.02)
-    assert np.array_equal(agent.replay.gather(rows), twin.replay.gather(rows))
-    assert np.array_equal(loaded.replay.gather(rows), twin.replay.gather(rows))
+    assert np.array_equal(whole_frames(agent.replay, rows), whole_frames(twin.replay, rows))
+    assert np.array_equal(whole_frames(loaded.replay, rows), whole_frames(twin.replay, rows))
 
 
 def test_a_negative_priority_counts_by_its_size():

@@ -95,6 +95,14 @@ def sample(agent, count):
     return agent.sampler.sample(count)[:3]
 
 
+def whole_frames(replay, rows):
+    """Records in the shape of `rows`, with their stacks put together again."""
+    frames = np.zeros(rows.shape, replay.whole_frame)
+    for name in frames.dtype.names:
+        frames[name] = replay.read(name, rows)
+    return frames
+
+
 def measure(agent, batch, weights=None):
     """The loss of a batch. Its gradient is left in `agent.learner.weights.gradient`."""
     return agent.learner.update(batch, weights, None)

@@ -30,6 +30,7 @@ from brains import ActionSpec, Brain, BrainSet, BrainSpec, EnvError, Sensor, Use
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.envs.wrappers.base import Wrapper
 from brains.loop.rules import default_step_agents_fn
+from tests.support.feeding import whole_frames
 from tests.support.player import BEST, make_build, read_tally
 from tests.support.running import run as command
 from trainer import Trainer
@@ -78,7 +79,7 @@ def the_agent(trainer):
 def steps_in(replay):
     """The frames before and after each step that can be sampled."""
     rows, _ = replay.window(np.flatnonzero(replay._is_item), 1)
-    return replay.gather(rows)
+    return whole_frames(replay, rows)
 
 
 def figures(run_dir, brain, tag):

@@ -1,0 +1,57 @@
+"""A graphics card: python -m benchmarks.card races our peers on one, and shows from which size it beats the CPU."""
+
+import time
+from statistics import median
+
+import gymnasium
+import numpy as np
+
+from benchmarks.harness import need
+from benchmarks.large import Noise, in_turns, ours, show
+
+PAPER = {"hidden": 512, "width": 512, "batch": 64, "trace": 80, "burn_in": 40}
+
+
+class Rays(Noise):
+    """37 floats, at next to no cost."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (37,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pictures = self.np_random.random((8, 37), np.float32)
+        return self.pictures[0], {}
+
+
+def against_the_cpu() -> dict:
+    """Steps a second of whole training runs with the defaults, on the card and on one thread, by the size of update."""
+    from agents import DQNAgent, R2D2Agent, SACAgent
+
+    works = {
+        "DQN": (Rays, DQNAgent, {}),
+        "DQN, 256 wide": (Rays, DQNAgent, {"hidden_units": 256}),
+        "DQN, 512 wide": (Rays, DQNAgent, {"hidden_units": 512}),
+        "SAC": (Rays, SACAgent, {}),
+        "R2D2": (Rays, R2D2Agent, {}),
+        "DQN with a camera": (Noise, DQNAgent, {}),
+    }
+    rows = {}
+    for name, (env, cls, settings) in works.items():
+        settings |= {"buffer_size": 5000, "buffer_init_steps": 100}
+        sides = {device: ours(env(), cls, device=device, **settings) for device in ("cuda", "cpu")}
+        rows[name] = in_turns(sides, 100 if env is Noise else 500, time.perf_counter)["rates"]
+    return {"works": rows}
+
+
+def main() -> None:
+    for work in ("nature_dqn", "wide_sac"):
+        show(work, need("card", f"large:{work}", device="cuda")["rates"])
+    for camera in (False, True):
+        row = need("card", "parts:r2d2", **PAPER, calls=20, device="cuda", camera=camera)
+        print(f"| R2D2, camera {camera} | {row['ours']:.0f} | {row['torch']:.0f} | {row['ours'] / row['torch']:.2f} |")
+    for name, rates in need("card", "card:against_the_cpu")["works"].items():
+        print(f"| {name} | {median(rates['cuda'])} | {median(rates['cpu'])} |")
+
+
+if __name__ == "__main__":
+    main()
