@@ -262,7 +262,7 @@ class OffPolicyAgent(Agent):
                 earned = inserted * hyper.samples_per_insert / self.schedule.batch_size
             else:
                 earned = steps / hyper.steps_per_update
-            arrears = (hyper.hastened_updates - self.num_updates) / (2 if self.reflection else 1) - self._owed
+            arrears = (hyper.hastened_updates - self.num_updates) / len(self.sampler.views) - self._owed
             self._owed += max(earned, min(HASTE * earned, arrears))
             if not self._postpones:
                 self.catch_up()
