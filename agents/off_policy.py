@@ -16,6 +16,7 @@ from torch import nn
 from agents import intake, saving, team_credit
 from agents.actor import Actor
 from agents.backend.device import choose_device
+from agents.backend.optimizer import hold_still
 from agents.base import Agent
 from agents.batch import Loss
 from agents.bounds import ValueBounds
@@ -100,7 +101,7 @@ class OffPolicyAgent(Agent):
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
         with self._seeded():
-            network = self.make_network()
+            network = hold_still(self.make_network())
         self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
         self.network, self.average = network.to(self.device), Average(network) if hyper.averaged_updates > 1 else None
         self.policy = self.make_policy()

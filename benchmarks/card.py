@@ -10,6 +10,8 @@ from benchmarks.harness import need
 from benchmarks.large import Noise, in_turns, ours, show
 
 PAPER = {"hidden": 512, "width": 512, "batch": 64, "trace": 80, "burn_in": 40}
+LESSONS = [("catch", agent, False) for agent in ("dqn", "apex", "r2d2", "sac")]
+LESSONS += [("catch", "dqn", True), ("memory", "r2d2", False), ("memory", "dqn", True)]
 
 
 class Rays(Noise):
@@ -43,6 +45,19 @@ def against_the_cpu() -> dict:
     return {"works": rows}
 
 
+def learns(task: str, agent: str, control: bool) -> dict:
+    """`trainer train --device cuda`. The control sees no ball without the mean image, and forgets without memory."""
+    from benchmarks.cameras import Catch
+    from benchmarks.ours import learn, sets
+
+    gymnasium.register("Catch-v0", Catch)
+    if task == "catch":
+        flags = ["--env", "gym:Catch-v0", "--steps", 8000, *sets({"network_settings.subtract_mean_image": not control})]
+    else:
+        flags = ["--env", "builtin:memory", "--steps", 40_000]
+    return learn([*flags, "--agent", agent, "--device", "cuda"], 0, 200)
+
+
 def main() -> None:
     for work in ("nature_dqn", "wide_sac"):
         show(work, need("card", f"large:{work}", device="cuda")["rates"])
@@ -51,6 +66,8 @@ def main() -> None:
         print(f"| R2D2, camera {camera} | {row['ours']:.0f} | {row['torch']:.0f} | {row['ours'] / row['torch']:.2f} |")
     for name, rates in need("card", "card:against_the_cpu")["works"].items():
         print(f"| {name} | {median(rates['cuda'])} | {median(rates['cpu'])} |")
+    for task, agent, control in LESSONS:
+        need("card", "card:learns", task=task, agent=agent, control=control)
 
 
 if __name__ == "__main__":

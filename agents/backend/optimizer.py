@@ -23,6 +23,18 @@ def aligned_size(parameter: Tensor) -> int:
     return math.ceil(parameter.numel() / ALIGNMENT) * ALIGNMENT
 
 
+def hold_still(network: nn.Module) -> nn.Module:
+    """On a card, `flatten_parameters` would take a recurrent layer's weights out of our vector, never to learn again."""
+    for layer in network.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters = _leave_in_place  # type: ignore[method-assign]
+    return network
+
+
+def _leave_in_place() -> None:
+    pass
+
+
 class Flat:
     """Makes these parameters views of `values`, and their gradients views of `gradient`."""
 

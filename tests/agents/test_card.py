@@ -227,3 +227,23 @@ def test_a_copy_learns_on_its_own_and_an_actor_plays_alike_on_the_cpu(cls):
     policy = agent.make_actor(0).acting_policy()
     assert policy.device.type == "cpu"
     assert (policy.act(state).value == agent.policy.act(state).value).mean() > 0.97
+
+
+class Reader(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.gru = torch.nn.GRU(1, 4, batch_first=True)
+
+    def forward(self, values):
+        self.gru.flatten_parameters()  # as torch's own warning advises
+        return self.gru(values[..., None])[0][:, -1]
+
+
+@devices
+def test_an_encoder_that_flattens_its_recurrent_weights_still_learns(device):
+    agent = make(DQNAgent, PLAIN, device, encoder=Reader, buffer_init_steps=4, tau=0.5)
+    networks = agent.network, agent.target.network, agent.average.network
+    before = [each.encoder.parts[0][0].gru.weight_hh_l0.tolist() for each in networks]
+    feed(agent, PLAN, learn=True)
+    for network, weights in zip(networks, before, strict=True):
+        assert network.encoder.parts[0][0].gru.weight_hh_l0.tolist() != weights
