@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import torch
 from pydantic import Field
 
+from agents.backend.nests import copied_to
 from agents.batch import Array
 from agents.model import Model
 from brains.errors import UserError, suggest
@@ -33,7 +37,7 @@ class Mirror(Model):
     continuous_actions: SignedSwaps = SignedSwaps()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SignedPermutation:
     """mirrored[i] = signs[i] * plain[order[i]]"""
 
@@ -44,8 +48,14 @@ class SignedPermutation:
         if isinstance(values, np.ndarray):
             moved, signs = values.take(self.order, axis=-1), self.signs
         else:  # from a replay on a card
-            moved, signs = values[..., self.order], None if self.signs is None else values.new_tensor(self.signs)
+            order, signs = _kept_on(values.device, self)
+            moved = values.index_select(-1, order)
         return moved if signs is None else moved * signs
+
+
+@lru_cache(64)
+def _kept_on(device: torch.device, permutation: SignedPermutation) -> Any:
+    return copied_to(device, (permutation.order, permutation.signs))
 
 
 class Reflection:

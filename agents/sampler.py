@@ -46,6 +46,7 @@ class BatchSampler:
         most = 1 if self.layout.recurrent or self.curiosity else 4 if self.hyperparameters.prioritized else 16
         self._together = min(max(DRAW_BYTES // (self.hyperparameters.batch_size * self.layout.dtype.itemsize), 1), most)
         self.waiting: list[tuple] = []
+        self._expects_more = False
         self.views = [View(self.replay, self.layout)]
         if self.layout.reflection:
             self.views.append(View(self.replay, self.layout, self.layout.reflection))
@@ -55,11 +56,12 @@ class BatchSampler:
         if not self.waiting:
             self._draw(together or self._together)
         (self._items, self._priorities, self._drawn_at), self._share, (weights, *views) = self.waiting.pop()
+        self._expects_more = together is None
         return weights, views
 
     def draw_ahead(self) -> None:
-        """Have the next batch ready, by the priorities as they stand."""
-        if self.replay.items and not self.waiting:
+        """While a batch of the usual series is learned from, have the next ready, by the priorities as they stand."""
+        if self._expects_more and not self.waiting:
             self._draw(self._together)
 
     def _draw(self, count: int) -> None:
@@ -70,7 +72,7 @@ class BatchSampler:
 
     def prioritize(self, errors: np.ndarray) -> None:
         """Take the last batch's errors [B]. Replay gets them once no batch of that draw is left."""
-        self._priorities[self._share] = errors
+        self._priorities[self._share], self._expects_more = errors, False
         if self.hyperparameters.prioritized and self._share.start == 0:
             self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
 

@@ -133,7 +133,7 @@ def r2d2(
         (online(*ready) - goals).square().mean().backward()
         optimizer.step()
 
-    sides = {"ours": lambda: agent.learn_from_replay(1), "torch": peer}
+    sides = {"ours": agent.learn_from_replay, "torch": peer}
     if device == "cpu":
         return in_turns(sides, calls, rounds=7)
     peer()

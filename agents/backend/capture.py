@@ -16,7 +16,6 @@ from agents.backend.tape import MAX_BYTES, Tape, record_tape
 
 RECORDED_ON = "cpu", "cuda"
 MAX_TAPES = 64
-CARD_SHARE = 0.25  # of a card's memory, for all graphs of one function
 
 Recording = tuple[Tape | Graph, list, list[np.ndarray]]  # with the memory of its arguments and of its results
 
@@ -81,13 +80,9 @@ class Captured:
         self._open = False
         if len(self._tapes) < MAX_TAPES and (recording := record(self._function, arguments, self._device)):
             tapes = self._tapes | {shapes: recording}
-            if sum(tape.nbytes for tape, _, _ in tapes.values()) <= self._room:
+            if sum(tape.nbytes for tape, _, _ in tapes.values()) <= MAX_BYTES:
                 self._open, self._tapes = True, tapes
         return self._open
-
-    @property
-    def _room(self) -> float:
-        return MAX_BYTES if self._device.type == "cpu" else CARD_SHARE * torch.cuda.mem_get_info(self._device)[1]
 
 
 def _agree(results: list[np.ndarray], expected: list[np.ndarray]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
 import torch
@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 class Graph:
     def __init__(self, device: torch.device) -> None:
-        self.kernels, self.nbytes, self.plays = torch.cuda.CUDAGraph(), 0, 0
+        self.kernels, self.plays = torch.cuda.CUDAGraph(), 0
+        self.nbytes = 0  # of the host's memory
         self.tensors: list[Tensor] = []  # that it reads, which must outlive it
         self.device, self._done = device, torch.cuda.Event()
 
@@ -46,14 +47,16 @@ def record_graph(
     graph.tensors = [tensor.detach() for tensor in leaves(tensors)]
     given = zip(leaves(arguments), graph.tensors, strict=True)
     inputs = [_pinned(tensor) if isinstance(array, np.ndarray) else tensor for array, tensor in given]
-    with _HostTensors() as host:  # cuDNN and cuBLAS also set themselves up now, which no graph may do
+    before = _reserved_in_use(device)
+    with _Obstacles() as obstacles:  # cuDNN and cuBLAS also set themselves up now, which no graph may do
         results = [result.detach() for result in leaves(function(*tensors))]
-    if host.found:
-        return None
     outputs = [_pinned(result) for result in results]
-    torch.cuda.synchronize(device)
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved(device)
+    needed = torch.cuda.memory_reserved(device) - before
+    _reserved_in_use(device)
+    # A graph never gives its memory back, and the function must still be able to run as written beside it.
+    if obstacles.found or 2 * needed > torch.cuda.mem_get_info(device)[0]:
+        log.debug("A function runs as written, as it %s.", obstacles.found or "needs much of the card's memory")
+        return None
     try:
         with _capturing(graph):
             for tensor, source in zip(graph.tensors, inputs, strict=True):
@@ -64,7 +67,7 @@ def record_graph(
     except RuntimeError as error:
         log.debug("A function runs as written, as no graph can hold it.", exc_info=error)
         return None
-    graph.nbytes = torch.cuda.memory_reserved(device) - before + sum(tensor.nbytes for tensor in graph.tensors)
+    graph.nbytes = sum(each.nbytes for each in inputs + outputs if each.is_cpu)
     return graph, [each.numpy() if each.is_cpu else each for each in inputs], [each.numpy() for each in outputs]
 
 
@@ -72,17 +75,35 @@ def _pinned(like: Tensor) -> Tensor:
     return torch.empty(like.shape, dtype=like.dtype, pin_memory=True)
 
 
-class _HostTensors(TorchFunctionMode):
-    """Notices a tensor on the host, whose value a graph would keep for good."""
+def _reserved_in_use(device: torch.device) -> int:
+    """Gives torch's spare memory back to the card, as a graph cannot draw on it."""
+    torch.cuda.synchronize(device)
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved(device)
 
-    found = False
+
+class _Obstacles(TorchFunctionMode):
+    """Notices what a capture would not refuse cleanly."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reads_host = False  # whose values a graph would keep for good
+        self._made: list[ref] = []  # with a gradient; one that lives on ties the weights to another stream
+
+    @property
+    def found(self) -> str | None:
+        if self._reads_host:
+            return "reads a tensor on the host"
+        return "keeps a tensor with a gradient" if any(each() is not None for each in self._made) else None
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         map_tensors(self._see, [arguments, keywords])
-        return function(*arguments, **keywords or {})
+        result = function(*arguments, **keywords or {})
+        self._made += [ref(each) for each in leaves(result) if isinstance(each, Tensor) and each.grad_fn]
+        return result
 
     def _see(self, tensor: Tensor) -> None:
-        self.found |= tensor.is_cpu
+        self._reads_host |= tensor.is_cpu
 
 
 # All graphs of a card share one pool of memory, as they run in turns and leave nothing there. They must: cuBLAS keeps

@@ -24,7 +24,7 @@ def aligned_size(parameter: Tensor) -> int:
 
 
 def hold_still(network: nn.Module) -> nn.Module:
-    """On a card, `flatten_parameters` would take a recurrent layer's weights out of our vector, never to learn again."""
+    """On a card, `flatten_parameters` would take a recurrent layer's weights out of the vector that learns."""
     for layer in network.modules():
         if isinstance(layer, nn.RNNBase):
             layer.flatten_parameters = _leave_in_place  # type: ignore[method-assign]

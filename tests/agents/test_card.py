@@ -16,6 +16,7 @@ from agents.replay.card import CardReplay
 from brains import ActionSpec, BrainSpec, Sensor
 from examples.qr_dqn import QRDQNAgent
 from tests.agents.test_backend import FUNCTIONS
+from tests.agents.test_teams import Crowd, play
 from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, random_states, sample
 from tests.support.running import plain
 
@@ -145,6 +146,50 @@ def test_ape_x_hands_its_caller_arrays(device):
         assert [type(each) for each in states.sensors] == [np.ndarray] * 2
 
 
+@devices
+def test_ape_x_draws_no_batch_ahead_for_its_caller(device):
+    agent = make(ApexAgent, PLAIN, device, rnd={})
+    feed(agent, PLAN)
+    agent.learn_from_replay()
+    for batch in (agent.sample(), None):
+        agent.update(batch)
+        assert not agent.sampler.waiting
+
+
+@devices
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
+def test_a_teams_step_that_is_dropped_while_its_batch_waits_gets_no_priority(cls, device):
+    game, settings = Crowd(0), {"buffer_size": 400, "buffer_init_steps": 20, "batch_size": 16, "steps_per_update": 12}
+    agent = make(cls, game.specs["Crowd"], device, team_credit=True, **settings)
+    teams = agent.team_sampler.replay
+
+    def check():
+        assert not teams._tree.weights[: teams.capacity][~teams._is_item].any()
+
+    play(agent, [game], 300, check)
+    assert agent.replay.written > 2 * 400 and agent.num_updates > 50
+
+
+@needs_card
+def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_others_are_still_recorded(monkeypatch):
+    weight, kept, x = torch.ones(3, device=CUDA, requires_grad=True), [], np.float32([1, 2, 3])
+
+    def slope(x, keep=lambda _: None):
+        keep(y := (x * weight).square())
+        return torch.autograd.grad(y.sum(), weight)
+
+    def is_recorded(function):
+        graphed = Captured(function, CUDA)
+        assert [graphed(x)[0].tolist() for _ in range(3)] == [[2, 8, 18]] * 3
+        kept.clear()
+        return bool(graphed._tapes)
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**32))
+    assert not is_recorded(lambda x: slope(x, kept.append))
+    assert not is_recorded(lambda x: slope(x + x.new_zeros(2**28)[0]))
+    assert is_recorded(slope)
+
+
 @needs_card
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_graph_repeats_values_and_gradients(name, monkeypatch):
@@ -201,7 +246,7 @@ def test_a_graph_outlives_those_that_were_recorded_before_it():
 @needs_card
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_an_update_never_empties_the_cards_queue(cls):
-    agent = make(cls, STACKED, "cuda")
+    agent = make(cls, STACKED, "cuda", mirror=STACKED_MIRROR)
     feed(agent, [(0, 300, True)])
     for _ in range(30):
         agent.learn_from_replay()
