@@ -101,7 +101,8 @@ class OffPolicyAgent(Agent):
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
         with self._seeded():
-            network = hold_still(self.make_network())
+            network = self.make_network()
+        hold_still(network)
         self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
         self.network, self.average = network.to(self.device), Average(network) if hyper.averaged_updates > 1 else None
         self.policy = self.make_policy()

@@ -23,12 +23,11 @@ def aligned_size(parameter: Tensor) -> int:
     return math.ceil(parameter.numel() / ALIGNMENT) * ALIGNMENT
 
 
-def hold_still(network: nn.Module) -> nn.Module:
+def hold_still(network: nn.Module) -> None:
     """On a card, `flatten_parameters` would take a recurrent layer's weights out of the vector that learns."""
     for layer in network.modules():
         if isinstance(layer, nn.RNNBase):
             layer.flatten_parameters = _leave_in_place  # type: ignore[method-assign]
-    return network
 
 
 def _leave_in_place() -> None:
