@@ -94,10 +94,11 @@ class OffPolicyAgent(Agent):
             encoder = {0: encoder}
         super().__init__(spec, seed=seed)
         with defaults_of(spec.defaults_from):
-            self.settings = (settings or self.Settings.from_keywords(keywords)).fitted_to(spec)
+            settings = settings or self.Settings.from_keywords(keywords)
+            self.encoders = {**settings.network_settings.encoders, **(encoder or {})}
+            self.settings = settings.fitted_to(spec, self.encoders)
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
-        self.encoders = {**self.settings.network_settings.encoders, **(encoder or {})}
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
         self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
         with self._seeded():

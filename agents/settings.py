@@ -210,10 +210,11 @@ class AgentSettings(Model):
         side = max((min(each.shape[1:]) for each in spec.sensors if each.kind == "camera"), default=0)
         return {"batch_size": min(self.hyperparameters.batch_size, CAMERA_BATCH)} if side >= LARGE_CAMERA else {}
 
-    def fitted_to(self: Settings, spec: BrainSpec) -> Settings:
-        """With the defaults that suit these sensors and actions."""
-        hyper = self.hyperparameters
-        fitted = {key: value for key, value in self.defaults_for(spec).items() if key not in hyper.model_fields_set}
+    def fitted_to(self: Settings, spec: BrainSpec, encoders: Mapping[str | int, Any]) -> Settings:
+        """With the defaults that suit these sensors and actions, and these encoders, which may be a script's."""
+        hyper, network = self.hyperparameters, self.network_settings.model_copy(update={"encoders": encoders})
+        defaults = self.model_copy(update={"network_settings": network}).defaults_for(spec)
+        fitted = {key: value for key, value in defaults.items() if key not in hyper.model_fields_set}
         return self.model_copy(update={"hyperparameters": hyper.model_copy(update=fitted)}) if fitted else self
 
     @classmethod

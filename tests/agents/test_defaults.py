@@ -341,6 +341,7 @@ class LargeBatches(DQNAgent):
         (DQNAgent, PLAIN, {"hidden_units": 256}, False),
         (DQNAgent, replace(PLAIN, sensors=(Sensor("rays", (300,)),)), {}, False),
         (LargeBatches, PLAIN, {}, False),
+        (DQNAgent, PLAIN, {"encoder": torch.nn.Identity}, False),
         (DQNAgent, PLAIN, {"team_credit": True}, False),
         (DQNAgent, replace(PLAIN, grouped=True), {}, False),
         (DQNAgent, replace(PLAIN, grouped=True), {"team_credit": False}, True),
