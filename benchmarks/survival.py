@@ -63,7 +63,7 @@ def _train(config: dict, place: dict, steps: int, sender) -> None:
 def _wait_for(condition, seconds: float = 60) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.003)
+        time.sleep(0.0001)  # a model is written in under a millisecond
     return met
 
 
@@ -252,7 +252,7 @@ def main() -> None:
     print(totals := {"trial": "survival:kills", **{key: sum(row.get(key, 0) for row in killed) for key in keys}})
     rows = [
         totals,
-        trial("survival:flat_memory", usual=20_000, frames=2000),
+        trial("survival:flat_memory", usual=80_000, frames=2000),
         trial("survival:cameras", frames=10_000),
     ]
     save("survival", rows)
