@@ -85,10 +85,9 @@ class TeamSampler(BatchSampler):
         t = np.where(present[n:], places[n:], (longest + 1) * count)
 
         def with_teams(view: View) -> Any:
-            return batch_of(
-                view
-            )._replace(
-                ends=np.arange(longest + 1)[:, None].repeat(count, axis=1),  # any frame may end a team's step
+            ends = np.arange(longest + 1)[:, None].repeat(count, axis=1)  # any frame may end a team's step
+            return batch_of(view)._replace(
+                ends=ends,
                 mask_t=self.policy.encode_masks(view.masks(walks[: longest + 1])),
                 members_tm1=tm1.reshape(-1, tm1.shape[2]),
                 members_t=t.reshape(-1, t.shape[2]),
