@@ -29,7 +29,6 @@ from agents.mirror import Reflection
 from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
 from agents.policy import Policy
-from agents.replay.card import CardReplay
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
@@ -133,8 +132,7 @@ class OffPolicyAgent(Agent):
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
         exponent = hyper.priority_exponent if hyper.prioritized else None
-        make_replay = partial(CardReplay, self.device) if self.device.type == "cuda" else Replay
-        self.replay = make_replay(frame, capacity, exponent, stacks, hyper.recency)
+        self.replay = Replay(frame, capacity, exponent, stacks, hyper.recency)
         self.imitation = Imitation(self)
         self.learner = self.make_learner(self.trained_part(), self._loss)
         self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
@@ -307,8 +305,7 @@ class OffPolicyAgent(Agent):
         return outcome
 
     def _descend(self, batch: Any, weights: np.ndarray | None) -> Outcome:
-        sampler = self.team_sampler or self.sampler
-        return self.learner.update(batch, weights, self.schedule.learning_rate, meanwhile=sampler.draw_ahead)
+        return self.learner.update(batch, weights, self.schedule.learning_rate)
 
     def open_recordings(self) -> None:
         self.imitation.open()
