@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.backend.kernels import kernel
+from agents.backend.lstm import Workspaces, lstm_kernel
 from agents.backend.memory import Call, map_tensors, share_buffers, storages, without_repeats
 
 MAX_BYTES = 2**27  # held by all tapes of one function. Larger work is bound by its maths anyway.
@@ -53,7 +54,10 @@ class Tape(TorchDispatchMode):
         """Turn the calls into steps, which leave these `results` where they are."""
         calls = list(share_buffers(list(without_repeats(self.calls, results)), results))
         self.nbytes = sum(storages([call.result for call in calls if not call.operator._schema.is_mutable]).values())
-        self.steps, self.calls = [step for call in calls for step in kernel(*call)], []
+        workspaces: Workspaces = {}
+        self.steps = [step for call in calls for step in lstm_kernel(call, workspaces) or kernel(*call)]
+        self.steps.append(workspaces.clear)  # or the next ones would take fresh pages from the system
+        self.calls = []
 
     @np.errstate(all="ignore")  # torch divides by zero without a word
     def play(self) -> None:

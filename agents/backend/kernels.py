@@ -48,8 +48,6 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     call: Callable[[], Any] = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
-    if name == "mkldnn_rnn_layer":  # it keeps what its backward pass needs, or not, by torch's mode
-        call = torch.set_grad_enabled(result[3] is not None and result[3].numel() > 0)(call)
     if name in _WITH_OUT:  # fresh memory for a large result costs as much as the sum itself
         return [partial(getattr(torch, name), *arguments, **keywords, out=result)]
     if name == "threshold_backward":

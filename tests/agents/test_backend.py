@@ -145,6 +145,20 @@ def test_recurrent_updates_are_recorded_and_agree_with_autograd(fused, monkeypat
     assert sum(tape.plays for tape, _, _ in taped.learner._differentiate._tapes.values()) >= 30
 
 
+def test_each_pass_of_an_lstm_is_differentiated_from_its_own_workspace():
+    lstm = torch.nn.LSTM(6, 6, num_layers=2)
+
+    def function(x):
+        first = lstm(x)[0]
+        [slope] = torch.autograd.grad(first.square().sum(), x, retain_graph=True)  # so its workspaces serve twice
+        with torch.no_grad():
+            idle = lstm(x * 2)[0]
+        return first * slope + lstm(x.flip(0))[0] * idle
+
+    inputs = np.random.default_rng(0).normal(size=(5, 9, 4, 6)).astype(np.float32)
+    assert_repeated(function, list(lstm.parameters()), inputs)
+
+
 @pytest.mark.parametrize("shape", [(3, 84, 84), (1, 40, 50), (4, 10, 10)])
 @pytest.mark.parametrize("count", [1, 9])
 def test_a_camera_with_its_channels_last_has_the_values_of_plain_floats(shape, count):
