@@ -153,6 +153,22 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
         case "threshold_backward", gradient, x, threshold:  # on the floats' bits, as 0 x infinity is NaN
             bits, kept = (each.view(f"i{out.itemsize}") for each in (gradient, out))
             return [partial(np.greater, x, full(threshold), kept), partial(np.multiply, bits, kept, kept)]
+        case "tanh_backward", gradient, y if floats:  # gradient (1 - y^2)
+            return [
+                partial(np.square, y, out),
+                partial(np.subtract, full(1), out, out),
+                partial(np.multiply, gradient, out, out),
+            ]
+        case "softplus", x if floats:
+            return [partial(np.logaddexp, x, full(0), out)]
+        case "softplus_backward", gradient, x, 1, 20 if floats:  # gradient / (1 + exp(-x))
+            return [
+                *(partial(np.negative, x, out), partial(np.exp, out, out)),
+                *(partial(np.add, out, full(1), out), partial(np.divide, gradient, out, out)),
+            ]
+        case "slice_backward", gradient, _, axis, *span:
+            part = out.swapaxes(0, axis)[slice(*span)].swapaxes(0, axis)
+            return [partial(out.fill, 0), partial(part.__setitem__, ..., gradient)]
         case "clamp", x, low, high if floats and low is not None and high is not None:
             return clamp(x, low, high, out)
         case "huber_loss", x, target, 0, *delta:  # slope (error - slope / 2)
@@ -183,9 +199,9 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(np.ones(len(x), x.dtype).dot, x, out.reshape(-1))]
         case "sum", x, [1], *_ if floats and x.ndim == 2:
             return [partial(x.dot, np.ones(x.shape[1], x.dtype), out.reshape(-1))]
-        case "sum" | "amax", x, [axis], *kept if floats and x.size <= SMALL:
+        case "sum" | "amax", x, [_, *_] as axes, *kept if floats and x.ndim and x.size <= SMALL:
             reduce = (np.add if name == "sum" else np.maximum).reduce
-            return [partial(reduce, x, axis, None, out, *kept)]
+            return [partial(reduce, x, tuple(axes), None, out, *kept)]
         case "stack", parts, *axes if all(part.dtype == parts[0].dtype for part in parts):
             axis = axes[0] if axes else 0
             return [partial(np.concatenate, [part.unsqueeze(axis).numpy() for part in parts], axis, out=out)]

@@ -38,6 +38,11 @@ FUNCTIONS = {
     "repeats": lambda x: (x * 2).exp() + (x * 2).exp()[:1] + (x * 2).mul_(3) + (x * 3).exp() + (x.t() * 2).exp().t(),
     "constants": lambda x: x * (torch.arange(5) * 2.0) + (torch.arange(5) * 2.0).add_(x[0]) + WEIGHT[0] * 2,
     "an infinite slope behind a closed gate": lambda x: x.relu().sqrt(),
+    "softplus": lambda x: (
+        functional.softplus(x * 100) / 100 + functional.softplus(x, 2) + functional.softplus(x, 1, 0.5)
+    ),
+    "slices": lambda x: x[:, 1::2].sum() * x[-1:] + x[:, -9:4:3].tanh().sum((0, 1), True) + x.t()[3:].amax((0, -1)),
+    "a slice of nothing": lambda x: x + x[:, 9:].sum((0, 1)) + x.sum().sum(0),
     "whole numbers": lambda x: x * (x.argmax(1, keepdim=True) / 2 + (x.argmax(0) * 0.5)),
 }
 
