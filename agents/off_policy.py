@@ -28,6 +28,7 @@ from agents.migrations import defaults_of
 from agents.mirror import Reflection
 from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
+from agents.pace import Pace
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
@@ -45,7 +46,6 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-HASTE = 16  # of the `hastened_updates`, so that one body's game does not stand still for them
 _LEARNING_PARTS = Curiosity, Horizon, Imitation, Learner, Replay, BatchSampler, Follower
 
 
@@ -144,7 +144,7 @@ class OffPolicyAgent(Agent):
         self.bounds, self.horizon = ValueBounds(self.gamma), Horizon(self) if is_fitted(self) else None
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
         self.sampler = self.sampler_class(*parts, sampling_rng)
-        self._owed, self._postpones, self._remote_actors = 0.0, False, 0  # in batches
+        self._pace, self._remote_actors = Pace(hyper, self.schedule), 0
         team_credit.start(self)
 
     def forgo_team_credit(self, reason: str) -> None:
@@ -259,19 +259,14 @@ class OffPolicyAgent(Agent):
         self.schedule.steps += steps
         if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
             self.stats.inserted += inserted
-            if hyper.samples_per_insert:
-                earned = inserted * hyper.samples_per_insert / self.schedule.batch_size
-            else:
-                earned = steps / hyper.steps_per_update
-            arrears = (hyper.hastened_updates - self.num_updates) / len(self.sampler.views) - self._owed
-            self._owed += max(earned, min(HASTE * earned, arrears))
-            if not self._postpones:
+            self._pace.earn(steps, inserted, self.num_updates, len(self.sampler.views))
+            if not self._pace.postponed:
                 self.catch_up()
 
     def catch_up(self, postpone: bool = False) -> None:
-        self._postpones = postpone
-        while self._owed > 1 - 1e-9 and (self.team_sampler or self).replay.items:
-            self._owed -= 1
+        self._pace.postponed = postpone
+        while self._pace.is_due and (self.team_sampler or self).replay.items:
+            self._pace.owed -= 1
             self.learn_from_replay()
             self.imitation.rehearse(self._coin)
 

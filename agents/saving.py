@@ -67,7 +67,7 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
         "horizon": agent.horizon.state_dict() if agent.horizon else None,
         "curiosity": agent.curiosity.state_dict() if agent.curiosity else None,
         "generators": [rng.bit_generator.state for rng in (agent.sampler.rng, agent._coin)],
-        "owed": agent._owed,
+        "owed": agent._pace.owed,
         "holds": dict(agent._actor.holds),
         "has_borrowed": agent.bounds.borrowed,
         "reward_range": agent.bounds.rewards,
@@ -95,7 +95,7 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]
     if not -1 <= state["owed"] <= 2**62:
         raise ValueError(f"it cannot owe {state['owed']} updates")
-    agent._owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit
+    agent._pace.owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit
     team_credit.switch(agent, state.get("team_credit", False) if asked is None else asked)
     agent._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
     if state.get("replay"):
