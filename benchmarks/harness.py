@@ -24,6 +24,11 @@ def trial(function: str, **arguments: object) -> dict:
     return row
 
 
+def keep_to_one_core() -> None:
+    """This thread, and the threads and processes that it starts from now on. It needs Linux."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
 def save(name: str, rows: list[dict]) -> None:
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import need
+from benchmarks.harness import keep_to_one_core, need
 from tests.support.player import BEST, make_build
 
 LIMIT, WINDOW, SEEDS, SEARCH_SEED = 150, 100, 3, 100
@@ -78,7 +78,7 @@ def lives_in(folder: Path, process: subprocess.Popen) -> Iterator[tuple[str, flo
 
 def solve(scene: str, trainer: str, seed: int, settings: dict, limit: float = LIMIT) -> dict:
     """The seconds, or None past the limit, and the lives that it took."""
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # trainer and player share one core
+    keep_to_one_core()  # trainer and player share one core
     with tempfile.TemporaryDirectory() as name:
         folder, started = Path(name), None
         os.environ |= {"SCENE": scene, "TALLY": str(folder / "tally")}
