@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, model_validator
 
+from agents.backend.nests import on_host
 from agents.batch import Batch
 from agents.dqn import DQNAgent, QHyperparameters
 from agents.learner import Outcome
@@ -60,8 +61,8 @@ class ApexAgent(DQNAgent):
 
     def learn(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
         if self.store_last_q_table:
-            values = self.q_values(batch.s_tm1)
-            self.last_q_table = {"states": self._states(batch.s_tm1, batch.mask_tm1), "q_values": values}
+            states = self._states(batch.s_tm1, batch.mask_tm1)
+            self.last_q_table = {"states": states, "q_values": self.q_values(states.sensors)}
         return super().learn(batch, weights)
 
     def update(self, batch: Mapping[str, Any] | None = None) -> tuple[float, np.ndarray]:
@@ -107,9 +108,8 @@ class ApexAgent(DQNAgent):
         self.replay.update_priorities(indices[kept] % self.replay.capacity, priorities[kept], self.replay.written)
 
     def _states(self, sensors: tuple, masks: np.ndarray | None) -> States:
-        return States.of(
-            self.spec, sensors, masks=None if masks is None else masks[:, : sum(self.spec.actions.branches)]
-        )
+        masks = None if masks is None else masks[:, : sum(self.spec.actions.branches)]
+        return States.of(self.spec, tuple(map(on_host, sensors)), masks=masks)
 
     def _read(self, batch: Mapping[str, Any]) -> tuple[Batch, np.ndarray]:
         if missing := [key for key in BATCH_KEYS if key not in batch]:

@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,11 +49,22 @@ class Learner:
         with torch.enable_grad():
             loss = self._loss(batch)
             total = (loss.losses if weights is None else loss.losses * weights).mean()
-        return self.weights.differentiate(total), total, *loss
+        squared_norm = self.weights.differentiate(total)
+        if self.optimizer.queues:
+            self.optimizer.see(squared_norm, total)
+        return squared_norm, total, *loss
 
-    def update(self, batch: Any, weights: np.ndarray | None, learning_rate: float | None) -> Outcome:
-        """One step on the mean of the losses, weighted by `weights` [B]. Without a learning rate it only measures."""
-        squared_norm, total, *rest = self._differentiate(batch, weights)
+    def update(
+        self, batch: Any, weights: np.ndarray | None, learning_rate: float | None, meanwhile: Callable = lambda: None
+    ) -> Outcome:
+        """One step on the mean of the losses, weighted by `weights` [B]. Without a learning rate it only measures.
+
+        A card gets the whole update at once, and the host does `meanwhile` before it waits for the outcome.
+        """
+        queue = None
+        if self.optimizer.queues and learning_rate is not None:
+            queue = partial(self._queue_step, learning_rate, meanwhile)
+        squared_norm, total, *rest = self._differentiate(batch, weights, meanwhile=queue)
         norm, outcome = math.sqrt(squared_norm.item()), Outcome(total.item(), *rest)
         if learning_rate is None:
             return outcome
@@ -62,6 +74,10 @@ class Learner:
             log.warning("An update was skipped, as its loss was not finite. Scale down rewards or observations.")
             self._warned = True
         return outcome
+
+    def _queue_step(self, learning_rate: float, meanwhile: Callable) -> None:
+        self.optimizer.apply(learning_rate)
+        meanwhile()
 
 
 class Follower:

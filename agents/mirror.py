@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import torch
 from pydantic import Field
 
+from agents.backend.nests import copied_to
+from agents.batch import Array
 from agents.model import Model
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
@@ -32,16 +37,25 @@ class Mirror(Model):
     continuous_actions: SignedSwaps = SignedSwaps()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SignedPermutation:
     """mirrored[i] = signs[i] * plain[order[i]]"""
 
     order: np.ndarray  # [size]
     signs: np.ndarray | None  # [size] float32; None where all are positive
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:  # [..., size]
-        moved = values.take(self.order, axis=-1)
-        return moved if self.signs is None else moved * self.signs
+    def __call__(self, values: Array) -> Array:  # [..., size]
+        if isinstance(values, np.ndarray):
+            moved, signs = values.take(self.order, axis=-1), self.signs
+        else:  # from a replay on a card
+            order, signs = _kept_on(values.device, self)
+            moved = values.index_select(-1, order)
+        return moved if signs is None else moved * signs
+
+
+@lru_cache(64)
+def _kept_on(device: torch.device, permutation: SignedPermutation) -> Any:
+    return copied_to(device, (permutation.order, permutation.signs))
 
 
 class Reflection:
@@ -77,7 +91,7 @@ class Reflection:
         if not any(each.signs is not None or (np.diff(each.order) != 1).any() for each in maps):
             raise UserError(f"{place} changes nothing. Name the sensors and actions that trade sides, or remove it.")
 
-    def sensors(self, sensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def sensors(self, sensors: Sequence[Array]) -> tuple[Array, ...]:
         """The mirrored view of one array [..., *shape] per sensor."""
         mirrored = list(sensors)
         for index, permute in self.sensor_maps.items():

@@ -30,6 +30,7 @@ from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
 from agents.pace import Pace
 from agents.policy import Policy
+from agents.replay.card import CardReplay
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
 from agents.replay.writer import Chunk
@@ -132,7 +133,8 @@ class OffPolicyAgent(Agent):
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
         exponent = hyper.priority_exponent if hyper.prioritized else None
-        self.replay = Replay(frame, capacity, exponent, stacks, hyper.recency)
+        make_replay = partial(CardReplay, self.device) if self.device.type == "cuda" else Replay
+        self.replay = make_replay(frame, capacity, exponent, stacks, hyper.recency)
         self.imitation = Imitation(self)
         self.learner = self.make_learner(self.trained_part(), self._loss)
         self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
@@ -300,7 +302,8 @@ class OffPolicyAgent(Agent):
         return outcome
 
     def _descend(self, batch: Any, weights: np.ndarray | None) -> Outcome:
-        return self.learner.update(batch, weights, self.schedule.learning_rate)
+        sampler = self.team_sampler or self.sampler
+        return self.learner.update(batch, weights, self.schedule.learning_rate, meanwhile=sampler.draw_ahead)
 
     def open_recordings(self) -> None:
         self.imitation.open()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.backend.capture import map_leaves
+from agents.backend.nests import map_leaves
 from agents.batch import Array, Batch
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
@@ -45,7 +45,8 @@ class BatchSampler:
         # But priorities and bonuses go stale while a batch waits.
         most = 1 if self.layout.recurrent or self.curiosity else 4 if self.hyperparameters.prioritized else 16
         self._together = min(max(DRAW_BYTES // (self.hyperparameters.batch_size * self.layout.dtype.itemsize), 1), most)
-        self.waiting: list[tuple[slice, Any]] = []
+        self.waiting: list[tuple] = []
+        self._expects_more = False
         self.views = [View(self.replay, self.layout)]
         if self.layout.reflection:
             self.views.append(View(self.replay, self.layout, self.layout.reflection))
@@ -53,18 +54,26 @@ class BatchSampler:
     def next_batch(self, together: int | None = None) -> tuple[np.ndarray | None, list]:
         """The weights [B] and views of the next of some batches that are drawn `together`. `prioritize` must follow."""
         if not self.waiting:
-            count = together or self._together
-            items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
-            self._items, self._priorities, self._drawn_at = items, np.empty(len(items)), self.replay.written
-            shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
-            self.waiting = [(share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
-        self._share, (weights, *views) = self.waiting.pop()
+            self._draw(together or self._together)
+        (self._items, self._priorities, self._drawn_at), self._share, (weights, *views) = self.waiting.pop()
+        self._expects_more = together is None
         return weights, views
+
+    def draw_ahead(self) -> None:
+        """While a batch of the usual series is learned from, have the next ready, by the priorities as they stand."""
+        if self._expects_more and not self.waiting:
+            self._draw(self._together)
+
+    def _draw(self, count: int) -> None:
+        items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
+        draw = items, np.empty(len(items)), self.replay.written
+        shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
+        self.waiting = [(draw, share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
 
     def prioritize(self, errors: np.ndarray) -> None:
         """Take the last batch's errors [B]. Replay gets them once no batch of that draw is left."""
-        self._priorities[self._share] = errors
-        if self.hyperparameters.prioritized and not self.waiting:
+        self._priorities[self._share], self._expects_more = errors, False
+        if self.hyperparameters.prioritized and self._share.start == 0:
             self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
 
     def sample(self, count: int, learn: bool = False) -> tuple:

@@ -1,6 +1,7 @@
 """Parameters as one vector, so that a step of Adam is one call whatever the number of layers."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,10 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from agents.backend.capture import Tape
+from agents.backend.capture import RECORDED_ON, Recording, record
 
 ALIGNMENT = 16  # floats; vector instructions like each parameter to start on a boundary
 DECAY_PERIOD = 16  # steps whose weight decay is applied at once
+
+# cuDNN wants an LSTM's weights in a vector of their own. Copying them there costs far less than a step for each layer.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 def aligned_size(parameter: Tensor) -> int:
@@ -65,25 +69,35 @@ class Adam:
         self._max_norm = max_norm
         self._decay = decay
         self._moments = weights.values.new_zeros(2, len(weights.values))
-        self._count, self._rate = (weights.values.new_zeros(()) for _ in range(2))
-        self._tape: Tape | None = None
+        self._count, self._rate, self._excess, self._skips = (weights.values.new_zeros(()) for _ in range(4))
+        self._recording: Recording | None = None
+        self._records = weights.values.device.type in RECORDED_ON
+        self.queues = weights.values.is_cuda  # a step behind its gradient, before the host has seen that
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_tape": None}
+        return self.__dict__ | {"_recording": None}
 
-    def step(self, learning_rate: float, norm: float) -> None:
-        """Apply the gradient, whose length is `norm`."""
-        if norm > self._max_norm:
-            self._weights.gradient *= self._max_norm / norm
+    def see(self, squared_norm: Tensor, loss: Tensor) -> None:
+        """Let the device clip the next step that is queued, or skip it if these are not finite."""
+        self._excess.copy_((squared_norm.sqrt() / self._max_norm).clamp(min=1))
+        self._skips.copy_(~(squared_norm.isfinite() & loss.isfinite()))
+
+    def apply(self, learning_rate: float) -> None:
         self._rate.fill_(learning_rate)
-        if self._tape:
-            self._tape.play()
-        elif self._rate.is_cpu:
-            with Tape() as self._tape:
-                self._step()
-            self._tape.close()
+        if self._recording:
+            self._recording[0].play()
+        elif self._records:
+            self._recording = record(self._step, (), self._rate.device)
+            self._records = bool(self._recording)
         else:
             self._step()
+
+    def step(self, learning_rate: float, norm: float) -> None:
+        """Apply the gradient, whose length is `norm`, unless that was queued."""
+        if not self.queues:  # a host that can look first saves a pass over the gradient
+            if norm > self._max_norm:
+                self._weights.gradient *= self._max_norm / norm
+            self.apply(learning_rate)
         self.steps += 1
         if self._decay and self.steps % DECAY_PERIOD == 0:
             for matrix in (each.detach() for each in self._weights.parameters if each.ndim > 1):
@@ -96,6 +110,7 @@ class Adam:
             [each] for each in (self._weights.values, self._weights.gradient, *self._moments)
         )
         usual: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+        usual |= {"grad_scale": self._excess, "found_inf": self._skips} if self.queues else {}
         adam(values, gradient, mean, square, [], [self._count], fused=True, lr=self._rate, eps=self._epsilon, **usual)
 
     def state_dict(self) -> dict[str, Any]:

@@ -65,6 +65,7 @@ class Replay:
         self.priority_exponent, self.recency = priority_exponent, recency
         self._tree = None if priority_exponent is None else SumTree(capacity)
         self._max_priority = 1.0
+        self._has_dropped = False  # so that an item may have gone before the ring has turned
 
     @property
     def _bytes(self) -> np.ndarray:
@@ -134,7 +135,7 @@ class Replay:
         items = items[self._is_item[items]]
         self._next[before], self._previous[after] = before, after
         self._next[rows] = self._previous[rows] = rows
-        self._is_item[items] = False
+        self._is_item[items], self._has_dropped = False, True
         self.items -= len(items)
         if self._tree and len(items):
             self._tree.set(items, 0.0)
@@ -169,7 +170,7 @@ class Replay:
 
     def update_priorities(self, rows: np.ndarray, priorities: np.ndarray, drawn_at: int) -> None:
         """Set the priorities |TD| of items that were drawn when `written` was `drawn_at`, if they are still there."""
-        if drawn_at < self.written > self.capacity:
+        if self._has_dropped or drawn_at < self.written > self.capacity:
             fresh = (self.serials(rows) < drawn_at) & self._is_item.take(rows)
             rows, priorities = rows[fresh], priorities[fresh]
         self._prioritize(rows, priorities)
@@ -212,6 +213,10 @@ class Replay:
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
         """A copy [*rows.shape, ...] of one field of the frames in these rows."""
         return self.frames[name][self._sources(name, rows)].reshape(rows.shape + self.whole_frame[name].shape)
+
+    def read_for_update(self, name: str, rows: np.ndarray) -> Any:
+        """The same, perhaps as a tensor on the learner's device."""
+        return self.read(name, rows)
 
     def _sources(self, name: str, rows: np.ndarray) -> np.ndarray:
         """For a stack, the rows [N, n] of its pictures. A life's first fills in for those before it, as in play."""

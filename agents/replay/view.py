@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agents.batch import Array
 from agents.mirror import Reflection
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay
@@ -17,8 +18,8 @@ class View:
     layout: FrameLayout
     reflection: Reflection | None = None
 
-    def sensors(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        sensors = tuple([self.replay.read(name, rows) for name in self.layout.sensor_fields])
+    def sensors(self, rows: np.ndarray) -> tuple[Array, ...]:
+        sensors = tuple([self.replay.read_for_update(name, rows) for name in self.layout.sensor_fields])
         return self.reflection.sensors(sensors) if self.reflection else sensors
 
     def masks(self, rows: np.ndarray) -> np.ndarray | None:

@@ -9,10 +9,11 @@ import torch
 from torch.nn import functional
 
 from agents import DQNAgent, Experience, Network, R2D2Agent, SACAgent
-from agents.backend import capture, device, large
-from agents.backend.capture import Captured, Tape
+from agents.backend import device, large
+from agents.backend.capture import Captured
 from agents.backend.memory import share_buffers, without_repeats
 from agents.backend.optimizer import Flat
+from agents.backend.tape import Tape
 from brains import ActionSpec, BrainSpec, Sensor
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, sample
 
@@ -128,7 +129,7 @@ def test_a_tape_works_out_neither_a_constant_nor_the_same_thing_twice():
 
 
 def test_a_recording_that_grows_too_large_lets_go_of_what_it_holds(monkeypatch):
-    monkeypatch.setattr(capture, "MAX_BYTES", 4000)
+    monkeypatch.setattr("agents.backend.tape.MAX_BYTES", 4000)
     x = torch.ones(1000)
     with Tape() as tape:
         x.sin().sin().sin().sin().sin()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from agents import ApexAgent, DQNAgent, R2D2Agent
 from agents.backend import capture
+from agents.backend.nests import leaves
 from agents.losses import n_step, rescale, towards_best, unscale
 from agents.networks.normalizer import Normalizer
 from agents.schedule import Schedule
@@ -192,8 +193,8 @@ def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
     feed(agent, PLAN)
     batch = sample(agent, 8)[2]
     frames = 2 * 8 if cls is DQNAgent else batch.previous_rewards.size
-    assert sum(array.size for array in capture.leaves(batch) if array.shape[-2:] == (6, 6)) == 6 * 6 * frames
-    assert {array.dtype for array in capture.leaves(batch) if array.shape[-2:] == (6, 6)} == {np.dtype(np.uint8)}
+    assert sum(array.size for array in leaves(batch) if array.shape[-2:] == (6, 6)) == 6 * 6 * frames
+    assert {array.dtype for array in leaves(batch) if array.shape[-2:] == (6, 6)} == {np.dtype(np.uint8)}
 
 
 def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_sees():
