@@ -34,6 +34,7 @@ def against_the_cpu() -> dict:
         "DQN, 256 wide": (Rays, DQNAgent, {"hidden_units": 256}),
         "DQN, 512 wide": (Rays, DQNAgent, {"hidden_units": 512}),
         "SAC": (Rays, SACAgent, {}),
+        "SAC, 256 wide": (Rays, SACAgent, {"hidden_units": 256}),
         "R2D2": (Rays, R2D2Agent, {}),
         "DQN with a camera": (Noise, DQNAgent, {}),
     }

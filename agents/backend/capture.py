@@ -12,6 +12,7 @@ import torch
 
 from agents.backend.graph import Graph, record_graph
 from agents.backend.nests import copied_to, leaves, on_host
+from agents.backend.room import Guest, guests, with_room
 from agents.backend.tape import MAX_BYTES, Tape, record_tape
 
 RECORDED_ON = "cpu", "cuda"
@@ -20,11 +21,13 @@ MAX_TAPES = 64
 Recording = tuple[Tape | Graph, list, list[np.ndarray]]  # with the memory of its arguments and of its results
 
 
-def record(function: Callable[..., Any], arguments: tuple, device: torch.device) -> Recording | None:
+def record(function: Callable[..., Any], arguments: tuple, device: torch.device, owner: Guest) -> Recording | None:
     """Runs it once, and returns what repeats that, if anything can."""
-    if device.type == "cuda":
-        return record_graph(function, arguments, device)
-    return record_tape(function, copied_to(device, arguments))
+    if device.type == "cpu":
+        return record_tape(function, copied_to(device, arguments))
+    if recording := with_room(lambda: record_graph(function, arguments, device)):
+        guests.add(owner)
+    return recording
 
 
 class Captured:
@@ -43,6 +46,8 @@ class Captured:
     def forget(self) -> None:
         """The function has changed."""
         self._tapes = {}
+
+    give_way = forget
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tapes": {}}  # they point into the original's memory
@@ -69,7 +74,7 @@ class Captured:
         return [output.copy() for output in outputs]
 
     def _run(self, arguments: tuple, meanwhile: Callable[[], Any] | None = None) -> list[np.ndarray]:
-        results = leaves(self._function(*copied_to(self._device, arguments)))
+        results = leaves(with_room(lambda: self._function(*copied_to(self._device, arguments))))
         if meanwhile:
             meanwhile()
         return [on_host(result) for result in results]
@@ -78,7 +83,7 @@ class Captured:
         if torch.is_inference_mode_enabled():  # its tensors could not be written outside it
             return False
         self._open = False
-        if len(self._tapes) < MAX_TAPES and (recording := record(self._function, arguments, self._device)):
+        if len(self._tapes) < MAX_TAPES and (recording := record(self._function, arguments, self._device, self)):
             tapes = self._tapes | {shapes: recording}
             if sum(tape.nbytes for tape, _, _ in tapes.values()) <= MAX_BYTES:
                 self._open, self._tapes = True, tapes

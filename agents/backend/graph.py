@@ -19,6 +19,8 @@ from agents.backend.nests import copied_to, leaves
 
 log = logging.getLogger(__name__)
 
+NO_GRAPH = "A network or loss runs without a CUDA graph, which is slower, as it %s."
+
 
 class Graph:
     def __init__(self, device: torch.device) -> None:
@@ -55,7 +57,7 @@ def record_graph(
     _reserved_in_use(device)
     # A graph never gives its memory back, and the function must still be able to run as written beside it.
     if obstacles.found or 2 * needed > torch.cuda.mem_get_info(device)[0]:
-        log.debug("A function runs as written, as it %s.", obstacles.found or "needs much of the card's memory")
+        log.info(NO_GRAPH, obstacles.found or "needs much of the card's memory")
         return None
     try:
         with _capturing(graph):
@@ -65,7 +67,7 @@ def record_graph(
             for output, result in zip(outputs, leaves(function(*tensors)), strict=True):
                 output.copy_(result.detach(), non_blocking=True)
     except RuntimeError as error:
-        log.debug("A function runs as written, as no graph can hold it.", exc_info=error)
+        log.info(NO_GRAPH, "does what no graph can hold: " + str(error).partition("\n")[0].rstrip("."))
         return None
     graph.nbytes = sum(each.nbytes for each in inputs + outputs if each.is_cpu)
     return graph, [each.numpy() if each.is_cpu else each for each in inputs], [each.numpy() for each in outputs]

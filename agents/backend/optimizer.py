@@ -77,6 +77,10 @@ class Adam:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_recording": None}
 
+    def give_way(self) -> None:
+        """The graphs' memory is only freed with the last of them."""
+        self._recording = None
+
     def see(self, squared_norm: Tensor, loss: Tensor) -> None:
         """Let the device clip the next step that is queued, or skip it if these are not finite."""
         self._excess.copy_((squared_norm.sqrt() / self._max_norm).clamp(min=1))
@@ -87,7 +91,7 @@ class Adam:
         if self._recording:
             self._recording[0].play()
         elif self._records:
-            self._recording = record(self._step, (), self._rate.device)
+            self._recording = record(self._step, (), self._rate.device, self)
             self._records = bool(self._recording)
         else:
             self._step()

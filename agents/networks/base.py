@@ -78,13 +78,13 @@ class Network(nn.Module):
     def features(self, sensors: Sequence[Tensor]) -> Tensor:
         """All sensors as one row [N, encoder.width]."""
         if self.encoder.is_plain and not torch.jit.is_tracing():
-            # A CPU convolves nearly twice as fast with the channels last, and bytes are the cheapest to move there.
+            # Convolutions are up to twice as fast with the channels last, and bytes are the cheapest to move there.
             sensors = [x.contiguous(memory_format=torch.channels_last) if _is_picture(x) else x for x in sensors]
         return self.encoder(self.prepare(sensors))
 
 
 def _is_picture(values: Tensor) -> bool:
-    return values.ndim == 4 and values.dtype == torch.uint8 and values.is_cpu
+    return values.ndim == 4 and values.dtype == torch.uint8 and (values.is_cpu or values.is_cuda)
 
 
 def get_weights(module: nn.Module) -> dict[str, np.ndarray]:

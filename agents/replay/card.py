@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agents.backend.room import guests, with_room
 from agents.replay.ring import Replay
 
 SHARE = 0.5  # of the card's free memory, which leaves the rest to the updates
@@ -24,12 +25,19 @@ class CardReplay(Replay):
         self._copied: dict[str, int] = {}  # by field, what `written` was when its copy was brought up to date
 
     def read_for_update(self, name: str, rows: np.ndarray) -> Any:
+        return with_room(lambda: self._read_for_update(name, rows))
+
+    def _read_for_update(self, name: str, rows: np.ndarray) -> Any:
         if self._fits is None:
             self._fits = self.nbytes <= SHARE * torch.cuda.mem_get_info(self._device)[0]
         if not self._fits:
             return self.read(name, rows)
+        guests.add(self)
         sources = self._send(self._sources(name, rows).ravel())
         return self._copy_of(name).index_select(0, sources).view(rows.shape + self.whole_frame[name].shape)
+
+    def give_way(self) -> None:
+        self._fits, self._copies, self._copied = False, {}, {}
 
     def _copy_of(self, name: str) -> Tensor:
         field = self.frames[name]

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from agents.backend.capture import Captured
 from agents.backend.nests import leaves, map_leaves, on_host
 from agents.replay import card
 from agents.replay.card import CardReplay
-from brains import ActionSpec, BrainSpec, Sensor
+from brains import ActionSpec, BrainSpec, Sensor, UserError
 from examples.qr_dqn import QRDQNAgent
 from tests.agents.test_backend import FUNCTIONS
 from tests.agents.test_teams import Crowd, play
@@ -75,6 +76,63 @@ def test_frames_that_do_not_fit_on_the_card_stay_on_the_host(device, monkeypatch
     feed(agent, PLAN)
     twin.load_state_dict(agent.state_dict())
     assert_same_batch(agent, twin, on_card=False)
+
+
+@devices
+def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(device, caplog):
+    class Hungry(DQNAgent):
+        captures, refusals = False, 0
+
+        def loss(self, *arguments):
+            if self.refusals:
+                self.refusals -= 1
+                raise torch.OutOfMemoryError
+            return super().loss(*arguments)
+
+    agent, other, twin = make(Hungry, STACKED, device), make(DQNAgent, STACKED, device), DQNAgent(STACKED, **SMALL)
+    for each in (other, agent):
+        feed(each, PLAN)
+        each.learn_from_replay()
+        assert each.replay._copies
+    agent.refusals = 1
+    agent.learn_from_replay()
+    assert agent.num_updates == 2 and not (agent.replay._copies or other.replay._copies)
+    assert caplog.text.count("short of memory") == 1
+    twin.load_state_dict(agent.state_dict())
+    assert_same_batch(agent, twin, on_card=False)
+    agent.refusals = 1
+    with pytest.raises(UserError, match=r"out of memory.*batch_size.*--device cpu"):
+        agent.learn_from_replay()
+
+
+@pytest.fixture
+def leave_room():
+    """Lets this process take only so many more bytes of the card."""
+
+    def limit(nbytes):
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + nbytes) / total)
+
+    total = torch.cuda.mem_get_info()[1]
+    yield limit
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@needs_card
+def test_graphs_and_frames_leave_their_memory_to_work_that_needs_it(leave_room, caplog):
+    agent, x = make(DQNAgent, STACKED, "cuda", buffer_size=2**19), np.ones(1, np.float32)  # 400 MiB of pictures
+    feed(agent, PLAN)
+    agent.learn_from_replay()
+    small, large, huge = (Captured(lambda x, n=n: x.repeat(n * 2**18).max(), CUDA) for n in (400, 700, 2000))  # MiB
+    assert small(x) == [1] and small._tapes
+    leave_room(2**25)
+    assert large(x) == [1] and "short of memory" in caplog.text
+    with pytest.raises(UserError, match="out of memory"):
+        huge(x)
+    before = plain(agent.get_weights())
+    assert np.isfinite([agent.learn_from_replay().total for _ in range(20)]).all()
+    assert plain(agent.get_weights()) != before and agent.learner.optimizer._count.item() == 21
 
 
 @devices
@@ -171,7 +229,8 @@ def test_a_teams_step_that_is_dropped_while_its_batch_waits_gets_no_priority(cls
 
 
 @needs_card
-def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_others_are_still_recorded(monkeypatch):
+def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_says_so(monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
     weight, kept, x = torch.ones(3, device=CUDA, requires_grad=True), [], np.float32([1, 2, 3])
 
     def slope(x, keep=lambda _: None):
@@ -188,6 +247,7 @@ def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_
     assert not is_recorded(lambda x: slope(x, kept.append))
     assert not is_recorded(lambda x: slope(x + x.new_zeros(2**28)[0]))
     assert is_recorded(slope)
+    assert [line.partition("as it ")[2][:10] for line in caplog.messages] == ["keeps a te", "needs much"]
 
 
 @needs_card
