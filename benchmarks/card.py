@@ -5,6 +5,7 @@ from statistics import median
 
 import gymnasium
 import numpy as np
+import torch
 
 from benchmarks.harness import need
 from benchmarks.large import Noise, in_turns, ours, show
@@ -43,10 +44,10 @@ def against_the_cpu() -> dict:
         settings |= {"buffer_size": 5000, "buffer_init_steps": 100}
         sides = {device: ours(env(), cls, device=device, **settings) for device in ("cuda", "cpu")}
         rows[name] = in_turns(sides, 100 if env is Noise else 500, time.perf_counter)["rates"]
-    return {"works": rows}
+    return {"card": torch.cuda.get_device_name(), "torch": torch.__version__, "works": rows}
 
 
-def learns(task: str, agent: str, control: bool) -> dict:
+def learns(task: str, agent: str, control: bool, seed: int) -> dict:
     """`trainer train --device cuda`. The control sees no ball without the mean image, and forgets without memory."""
     from benchmarks.cameras import Catch
     from benchmarks.ours import learn, sets
@@ -56,7 +57,7 @@ def learns(task: str, agent: str, control: bool) -> dict:
         flags = ["--env", "gym:Catch-v0", "--steps", 8000, *sets({"network_settings.subtract_mean_image": not control})]
     else:
         flags = ["--env", "builtin:memory", "--steps", 40_000]
-    return learn([*flags, "--agent", agent, "--device", "cuda"], 0, 200)
+    return learn([*flags, "--agent", agent, "--device", "cuda"], seed, 200)
 
 
 def main() -> None:
@@ -68,7 +69,8 @@ def main() -> None:
     for name, rates in need("card", "card:against_the_cpu")["works"].items():
         print(f"| {name} | {median(rates['cuda'])} | {median(rates['cpu'])} |")
     for task, agent, control in LESSONS:
-        need("card", "card:learns", task=task, agent=agent, control=control)
+        rows = [need("card", "card:learns", task=task, agent=agent, control=control, seed=seed) for seed in range(3)]
+        print(f"| {task} | {agent}{', the control' * control} | {'; '.join(str(row['score']) for row in rows)} |")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import tempfile
@@ -14,6 +15,14 @@ os.environ["MULTIBRAIN_TRAINER_HOME"] = _home.name
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def auto_is_the_cpu():
+    """Many tests compare to the last digit with the CPU's results. Those that are about a card ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("agents.backend.device.WORTH_A_CARD", math.inf)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from brains.errors import UserError
 log = logging.getLogger(__name__)
 
 # Multiply-adds of one pass over a batch. A CPU does a smaller update in about the time that a card needs to be called.
-WORTH_A_CARD = 7e7
+WORTH_A_CARD = 4e6
 
 
 def choose_device(name: str | torch.device, work: float = 0) -> torch.device:

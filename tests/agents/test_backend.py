@@ -11,6 +11,7 @@ from torch.nn import functional
 from agents import DQNAgent, Experience, Network, R2D2Agent, SACAgent
 from agents.backend import device, large
 from agents.backend.capture import Captured
+from agents.backend.device import WORTH_A_CARD
 from agents.backend.memory import share_buffers, without_repeats
 from agents.backend.optimizer import Flat
 from agents.backend.tape import Tape
@@ -213,10 +214,11 @@ def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypat
 
 
 @pytest.mark.parametrize(
-    ("cls", "shape", "asks"), [(DQNAgent, (3,), False), (SACAgent, (4, 10, 10), False), (DQNAgent, (3, 84, 84), True)]
+    ("cls", "shape", "asks"), [(DQNAgent, (37,), False), (SACAgent, (37,), True), (DQNAgent, (3, 84, 84), True)]
 )
 def test_auto_looks_for_a_card_only_for_a_large_update(cls, shape, asks, monkeypatch):
     asked = []
+    monkeypatch.setattr(device, "WORTH_A_CARD", WORTH_A_CARD)
     monkeypatch.setattr(device, "_automatic", lambda: asked.append(True) or CPU)
     cls(BrainSpec("A", (Sensor("x", shape, "camera" if shape[1:] else "vector"),), ActionSpec((3,))), buffer_size=16)
     assert bool(asked) == asks

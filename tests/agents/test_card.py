@@ -18,7 +18,7 @@ from brains import ActionSpec, BrainSpec, Sensor, UserError
 from examples.qr_dqn import QRDQNAgent
 from tests.agents.test_backend import FUNCTIONS
 from tests.agents.test_teams import Crowd, play
-from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, random_states, sample
+from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, measure, random_states, sample
 from tests.support.running import plain
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no graphics card")
@@ -27,6 +27,9 @@ CUDA = torch.device("cuda", 0)
 STACKED = BrainSpec(
     "Stacked", (Sensor("camera", (6, 20, 20), "camera", stack=3), Sensor("body", (3,))), ActionSpec((3,), masked=True)
 )
+BOARD = BrainSpec("Board", (Sensor("cells", (2, 5, 6), "camera"),), ActionSpec((6,), masked=True), takes_turns=True)
+SIGHTS = Sensor("eye", (3, 44, 44), "camera"), Sensor("crowd", (5, 3), "buffer"), Sensor("room", (4,), "one_hot")
+MIXED = BrainSpec("Mixed", SIGHTS, RICH.actions)
 STACKED_MIRROR = {"observations": {"camera": {"flip_axes": [2]}, "body": {"negate": [0]}}}
 PLAN = [(0, 15, True), (1, 3, False), (0, 1, True), (1, 11, False), (2, 30, True)]
 MEMORY = {"memory_size": 8, "sequence_length": 4, "burn_in": 3, "n_step": 2}
@@ -100,7 +103,7 @@ def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(device, cap
     assert caplog.text.count("short of memory") == 1
     twin.load_state_dict(agent.state_dict())
     assert_same_batch(agent, twin, on_card=False)
-    agent.refusals = 1
+    agent.refusals = 9
     with pytest.raises(UserError, match=r"out of memory.*batch_size.*--device cpu"):
         agent.learn_from_replay()
 
@@ -140,10 +143,12 @@ def test_graphs_and_frames_leave_their_memory_to_work_that_needs_it(leave_room, 
     ("cls", "spec", "mirror"),
     [
         (DQNAgent, STACKED, STACKED_MIRROR),
-        (DQNAgent, RICH, None),
+        (DQNAgent, MIXED, None),
+        (DQNAgent, BOARD, None),
         (R2D2Agent, RICH, RICH_MIRROR),
         (R2D2Agent, STACKED, None),
         (SACAgent, RICH, RICH_MIRROR),
+        (SACAgent, MIXED, None),
         (QRDQNAgent, PLAIN, None),
     ],
 )
@@ -226,6 +231,25 @@ def test_a_teams_step_that_is_dropped_while_its_batch_waits_gets_no_priority(cls
 
     play(agent, [game], 300, check)
     assert agent.replay.written > 2 * 400 and agent.num_updates > 50
+
+
+@devices
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+def test_a_teams_loss_and_gradient_are_those_of_the_cpu(cls, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    game = Crowd(0)
+    agent = make(cls, game.specs["Crowd"], device, team_credit=True, buffer_init_steps=20, steps_per_update=12)
+    twin = type("Plain", (cls,), {"captures": False})(agent.spec, settings=agent.settings, device="cpu")
+    play(agent, [game], 100)
+    twin.load_state_dict(agent.state_dict())
+    for _ in range(5):
+        _, weights, batch = agent.team_sampler.sample(8)
+        if cls is SACAgent:
+            batch = batch._replace(noise=np.zeros((len(batch.a_tm1), len(agent.spec.actions.ranges)), np.float32))
+        ours, theirs = measure(agent, batch, weights), measure(twin, map_leaves(on_host, batch), weights)
+        assert ours.losses == pytest.approx(theirs.losses, rel=1e-3) and ours.total > 0
+        gradient, expected = (on_host(each.learner.weights.gradient) for each in (agent, twin))
+        assert np.linalg.norm(gradient - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 @needs_card

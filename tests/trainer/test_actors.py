@@ -443,6 +443,7 @@ def an_actors_frames_and_priorities_equal_a_local_runs():
         "default_settings": IDLE,
         "behaviors": {"Fish": {"trainer_type": "r2d2"}},
         "run_settings": {"mirror": True},
+        "torch_settings": {"device": "cpu"},  # where actors play
     }
     replays = []
     for actors, seed in ((1, 5), (0, 5), (0, 6)):
