@@ -69,7 +69,7 @@ def taught_a_large_reward(gain, gate, monkeypatch):
         monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
     lives = feed(agent, [(0, 1, True)] * 30)
     agent.replay.frames["reward"] = 5000
-    for _ in range(600):
+    for _ in range(2400 if gate else 600):  # a gate takes longer to settle, and until then rounding decides
         agent.learn_from_replay()
     return agent, lives
 
