@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 from weakref import WeakSet
@@ -12,6 +13,7 @@ from brains.errors import UserError
 
 log = logging.getLogger(__name__)
 
+SHORTAGE = re.compile("out of memory|ALLOC(ATION)?_FAILED")  # cuBLAS and cuDNN have no error class for it
 T = TypeVar("T")
 
 
@@ -23,12 +25,14 @@ class Guest(Protocol):
 guests: WeakSet[Guest] = WeakSet()
 
 
-def with_room(work: Callable[[], T]) -> T:
+def with_room(work: Callable[[], T], last_try: bool = False) -> T:
     """What `work` returns. It must be harmless to begin it again."""
     try:
         return work()
-    except torch.OutOfMemoryError as error:
-        if not guests:
+    except RuntimeError as error:
+        if not SHORTAGE.search(str(error)):
+            raise
+        if last_try:
             raise UserError(
                 "The graphics card is out of memory. Close other programs that use it, "
                 "lower hyperparameters.batch_size, or use --device cpu."
@@ -37,4 +41,5 @@ def with_room(work: Callable[[], T]) -> T:
     while guests:
         guests.pop().give_way()
     gc.collect()  # the failed try's tensors
-    return with_room(work)
+    torch.cuda.empty_cache()
+    return with_room(work, last_try=True)

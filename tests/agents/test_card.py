@@ -82,14 +82,18 @@ def test_frames_that_do_not_fit_on_the_card_stay_on_the_host(device, monkeypatch
 
 
 @devices
-def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(device, caplog):
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when")],
+)
+def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(error, device, caplog):
     class Hungry(DQNAgent):
         captures, refusals = False, 0
 
         def loss(self, *arguments):
             if self.refusals:
                 self.refusals -= 1
-                raise torch.OutOfMemoryError
+                raise error
             return super().loss(*arguments)
 
     agent, other, twin = make(Hungry, STACKED, device), make(DQNAgent, STACKED, device), DQNAgent(STACKED, **SMALL)
@@ -103,8 +107,11 @@ def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(device, cap
     assert caplog.text.count("short of memory") == 1
     twin.load_state_dict(agent.state_dict())
     assert_same_batch(agent, twin, on_card=False)
-    agent.refusals = 9
+    agent.refusals = 2
     with pytest.raises(UserError, match=r"out of memory.*batch_size.*--device cpu"):
+        agent.learn_from_replay()
+    agent.refusals, error = 1, RuntimeError("The shapes do not match")
+    with pytest.raises(RuntimeError, match="shapes"):
         agent.learn_from_replay()
 
 
