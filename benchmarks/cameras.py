@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness import ROOT, need
 
-SEEDS = {"dqn": 3, "apex": 1, "sac": 1, "r2d2": 1}
+SEEDS = {"dqn": 3, "apex": 3, "sac": 3, "r2d2": 12}
 SIDE, BALL, PADDLE = 84, 4, 12  # pixels
 SKY, GROUND, RED, BLUE = np.uint8([[150, 190, 235], [170, 165, 150], [230, 60, 50], [40, 60, 200]])
 

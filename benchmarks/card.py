@@ -13,6 +13,7 @@ from benchmarks.large import Noise, in_turns, ours, show
 PAPER = {"hidden": 512, "width": 512, "batch": 64, "trace": 80, "burn_in": 40}
 LESSONS = [("catch", agent, False) for agent in ("dqn", "apex", "r2d2", "sac")]
 LESSONS += [("catch", "dqn", True), ("memory", "r2d2", False), ("memory", "dqn", True)]
+LESSONS += [("hopper", "sac", False)]
 
 
 class Rays(Noise):
@@ -55,9 +56,11 @@ def learns(task: str, agent: str, control: bool, seed: int) -> dict:
     gymnasium.register("Catch-v0", Catch)
     if task == "catch":
         flags = ["--env", "gym:Catch-v0", "--steps", 8000, *sets({"network_settings.subtract_mean_image": not control})]
+    elif task == "hopper":
+        flags = ["--env", "gym:Hopper-v5", "--steps", 100_000]
     else:
         flags = ["--env", "builtin:memory", "--steps", 40_000]
-    return learn([*flags, "--agent", agent, "--device", "cuda"], seed, 200)
+    return learn([*flags, "--agent", agent, "--device", "cuda"], seed, 20 if task == "hopper" else 200)
 
 
 def main() -> None:
