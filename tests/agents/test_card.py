@@ -149,6 +149,7 @@ def test_graphs_and_frames_leave_their_memory_to_work_that_needs_it(leave_room, 
 @pytest.mark.parametrize(
     ("cls", "spec", "mirror"),
     [
+        (DQNAgent, RICH, RICH_MIRROR),
         (DQNAgent, STACKED, STACKED_MIRROR),
         (DQNAgent, MIXED, None),
         (DQNAgent, BOARD, None),
