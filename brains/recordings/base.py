@@ -1,4 +1,4 @@
-"""Lives that someone has played, whichever file they came from."""
+"""Episodes that someone has played, whichever file they came from."""
 
 import math
 from dataclasses import dataclass
@@ -13,10 +13,15 @@ from brains.errors import UserError
 from brains.specs import BrainSpec
 
 MAX_SIZE = 4096  # of a brain's choices, its continuous actions, and each side of a camera
+ROUNDING = 0.01  # of a continuous action's range, by which it may leave that range without a note
+
+
+class EmptyRecording(UserError):
+    """A take that holds nothing to learn from. Unity leaves one each time Play is pressed and soon stopped."""
 
 
 class Trajectory(NamedTuple):
-    """One life of T steps. Action t answers observation t, and earns reward t."""
+    """One episode of T steps. Action t answers observation t, and earns reward t."""
 
     sensors: tuple[np.ndarray, ...]  # [T + 1, *shape] each
     masks: np.ndarray | None  # [T + 1, sum(branches)], True = allowed
@@ -25,7 +30,7 @@ class Trajectory(NamedTuple):
     terminated: bool  # otherwise it was cut short
 
     def part(self, start: int, stop: int) -> "Trajectory":
-        """These steps, as a life of their own."""
+        """These steps, as an episode of their own."""
         steps, seen = slice(start, stop), slice(start, stop + 1)
         sensors, masks = tuple(each[seen] for each in self.sensors), None if self.masks is None else self.masks[seen]
         ends = self.terminated and stop >= len(self.rewards)
@@ -40,22 +45,59 @@ class Recording:
     spec: BrainSpec
     lives: list[Trajectory]
     kind: str  # in words
-    note: str = ""  # on what was left out
+    note: str = ""  # on how it was read
+    lacks_actions: bool = False  # they are mere placeholders
+
+    @property
+    def actions(self) -> np.ndarray:
+        """[steps, width], of all episodes."""
+        return np.concatenate([life.actions for life in self.lives])
+
+    def played_ranges(self) -> list[tuple[float, float]]:
+        """The lowest and highest value of each continuous action."""
+        columns = self.actions.T[len(self.spec.actions.branches) :]
+        return [(float(column.min()), float(column.max())) for column in columns]
+
+    def notes(self) -> list[str]:
+        """What a user should know before learning from it."""
+        notes, actions = [self.note] * bool(self.note), self.actions
+        if self.lacks_actions:
+            notes.append(
+                "Its actions never vary from 0, so it is left out. Unity records only what Heuristic() or a model "
+                "writes into the action buffers."
+            )
+        elif len(actions) > 1 and (actions == actions[0]).all():
+            notes.append("Its actions never vary, so it teaches to play that one action whatever happens.")
+        for index, ((low, high), played) in enumerate(zip(self.spec.actions.ranges, self.played_ranges(), strict=True)):
+            if max(low - played[0], played[1] - high) > ROUNDING * (high - low):
+                notes.append(
+                    f"Continuous action {index} runs from {played[0]:.3g} to {played[1]:.3g}, and a model plays only "
+                    f"{low:g} to {high:g}, so it is clipped to that. Unless the game clips it too, scale it down in "
+                    "Heuristic() and up in OnActionReceived(), and record again."
+                )
+        return notes
+
+    def within_range(self) -> list[Trajectory]:
+        """Its episodes, with continuous actions that a model can play."""
+        actions = self.spec.actions
+        lows, highs = np.array([*((0, size - 1) for size in actions.branches), *actions.ranges], np.float32).T
+        return [life._replace(actions=life.actions.clip(lows, highs)) for life in self.lives]
 
     def to_dict(self) -> dict[str, Any]:
         """What it holds, in figures."""
-        actions, scores = np.concatenate([life.actions for life in self.lives]), [life.rewards for life in self.lives]
+        actions, scores = self.actions, [life.rewards for life in self.lives]
         branches = zip(actions.T.astype(int), self.spec.actions.branches, strict=False)
         return {
             "path": str(self.path),
             "kind": self.kind,
-            "note": self.note,
+            "note": " ".join(self.notes()),
             "spec": self.spec.to_dict(),
             "lives": len(self.lives),
             "terminated": sum(life.terminated for life in self.lives),
             "steps": len(actions),
             "mean_score": float(np.mean([rewards.sum(dtype=float) for rewards in scores])),
             "choices": [np.bincount(column, minlength=size).tolist() for column, size in branches],
+            "ranges": self.played_ranges(),
         }
 
     def check(self) -> None:
@@ -105,7 +147,7 @@ def check_size(spec: BrainSpec, frames: int) -> None:
 
 
 def check_room(size: int) -> None:
-    """What is read is held twice: as lives, and in a replay."""
+    """What is read is held twice: as episodes, and in a replay buffer."""
     if 2 * size > (free := psutil.virtual_memory().available):
         raise UserError(
             f"it would take {2 * size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "

@@ -1,11 +1,11 @@
 """Reads the .demo files of Unity's Demonstration Recorder.
 
 A file is a header, the brain's parameters at byte 33, and then records, each a message after its length. A record is
-written before its decision is made, so it holds the action and the reward that led to its observation. A life's last
-record is marked done.
+written before its decision is made, so it holds the action and the reward that led to its observation. An episode's
+last record is marked done.
 
 Unity's oldest examples, whose behaviour has no ?team= in its name, differ: a record holds the action that answers its
-own observation, and one that is marked done is also the first of the next life.
+own observation, and one that is marked done is also the first of the next episode.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,9 +19,13 @@ from google.protobuf.message import DecodeError
 from brains.envs.unity.behaviour import Behaviour, read_spec
 from brains.envs.unity.library import messages
 from brains.errors import UserError
-from brains.recordings.base import MAX_SIZE, Recording, Trajectory, check_room, check_size
+from brains.recordings.base import MAX_SIZE, EmptyRecording, Recording, Trajectory, check_room, check_size
+from brains.recordings.pixel_order import as_channels_first, written_order
+from brains.specs import BrainSpec
 
 PARAMETERS_AT = 33
+CHANNELS_FIRST = [1, 2, 2]  # dimension properties
+EPISODES_SEEN, IMAGES_SEEN = 16, 16  # about so many images, of so many episodes, tell the order of their pixels
 Header = messages("demonstration_meta").DemonstrationMetaProto
 Parameters = messages("brain_parameters").BrainParametersProto
 Record = messages("agent_info_action_pair").AgentInfoActionPairProto
@@ -41,8 +45,8 @@ def read_demo(path: Path) -> list[Recording]:
     is_whole, is_old = len(records) == header.number_steps, "?team=" not in parameters.brain_name
     lives = [life for life in _lives(records, is_old) if len(life) > 1 and (is_whole or life[-1].agent_info.done)]
     if not lives:
-        cause = "it holds no step" if is_whole else "it is cut off before its first life ends"
-        raise UserError(f"{cause}. Record again, and leave play mode to end the recording.")
+        cause = "it holds no step" if is_whole else "it is cut off before its first episode ends"
+        raise EmptyRecording(f"{cause}. Record again, and leave play mode to end the recording.")
 
     sizes = [parameters.action_spec.num_continuous_actions, sum(parameters.vector_action_size_deprecated)]
     if max(sizes) > MAX_SIZE:
@@ -51,8 +55,29 @@ def read_demo(path: Path) -> list[Recording]:
     check_size(spec, len(records))
     behaviour = Behaviour(spec)
     kind = "an early .demo, with each action in its observation's record" if is_old else "a .demo"
-    note = "" if is_whole else f"It is cut off, or was never closed. Its {len(lives):,} whole lives are used."
-    return [Recording(path, spec, [_trajectory(behaviour, life, is_old) for life in lives], kind, note)]
+    notes = [] if is_whole else [f"It is cut off, or was never closed. Its {len(lives):,} whole episodes are used."]
+    episodes = [_trajectory(behaviour, life, is_old) for life in lives]
+    for index, observation in enumerate(records[0].agent_info.observations):
+        if not observation.compression_type and observation.dimension_properties[:] == CHANNELS_FIRST:
+            notes += _order_pixels(spec, episodes, index)
+    lacks_actions = not any(episode.actions.any() for episode in episodes)  # the buffers were never written to
+    return [Recording(path, spec, episodes, kind, " ".join(notes), lacks_actions)]
+
+
+def _order_pixels(spec: BrainSpec, episodes: Sequence[Trajectory], sensor: int) -> list[str]:
+    """Mends in place a sensor's images, which were read channels-last. Returns a note if their order is in doubt."""
+    images = [episode.sensors[sensor] for episode in episodes]  # [T + 1, C, H, W] each
+    seen = [each[:: len(each) // IMAGES_SEEN + 1] for each in images[:: len(images) // EPISODES_SEEN + 1]]
+    order = written_order(np.concatenate(seen))
+    if order == "first":
+        for each in images:
+            each[:] = as_channels_first(each)
+    doubt = (
+        f"Sensor {spec.sensors[sensor].name!r} is uncompressed, and its images do not show the order of their pixels. "
+        "They are read as ML-Agents up to 4.0.0 writes them, which scrambles those of a later package. With such a "
+        "package, set the sensor's compression to PNG, and record again."
+    )
+    return [] if order else [doubt]
 
 
 def _message(kind: Any, data: memoryview, start: int) -> tuple[Any, int]:
@@ -93,7 +118,7 @@ def _trajectory(behaviour: Behaviour, records: Sequence[Any], is_old: bool) -> T
     actions = [[*a.discrete_actions, *a.continuous_actions] or a.vector_actions_deprecated[:] for a in played]
     if any(len(action) != behaviour.spec.actions.width for action in actions):
         raise UserError(f"a record's action does not fit the actions that it declares: {behaviour.spec.actions}.")
-    # What an old life saw last was not kept, so the observation before stands in.
+    # What an old episode saw last was not kept, so the observation before stands in.
     sensors = tuple(np.concatenate([s[:-1], s[-2:-1]]) for s in rows.sensors) if is_old and last.done else rows.sensors
     rewards, terminated = np.array(rows.rewards[1:], np.float32), last.done and not last.max_step_reached
     return Trajectory(sensors, rows.masks, np.array(actions, np.float32), rewards, terminated)

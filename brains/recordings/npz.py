@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from brains.errors import UserError
-from brains.recordings.base import Recording, Trajectory, check_room, check_size
+from brains.recordings.base import EmptyRecording, Recording, Trajectory, check_room, check_size
 from brains.specs import BrainSpec
 
 FORMAT_VERSION = 1
@@ -23,13 +23,13 @@ def read_npz(path: Path) -> list[Recording]:
             raise UserError(f"it has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade the trainer.")
         specs = TypeAdapter(list[BrainSpec]).validate_json(file["specs"].item())
         if not specs:
-            raise UserError("it holds no step. Record again.")
+            raise EmptyRecording("it holds no step. Record again.")
         unique = {spec.name: spec for spec in specs}.values()
         return [Recording(path, spec, _lives(file, spec), "a file of `evaluate --record`") for spec in unique]
 
 
 def _lives(file: Mapping[str, np.ndarray], spec: BrainSpec) -> list[Trajectory]:
-    """The rows of several lives interleave, and what each life saw last is kept apart."""
+    """The rows of several episodes interleave, and what each episode saw last is kept apart."""
 
     def read(key: str, dtype: Any, *shape: int) -> np.ndarray:
         array = file[f"{spec.name}/{key}"]

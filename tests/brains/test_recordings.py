@@ -13,7 +13,7 @@ from google.protobuf.internal.encoder import _VarintBytes
 from PIL import Image
 
 from brains import UserError
-from brains.recordings import lives_for, read_recordings
+from brains.recordings import describe_recordings, lives_for, read_recordings
 from brains.recordings.demo import Header, Parameters, Record
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from tests.support.records import arrays_of
@@ -69,7 +69,7 @@ def test_an_action_and_its_reward_belong_to_the_record_before(read):
 def test_a_cut_file_gives_its_whole_lives_with_a_note(read, caplog, data, lives):
     whole = lives_for(SPEC, [read(data).path])
     assert [life.sensors[0].tolist() for life in whole] == CUES[:lives]
-    assert f"cut off, or was never closed. Its {lives} whole lives" in caplog.text
+    assert f"cut off, or was never closed. Its {lives} whole episodes" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_cut_file_gives_its_whole_lives_with_a_note(read, caplog, data, lives)
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "Git LFS pointer"),
         (b"behaviors:\n  Cue: {}\n" * 9, "neither a .demo"),
-        (demo()[:120], "before its first life ends"),
+        (demo()[:120], "before its first episode ends"),
         (demo(lives=[]), "holds no step"),
         (demo(branches=[2]), "plays 2 in branch 0, whose choices are 0 to 1"),
         (demo(branches=[4, 4]), "does not fit the actions that it declares"),
@@ -120,6 +120,79 @@ def test_a_folder_gives_each_brain_its_own_files_once(tmp_path):
     assert len(lives_for(SPEC, [tmp_path, tmp_path / "a.demo"])) == 6
     with pytest.raises(UserError, match="no recording of 'Third', but of several others: Cue, Other"):
         lives_for(BrainSpec("Third", SPEC.sensors, SPEC.actions), [tmp_path])
+
+
+@pytest.mark.parametrize("take", [b"", demo(lives=[]), demo()[:120]], ids=["no byte", "no step", "cut off"])
+def test_an_empty_take_is_left_out_with_a_note(tmp_path, caplog, take):
+    (tmp_path / "a.demo").write_bytes(take)
+    (tmp_path / "b.demo").write_bytes(demo())
+    assert len(lives_for(SPEC, [tmp_path])) == len(lives_for(SPEC, sorted(tmp_path.iterdir()))) == 3
+    assert caplog.text.count(f"Left out: {tmp_path / 'a.demo'}") == 2
+
+
+def test_a_damaged_file_stops_training_and_is_described_beside_the_others(tmp_path):
+    (tmp_path / "a.demo").write_bytes(b"version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(UserError, match="Git LFS"):
+        describe_recordings(tmp_path)
+    (tmp_path / "b.demo").write_bytes(demo())
+    damaged, whole = describe_recordings(tmp_path)
+    assert "Git LFS" in damaged["problem"] and (whole["steps"], whole["ranges"]) == (6, [(-1, 1)])
+    with pytest.raises(UserError, match="Git LFS"):
+        lives_for(SPEC, [tmp_path])
+
+
+def test_a_take_without_actions_is_left_out_with_a_note(tmp_path, caplog):
+    (tmp_path / "idle.demo").write_bytes(demo(lives=[[[0, 0]] * 5]))
+    (tmp_path / "steady.demo").write_bytes(demo(lives=[[[2, 0]] * 4]))
+    [episode] = lives_for(SPEC, [tmp_path])
+    assert episode.actions.tolist() == [[2, 0]] * 3
+    assert "idle.demo: Its actions never vary from 0, so it is left out" in caplog.text
+    assert "steady.demo: Its actions never vary, so it teaches" in caplog.text
+
+
+def test_actions_beyond_their_range_are_clipped_with_a_note(read, caplog):
+    lives_for(SPEC, [read(demo()).path])
+    assert not caplog.text
+    [episode] = lives_for(SPEC, [read(demo(lives=[[[3, 8], [1, -2.5], [2, 0.5], [0, 0]]])).path])
+    assert episode.actions.tolist() == [[3, 1], [1, -1], [2, 0.5]]
+    assert "Continuous action 0 runs from -2.5 to 8, and a model plays only -1 to 1" in caplog.text
+
+
+def images():
+    """By name, an image [C, H, W] of bytes."""
+    rng, (rows, columns) = np.random.default_rng(0), np.mgrid[:12, :18]
+    horizon = np.where(rows < 5, *np.array([[90, 160, 250], [40, 120, 30]])[..., None, None])
+    ball = np.where((rows - 7) ** 2 + (columns - 4) ** 2 < 9, np.array([250, 0, 0])[:, None, None], horizon)
+    return {
+        "horizon": horizon,
+        "ball": ball,
+        "noisy ball": (ball + rng.integers(-9, 9, ball.shape)).clip(0, 255),
+        "grey noise": rng.integers(256, size=(1, 12, 18)).repeat(3, axis=0),
+        "one channel": ball[:1],
+        "stack of two": np.concatenate([ball, np.roll(ball, 1, axis=2)]),
+        "grid with walls": 255 * np.array([(rows % 11 == 0) | (columns == 0), (rows == 4) & (columns == 9)]),
+    }
+
+
+def with_image(image, written):
+    floats = {"data": (written.ravel() / 255).tolist()}
+    return demo(more=[{"name": "eye", "shape": image.shape, "dimension_properties": [1, 2, 2], "float_data": floats}])
+
+
+@pytest.mark.parametrize("name", images())
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)], ids=["channels first", "channels last"])
+def test_uncompressed_images_are_read_in_the_order_in_which_they_were_written(read, name, axes):
+    image = images()[name]
+    recording = read(with_image(image, image.transpose(axes)))
+    assert not recording.note
+    assert all((episode.sensors[1] == image).all() for episode in recording.lives)
+
+
+def test_images_that_do_not_show_their_order_get_a_note(read):
+    image = np.zeros((2, 9, 9))
+    image[0, 2, 2] = 255
+    recording = read(with_image(image, image.transpose(1, 2, 0)))
+    assert "'eye' is uncompressed" in recording.note and (recording.lives[0].sensors[1] == image).all()
 
 
 def test_interleaved_lives_of_a_record_come_apart(read, tmp_path):
