@@ -1,4 +1,4 @@
-"""Recorded lives, in a replay of their own that nothing overwrites."""
+"""Recorded episodes, in a replay buffer of their own that nothing overwrites."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,11 @@ from agents.replay.ring import Replay
 from agents.replay.view import View
 from brains.errors import UserError
 from brains.recordings import Trajectory
+from brains.specs import ActionSpec
 from brains.steps import Extras, States
 
-HELD_OUT = 0.2  # of the lives
-NEAR = 0.1  # of its range, within which a continuous action agrees
+HELD_OUT = 0.2  # of the episodes
+LEAST_DEVIATION = 0.05  # of its range, that a continuous action counts as having, so that a steady one can be matched
 ROWS_AT_ONCE = 256
 
 
@@ -65,16 +66,30 @@ class Demonstrations:
             self.replay.frames["memory"][self._rows + 1], self._stale = self.play_along(policy)["memory"], 0
         self._stale += steps
 
-    def agreement(self, policy: Policy, chosen: np.ndarray | None = None) -> float:
-        """The share of the recorded actions' parts that match the policy's best, or else `chosen` [width]."""
-        chosen, actions = self.play_along(policy)["chosen"] if chosen is None else chosen, policy.spec.actions
-        slack = [0] * len(actions.branches) + [NEAR * (high - low) for low, high in actions.ranges]
-        return float((np.abs(chosen - self.actions) <= slack).mean())
+    def agreement(self, policy: Policy) -> float:
+        """How well the policy's best actions match the recorded ones, from 0 to 1."""
+        return float(matches(self.play_along(policy)["chosen"], self.actions, policy.spec.actions).mean())
 
-    def commonest_action(self, branches: int) -> np.ndarray:
-        """[width]: each branch's commonest choice, and each continuous action's median."""
-        choices = [np.bincount(column.astype(int)).argmax() for column in self.actions.T[:branches]]
-        return np.array([*choices, *np.median(self.actions, axis=0)[branches:]])
+
+def matches(chosen: np.ndarray, recorded: np.ndarray, actions: ActionSpec) -> np.ndarray:
+    """Each step's agreement [N] of `chosen` with `recorded` [N, width], as a mean over the action's parts.
+
+    A branch scores 1 for the same choice. A continuous action scores 1 - (chosen - recorded)^2 / variance, whose mean
+    is the share of the variance that is explained, and at least 0. A count of near hits would not do: where a player
+    taps a key, the best guess lies between pressed and released, and is near neither.
+    """
+    branches, misses = len(actions.branches), chosen.astype(float) - recorded
+    least = np.array([(LEAST_DEVIATION * (high - low)) ** 2 or 1 for low, high in actions.ranges])
+    errors = misses[:, branches:] ** 2 / np.maximum(recorded[:, branches:].var(axis=0), least)  # [N, continuous]
+    errors /= np.maximum(errors.mean(axis=0), 1)
+    return np.hstack([misses[:, :branches] == 0, 1 - errors]).mean(axis=1)
+
+
+def commonest_action(recorded: np.ndarray, actions: ActionSpec) -> np.ndarray:
+    """The constant [width] that best matches `recorded` [N, width]: a branch's mode, a continuous action's mean."""
+    branches = len(actions.branches)
+    choices = [np.bincount(column.astype(int)).argmax() for column in recorded.T[:branches]]
+    return np.array([*choices, *recorded[:, branches:].mean(axis=0)])
 
 
 def hold_out(lives: Sequence[Trajectory]) -> tuple[list[Trajectory], list[Trajectory]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from agents.batch import Loss, Recorded
-from agents.demonstrations import Demonstrations, hold_out
+from agents.demonstrations import Demonstrations, commonest_action, hold_out, matches
 from brains.errors import UserError
 from brains.recordings import Trajectory, lives_for
 
@@ -23,13 +23,24 @@ class Imitation:
     def __init__(self, agent: "OffPolicyAgent") -> None:
         self._agent, self._settings = agent, agent.settings.behavioral_cloning
         self.demonstrations: Demonstrations | None = None  # read only once it learns, so that playing needs no file
+        self.first_step: int | None = None  # of the first update, from which imitation fades
+        self._is_open = False
 
     def open(self) -> None:
-        if self._settings and self._settings.demo_path and self.demonstrations is None:
-            self._keep(lives_for(self._agent.spec, self._settings.demo_path))
+        if self._is_open or not (self._settings and self._settings.demo_path):
+            return
+        signals = self._agent.settings.reward_signals
+        if episodes := lives_for(self._agent.spec, self._settings.demo_path):
+            self._keep(episodes)
+        elif not (signals.extrinsic.strength or signals.rnd):
+            raise self._no_actions()
+        self._is_open = True
+
+    def _no_actions(self) -> UserError:
+        return UserError(f"{self._agent.spec.name!r} has nothing to learn from, as its recordings hold no actions.")
 
     def _keep(self, lives: Sequence[Trajectory]) -> Demonstrations:
-        agent = self._agent
+        agent, self._is_open = self._agent, True
         self.demonstrations = Demonstrations(lives, agent.layout, agent.windows.period)
         self.sampler = replace(agent.sampler, replay=self.demonstrations.replay)
         for life in lives:
@@ -53,11 +64,18 @@ class Imitation:
         self.open()
         if (settings := self._settings) and self.demonstrations:
             most, least = RECORDED_SHARES
-            left = max(1 - self._agent.schedule.steps / settings.steps, 0) if settings.steps else 1
+            left = self._share_left(settings.steps)
             own, weight = (np.array(weight, np.float32) for weight in (1, settings.strength * left))
             alone = not self._agent.team_sampler  # a recorded life tells nothing of its team's return
             if coin.random() < max(most * left, least) and (alone or weight):
                 self._learn_from(self.demonstrations, Recorded(own if alone else None, weight))
+
+    def _share_left(self, fade: int) -> float:
+        """Of imitation, which falls to 0 over `fade` steps from the first update. With 0 it stays."""
+        agent = self._agent
+        if self.first_step is None:  # an agent that has learned before, and does not say since when, counts from 0
+            self.first_step = agent.schedule.steps if agent.num_updates <= len(self.sampler.views) else 0
+        return max(1 - (agent.schedule.steps - self.first_step) / fade, 0) if fade else 1
 
     def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:
         agent, count = self._agent, self._agent.hyperparameters.batch_size
@@ -70,11 +88,18 @@ class Imitation:
         agent, recorded = self._agent, Recorded(None, np.array(1, np.float32))
         if not (self._settings and self._settings.demo_path):
             raise UserError(f"{agent.spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
-        lives, held = hold_out(lives_for(agent.spec, self._settings.demo_path))
+        if not (episodes := lives_for(agent.spec, self._settings.demo_path)):
+            raise self._no_actions()
+        actions, (lives, held) = agent.spec.actions, hold_out(episodes)
         taught, tested = self._keep(lives), Demonstrations(held, agent.layout, agent.windows.period)
-        chance = tested.agreement(agent.policy, taught.commonest_action(len(agent.spec.actions.branches)))
+        commonest = matches(commonest_action(taught.actions, actions), tested.actions, actions)  # [N]
         batches = max(len(taught) // (agent.hyperparameters.batch_size * agent.windows.period), 20)  # about one pass
-        figures = {"Cloning/Commonest Action": chance}
+        figures = {"Cloning/Commonest Action": float(commonest.mean())}
         while True:
-            yield figures | {"Cloning/Agreement": tested.agreement(agent.policy), "Replay/Updates": agent.num_updates}
+            own = matches(tested.play_along(agent.policy)["chosen"], tested.actions, actions)  # [N]
+            yield figures | {
+                "Cloning/Agreement": float(own.mean()),
+                "Cloning/Standard Error": float((own - commonest).std() / np.sqrt(len(own))),
+                "Replay/Updates": agent.num_updates,
+            }
             figures["Cloning/Loss"] = float(np.mean([self._learn_from(taught, recorded) for _ in range(batches)]))

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -7,12 +8,13 @@ import torch
 
 from agents import DQNAgent, R2D2Agent, SACAgent
 from agents.batch import Recorded
-from agents.demonstrations import Demonstrations, hold_out
+from agents.demonstrations import Demonstrations, commonest_action, hold_out, matches
 from agents.losses import cross_entropy
 from agents.networks.keypoints import Keypoints
-from brains import Experience, States
-from brains.recordings import Trajectory
+from brains import Experience, States, UserError
+from brains.recordings import Trajectory, read_recordings
 from brains.specs import ActionSpec, BrainSpec, Sensor
+from tests.brains.test_recordings import demo
 from tests.support.records import arrays_of
 from trainer.export.graph import unity_model
 
@@ -130,14 +132,36 @@ def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
         assert loss(1, weight) == pytest.approx(own + weight * imitation, rel=1e-4)
 
 
-def test_imitation_fades_and_recordings_stay(pupil, monkeypatch):
+def test_imitation_fades_from_the_first_update_and_recordings_stay(pupil, monkeypatch):
     agent, weights = pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2}), []
     monkeypatch.setattr(agent.imitation, "_learn_from", lambda _, recorded: weights.append(float(recorded.imitation)))
-    for agent.schedule.steps, weight, share in [(0, 2, 1 / 2), (50, 1, 1 / 4), (999, 0, 1 / 16)]:
+    for agent.schedule.steps, weight, share in [(7000, 2, 1 / 2), (7050, 1, 1 / 4), (7999, 0, 1 / 16)]:
         weights.clear()
         for _ in range(2000):
             agent.imitation.rehearse(agent._coin)
         assert set(weights) == {weight} and len(weights) / 2000 == pytest.approx(share, rel=0.2)
+
+
+def test_agreement_by_worked_values():
+    recorded = np.array([[0, 0], [1, 0], [1, 6], [1, 6]], np.float32)  # the continuous action's variance is 9
+    chosen = np.array([[0, 0], [0, 3], [1, 6], [1, 4.5]])
+    assert matches(chosen, recorded, SPEC.actions).tolist() == [1, 0, 1, (1 + 0.75) / 2]
+    assert commonest_action(recorded, SPEC.actions).tolist() == [1, 3]
+    assert matches(np.array([1, 3]), recorded, SPEC.actions).mean() == (0.75 + 0) / 2
+    assert matches(np.array([1, 0]), recorded, SPEC.actions).mean() == (0.75 + 0) / 2  # worse counts as no better
+
+
+def test_recordings_without_actions_are_not_imitated(tmp_path, caplog):
+    (path := tmp_path / "idle.demo").write_bytes(demo(lives=[[[0, 0]] * 9]))
+    idle = partial(SACAgent, read_recordings(path)[0].spec, behavioral_cloning={"demo_path": path}, **SMALL)
+    agent = idle()
+    for _ in range(20):
+        agent.imitation.rehearse(agent._coin)
+    assert agent.num_updates == 0 and caplog.text.count("never vary") == 1
+    with pytest.raises(UserError, match="hold no actions"):
+        next(agent.clone())
+    with pytest.raises(UserError, match="hold no actions"):
+        idle(reward_signals={"extrinsic": {"strength": 0}}).open_recordings()
 
 
 def test_what_is_held_out_is_never_taught():

@@ -8,6 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from brains.recordings import Trajectory
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from tests.support.records import arrays_of
 from tests.support.running import curve, latest, plain, refused, run
 from tests.support.teaching import record, way_forward
 from tests.trainer.test_actors import stand_in  # noqa: F401
@@ -73,6 +76,42 @@ def test_it_stops_past_its_best_and_keeps_that(monkeypatch):
     assert plain(latest("results/five")["brains"][0]["agents"][0]["state"]["weights"]) == plain(weights[2])
 
 
+def save_play(path, actions, rule):
+    """30 episodes of 60 steps, in which `rule(targets, rng)` answers targets from -1 to 1."""
+    rng, spec = np.random.default_rng(0), BrainSpec("Car", (Sensor("target", (1,)),), actions)
+    seen = rng.uniform(-1, 1, (30, 61, 1)).astype(np.float32)
+    np.savez(path, **arrays_of(spec, [Trajectory((s,), None, rule(s[:-1], rng), np.zeros(60), True) for s in seen]))
+
+
+STEERING = ActionSpec((), ((-1.0, 1.0),))
+
+
+@pytest.mark.parametrize("taps", [0.3, 0.6])
+def test_the_clone_of_a_keyboard_player_steers(taps):
+    save_play("keys.npz", STEERING, lambda x, rng: np.sign(x) * (rng.random(x.shape) < taps))
+    assert "no better" not in run(f"train --demo keys.npz {SMALL} --steps 200").stderr
+    model = onnxruntime.InferenceSession("results/keys/Car.onnx")
+    [steering] = model.run(["continuous_actions"], {"obs_0": np.float32([[-0.8], [0.8]])})
+    assert steering.ravel() == pytest.approx([-taps, taps], abs=0.12)
+
+
+@pytest.mark.parametrize("actions", [STEERING, ActionSpec((3,))], ids=["continuous", "discrete"])
+def test_the_clone_of_a_random_player_says_that_it_learned_nothing_of_use(actions):
+    save_play("dice.npz", actions, lambda x, rng: actions.random(rng, len(x)))
+    assert "no better than always playing" in run(f"train --demo dice.npz {SMALL} --steps 400").stderr
+
+
+def test_a_network_that_has_learned_nothing_is_never_the_clone(monkeypatch):
+    from agents import DQNAgent
+
+    def clone(agent):
+        for updates, agreement in enumerate([0.9, 0.4, 0.6, *[0.5] * 99]):
+            yield {"Cloning/Agreement": agreement, "Cloning/Commonest Action": 0.3, "Replay/Updates": updates}
+
+    monkeypatch.setattr(DQNAgent, "clone", clone)
+    assert "60.0%" in run(f"train --demo five.npz {SMALL}").stdout
+
+
 def test_five_lives_open_the_corridor_and_a_resumed_run_finds_them(tmp_path, monkeypatch):
     run(f"train {GAME} --steps 1000 --run-id taught --demo five.npz --num-envs 2")
     (tmp_path / "elsewhere").mkdir()
@@ -93,7 +132,7 @@ def test_apex_learns_from_recordings_and_its_actors_need_none(actors, request):
 
 def test_self_play_learns_from_recordings():
     def rule(court):
-        return 2 * (court[:, 0] > 0)
+        return 2 * (court[:, 2] > 0)
 
     record("duel.npz", "builtin:duel", rule, 3)
     seen, agreements = np.load("duel.npz")["Player/observations/court"], []

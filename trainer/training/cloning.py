@@ -1,6 +1,7 @@
 """Training without an environment: each brain learns to act as its recordings do."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -25,6 +26,7 @@ from trainer.training.threads import fitting_threads
 log = logging.getLogger(__name__)
 
 AGREEMENT, COMMONEST, UPDATES = "Cloning/Agreement", "Cloning/Commonest Action", "Replay/Updates"
+STANDARD_ERROR = "Cloning/Standard Error"  # of the agreement's lead over the commonest action
 PATIENCE = 20  # tests without a better agreement
 
 
@@ -78,7 +80,7 @@ def clone(config: RunConfig) -> str:
     models = ", ".join(sorted(printable(path.name) for path in folder.path.glob("*.onnx")))
     return "\n".join(
         [
-            messages.table(["Brain", "Best at update", "Agreement on held-out lives", "Commonest action"], rows),
+            messages.table(["Brain", "Best at update", "Agreement on held-out episodes", "Commonest action"], rows),
             f"\nModels for Unity, in {folder.path}: {models}\n\nNext:",
             f"  {messages.command('evaluate', '--checkpoint', folder.path, '--env', 'GAME')}",
         ]
@@ -104,15 +106,20 @@ def _teach(
             run.steps += int(figures[UPDATES]) - stats.steps  # with no game, a step is an update
             stats.steps, run.seconds, waited = int(figures[UPDATES]), time.monotonic() - started, waited + 1
             writer.log(name, figures)
-            if figures[AGREEMENT] > best[AGREEMENT]:
+            to_beat = best[AGREEMENT] if best[UPDATES] else -math.inf  # a network that has learned nothing is no clone
+            if figures[AGREEMENT] > to_beat:
                 log.info("  %s agrees %.1f%% after %d updates.", printable(name), 100 * figures[AGREEMENT], stats.steps)
                 waited = 0
-            if figures[AGREEMENT] >= best[AGREEMENT]:
+            if figures[AGREEMENT] >= to_beat:
                 best, weights = figures, policy.get_weights()
     finally:
         agent.set_weights(weights)
-    if best[AGREEMENT] <= best[COMMONEST]:
-        log.warning("%r does no better than always playing its commonest action. Record more lives.", name)
+    if best[AGREEMENT] <= best[COMMONEST] + 2 * best.get(STANDARD_ERROR, 0):  # the best of many tests leads by chance
+        log.warning(
+            "%r does no better than always playing its commonest action, or too little to tell from chance. Record "
+            "more episodes, and check that its sensors show what the player went by.",
+            name,
+        )
     return best
 
 
@@ -121,7 +128,7 @@ def _new_brains(config: RunConfig) -> BrainSet:
     if shared := paths.pop("", None):  # then the brains are those that the config names, or else the recordings
         paths = paths or {recording.spec.name: shared for recording in read_recordings(*shared)}
     for name, own in paths.items():
-        spec = replace(recordings_for(name, own[:1])[0].spec, name=name)
+        spec = replace(recordings_for(name, own)[0].spec, name=name)
         settings = config.behavior(name, spec=spec)
         brains.append(Brain(name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)]))
         if path := donor_path(config, name):
