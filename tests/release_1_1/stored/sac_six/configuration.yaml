@@ -1,0 +1,106 @@
+format_version: 2
+default_settings:
+  hyperparameters:
+    buffer_size: 300
+  network_settings:
+    hidden_units: 8
+behaviors:
+  Body:
+    trainer_type: sac
+    keep_checkpoints: 5
+    hyperparameters:
+      learning_rate: 0.002
+      learning_rate_schedule: decay
+      learning_rate_half_life: 200000
+      adam_epsilon: 1.0e-05
+      weight_decay: 0.02
+      averaged_updates: 1000
+      max_grad_norm: 1000.0
+      batch_size: 128
+      batch_doubles_after: 0
+      buffer_size: 300
+      buffer_init_steps: 10000
+      hastened_updates: 2500
+      save_replay_buffer: true
+      steps_per_update: 2.0
+      tau: 0.03
+      n_step: null
+      prioritized: false
+      recency: 1.0
+      priority_exponent: 0.6
+      importance_exponent: 0.4
+      importance_schedule: decay
+      clip_targets: true
+      exploration_schedule: decay
+      exploration_half_life: 2000
+      exploration_min_steps: 10000
+      exploration_persistence: 100
+      exploration_initial_eps: 1.0
+      exploration_final_eps: 0.0
+      exploration_against_rivals: 2.0
+      init_entcoef: 0.1
+      target_entropy: -1.0
+      discrete_target_entropy: 0.2
+      actor_update_period: 2
+      samples_per_insert: null
+      exploration_steps: null
+    network_settings:
+      hidden_units: 8
+      num_layers: 2
+      normalize: true
+      subtract_mean_image: true
+      layer_norm: true
+      gate: true
+      encoders: {}
+      board: false
+      memory: null
+    reward_signals:
+      extrinsic:
+        gamma: null
+        strength: 1.0
+      rnd: null
+    team_credit: false
+    mirror: null
+    behavioral_cloning: null
+env_wrappers: []
+environment_parameters: {}
+env_settings:
+  env_path: python:tests.release_1_1.worlds:Limbs
+  env_args: []
+  base_port: null
+  num_envs: 1
+  num_areas: null
+  timeout_wait: 60.0
+  seed: 0
+  max_lifetime_restarts: 10
+  reset_each_episode: false
+  pictures_by_dtype: false
+engine_settings:
+  no_graphics: false
+  time_scale: null
+  width: null
+  height: null
+  quality_level: null
+  target_frame_rate: null
+  capture_frame_rate: null
+checkpoint_settings:
+  run_id: sac_six
+  results_dir: results
+  initialize_from: null
+  resume: false
+  force: false
+  trust: false
+torch_settings:
+  device: auto
+  threads: null
+run_settings:
+  steps: 10600
+  episodes: null
+  max_t: 10000
+  solved_score: null
+  sliding_window_size: 100
+  warmup_episodes: 0
+  mirror: false
+  actors: 0
+  ray_address: null
+  evaluation_episodes: 10
