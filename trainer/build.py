@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from agents.settings import AgentSettings
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.runner import Runner
@@ -66,10 +67,8 @@ class BrainMaker:
         if donor and (kind := find(donor.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
             defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
         settings = config.behavior(spec.name, defaults, spec)
-        paths = cloning.demo_path if settings.agent and (cloning := settings.agent.behavioral_cloning) else ()
-        if paths and not any(Path(path).exists() for path in paths):  # a config often travels without them
-            log.warning("%r learns without recordings, as there is no %s.", spec.name, ", ".join(paths))
-            settings = settings.changed(behavioral_cloning=None)
+        if settings.agent:
+            _require_a_signal(spec.name, settings.agent)
         brain = Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
         if donor:
             donor.lend_weights(brain)
@@ -91,3 +90,15 @@ class BrainMaker:
         brains = stored.make_brains(self._config, learning)
         self.made.update(brains)
         return BrainSet(brains, self.make_brain if learning else None)
+
+
+def _require_a_signal(name: str, settings: AgentSettings) -> None:
+    """A config of mlagents-learn may have had only signals that are not run here."""
+    signals, cloning = settings.reward_signals, settings.behavioral_cloning
+    imitates = cloning and cloning.demo_path and cloning.strength
+    if not (signals.extrinsic.strength or (signals.rnd and signals.rnd.strength) or imitates):
+        raise UserError(
+            f"{name!r} has nothing to learn from: neither the game's reward, nor RND, nor recorded actions. Give its "
+            "reward_signals an `extrinsic` with a strength above 0. Or, to imitate the recordings of `gail`, give that "
+            "`use_actions: true`. Or write `rnd: {}` in place of `curiosity`."
+        )

@@ -171,21 +171,35 @@ def test_what_cannot_work_is_refused_before_an_old_run_is_touched(flags, cause):
 def test_the_sections_of_mlagents_learn_give_their_recordings(caplog):
     Path("ppo.yaml").write_text(
         """behaviors:
-  A: {trainer_type: ppo, reward_signals: {gail: {strength: 0.01, demo_path: five.npz}}}
+  A: {trainer_type: ppo, reward_signals: {gail: {strength: 0.01, use_actions: true, demo_path: five.npz}}}
   B: {behavioral_cloning: {demo_path: five.npz, strength: 0.5, steps: 0, num_epoch: 3}}
 """
     )
     config, path = load_config("ppo.yaml"), str(Path("five.npz").absolute())
-    assert config.behavior("A").behavioral_cloning == {"demo_path": [path]}
+    assert config.behavior("A").behavioral_cloning == {"demo_path": [path], "strength": 0.01}
     assert config.behavior("B").behavioral_cloning == {"demo_path": [path], "strength": 0.5, "steps": 0}
     assert "GAIL itself is not run" in caplog.text and "behavioral_cloning.num_epoch" in caplog.text
     run(f"train ppo.yaml {SMALL} --steps 20")
     assert sorted(path.name for path in Path("results/five").glob("*.onnx")) == ["A.onnx", "B.onnx"]
 
 
-def test_a_config_that_came_without_its_recordings_still_trains_and_a_mistyped_flag_does_not(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("c.yaml").write_text("behaviors: {Forager: {trainer_type: ppo, behavioral_cloning: {demo_path: gone.demo}}}")
-    assert "without recordings" in run("train c.yaml --env builtin:sides --steps 20").stderr
-    assert "Resuming" in run("train --resume --steps 40").stderr
-    assert "no file or folder" in refused("train --env builtin:sides --demo Forager=gone.demo")
+@pytest.mark.parametrize(
+    "section",
+    [
+        "behavioral_cloning: {demo_path: gone.demo}",
+        "behavioral_cloning: {demo_path: [five.npz, gone.demo]}",
+        "reward_signals: {extrinsic: {}, gail: {demo_path: gone.demo}}",
+    ],
+)
+def test_a_recording_that_the_config_names_must_be_there(section):
+    Path("c.yaml").write_text(f"behaviors: {{Explorer: {{trainer_type: ppo, {section}}}}}")
+    assert "no recording at" in refused(f"train c.yaml {GAME} --steps 20")
+    assert not list(Path().glob("results/*/*.onnx"))
+    run(f"train c.yaml {GAME} --steps 20 --demo five.npz")
+    run(f"train c.yaml {GAME} --steps 20 --set behavioral_cloning=null")
+
+
+@pytest.mark.parametrize("signal", ["gail: {demo_path: five.npz}", "curiosity: {}"])
+def test_a_config_whose_only_signal_is_not_run_here_is_refused(signal):
+    Path("c.yaml").write_text(f"behaviors: {{Explorer: {{trainer_type: ppo, reward_signals: {{{signal}}}}}}}")
+    assert "nothing to learn from" in refused(f"train c.yaml {GAME} --steps 20")

@@ -200,7 +200,7 @@ def test_a_type_may_be_in_any_letter_case(load):
 )
 def test_rnd_keeps_only_a_strength_that_was_meant_for_ours(load, kind, rnd, kept):
     config = load("behaviors: {A: {trainer_type: " + kind + ", reward_signals: {rnd: {" + rnd + "}}}}", agents=["dqn"])
-    assert config.behavior("A").reward_signals == {"rnd": kept}
+    assert config.behavior("A").reward_signals["rnd"] == kept
 
 
 def test_unitys_own_configs_load(data_dir):

@@ -23,7 +23,8 @@ from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, only_null
 log = logging.getLogger(__name__)
 
 # An empty one of these says nothing. Any other null undoes the value of a weaker layer.
-_CONTAINERS = [("hyperparameters",), ("network_settings",), ("reward_signals",), ("reward_signals", "extrinsic")]
+_CONTAINERS = [("hyperparameters",), ("network_settings",), ("reward_signals",)]
+_EXTRINSIC = ("reward_signals", "extrinsic")  # an empty one sets nothing, but mlagents-learn asks whether it is there
 
 # By a keyword of `Trainer`, its key in the config.
 KEYWORDS = {
@@ -73,6 +74,7 @@ def load_config(
     places: Places = {}
     tree = _tidy(to_jsonable_python(dict(base or {})), places)
     foreign: list[str] = []
+    remarks: list[str] = []
     owner = "mlagents-learn's trainers"
     doubtful: dict[str, list[str]] = {}
     poca: list[Keys] = []
@@ -85,7 +87,7 @@ def load_config(
         written = _tidy(written, places)
         _require_known_types(written, places)
         doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
-        written, foreign = mlagents.translate(written, partial(_is_replaced, tree, agents))
+        written, foreign, remarks = mlagents.translate(written, partial(_is_replaced, tree, agents))
         for root, section in _sections(written).items():
             if section.get("trainer_type") == mlagents.THEIR_SAC:
                 owner = "SAC, which another agent replaces, or to mlagents-learn's trainers"
@@ -120,6 +122,8 @@ def load_config(
 
     if foreign:
         log.warning("Left out of %s, as they apply only to %s: %s.", path, owner, ", ".join(foreign))
+    for remark in remarks:
+        log.warning("%s", remark)
     for name, keys in doubtful.items():
         if keys:
             log.warning("%s has keys of PPO. Remove %s too, if they hold PPO's values.", name, ", ".join(keys))
@@ -176,6 +180,8 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         for container in _CONTAINERS:
             if find(settings, container) is None and isinstance(find(settings, container[:-1]), dict):
                 settings = without(settings, nest(container, None))
+        if isinstance(signals := settings.get("reward_signals"), dict) and signals.get("extrinsic", {}) is None:
+            settings = merge(settings, nest(_EXTRINSIC, {}))
         if isinstance(kind := settings.get("trainer_type"), str) and ":" not in kind:
             return settings | {"trainer_type": kind.lower()}
         return dict(settings)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from brains.errors import UserError
+from trainer.config.their_signals import translate_signals
 from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
 THEIR_SAC = "sac of mlagents-learn"  # a section for SAC that another agent is to run
@@ -30,11 +31,12 @@ _IN_RUN: dict[Keys, set[str]] = {
     ("engine_settings",): {"no_graphics_monitor"},
     ("checkpoint_settings",): {"load_model", "train_model", "inference"},
 }
+_RND = ("reward_signals", "rnd")
 # Hyperparameters that are spelt like ours, but mean something else there or were tuned for another algorithm.
 _TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update", "init_entcoef"}
 _REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these carry over from SAC
 _REMARKS = {
-    "reward_signals.gail": "GAIL itself is not run; its recordings are learned from as by behavioral_cloning",
+    "reward_signals.gail": "GAIL itself is not run; see behavioral_cloning",
     "reward_signals.curiosity": "see reward_signals.rnd",
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
     "hyperparameters.target_update_interval": "see target_update_period",
@@ -64,8 +66,8 @@ def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) ->
         )
 
 
-def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tree, list[str]]:
-    """A file's sections without what only mlagents-learn knows, and the keys that were left out.
+def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tree, list[str], list[str]]:
+    """A file's sections without what only mlagents-learn knows, the keys that were left out, and further notes.
 
     SAC's own values carry over, unless it has a memory, or `is_replaced` says that a behaviour gets another agent.
     """
@@ -86,6 +88,14 @@ def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tr
             types, default_type = (types, THEIR_SAC) if name is None else (types | {name: THEIR_SAC}, default_type)
     if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
         default_type = min(types.values())  # it was written for these behaviours; SAC, which keeps the most, is last
+
+    def has_their_signals(name: str | None, section: Tree) -> bool:
+        kind = default_type if name is None else types[name]
+        only_theirs = any(find(section, ("reward_signals", key)) is not None for key in ("gail", "curiosity"))
+        return ":" not in str(kind) and (only_theirs or _is_theirs(section, kind, is_record))
+
+    tree, notes = translate_signals(tree, has_their_signals)
+    default, behaviors = tree["default_settings"], tree["behaviors"]
     tree["default_settings"] = _behavior(default, default_type, is_record, left_out)
     tree["behaviors"] = {name: _behavior(own, types[name], is_record, left_out) for name, own in behaviors.items()}
     for name, kind in types.items():
@@ -93,7 +103,7 @@ def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tr
             tree["behaviors"][name]["trainer_type"] = kind
     if default_type in FOREIGN_TRAINERS and _trainer_type(default):
         tree["default_settings"]["trainer_type"] = default_type
-    return tree, [f"{key} ({_REMARKS[key]})" if key in _REMARKS else key for key in sorted(left_out)]
+    return tree, [f"{key} ({_REMARKS[key]})" if key in _REMARKS else key for key in sorted(left_out)], notes
 
 
 def half_converted(section: Tree) -> list[str]:
@@ -112,6 +122,13 @@ def _trainer_type(section: Tree, inherited: Any = None) -> Any:
     return section.get("trainer_type") or inherited or ("ppo" if looks_like_ppo else None)
 
 
+def _is_theirs(section: Tree, trainer_type: Any, is_record: bool) -> bool:
+    """Whether a section was written for mlagents-learn, where `reward_signals` mean something else than here."""
+    is_their_sac = trainer_type == "sac" and "time_horizon" in section
+    has_their_rnd = any(find(section, (*_RND, key)) for key in _IN_BEHAVIOR[_RND])
+    return is_record or trainer_type in FOREIGN_TRAINERS or is_their_sac or has_their_rnd
+
+
 def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[str]) -> Tree:
     foreign = defaultdict(set, _IN_BEHAVIOR)
     if trainer_type in FOREIGN_TRAINERS:
@@ -124,21 +141,12 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
         )  # a user's class may take any setting
     if is_record:
         foreign[()] = foreign[()] | {"init_path"}
-    cloned, rewarded = ("behavioral_cloning", "demo_path"), find(section, ("reward_signals", "gail", "demo_path"))
-    if rewarded and foreign[("reward_signals",)] and rewarded != (own := find(section, cloned)):
-        section = merge(section, nest(cloned, [*(own if isinstance(own, list) else [own] * bool(own)), rewarded]))
-    rnd = ("reward_signals", "rnd")
     # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.
-    is_record = is_record or (trainer_type == "sac" and "time_horizon" in section)
-    is_theirs = is_record or trainer_type in FOREIGN_TRAINERS or any(find(section, (*rnd, key)) for key in foreign[rnd])
-    if foreign[rnd] and is_theirs and find(section, (*rnd, "strength")):
-        foreign[rnd] = foreign[rnd] | {"strength"}
-    if (
-        foreign[rnd]
-        and (width := find(section, (*rnd, "encoding_size")))
-        and not find(section, (*rnd, "network_settings"))
-    ):
-        section = merge(section, nest(rnd, {"encoding_size": None, "network_settings": {"hidden_units": width}}))
+    if foreign[_RND] and _is_theirs(section, trainer_type, is_record) and find(section, (*_RND, "strength")):
+        foreign[_RND] = foreign[_RND] | {"strength"}
+    width = find(section, (*_RND, "encoding_size"))
+    if foreign[_RND] and width and not find(section, (*_RND, "network_settings")):
+        section = merge(section, nest(_RND, {"encoding_size": None, "network_settings": {"hidden_units": width}}))
     return _strip(section, foreign, left_out)
 
 
