@@ -73,8 +73,8 @@ def clone(config: RunConfig) -> str:
             finally:
                 writer.save_best()
                 writer.finish()
-    rows = [
-        [name, f"{best[UPDATES]:,}", f"{best[AGREEMENT]:.1%}", f"{best[COMMONEST]:.1%}"]
+    rows = [  # a share of 0 may have been rounded to just below it
+        [name, f"{best[UPDATES]:,}", f"{best[AGREEMENT]:.1%}", f"{abs(best[COMMONEST]):.1%}"]
         for name, best in zip(run.brain_set.names(), bests, strict=True)
     ]
     models = ", ".join(sorted(printable(path.name) for path in folder.path.glob("*.onnx")))
