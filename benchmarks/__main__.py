@@ -7,6 +7,7 @@ NAMES = [
     "speed",
     "large",
     "race",
+    "scenes",
     "scaling",
     "survival",
     "learning",
@@ -20,8 +21,9 @@ NAMES = [
     "recordings",
     "figures",
 ]
+MODULES = {"scenes": "scenes.suite"}
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name!r}. Known: {', '.join(NAMES)}.")
-    importlib.import_module(f"benchmarks.{name}").main()
+    importlib.import_module(f"benchmarks.{MODULES.get(name, name)}").main()

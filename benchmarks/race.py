@@ -20,7 +20,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import keep_to_one_core, need
+from benchmarks.harness import PEER, keep_to_one_core, need
 from tests.support.player import BEST, make_build
 
 LIMIT, WINDOW, SEEDS, SEARCH_SEED = 150, 100, 3, 100
@@ -53,8 +53,7 @@ def command(trainer: str, build: Path, folder: Path, seed: int, settings: dict) 
     }
     config = folder / "config.yaml"
     config.write_text(yaml.safe_dump({"default_settings": behavior}))
-    enclosed = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    return [*enclosed, os.environ.get("MLAGENTS_LEARN", "mlagents-learn"), config, *flags]
+    return [*PEER, config, *flags]
 
 
 def lives_in(folder: Path, process: subprocess.Popen) -> Iterator[tuple[str, float]]:
