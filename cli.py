@@ -45,7 +45,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--reset-each-episode", "reset_each_episode", bool, "For a Unity game that cannot go on without resets."),
     ],
     "engine_settings": [
-        ("--no-graphics", "no_graphics", bool, "Start a player without a window. Its cameras then see nothing."),
+        ("--no-graphics", "no_graphics", bool, "Start a player without a window. Not for a game with camera sensors."),
         ("--time-scale", "time_scale", float, "The game's speed. [20 in training, else 1]"),
         ("--width", "width", int, "Of the player's window."),
         ("--height", "height", int, "Of the player's window."),
@@ -289,8 +289,9 @@ def inspect(
 @click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
 @click.option("--output", required=True, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
+@click.option("--ml-agents", metavar="VERSION", help="Of the Unity package that loads it. [the one in training]")
 @config_flags("trust")
-def export(checkpoint: str, output: Path, best: bool, trust: bool | None) -> None:
+def export(checkpoint: str, output: Path, best: bool, ml_agents: str | None, trust: bool | None) -> None:
     """Write each brain of a checkpoint as <Brain>.onnx, for Unity.
 
     \b
@@ -299,7 +300,7 @@ def export(checkpoint: str, output: Path, best: bool, trust: bool | None) -> Non
     """
     from trainer import commands
 
-    for path in commands.export(checkpoint, output, best, bool(trust)):
+    for path in commands.export(checkpoint, output, best, bool(trust), ml_agents):
         click.echo(path)
 
 

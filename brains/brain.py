@@ -95,11 +95,11 @@ class BrainSet:
         brain = self._brains.get(spec.name)
         for agent in brain.agents if brain else ():
             agent.spec = agent.spec or spec  # a user's agent need not know it, but a checkpoint does
-            if isinstance(agent.spec, BrainSpec) and not agent.spec.fits(spec):
-                raise UserError(
-                    f"Brain {spec.name!r} does not fit this environment. It was made for {agent.spec}, "
-                    f"but the behaviour has {spec}. Use the environment and wrappers that it was made for."
-                )
+            if isinstance(agent.spec, BrainSpec):
+                _check_fit(agent.spec, spec)
+                agent.spec = agent.spec.playing_in(spec)
+            if getattr(agent, "has_budget", True):  # an agent that never learns, such as a random one, need not see
+                _check_sight(spec)
         return brain
 
     def brains(self) -> list[Brain]:
@@ -133,3 +133,21 @@ class BrainSet:
 
     def __len__(self) -> int:
         return len(self._brains)
+
+
+def _check_fit(made_for: BrainSpec, spec: BrainSpec) -> None:
+    if not made_for.fits(spec):
+        raise UserError(
+            f"Brain {spec.name!r} does not fit this environment. It was made for {made_for}, "
+            f"but the behaviour has {spec}. Use the environment and wrappers that it was made for."
+        )
+
+
+def _check_sight(spec: BrainSpec) -> None:
+    if blind := [sensor.name for sensor in spec.sensors if sensor.blind]:
+        raise UserError(
+            f"Sensor {blind[0]!r} of behaviour {spec.name!r} is a camera, which sees nothing under --no-graphics. "
+            "Let the game render: leave the flag out, or use --set engine_settings.no_graphics=false if a config or "
+            "a resumed run has it. On a server without a display, put xvfb-run before the command. "
+            "If this sensor needs no rendering, give it a name with Grid and without Camera in it."
+        )

@@ -1,7 +1,7 @@
 """What a brain senses and what it can do."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ class Sensor:
 
     - vector: float32 of any shape.
     - one_hot: float32 [n], a discrete observation.
-    - camera: uint8 [channels, height, width], which a network sees divided by `white`.
+    - camera: uint8 [channels, height, width], which a network sees divided by `white`. With `floats` it is float32.
     - buffer: float32 [entities, features], padded with rows of zeros.
     """
 
@@ -25,6 +25,9 @@ class Sensor:
     kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
     white: float = 255.0  # the byte of a camera that stands for 1; it is 1 in a grid of small codes
     stack: int = field(default=1, compare=False)  # a camera's channels are its last so many pictures, oldest first
+    floats: bool = False  # an image whose values need not fit into bytes; its `white` is 1
+    gain: float = 1.0  # what a network sees where the game has 1. Up to 1.1, it was a third in a grid with one tag
+    blind: bool = field(default=False, compare=False)  # a camera in a game that was started without rendering
 
     @cached_property
     def size(self) -> int:
@@ -32,10 +35,17 @@ class Sensor:
 
     @property
     def dtype(self) -> type:
-        return np.uint8 if self.kind == "camera" else np.float32
+        return np.uint8 if self.kind == "camera" and not self.floats else np.float32
+
+    def convert(self, values: np.ndarray, source: "Sensor") -> np.ndarray:
+        """An image of `source` in this sensor's type and scale. Bytes are clipped and rounded."""
+        if self.kind != "camera" or (self.floats, self.gain) == (source.floats, source.gain):
+            return values
+        values = values * np.float32(self.white * self.gain / (source.white * source.gain))
+        return values if self.floats else np.rint(values.clip(0, 255)).astype(np.uint8)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))})"
+        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))}{' of floats' * self.floats})"
 
 
 @dataclass(frozen=True)
@@ -85,11 +95,20 @@ class BrainSpec:
     grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
     takes_turns: bool = field(default=False, compare=False)  # its environment says so, as Unity cannot
     defaults_from: str | None = field(default=None, compare=False)  # the earlier release whose run it is part of
+    ml_agents: str | None = field(default=None, compare=False)  # the version of its game's com.unity.ml-agents
 
     def fits(self, other: "BrainSpec") -> bool:
         """Whether a network made for one serves the other. Names do not matter, and it keeps its own `white`."""
-        mine, theirs = ([(sensor.shape, sensor.kind) for sensor in spec.sensors] for spec in (self, other))
+        mine, theirs = ([(each.shape, each.kind, each.floats) for each in spec.sensors] for spec in (self, other))
         return mine == theirs and self.actions == other.actions
+
+    def playing_in(self, game: "BrainSpec") -> "BrainSpec":
+        """This spec, with what an export must know of the game in which the brain plays now."""
+        pairs = zip(self.sensors, game.sensors, strict=True)
+        sensors = tuple(replace(mine, gain=theirs.gain) for mine, theirs in pairs)
+        if (sensors, game.ml_agents or self.ml_agents) == (self.sensors, self.ml_agents):
+            return self
+        return replace(self, sensors=sensors, ml_agents=game.ml_agents or self.ml_agents)
 
     def sensor_index(self, key: str | int, place: str) -> int:
         """The index of the sensor with this name or index. `place` is the setting to blame if there is none."""
@@ -101,7 +120,11 @@ class BrainSpec:
         raise UserError(f"{place} names sensor {key!r}, which the brain lacks. {suggest(key, names)}")
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "defaults_from"}  # a config keeps that
+        data = asdict(self)
+        del data["defaults_from"]  # a config keeps that
+        for sensor in data["sensors"]:
+            del sensor["blind"]  # it holds for one launch
+        return data
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "BrainSpec":
@@ -112,13 +135,16 @@ class BrainSpec:
                 item["kind"],
                 float(item.get("white", 255)),
                 int(item.get("stack", 1)),
+                bool(item.get("floats")),
+                float(item.get("gain", 1)),
             )
             for item in data["sensors"]
         )
         actions = data["actions"]
         ranges = tuple((low, high) for low, high in actions["ranges"])
         action_spec = ActionSpec(tuple(actions["branches"]), ranges, actions["masked"])
-        return cls(data["name"], sensors, action_spec, data.get("grouped"), bool(data.get("takes_turns")))
+        grouped, takes_turns, version = data.get("grouped"), bool(data.get("takes_turns")), data.get("ml_agents")
+        return cls(data["name"], sensors, action_spec, grouped, takes_turns, ml_agents=version and str(version))
 
     def __str__(self) -> str:
         return f"sensors {', '.join(map(str, self.sensors)) or 'none'}; actions {self.actions}"

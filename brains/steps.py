@@ -19,7 +19,7 @@ def _as_rows(sensor: Sensor, values: Any) -> np.ndarray:  # [N, *sensor.shape]
         if values.shape[-3:] == (height, width, channels) != sensor.shape:
             values = np.moveaxis(values, -1, -3)
         # Not scaled here, as a batch of pure black and white would not show that it needs it.
-        if values.dtype.kind == "f" and values.max(initial=0) <= 1 and (values % 1).any():
+        if not sensor.floats and values.dtype.kind == "f" and values.max(initial=0) <= 1 and (values % 1).any():
             raise UserError(f"The sensor {sensor} takes whole numbers, not fractions: white is {sensor.white:g}.")
     return np.array(values, sensor.dtype, order="C").reshape(-1 if sensor.size else len(values), *sensor.shape)
 

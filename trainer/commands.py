@@ -15,7 +15,7 @@ from brains.envs.opening import env_path, is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
-from brains.recordings import read_recordings
+from brains.recordings import describe_recordings
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config, starter_config
 from trainer.config.parameters import behavior_name
@@ -186,7 +186,9 @@ def evaluate(
         return trainer.evaluation
 
 
-def export(checkpoint: str | Path, output: Path, best: bool = False, trust: bool = False) -> list[Path]:
+def export(
+    checkpoint: str | Path, output: Path, best: bool = False, trust: bool = False, ml_agents: str | None = None
+) -> list[Path]:
     """Write a checkpoint's brains as ONNX files. No environment is started."""
     from trainer.export import export_brain, unity_notes
 
@@ -197,7 +199,7 @@ def export(checkpoint: str | Path, output: Path, best: bool = False, trust: bool
     for brain in brain_set.brains():
         for note in unity_notes(brain, make_wrappers(stored.config.get("env_wrappers"))):
             log.warning("%s", note)
-        paths += export_brain(brain, output)
+        paths += export_brain(brain, output, ml_agents)
     if not paths:
         raise UserError(f"{stored.path} has no brain that can be exported: only one with a network can, such as dqn.")
     return paths
@@ -254,7 +256,7 @@ def inspect(
 
 def inspect_recordings(paths: Sequence[str]) -> list[dict[str, Any]]:
     """What each file holds of each brain."""
-    return [recording.to_dict() for recording in read_recordings(*paths)]
+    return describe_recordings(*paths)
 
 
 def _mirror_config(config: RunConfig, verdicts: Sequence[MirrorVerdict]) -> str:

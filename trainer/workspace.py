@@ -171,6 +171,8 @@ class Workspace:
     def restore(self, stored: Checkpoint, brain_set: BrainSet | None = None, learning: bool = True) -> RunState:
         """Carry on from a checkpoint, with the given brains or with new ones like its own."""
         self.runner.expect(dict.fromkeys(stored.names(), str(stored.path)))
+        if not self.config.env_settings.legacy_unity_images:
+            stored.check_images(self.runner.loop.specs)
         if brain_set is None:
             brain_set = self.maker.remake(stored, learning)
         self._check(brain_set)

@@ -74,9 +74,9 @@ class Interface:
         values, place = _numbers(sensor, part), f"The sensor {sensor} of {self.spec.name!r}"
         if sensor.kind == "one_hot" and values.shape == () and values in range(sensor.size):
             values = np.arange(sensor.size) == values
-        if sensor.kind == "camera":
-            if values.shape not in (sensor.shape, (1, *sensor.shape)):
-                values = _channels_first(values)
+        if sensor.kind == "camera" and values.shape not in (sensor.shape, (1, *sensor.shape)):
+            values = _channels_first(values)
+        if sensor.dtype == np.uint8:
             if values.dtype.kind in "fb":  # as a network sees it
                 values = np.rint(values * sensor.white)
             if not ((values >= 0) & (values <= 255)).all():

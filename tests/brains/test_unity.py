@@ -14,7 +14,7 @@ from PIL import Image
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler
 from brains.envs.unity import api4, open_unity
 from brains.envs.unity.behaviour import Behaviour, read_spec
-from brains.envs.unity.images import decode_pngs
+from brains.envs.unity.images import PngDecoder
 from brains.envs.unity.library import messages
 from brains.envs.unity.protocols import Api4Message
 from brains.errors import UserError
@@ -236,7 +236,7 @@ def test_missing_actions_are_refused_and_lose_nothing(start):
 )
 def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, package, png, channels):
     env, _ = start("camera", package=package, png=png, channels=channels)
-    assert env.specs["Looker"].sensors == (Sensor("camera", (channels, 20, 24), "camera"),)
+    assert env.specs["Looker"].sensors == (Sensor("CameraSensor", (channels, 20, 24), "camera"),)
     ticks, returns = play(env, expert, 8)
     assert returns["Looker"] == [1.0] * 8
     frames = ticks[-1].rows["Looker"].sensors[0]
@@ -249,13 +249,6 @@ def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, package, 
     picture = frames[4][[0, 1, 2] if channels == 3 else [-1] * 3].transpose(1, 2, 0)
     assert np.array_equal(env.render(), picture)
     assert caplog.text.count("declared channels-first") == (package == "4.0.0" and not png)
-
-
-def test_bright_pixels_are_clipped_with_one_warning(start, caplog):
-    env, _ = start("camera", {"no_graphics": True}, png=False, brightness=2.0)
-    ticks, _ = play(env, expert, 3)
-    assert np.unique(ticks[-1].rows["Looker"].sensors[0]).tolist() == [20, 22, 24, 255]
-    assert caplog.text.count("outside 0..1") == caplog.text.count("--no-graphics") == 1
 
 
 def test_a_message_may_exceed_four_mebibytes(start):
@@ -272,7 +265,7 @@ def test_png_planes_follow_their_mapping(images, channels, random):
     file = io.BytesIO()
     for image in pixels:
         Image.fromarray(image).save(file, "PNG")
-    frame = decode_pngs(file.getvalue(), channels, mapping)
+    frame = PngDecoder(channels, is_camera=True).decode(file.getvalue(), mapping)
     for channel, y, x in np.ndindex(channels, 2, 3):
         values = [int(pixels[i // 3, y, x, i % 3]) for i, target in enumerate(mapping) if target == channel]
         assert abs(frame[channel, y, x] - sum(values) / len(values)) <= 0.5
@@ -314,7 +307,7 @@ def test_nan_is_passed_on_for_the_acting_loop_to_report(start, place):
 
 def test_nan_in_a_camera_names_behaviour_agent_and_sensor(start):
     env, _ = start("camera", png=False, nan_after=2)
-    with pytest.raises(UserError, match=r"Behaviour 'Looker', agent -7, sent NaN .* sensor 'camera'"):
+    with pytest.raises(UserError, match=r"Behaviour 'Looker', agent -7, sent NaN .* sensor 'CameraSensor'"):
         play(env, expert, 2)
 
 
@@ -435,7 +428,7 @@ def test_another_protocol_names_both_sides(start, version):
     ("demo", "name", "description"),
     [
         ("ExpertBasic", "BasicLearning", "sensors obs_0 (vector 20); actions discrete 3"),
-        ("ExpertGridWorld", "GridWorld", "sensors obs_0 (camera 3x64x84); actions discrete 5"),
+        ("ExpertGridWorld", "GridWorld", "sensors obs_0 (camera 3x64x84 of floats); actions discrete 5"),
         ("ExpertHallway", "Hallway", "sensors obs_0 (vector 105), obs_1 (vector 3); actions discrete 5"),
         ("test", "3DBall", "sensors obs_0 (vector 8); actions continuous 2"),
         (

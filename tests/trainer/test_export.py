@@ -24,7 +24,7 @@ from trainer.export.operators import SENTIS
 # Those in Barracuda's manual that we could want, and ArgMax, which Unity's own files use.
 BARRACUDA = {"Abs", "Add", "ArgMax", "Cast", "Clip", "Concat", "Constant", "Conv", "Div", "Flatten", "Floor", "Gemm"}
 BARRACUDA |= {"Greater", "Identity", "MatMul", "Mul", "ReduceMax", "ReduceMean", "Relu", "Reshape", "Sigmoid", "Slice"}
-BARRACUDA |= {"Pow", "Sqrt", "Sub", "Tanh"}
+BARRACUDA |= {"Pow", "Sqrt", "Sub", "Tanh", "Transpose"}
 
 VECTOR, CAMERA = Sensor("body", (5,)), Sensor("eye", (3, 16, 20), "camera")
 OTHERS = Sensor("none", (0,)), Sensor("near", (4, 3), "buffer"), Sensor("grid", (2, 3)), Sensor("cell", (4,), "one_hot")
@@ -42,7 +42,8 @@ BOARDS = {
 class Unity:
     """Feeds a model as ML-Agents' generators do, and reads it as its appliers do."""
 
-    def __init__(self, path):
+    def __init__(self, path, barracuda=False):
+        self.barracuda = barracuda
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(path, options)
@@ -54,6 +55,9 @@ class Unity:
             f"obs_{index}": values / np.float32(255) if values.dtype == np.uint8 else values
             for index, values in enumerate(states.sensors)
         }
+        for name, values in feed.items():
+            if self.barracuda and values.ndim == 3:  # written row after row, and read column after column
+                feed[name] = values.reshape(len(values), *values.shape[:0:-1]).transpose(0, 2, 1).copy()
         if "action_masks" in self.shapes:
             allowed = np.ones((len(states), *self.shapes["action_masks"]), np.float32)
             feed["action_masks"] = allowed if states.masks is None else allowed * states.masks
@@ -108,9 +112,10 @@ def exported(agent, folder):
     return path
 
 
-def agreement(agent, path, bodies, prefix=""):
+def agreement(agent, path, bodies, prefix="", barracuda=False):
     """The share of decisions on which model and agent agree, over lives that start on different ticks."""
-    unity, rng, ages, same, seen = Unity(path), np.random.default_rng(2), np.zeros(bodies, int), [], set()
+    unity = Unity(path, barracuda)
+    rng, ages, same, seen = np.random.default_rng(2), np.zeros(bodies, int), [], set()
     for _ in range(40):
         states = observe(agent.spec, rng, ages)
         actions = agent.get_action(states).value
@@ -132,6 +137,22 @@ def test_the_model_picks_the_greedy_actions_with_documented_operators(kind, spec
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 9)]
     assert {node.op_type for node in model.graph.node} <= BARRACUDA <= SENTIS
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(("version", "barracuda"), [("2.0", True), ("2.3.0-exp.3", True), ("3.0.0-exp.1", False)])
+def test_rows_and_columns_are_read_as_the_named_version_writes_them(version, barracuda, tmp_path):
+    agent = lively(DQNAgent, SPECS["hybrid"])
+    [path] = export_brain(Brain("A", [agent]), tmp_path, ml_agents=version)
+    assert agreement(agent, path, 7, barracuda=barracuda) == 1
+    assert agreement(agent, path, 7, barracuda=not barracuda) < 1
+    assert {node.op_type for node in onnx.load(path).graph.node} <= BARRACUDA
+
+
+@pytest.mark.parametrize("version", ["", "latest", "1.9.1", "0.30.0", "22", "release_20", "2,0"])
+def test_a_version_that_cannot_load_the_model_is_refused(version, tmp_path):
+    with pytest.raises(UserError, match="Package Manager"):
+        export_brain(Brain("A", [lively(DQNAgent, SPECS["discrete"])]), tmp_path, ml_agents=version)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("spec", BOARDS)
@@ -165,15 +186,18 @@ def test_the_memory_is_the_lstm_state_and_then_the_previous_action(tmp_path):
     assert unity.outputs["memory_size"].tolist() == [20]
 
 
-def test_unitys_run_of_a_finished_agent_leaves_no_memory_for_its_next_life(tmp_path):
-    agent = lively(R2D2Agent, SPECS["hybrid"])
-    unity, states = Unity(exported(agent, tmp_path)), observe(agent.spec, np.random.default_rng(0), [0, 0])
-    for values in states.sensors:
-        values[0] = 0
-    unity.act(states)
-    assert not unity.memories[0].any() and unity.memories[1].any()
-    unity.act(replace(states, sensors=tuple(values * 0 for values in states.sensors), ages=[1, 1]))
-    assert unity.memories[1].any()  # a living body may well see nothing
+def test_steps_that_show_nothing_but_zeros_are_remembered_too(tmp_path):
+    agent = lively(R2D2Agent, SPECS["discrete"], memory_size=16)
+    unity, memories = Unity(exported(agent, tmp_path)), []
+    previous, memory = torch.zeros(1, 4), torch.zeros(1, 16)
+    for age in range(3):
+        with torch.no_grad():
+            inputs = agent.network.inputs([torch.zeros(1, 5)], previous, torch.zeros(1, 1))[1]
+            memory = agent.network.unroll(inputs[None], memory)[1]
+        previous = torch.eye(4)[unity.act(replace(States.of(agent.spec, (np.zeros((1, 5)),)), ages=[age]))[:, 0]]
+        memories.append(unity.outputs["recurrent_out"][:, 0, :16])
+        np.testing.assert_allclose(memories[-1], memory, atol=1e-5)
+    assert memories[0].any() and not np.allclose(memories[0], memories[1])
 
 
 @pytest.mark.parametrize("opset", [9, 15])
@@ -396,7 +420,7 @@ def test_a_runs_model_plays_the_stand_in_game_as_its_brain_does(scene, kind, tmp
         [again] = commands.export(trainer.run_dir, tmp_path / "models")
         assert again.read_bytes() == (trainer.run_dir / f"{name}.onnx").read_bytes()
 
-        unity, same, choose = Unity(again), [], agent.get_action
+        unity, same, choose = Unity(again, barracuda=True), [], agent.get_action
 
         def compare(states):
             action = choose(states)

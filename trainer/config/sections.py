@@ -16,6 +16,7 @@ class EnvSettings(Model):
     max_lifetime_restarts: int = Field(10, ge=-1, description="Restarts of a crashed player. -1 sets no limit.")
     reset_each_episode: bool = Field(False, description="Reset a Unity game after each episode, as others always are.")
     pictures_by_dtype: bool = Field(False, description="Read Gymnasium's grids as release 1 did. Its runs set this.")
+    legacy_unity_images: bool = Field(False, description="Read Unity's images as 1.1 did. Runs of 1.0 and 1.1 set it.")
 
     @field_validator("seed")
     @classmethod
@@ -24,7 +25,7 @@ class EnvSettings(Model):
 
 
 class EngineSettings(Model):
-    no_graphics: bool = Field(False, description="Start a player without rendering. Its cameras then see nothing.")
+    no_graphics: bool = Field(False, description="Start a player without rendering. Not for a game with cameras.")
     time_scale: float | None = Field(None, gt=0, le=1e6, description="By default 20 in training and 1 otherwise.")
     width: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
     height: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")

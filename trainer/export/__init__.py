@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from brains.brain import Brain
 from brains.envs.wrappers.base import Wrapper
+from brains.specs import BrainSpec
+from trainer.export.versions import check_version, depends_on_engine, uses_barracuda
 from trainer.storage.file_format import replacing
 from trainer.storage.run_folder import PRODUCER, check_replaceable, path_for
 
@@ -14,8 +17,13 @@ __all__ = ["export_brain"]
 log = logging.getLogger(__name__)
 
 
-def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
-    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no `Policy`."""
+def export_brain(brain: Brain, folder: str | Path, ml_agents: str | None = None) -> list[Path]:
+    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no `Policy`.
+
+    `ml_agents` is the version of the Unity package that will load it, by default the one that the game reported.
+    """
+    if ml_agents is not None:
+        check_version(ml_agents)
     agent = brain.agents[0]
     if not (policy := agent.acting_policy()):
         if agent.has_budget:
@@ -27,7 +35,9 @@ def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
         return []
     from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
 
-    model = unity_model(policy, brain.name)
+    spec = agent.spec if isinstance(agent.spec, BrainSpec) and agent.spec.fits(policy.spec) else policy.spec
+    spec = replace(spec, ml_agents=ml_agents or spec.ml_agents)
+    model = unity_model(policy, brain.name, spec=spec)
     path = path_for(Path(folder), brain.name, ".onnx")
     check_replaceable(path)
     model.producer_name = PRODUCER
@@ -35,7 +45,32 @@ def export_brain(brain: Brain, folder: str | Path) -> list[Path]:
         file.write(model.SerializeToString())
     if len(brain.agents) > 1:
         log.info("%s holds the first of the %d agents of %r.", path.name, len(brain.agents), brain.name)
+    _note_layout(path, spec)
     return [path]
+
+
+def _note_layout(path: Path, spec: BrainSpec) -> None:
+    """Unity cannot notice a file that was made for another version, or for another way to read a grid."""
+    if buffers := [sensor.name for sensor in spec.sensors if sensor.kind == "buffer" and depends_on_engine(sensor)]:
+        versions = ["2.x", "3.0 and later"] if uses_barracuda(spec.ml_agents) else ["3.0 and later", "2.x"]
+        log.log(
+            logging.INFO if spec.ml_agents else logging.WARNING,
+            "%s is for ML-Agents %s%s. In %s it would misread the buffer sensor %r: use trainer export --ml-agents %s.",
+            path.name,
+            versions[0],
+            "" if spec.ml_agents else ", as the run names no version",
+            versions[1],
+            buffers[0],
+            versions[1][0] + ".0",
+        )
+    for sensor in spec.sensors:
+        if sensor.gain != 1:
+            log.warning(
+                "%s divides %r by 3, as an earlier release read a grid with one tag so from its PNG. If that sensor's "
+                "compression was None, resume the run for a few steps, and its new model will not.",
+                path.name,
+                sensor.name,
+            )
 
 
 def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from agents.policy import Policy
 from brains.errors import UserError
+from brains.specs import BrainSpec
 from trainer.export.module import UnityModule
 from trainer.export.operators import SENTIS
 
@@ -23,8 +24,9 @@ NEWEST_OPSET = 15  # that Sentis imports, for a user's encoder that needs more
 MODEL_VERSION = 3  # of the contract, since ML-Agents 2.0
 
 
-def unity_model(policy: Policy, name: str, opset: int = OPSET) -> onnx.ModelProto:
-    module = UnityModule(policy)
+def unity_model(policy: Policy, name: str, opset: int = OPSET, spec: BrainSpec | None = None) -> onnx.ModelProto:
+    """`spec` tells of the game that will run the model, where the policy's own does not."""
+    module = UnityModule(policy, spec or policy.spec)
     is_ours = all(type(part).__module__.startswith(("agents.", "torch.")) for part in module.network.modules())
     model = _trace(module, opset) if is_ours and not module.network.encoder.custom else _trace_own(module, name, opset)
     _copy_shared_weights(model.graph)

@@ -4,16 +4,21 @@ import torch
 from torch import Tensor, nn
 
 from agents.policy import Policy, allowed_only
+from brains.specs import BrainSpec, Sensor
+from trainer.export.versions import depends_on_engine, uses_barracuda
 
 
 class UnityModule(nn.Module):
-    """Takes and returns tensors in the order of `inputs` and `outputs`, which give each one's shape for one body."""
+    """Takes and returns tensors in the order of `inputs` and `outputs`, which give each one's shape for one agent.
 
-    def __init__(self, policy: Policy) -> None:
+    `spec` is the policy's, with what is known of the game that will run the model.
+    """
+
+    def __init__(self, policy: Policy, spec: BrainSpec) -> None:
         super().__init__()
         self.policy = policy.copy()
         self.network = self.policy.network  # so that torch finds the weights
-        self.spec, self.memory_size = policy.spec, policy.exported_memory_size
+        self.spec, self.memory_size = spec, policy.exported_memory_size
         self.inputs = {f"obs_{index}": sensor.shape for index, sensor in enumerate(self.spec.sensors)}
         self.outputs: dict[str, tuple[int, ...]] = {}
         actions = self.spec.actions
@@ -28,9 +33,8 @@ class UnityModule(nn.Module):
 
     @torch.no_grad()
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        given, seen = dict(zip(self.inputs, tensors, strict=True)), list(zip(self.spec.sensors, tensors, strict=False))
-        # Training saw a camera as bytes.
-        sensors = [(x * s.white + 0.5).floor().clamp(0, 255) / s.white if s.kind == "camera" else x for s, x in seen]
+        given = dict(zip(self.inputs, tensors, strict=True))
+        sensors = [self._as_trained(sensor, given[f"obs_{index}"]) for index, sensor in enumerate(self.spec.sensors)]
         masks = given.get("action_masks")
         memory = given["recurrent_in"].reshape(-1, self.memory_size) if self.memory_size else None
         scores, continuous, next_memory = self.policy.decide(sensors, masks, memory)
@@ -40,8 +44,14 @@ class UnityModule(nn.Module):
             allowed = allowed_only(scores, masks)
             outputs.append(torch.cat([allowed[:, span].argmax(1, True) for span in self.spec.actions.spans], dim=1))
         if memory is not None and next_memory is not None:
-            # Unity runs a finished agent once on zeros, and may hand what comes out to its next life.
-            rows = torch.cat([memory, *(x.reshape(-1, sensor.size) for sensor, x in seen if sensor.size)], dim=1)
-            alive = (rows.abs().amax(dim=1, keepdim=True) > 0).float()
-            outputs.append((next_memory * alive).reshape(-1, 1, self.memory_size))
+            outputs.append(next_memory.reshape(-1, 1, self.memory_size))
         return tuple(outputs)
+
+    def _as_trained(self, sensor: Sensor, values: Tensor) -> Tensor:
+        """What Unity feeds, [N, *shape], as the network saw it in training."""
+        if sensor.kind == "camera" and not sensor.floats:
+            return (values * (sensor.white * sensor.gain) + 0.5).floor().clamp(0, 255) / sensor.white
+        if depends_on_engine(sensor) and uses_barracuda(self.spec.ml_agents):
+            # ML-Agents 2.x writes row after row into a tensor that Barracuda reads column after column.
+            return values.transpose(1, 2).reshape(-1, *sensor.shape)
+        return values

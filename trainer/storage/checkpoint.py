@@ -13,6 +13,7 @@ import torch
 from agents.base import Agent
 from brains.brain import Brain, BrainSet
 from brains.envs.interface import Interface
+from brains.envs.opening import is_build
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
@@ -41,7 +42,32 @@ class Checkpoint:
             sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]
             if any(len(sensor["shape"]) > 1 and "white" not in sensor for sensor in sensors):  # release 1 stored it
                 self.config["env_settings"] = self.config.get("env_settings", {}) | {"pictures_by_dtype": True}
+            self._upgrade_unity_images(sensors)
             self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
+
+    def _upgrade_unity_images(self, sensors: list[dict[str, Any]]) -> None:
+        """A run of 1.0 or 1.1 goes on seeing Unity's images as its network and replay buffer know them."""
+        old = [sensor for sensor in sensors if sensor["kind"] == "camera" and "floats" not in sensor]
+        source = self.run_config.env_settings.env_path
+        if old and (source in (None, "editor") or is_build(source)):  # a run on recordings names none
+            from brains.envs.unity.images import has_one_tag
+
+            self.config["env_settings"] = self.config.get("env_settings", {}) | {"legacy_unity_images": True}
+            for sensor in old:
+                if has_one_tag(sensor["name"], sensor["shape"][0]):  # taken for a PNG, which is Unity's default
+                    sensor["gain"] = 1 / 3
+
+    def check_images(self, specs: Mapping[str, BrainSpec]) -> None:
+        """Raises unless the behaviours' images arrive in the type and scale that its brains learned from."""
+        cure = "Give the sensor the name and the compression that it had in training."
+        if self.config.get("env_settings", {}).get("legacy_unity_images"):
+            cure = "Set env_settings.legacy_unity_images, or pass legacy_unity_images=True to Trainer."
+        with self._blamed():
+            for name, stored in self._brains.items():
+                if stored["spec"] and name in specs:
+                    for old, new in zip(BrainSpec.from_dict(stored["spec"]).sensors, specs[name].sensors, strict=False):
+                        if old.kind == new.kind and (old.floats, old.gain) != (new.floats, new.gain):
+                            raise UserError(f"its {name!r} learned to see {old.name!r} on another scale. {cure}")
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -148,7 +174,8 @@ class Checkpoint:
         then, now = self._brains[brain.name]["spec"], brain.agents[0].spec
         if then and isinstance(now, BrainSpec):
             for old, new in zip(BrainSpec.from_dict(then).sensors, now.sensors, strict=False):
-                if old.white != new.white or (old.kind == "camera") != (new.kind == "camera"):
+                is_rescaled = old.white != new.white and old.floats == new.floats
+                if is_rescaled or (old.kind == "camera") != (new.kind == "camera"):
                     raise UserError(
                         f"its {brain.name!r} learned to see {old.name!r} in another layout or scale. If release 1 "
                         "trained it, set env_settings.pictures_by_dtype, or pass pictures_by_dtype=True to Trainer."

@@ -8,7 +8,7 @@ import numpy as np
 
 from brains.envs.base import DECIDES, TERMINATED, EnvOptions, Rows, Sampler, Tick
 from brains.envs.unity.channels import ENGINE_DEFAULTS
-from brains.envs.unity.images import decode_pngs
+from brains.envs.unity.images import PngDecoder
 from brains.envs.unity.link import Link
 from brains.envs.unity.linked import LinkedEnv
 from brains.envs.unity.protocols import RESET, Api4Message
@@ -28,7 +28,7 @@ class Api4Env(LinkedEnv):
         if not self._brains:
             raise UserError(f"{link.name} has no brain to train. Build it with a brain whose type is External.")
         for brain in self._brains.values():
-            self._add_spec(read_spec(brain))
+            self._add_spec(read_spec(brain, link.renders))
         self._known_parameters = [entry.key for entry in greeting.parameters.entries]
         self._parameters: dict[str, float | Sampler] = {}
         self._rng = np.random.default_rng(options.seed % 2**31)
@@ -83,7 +83,7 @@ class Api4Env(LinkedEnv):
 
 def read_sensors(brain: Any, agents: Sequence[Any]) -> tuple[np.ndarray, ...]:
     sensors = [
-        np.stack([decode_pngs(agent.pngs[index], 1 if camera.grey else 3) for agent in agents])
+        np.stack([PngDecoder(1 if camera.grey else 3, is_camera=True).decode(agent.pngs[index]) for agent in agents])
         for index, camera in enumerate(brain.cameras)
     ]
     if brain.observation_size:
@@ -94,9 +94,9 @@ def read_sensors(brain: Any, agents: Sequence[Any]) -> tuple[np.ndarray, ...]:
     return tuple(sensors)
 
 
-def read_spec(brain: Any) -> BrainSpec:
+def read_spec(brain: Any, renders: bool = True) -> BrainSpec:
     sensors = [
-        Sensor(f"obs_{index}", (1 if camera.grey else 3, camera.height, camera.width), "camera")
+        Sensor(f"obs_{index}", (1 if camera.grey else 3, camera.height, camera.width), "camera", blind=not renders)
         for index, camera in enumerate(brain.cameras)
     ]
     if brain.observation_size:

@@ -3,12 +3,13 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Rows
-from brains.envs.unity.images import decode_pngs
+from brains.envs.unity import images
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
@@ -21,7 +22,8 @@ _VARIABLE_SIZE = 4
 _LAST_MISLAID = (4, 0, 0)  # the last package to write floats channels-last whatever it declares
 
 
-def read_spec(name: str, parameters: Any, agent: Any) -> BrainSpec:
+def read_spec(name: str, parameters: Any, agent: Any, legacy_images: bool = False) -> BrainSpec:
+    """With `legacy_images`, every image is bytes, and red, green and blue are always averaged, as up to 1.1."""
     given = [observation.name for observation in agent.observations]
     sensors = []
     for index, observation in enumerate(agent.observations):
@@ -30,7 +32,8 @@ def read_spec(name: str, parameters: Any, agent: Any) -> BrainSpec:
             label = f"obs_{index}"
         shape, properties = tuple(observation.shape), list(observation.dimension_properties)
         if len(shape) == 3 and all(shape):
-            sensors.append(Sensor(label, shape if properties == _CHANNELS_FIRST else (shape[2], *shape[:2]), "camera"))
+            image = Sensor(label, shape if properties == _CHANNELS_FIRST else (shape[2], *shape[:2]), "camera")
+            sensors.append(_image_sensor(image, observation, legacy_images))
         elif len(shape) == 2 and properties[:1] == [_VARIABLE_SIZE]:
             sensors.append(Sensor(label, shape, "buffer"))
         else:
@@ -43,12 +46,23 @@ def read_spec(name: str, parameters: Any, agent: Any) -> BrainSpec:
     return BrainSpec(name, tuple(sensors), ActionSpec(tuple(branches), ((-1.0, 1.0),) * continuous, bool(branches)))
 
 
+def _image_sensor(image: Sensor, observation: Any, legacy: bool) -> Sensor:
+    if legacy:
+        is_dimmed = observation.compression_type and images.has_one_tag(observation.name, image.shape[0])
+        return replace(image, gain=1 / 3) if is_dimmed else image
+    if observation.compression_type or images.fits_in_bytes(observation.name):
+        return image
+    return replace(image, floats=True, white=1.0)
+
+
 class Behaviour:
     """Decodes the agents of one behaviour."""
 
-    def __init__(self, spec: BrainSpec, package_version: str = "") -> None:
+    def __init__(self, spec: BrainSpec, package_version: str = "", legacy_images: bool = False) -> None:
         self.spec = spec
         self._package = tuple(int(number) for number in re.findall(r"\d+", package_version)[:3])
+        self._legacy_images = legacy_images
+        self._decoders: dict[str, images.PngDecoder] = {}  # by sensor
         self._sizes = [sensor.size for sensor in spec.sensors]
         self._all_allowed = [False] * sum(spec.actions.branches)
         self._warned: set[tuple[str, str]] = set()
@@ -76,6 +90,14 @@ class Behaviour:
             group_rewards=shares if any(shares) else None,
         )
 
+    def without_rendering(self, agents: Sequence[Any]) -> BrainSpec:
+        """Its spec with the cameras marked as blind, from the first message of a game that does not render."""
+        sensors, seen = list(self.spec.sensors), self.rows(agents, [0] * len(agents)).sensors
+        for index, sensor in enumerate(sensors):
+            if sensor.kind == "camera" and images.needs_renderer(agents[0].observations[index].name, seen[index]):
+                sensors[index] = replace(sensor, blind=True)
+        return replace(self.spec, sensors=tuple(sensors))
+
     def _floats(self, sensor: Sensor, size: int, observations: Sequence[Any]) -> np.ndarray:
         """float32 [N, size]. A serialized list of floats ends in their raw bytes, which spares a Python float each."""
         lists = [observation.float_data for observation in observations]
@@ -91,13 +113,10 @@ class Behaviour:
         return ~np.array([mask if len(mask) == width else self._all_allowed for mask in masks], dtype=bool)
 
     def _frame(self, sensor: Sensor, observation: Any, agent: Any) -> np.ndarray:
-        """uint8 [C, H, W]."""
-        channels, height, width = sensor.shape
+        """[C, H, W], of the sensor's type."""
         if observation.compression_type:
-            frame = decode_pngs(observation.compressed_data, channels, observation.compressed_channel_mapping)
-            if frame.shape != sensor.shape:
-                raise self._mismatch(f"the size of sensor {sensor}")
-            return frame
+            frame = self._from_pngs(sensor, observation)
+            return frame / np.float32(255) if sensor.floats else frame
 
         pixels = self._floats(sensor, sensor.size, [observation])
         low, high = pixels.min(), pixels.max()
@@ -106,20 +125,54 @@ class Behaviour:
                 f"Behaviour {self.spec.name!r}, agent {agent.id}, sent NaN or an infinite value in sensor "
                 f"{sensor.name!r}. Nothing was learned from it. Look for a division by zero in the code that fills it."
             )
-        if low < 0 or high > 1:
-            self._warn(sensor, "has values outside 0..1, which are clipped: images are kept as bytes. Scale them.")
-            pixels = pixels.clip(0, 1)
-        frame = np.rint(pixels * 255).astype(np.uint8)
+        if not sensor.floats:
+            if low < 0 or high > 1:
+                self._check_clipping(sensor)
+            pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+        return self._channels_first(pixels, sensor, observation)
+
+    def _check_clipping(self, sensor: Sensor) -> None:
+        if not self._legacy_images:
+            raise UserError(
+                f"Sensor {sensor.name!r} of behaviour {self.spec.name!r} has values outside 0..1, but is kept as "
+                "bytes, as it is named like one of Unity's own or was first sent as PNG. Give it a name of its own, "
+                "and turn its compression off in every agent."
+            )
+        self._warn(sensor, "has values outside 0..1, which this run of an earlier release clips. A new run keeps them.")
+
+    def _from_pngs(self, sensor: Sensor, observation: Any) -> np.ndarray:
+        if sensor.name not in self._decoders:
+            averages = self._legacy_images or images.is_named_camera(observation.name)
+            stack = images.stack_size(observation.name)
+            self._decoders[sensor.name] = images.PngDecoder(sensor.shape[0], averages, stack)
+        try:
+            frame = self._decoders[sensor.name].decode(
+                observation.compressed_data, observation.compressed_channel_mapping
+            )
+        except ValueError as error:
+            raise UserError(
+                f"Sensor {sensor.name!r} of behaviour {self.spec.name!r} cannot be read: {error}. "
+                "Check its GetCompressedObservation, or set its compression to None."
+            ) from error
+        if frame.shape != sensor.shape:
+            raise UserError(
+                f"Sensor {sensor} of behaviour {self.spec.name!r} sent an image of {frame.shape[1]}x{frame.shape[2]}. "
+                "Give it the same size in every agent. A grid sensor must be square, as Unity swaps its two sides."
+            )
+        return frame
+
+    def _channels_first(self, pixels: np.ndarray, sensor: Sensor, observation: Any) -> np.ndarray:
+        channels, height, width = sensor.shape
         if channels > 1 and observation.dimension_properties[:] == _CHANNELS_FIRST:
             if self._package > _LAST_MISLAID:
-                return frame.reshape(sensor.shape)
+                return pixels.reshape(sensor.shape)
             if self._package == _LAST_MISLAID:
                 self._warn(
                     sensor,
                     "is uncompressed and declared channels-first. It is read channels-last, as package 4.0.0 writes "
                     "it; a later git checkout with that version differs. Set its compression to PNG to be safe.",
                 )
-        return frame.reshape(height, width, channels).transpose(2, 0, 1)
+        return pixels.reshape(height, width, channels).transpose(2, 0, 1)
 
     def _warn(self, sensor: Sensor, problem: str) -> None:
         if (sensor.name, problem) not in self._warned:

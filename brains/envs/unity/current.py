@@ -114,11 +114,12 @@ class UnityEnv(LinkedEnv):
     def _meet(self, key: str, agents: list[Any]) -> _Team:
         match = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)
         team = _Team(match[1], int(match[2])) if match else _Team(key, 0)
-        spec = read_spec(team.name, self._announced[key], agents[0])
-        spec = replace(spec, grouped=any(agent.group_id for agent in agents))
+        legacy_images, version = self._options.legacy_unity_images, self._package_version
+        spec = read_spec(team.name, self._announced[key], agents[0], legacy_images)
+        spec = replace(spec, grouped=any(agent.group_id for agent in agents), ml_agents=version or None)
         if team.name not in self.specs:
-            self._add_spec(spec)
-            self._behaviours[team.name] = Behaviour(spec, self._package_version)
+            behaviour = self._behaviours[team.name] = Behaviour(spec, version, legacy_images)
+            self._add_spec(spec if self._link.renders else behaviour.without_rendering(agents))
         elif not spec.fits(self.specs[team.name]):
             raise UserError(
                 f"The teams of behaviour {team.name!r} share a brain, but team {team.number} has {spec} and another "

@@ -1,24 +1,104 @@
-"""Camera observations as uint8 [channels, height, width]."""
+"""Unity's cameras and grids as [channels, height, width].
+
+A message does not say which class of sensor made an image. The sensor's name and its pixels have to tell.
+"""
 
 import io
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
+from brains.specs import Sensor
+
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
-
-def decode_pngs(data: bytes, channels: int, mapping: Sequence[int] = ()) -> np.ndarray:
-    """One or more joined RGB images. `mapping` gives each of their planes its channel, or -1; a channel is the mean."""
-    images = [Image.open(io.BytesIO(png + _PNG_END), formats=["PNG"]) for png in data.split(_PNG_END)[:-1]]
-    planes = np.concatenate([np.asarray(image.convert("RGB")).transpose(2, 0, 1) for image in images])  # [3k, H, W]
-    mapping = list(mapping) or ([0, 0, 0] if channels == 1 else list(range(channels)))
-    sources = [[plane for plane, target in enumerate(mapping) if target == channel] for channel in range(channels)]
-    return np.stack([planes[s[0]] if len(s) == 1 else planes[s].mean(axis=0).round().astype(np.uint8) for s in sources])
+# Unity appends these to the names of its own grids and Match-3 boards, whatever the user has typed before them.
+_ONE_HOT_ENDINGS = ("-OneHot", " (cells)", " (special)")
+_DEFAULT_CAMERA_NAMES = ("CameraSensor", "RenderTextureSensor")
+_STACKED = re.compile(r"^StackingSensor_size([1-9]\d{0,3})_")
 
 
-def to_picture(frame: np.ndarray) -> np.ndarray:
-    """The newest image of a frame [C, H, W], which may be a stack of colour or grey ones, as RGB [H, W, 3]."""
+def stack_size(name: str) -> int:
+    """The Observation Stacks of the sensor with this name."""
+    match = _STACKED.match(name)
+    return int(match[1]) if match else 1
+
+
+def is_named_camera(name: str) -> bool:
+    return bool(re.search(r"camera|render.?texture", name, re.IGNORECASE)) and not name.endswith(_ONE_HOT_ENDINGS)
+
+
+def is_named_grid(name: str) -> bool:
+    return name.endswith(_ONE_HOT_ENDINGS) or ("grid" in name.lower() and not is_named_camera(name))
+
+
+def fits_in_bytes(name: str) -> bool:
+    """Whether it is one of Unity's own sensors. Any other may hold counts or distances, unless it is a PNG."""
+    return name.endswith(_ONE_HOT_ENDINGS) or _STACKED.sub("", name) in _DEFAULT_CAMERA_NAMES
+
+
+def has_one_tag(name: str, channels: int) -> bool:
+    """Whether it is Unity's grid sensor with a single detectable tag."""
+    return name.endswith("-OneHot") and channels == stack_size(name)
+
+
+def needs_renderer(name: str, frames: np.ndarray) -> bool:
+    """Whether a sensor is a camera, given its first `frames` [N, C, H, W] from a game that does not render."""
+    if is_named_camera(name) or is_named_grid(name):
+        return is_named_camera(name)
+    is_grey_or_colour = frames.shape[1] // stack_size(name) in (1, 3)
+    return is_grey_or_colour and bool((frames == frames[:, :, :1, :1]).all())
+
+
+class PngDecoder:
+    """Decodes the joined RGB images of one sensor into uint8 [C, H, W].
+
+    Unity maps red, green and blue to one channel in two cases. A grey camera means their average. A grid with one
+    channel fills red alone, and means red. So a sensor counts as a grid until it shows some green or blue.
+    """
+
+    def __init__(self, channels: int, is_camera: bool, stack: int = 1) -> None:
+        self._channels = channels
+        self._is_camera = is_camera
+        self._stack = stack
+
+    def decode(self, data: bytes, mapping: Sequence[int] = ()) -> np.ndarray:
+        """`mapping` gives each plane of the images its channel, or -1. Raises ValueError if they do not add up."""
+        mapping = list(mapping) or ([0, 0, 0] if self._channels == 1 else list(range(self._channels)))
+        planes = self._with_missing_frames(_planes(data), len(mapping))
+        sources = [[at for at, target in enumerate(mapping) if target == channel] for channel in range(self._channels)]
+        if not all(source and source[-1] < len(planes) for source in sources):
+            raise ValueError(f"{len(planes) // 3} PNG images do not hold its {self._channels} channels")
+        self._is_camera = self._is_camera or any(planes[source[1:]].any() for source in sources if len(source) > 1)
+        return np.stack([self._channel(planes, source) for source in sources])
+
+    def _channel(self, planes: np.ndarray, source: list[int]) -> np.ndarray:
+        if len(source) == 1 or not self._is_camera:
+            return planes[source[0]]
+        return planes[source].mean(axis=0).round().astype(np.uint8)
+
+    def _with_missing_frames(self, planes: np.ndarray, wanted: int) -> np.ndarray:
+        """For each frame from before the episode, a stack starts with ONE black image, however many a frame takes."""
+        lacking, lacking_per_frame = wanted - len(planes), wanted // self._stack - 3
+        if lacking <= 0 or lacking_per_frame <= 0:
+            return planes
+        frames, rest = divmod(lacking, lacking_per_frame)
+        if rest or frames >= self._stack or planes[: 3 * frames].any():
+            return planes
+        return np.concatenate([np.zeros((lacking, *planes.shape[1:]), np.uint8), planes])
+
+
+def _planes(data: bytes) -> np.ndarray:  # uint8 [3 x images, H, W]
+    try:
+        images = [Image.open(io.BytesIO(png + _PNG_END), formats=["PNG"]) for png in data.split(_PNG_END)[:-1]]
+        return np.concatenate([np.asarray(image.convert("RGB")).transpose(2, 0, 1) for image in images])
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ValueError("its data is not a series of whole PNG images of one size") from error
+
+
+def to_picture(frame: np.ndarray, sensor: Sensor) -> np.ndarray:
+    """The newest image of a frame [C, H, W], which may be a stack of colour or grey ones, as RGB bytes [H, W, 3]."""
     planes = frame[-3:] if len(frame) % 3 == 0 else frame[[-1, -1, -1]]
-    return np.ascontiguousarray(planes.transpose(1, 2, 0))
+    return np.ascontiguousarray(Sensor("", planes.shape, "camera").convert(planes, sensor).transpose(1, 2, 0))

@@ -27,6 +27,8 @@ class Link:
         program = None if build is None else find_program(build)
         self.name = "The Unity Editor" if program is None else f"The Unity player {program.name}"
         self.method = ""  # the gRPC method that it calls
+        is_headless = options.no_graphics or "-nographics" in map(str.lower, options.env_args)
+        self.renders = program is None or not is_headless  # no flag reaches the Editor
         self.our_turn = False
         self._timeout = options.timeout_wait
         self._closed = threading.Lock()  # taken once, by whoever closes first

@@ -1,6 +1,5 @@
 """What the environments of both protocols share."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +11,6 @@ from brains.envs.unity.images import to_picture
 from brains.envs.unity.link import Link
 from brains.errors import UserError
 from brains.specs import BrainSpec
-
-log = logging.getLogger(__name__)
 
 
 class LinkedEnv(Env):
@@ -38,8 +35,6 @@ class LinkedEnv(Env):
         kinds = [sensor.kind for sensor in spec.sensors]
         if "camera" in kinds:
             self._cameras[spec.name] = kinds.index("camera")
-            if self._options.no_graphics and not self._options.copy:
-                log.warning("Behaviour %r has an image sensor, and cameras see nothing under --no-graphics.", spec.name)
 
     def _exchange(self, message: Any) -> Tick:
         self._link.send(message)
@@ -72,7 +67,7 @@ class LinkedEnv(Env):
             if rows := self._tick.rows.get(name):
                 for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
                     if self._watched == (name, body) or (self._watched is None and status == DECIDES):
-                        self._picture = to_picture(rows.sensors[camera][row])
+                        self._picture = to_picture(rows.sensors[camera][row], self.specs[name].sensors[camera])
                         self._watched = (name, body) if status == DECIDES or body in rows.ids[row + 1 :] else None
         return self._picture
 

@@ -52,7 +52,7 @@ class CameraWrapper(Wrapper):
     def suits(self, sensor: Sensor) -> bool:
         return sensor.kind == "camera"
 
-    def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:  # uint8 [N, channels, height, width]
+    def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:  # [N, channels, height, width]
         raise NotImplementedError
 
     def spec(self, spec: BrainSpec) -> BrainSpec:
@@ -84,10 +84,10 @@ class Resize(CameraWrapper):
         self.height, self.width = checked_count("height", height, 4096), checked_count("width", width, 4096)
 
     def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:
-        method = Image.Resampling.NEAREST if sensor.white == 1 else Image.Resampling.BOX
+        method = Image.Resampling.NEAREST if sensor.white == 1 and not sensor.floats else Image.Resampling.BOX
         planes = pictures.reshape(-1, *pictures.shape[2:])
         resized = [np.asarray(Image.fromarray(plane).resize((self.width, self.height), method)) for plane in planes]
-        return np.array(resized, np.uint8).reshape(*pictures.shape[:2], self.height, self.width)
+        return np.array(resized, sensor.dtype).reshape(*pictures.shape[:2], self.height, self.width)
 
 
 class Grey(CameraWrapper):
@@ -101,7 +101,8 @@ class Grey(CameraWrapper):
     def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:
         count, channels, height, width = pictures.shape
         brightness = LUMA @ pictures.reshape(count, channels // 3, 3, height * width)
-        return np.rint(brightness).astype(np.uint8).reshape(count, channels // 3, height, width)
+        brightness = brightness if sensor.floats else np.rint(brightness).astype(np.uint8)
+        return brightness.reshape(count, channels // 3, height, width)
 
 
 def _indices(names: Names, spec: BrainSpec, wrapper: str) -> set[int]:

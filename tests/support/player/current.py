@@ -6,7 +6,7 @@ import struct
 import uuid
 
 from . import pngs
-from .scenes import Floats, Lifter
+from .scenes import Cells, Floats, Lifter
 
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
@@ -113,6 +113,8 @@ def write_row(game, row, body):
             observation.shape.extend(sensor.shape or [len(sensor.values)])
             observation.dimension_properties.extend(sensor.properties)
             observation.float_data.data.extend(sensor.values)
+        elif isinstance(sensor, Cells):
+            write_grid(game.knobs, observation, sensor.frames)
         else:
             write_camera(game.knobs, observation, sensor.values)
     if game.nan_in("sensor"):
@@ -132,6 +134,25 @@ def write_camera(knobs, observation, pixels):
             pixels = b"".join(pixels[channel :: knobs.channels] for channel in range(knobs.channels))
         scale = knobs.brightness / 255
         observation.float_data.data.extend([value * scale for value in pixels])
+
+
+def write_grid(knobs, observation, frames):
+    tags, channels, first = knobs.tags, knobs.tags * len(frames), knobs.package >= "3"
+    observation.shape.extend([channels, 3, 3] if first else [3, 3, channels])
+    observation.dimension_properties.extend([1, 2, 2] if first else [2, 2, 1])
+    if not knobs.png:
+        planes = [(frame or [0.0] * 9 * tags)[tag::tags] for frame in frames for tag in range(tags)]
+        order = planes if knobs.package > "4.0.0" else zip(*planes, strict=True)
+        observation.float_data.data.extend(itertools.chain(*order))
+        return
+    observation.compression_type = 1
+    for frame in frames:  # a frame from before the life is one black image, however many a real one takes
+        pixels = bytes(round(255 * value) for value in frame or [0] * 9)
+        observation.compressed_data += pngs.encode(pixels, 3, 3, tags if frame else 1, grey=False)[0]
+    if len(frames) > 1:
+        for offset in range(0, channels, tags):
+            mapping = [offset] * 3 if tags == 1 else [*range(offset, offset + tags), *[-1] * (-tags % 3)]
+            observation.compressed_channel_mapping.extend(mapping)
 
 
 def play(game, deciding, actions):

@@ -12,10 +12,14 @@ class Knobs:
     late: int = 30  # pair: the engine ticks after launch before the first Lifter exists
     grouped: bool = False  # pair: a Lifter is in its group from the start, and not only once it is paid
     package: str = "2.3.0-exp.3"  # camera: from 3.0 on, it is declared channels-first
-    png: bool = True  # camera
+    png: bool = True  # camera, grid
     channels: int = 3  # camera: 1 is grey, and more than 3 are joined images
     size: tuple[int, int] = (20, 24)  # camera: height, width
     brightness: float = 1.0  # camera: a factor on uncompressed pixels
+    sensor: str | None = None  # camera, grid: the sensor's name, in place of Unity's default
+    tags: int = 1  # grid: its channels
+    stacks: int = 1  # grid: its Observation Stacks
+    value: float = 1.0  # grid: what a detected object puts into its cell
     uneven: bool = False  # duel: team 1 has one more action
     demo: str | None = None  # demo: the recording's path
     own_channel: bool = False  # write to a side channel that no trainer knows

@@ -1,11 +1,13 @@
 """The stand-in's games, in plain Python so that it starts fast."""
 
+import sys
 from collections import namedtuple
 
 # By scene and behaviour, the best possible return of a life.
 BEST = {
     "pair": {"Walker": 0.9, "Lifter": 1.0},
     "camera": {"Looker": 1.0},
+    "grid": {"Finder": 1.0},
     "continuous": {"Slider": 1.0},
     "hybrid": {"Picker": 1.0},
     "memory": {"Recaller": 1.0},
@@ -16,6 +18,7 @@ BEST = {
 
 Floats = namedtuple("Floats", "name values shape properties", defaults=(None, (1,)))
 Pixels = namedtuple("Pixels", "name values")  # bytes in (height, width, channel) order
+Cells = namedtuple("Cells", "name frames")  # oldest first: floats in (row, column, tag) order, or None before the life
 
 
 def one_hot(index, size):
@@ -148,7 +151,25 @@ class Looker(Matcher):
         third = width // 3
         lit = dark * (third * self.lamp) + bright * third + dark * (width - third * (self.lamp + 1))
         rows = [lit if self.top <= y < self.top + height // 4 else dark * width for y in range(height)]
-        return [Pixels("camera", b"".join(rows))]
+        if "-nographics" in sys.argv:
+            rows = [bytes([205]) * channels * width] * height
+        return [Pixels(self.game.knobs.sensor or "CameraSensor", b"".join(rows))]
+
+
+class Finder(Matcher):
+    """A Matcher that sees its lamp only in a grid sensor of 3x3 cells: as the column of an object of the last tag."""
+
+    def restart(self):
+        self.frames = [None] * self.game.knobs.stacks
+        super().restart()
+
+    def observe(self):
+        knobs = self.game.knobs
+        cells = [0.0] * 9 * knobs.tags
+        cells[(self.lamp + 1) * knobs.tags - 1] = knobs.value
+        self.frames = [*self.frames[1:], cells]
+        prefix = f"StackingSensor_size{knobs.stacks}_" if knobs.stacks > 1 else ""
+        return [Cells(prefix + (knobs.sensor or "GridSensor-OneHot"), self.frames)]
 
 
 class Slider(Body):
@@ -279,6 +300,7 @@ def demo(game):
 SCENES = {
     "pair": lambda game: several(game, Walker, 8, (2,)) + several(game, Lifter, 6, (3,)),
     "camera": lambda game: several(game, Looker, 4),
+    "grid": lambda game: several(game, Finder, 4),
     "continuous": lambda game: several(game, Slider, 8),
     "hybrid": lambda game: several(game, Picker, 8),
     "memory": lambda game: several(game, Recaller, 8, (1, 2, 2, 3)),
