@@ -51,7 +51,7 @@ def lives_for(spec: BrainSpec, paths: Iterable[str]) -> list[Trajectory]:
         recording.check_fits(spec)
         for note in recording.notes():
             log.warning("%s: %s", recording.path, note)
-        episodes += [] if recording.lacks_actions else recording.within_range()
+        episodes += [] if recording.lacks_actions else recording.episodes_for(spec)
     return episodes
 
 

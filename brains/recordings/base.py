@@ -77,11 +77,17 @@ class Recording:
                 )
         return notes
 
-    def within_range(self) -> list[Trajectory]:
-        """Its episodes, with continuous actions that a model can play."""
-        actions = self.spec.actions
+    def episodes_for(self, spec: BrainSpec) -> list[Trajectory]:
+        """As a brain that it fits sees and plays: images in that brain's type, and continuous actions in range."""
+        actions, pairs = spec.actions, list(zip(spec.sensors, self.spec.sensors, strict=True))
         lows, highs = np.array([*((0, size - 1) for size in actions.branches), *actions.ranges], np.float32).T
-        return [life._replace(actions=life.actions.clip(lows, highs)) for life in self.lives]
+        return [
+            life._replace(
+                sensors=tuple(to.convert(life.sensors[index], source) for index, (to, source) in enumerate(pairs)),
+                actions=life.actions.clip(lows, highs),
+            )
+            for life in self.lives
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """What it holds, in figures."""
@@ -127,7 +133,7 @@ class Recording:
 def _parts(spec: BrainSpec) -> dict[str, list[tuple]]:
     """Each part in words, and then what must match."""
     return {
-        "sensor": [(str(sensor), sensor.shape, sensor.dtype) for sensor in spec.sensors],
+        "sensor": [(str(sensor), sensor.shape, sensor.kind == "camera") for sensor in spec.sensors],
         "branch": [(f"of {size} choices", size) for size in spec.actions.branches],
         "continuous action": [(f"from {low:g} to {high:g}", low, high) for low, high in spec.actions.ranges],
     }

@@ -1,6 +1,7 @@
 """Reads the files of `trainer evaluate --record`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ from pydantic import TypeAdapter
 
 from brains.errors import UserError
 from brains.recordings.base import EmptyRecording, Recording, Trajectory, check_room, check_size
-from brains.specs import BrainSpec
+from brains.specs import BrainSpec, Sensor
 
 FORMAT_VERSION = 1
+A_THIRD = 85  # of a byte
 
 
 def read_npz(path: Path) -> list[Recording]:
@@ -25,7 +27,24 @@ def read_npz(path: Path) -> list[Recording]:
         if not specs:
             raise EmptyRecording("it holds no step. Record again.")
         unique = {spec.name: spec for spec in specs}.values()
-        return [Recording(path, spec, _lives(file, spec), "a file of `evaluate --record`") for spec in unique]
+        return [_recording(path, spec, _lives(file, spec)) for spec in unique]
+
+
+def _recording(path: Path, spec: BrainSpec, lives: list[Trajectory]) -> Recording:
+    sensors = tuple(
+        replace(sensor, gain=1 / 3) if _is_dimmed(sensor, [life.sensors[index] for life in lives]) else sensor
+        for index, sensor in enumerate(spec.sensors)
+    )
+    return Recording(path, replace(spec, sensors=sensors), lives, "a file of `evaluate --record`")
+
+
+def _is_dimmed(sensor: Sensor, images: list[np.ndarray]) -> bool:
+    """Up to 1.1, Unity's grid with one tag was read, and so recorded, at a third. It holds only 0 and 1."""
+    if sensor.dtype != np.uint8 or max(each.max() for each in images) != A_THIRD:
+        return False
+    from brains.envs.unity.images import has_one_tag  # which imports Unity's library
+
+    return has_one_tag(sensor.name, sensor.shape[0])
 
 
 def _lives(file: Mapping[str, np.ndarray], spec: BrainSpec) -> list[Trajectory]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from google.protobuf.internal.encoder import _VarintBytes
 from PIL import Image
 
 from brains import UserError
-from brains.recordings import describe_recordings, lives_for, read_recordings
+from brains.recordings import Trajectory, describe_recordings, lives_for, read_recordings
 from brains.recordings.demo import Header, Parameters, Record
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from tests.support.records import arrays_of
@@ -174,9 +175,9 @@ def images():
     }
 
 
-def with_image(image, written):
+def with_image(image, written, name="CameraSensor"):
     floats = {"data": (written.ravel() / 255).tolist()}
-    return demo(more=[{"name": "eye", "shape": image.shape, "dimension_properties": [1, 2, 2], "float_data": floats}])
+    return demo(more=[{"name": name, "shape": image.shape, "dimension_properties": [1, 2, 2], "float_data": floats}])
 
 
 @pytest.mark.parametrize("name", images())
@@ -188,11 +189,34 @@ def test_uncompressed_images_are_read_in_the_order_in_which_they_were_written(re
     assert all((episode.sensors[1] == image).all() for episode in recording.lives)
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)], ids=["channels first", "channels last"])
+def test_images_of_floats_keep_their_values_and_reach_a_brain_in_its_own_type(read, axes):
+    ball = images()["ball"]
+    counts = 255 * (ball - 99)
+    assert (read(with_image(counts, counts.transpose(axes), "counts")).lives[0].sensors[1] == ball - 99).all()
+    path = read(with_image(ball, ball.transpose(axes), "eye")).path
+    sends_png = replace(SPEC, sensors=(*SPEC.sensors, Sensor("eye", ball.shape, "camera")))
+    seen = lives_for(sends_png, [path])[0].sensors[1]
+    assert seen.dtype == np.uint8 and (seen == ball).all()
+
+
 def test_images_that_do_not_show_their_order_get_a_note(read):
     image = np.zeros((2, 9, 9))
     image[0, 2, 2] = 255
     recording = read(with_image(image, image.transpose(1, 2, 0)))
-    assert "'eye' is uncompressed" in recording.note and (recording.lives[0].sensors[1] == image).all()
+    assert "'CameraSensor' is uncompressed" in recording.note and (recording.lives[0].sensors[1] == image).all()
+
+
+@pytest.mark.parametrize(("name", "gain", "seen"), [("G-OneHot", 1, 255), ("G-OneHot", 1 / 3, 85), ("eye", 1, 85)])
+def test_a_grid_that_an_earlier_release_recorded_at_a_third_is_seen_as_the_brain_sees_it(tmp_path, name, gain, seen):
+    grid, grids = Sensor(name, (1, 2, 2), "camera"), np.full((3, 1, 2, 2), 85, np.uint8)
+    spec, episode = (
+        BrainSpec("A", (grid,), ActionSpec((2,))),
+        Trajectory((grids,), None, np.eye(2, 1), np.ones(2), True),
+    )
+    np.savez(tmp_path / "a.npz", **arrays_of(spec, [episode]))
+    [found] = lives_for(replace(spec, sensors=(replace(grid, gain=gain),)), [tmp_path])
+    assert (found.sensors[0] == seen).all()
 
 
 def test_interleaved_lives_of_a_record_come_apart(read, tmp_path):
