@@ -157,7 +157,7 @@ class Soccer(Scene):
     )
     branches = (3, 3, 3)
     mirror = {  # noqa: RUF012
-        "observations": {0: ray_mirror(11, TAGS, 3), 1: ray_mirror(3, TAGS, 3)},
+        "observations": {0: ray_mirror(len(FRONT), TAGS, 3), 1: ray_mirror(len(BACK), TAGS, 3)},
         "discrete_actions": {1: {"swap": [[1, 2]]}, 2: {"swap": [[1, 2]]}},
     }
     restarts_on_reset = False  # the field's controller owns the match
