@@ -50,13 +50,6 @@ class ActionGrid:
         """float32 [..., A] with a 1 in the column of each branch's action."""
         return (self.columns(actions)[..., None] == np.arange(self.width)).any(axis=-2).astype(np.float32)
 
-    def dueling(self, gain: float = 1.0) -> np.ndarray:
-        """The matrix [1 + A, A] that takes (V, advantages) to Q_d = V + gain (A_d - mean(A_d))."""
-        centring = np.eye(self.width)
-        for span, size in zip(self.spans, self.sizes, strict=True):
-            centring[span, span] -= 1 / size
-        return np.vstack([np.ones(self.width), gain * centring]).astype(np.float32)
-
     def forbid(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """q [N, A] with minus infinity where the environment's masks are False."""
         allowed = self.widen(masks)

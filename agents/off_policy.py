@@ -30,6 +30,7 @@ from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
 from agents.pace import Pace
 from agents.policy import Policy
+from agents.ram import check_batch, check_network
 from agents.replay.card import CardReplay
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay, bytes_for_each
@@ -105,6 +106,8 @@ class OffPolicyAgent(Agent):
             network = self.make_network()
         hold_still(network)
         self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
+        check_network(sum(each.numel() for each in network.parameters()))
+        check_batch(hyper.batch_size * (self.windows.trace + 1), network.activations)
         self.network, self.average = network.to(self.device), Average(network) if hyper.averaged_updates > 1 else None
         self.policy = self.make_policy()
         if self.average:

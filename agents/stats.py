@@ -14,6 +14,8 @@ class Stats:
 
     def __init__(self, spec: BrainSpec, bins: int, gamma: float) -> None:
         self._grid = grid = ActionGrid(spec, bins)
+        self._names = [f"Branch {index}" for index in range(len(spec.actions.branches))]
+        self._names += [f"Continuous {index}" for index in range(len(spec.actions.ranges))]
         self.gamma = gamma
         self._counts = np.zeros(grid.width, np.int64)
         self._open: dict[Hashable, np.ndarray] = {}  # by stream, its life's sums of Q-values, returns and rewards
@@ -56,9 +58,9 @@ class Stats:
         """The figures since the last call. `limits` are the values that the rewards allow."""
         figures: dict[str, float] = {}
         if self._counts.any():
-            for branch, span in enumerate(self._grid.spans):
+            for name, span in zip(self._names, self._grid.spans, strict=True):
                 shares = self._counts[span] / self._counts[span].sum()
-                figures |= {f"Actions/Branch {branch}/{choice}": float(share) for choice, share in enumerate(shares)}
+                figures |= {f"Actions/{name}/{choice}": float(share) for choice, share in enumerate(shares)}
         if self._steps:
             if self._estimated or self._sampled:
                 figures["Policy/Q Value"] = float(self._q / self._steps if self._estimated else np.mean(self._sampled))

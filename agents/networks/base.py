@@ -58,6 +58,12 @@ class Network(nn.Module):
         pixels = sum(sensor.size for sensor in self.encoder.sensors if sensor.kind == "camera")
         return sum(each.numel() for each in self.parameters()) + 100 * pixels
 
+    @property
+    def activations(self) -> int:
+        """Roughly the floats that a pass keeps of one observation: its sensors, and the outputs of each matrix."""
+        inputs = sum(sensor.size for sensor in self.encoder.sensors)
+        return 3 * inputs + 2 * sum(len(each) for each in self.parameters() if each.ndim == 1)
+
     def observe(self, sensors: Sequence[np.ndarray], only_cameras: bool = False) -> None:
         """Show the normalisers some more observations."""
         for index, normalizer in self.normalizers.items():

@@ -7,6 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from agents.ram import check_network
+
 GAIN_PACE = 3.0  # a logarithm has orders of magnitude to cross, so it moves this much quicker than a weight
 FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not overshoot rewards of 1
 
@@ -16,6 +18,7 @@ class MLP(nn.Module):
 
     def __init__(self, widths: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
+        check_network(sum(inputs * outputs for inputs, outputs in pairwise(widths)))
         self.layer_norm, self._widths = layer_norm, list(widths)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in pairwise(widths):

@@ -17,19 +17,32 @@ GATE_PACE = 16  # shared among the inputs, as Adam moves each one's weight alike
 MOST_GATED = 16  # inputs. With more, a gate has shown no gain for its cost.
 
 
+class Dueling(nn.Module):
+    """Q_d = V + gain (A_d - mean(A_d)) for each branch d (Wang et al. 2016), at a cost that is linear in the choices."""
+
+    means: Tensor
+    members: Tensor
+
+    def __init__(self, grid: ActionGrid) -> None:
+        super().__init__()
+        members = torch.block_diag(*(torch.ones(1, size) for size in grid.sizes))  # [D, A]
+        self.register_buffer("members", members, persistent=False)
+        self.register_buffer("means", (members.T / members.sum(dim=1)).contiguous(), persistent=False)  # [A, D]
+
+    def forward(self, outputs: Tensor, gain: float) -> Tensor:  # [N, 1 + A] -> [N, A]
+        value, advantages = outputs[:, :1], outputs[:, 1:] * gain
+        return advantages + (value - advantages @ self.means) @ self.members
+
+
 class QHead(ValueMLP):
     """Hidden layers of the given widths, and a value for each column of the grid."""
-
-    dueling: Tensor | None
-    normalised_dueling: Tensor
 
     def __init__(
         self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool, gate: bool = False
     ) -> None:
         super().__init__([*widths, grid.width + dueling], layer_norm)
         self.gate = nn.ParameterDict({"weights": torch.zeros(widths[0], widths[1])} if gate else {})
-        self.register_buffer("dueling", torch.from_numpy(grid.dueling()) if dueling else None, persistent=False)
-        self.register_buffer("normalised_dueling", torch.from_numpy(grid.dueling(ADVANTAGE_GAIN)), persistent=False)
+        self.dueling = Dueling(grid) if dueling else None
 
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
         """Physics is full of products, such as a velocity times a sine, which ReLUs only approach piece by piece."""
@@ -38,9 +51,8 @@ class QHead(ValueMLP):
         return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(self._widths[0], 1))) + 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.dueling is None:
-            return super().forward(x)
-        return super().forward(x) @ (self.normalised_dueling if self.layer_norm else self.dueling)
+        outputs = super().forward(x)
+        return self.dueling(outputs, ADVANTAGE_GAIN if self.layer_norm else 1.0) if self.dueling else outputs
 
 
 class QNetwork(Network):

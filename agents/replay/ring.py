@@ -5,21 +5,13 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import psutil
 
+from agents.ram import check_memory
 from agents.replay.sum_tree import SumTree
 from brains.errors import UserError
 
 PRIORITY_EPSILON = 1e-6
 LINK_BYTES = 18  # a frame's links, item flag and share of the tree
-
-
-def check_memory(needed: int, what: str, cure: str = "Lower hyperparameters.buffer_size.") -> None:
-    free = psutil.virtual_memory().available
-    if needed > free:
-        raise UserError(
-            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. {cure}"
-        )
 
 
 def _unstacked(frame: np.dtype, stacks: Mapping[str, int]) -> np.dtype:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.ram import check_memory
 from agents.replay.frames import FrameLayout
-from agents.replay.ring import check_memory
 from brains.steps import Experience, Extras, States
 
 CHUNK = 32  # frames handed on at a time: a few numpy calls for a chunk cost less than for each frame
