@@ -67,6 +67,7 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
         "horizon": agent.horizon.state_dict() if agent.horizon else None,
         "curiosity": agent.curiosity.state_dict() if agent.curiosity else None,
         "generators": [rng.bit_generator.state for rng in (agent.sampler.rng, agent._coin)],
+        "imitating_since": agent.imitation.first_step,
         "owed": agent._pace.owed,
         "holds": dict(agent._actor.holds),
         "has_borrowed": agent.bounds.borrowed,
@@ -93,6 +94,7 @@ def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
     if agent.curiosity and state["curiosity"]:
         agent.curiosity.load_state_dict(state["curiosity"])
     agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]
+    agent.imitation.first_step = state.get("imitating_since")
     if not -1 <= state["owed"] <= 2**62:
         raise ValueError(f"it cannot owe {state['owed']} updates")
     agent._pace.owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit

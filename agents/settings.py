@@ -165,7 +165,9 @@ class RewardSignals(Model):
 class BehavioralCloning(Model):
     demo_path: tuple[str, ...] = Field((), description="A .demo or `--record` file, a folder of them, or a list.")
     strength: float = Field(1.0, ge=0, description="The weight of imitation at the start, beside that of rewards.")
-    steps: int = Field(20_000, ge=0, description="The steps over which that weight falls to 0. With 0 it stays.")
+    steps: int = Field(
+        0, ge=0, description="That weight falls to 0 over so many steps from the first update. With 0 it stays."
+    )
 
     @field_validator("demo_path", mode="before")
     @classmethod
