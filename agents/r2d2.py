@@ -46,6 +46,9 @@ class R2D2Hyperparameters(QHyperparameters):
         None, ge=1, description="Steps between the starts of two sequences. By default half their length."
     )
     stored_state: bool = Field(True, description="Start the burn-in from the actor's state; otherwise from zeros.")
+    leftover_memory: Fraction = Field(
+        0.5, description="The share of episodes that are trained to start from memory left over, as they do in Unity."
+    )
     previous_reward: bool = Field(False, description="Feed the previous reward to the LSTM. Unity cannot do so.")
     clip_rewards: bool = Field(False, description="Clip rewards to plus or minus `max_abs_reward`.")
     max_abs_reward: float = Field(1.0, gt=0, description="The bound for `clip_rewards`.")
@@ -153,9 +156,12 @@ class R2D2Agent(DQNAgent):
             return tuple(each.unflatten(0, r_t.shape[:2]) for each in rows)
 
         with torch.no_grad():  # the burn-in only refreshes the stored state
+            if batch.leftover is not None:
+                state = network.leftover(batch.leftover.sensors).where(batch.leftover.applies[:, None], state)
+            first = state
             for has in batch.burn_ins:
                 history = inputs(slice(start - len(has), start))[1]
-                state = network.unroll(history, batch.state)[1].where(has[0, :, None], state)
+                state = network.unroll(history, first)[1].where(has[0, :, None], state)
         embedded, stream = inputs(slice(start, None))
         outputs = network.unroll(stream, state)[0]
         q = network.values(outputs.flatten(0, 1), embedded.flatten(0, 1)).unflatten(0, outputs.shape[:2])

@@ -14,6 +14,18 @@ from agents.sampler import BatchSampler
 if TYPE_CHECKING:
     from agents.r2d2 import R2D2Hyperparameters
 
+BLANK_SHARE = 0.15  # of leftover steps see only zeros, and as many of the other steps' sensors do
+
+
+class Leftover(NamedTuple):
+    """Unity runs a finished agent once more, from no memory, and often hands the result to its next episode.
+
+    That step sees zeros in ML-Agents 2.x, and in later versions what some agent saw before.
+    """
+
+    sensors: tuple[Array, ...]  # [B, *shape] each, of that step
+    applies: Array  # [B] true for the windows whose episode starts from its memory
+
 
 class Sequences(NamedTuple):
     """B windows of L frames, each after H frames of history. Step t of the first T leads from frame t to the next."""
@@ -31,6 +43,7 @@ class Sequences(NamedTuple):
     ends: Array  # [T, B] the frame of the L that each step bootstraps from
     mask_t: Array | None  # [T, B, A] of that frame
     bounds: tuple[Array, Array] | None  # [B] each
+    leftover: Leftover | None = None
     recorded: Recorded | None = None
     # With team credit the windows are those of members, while r_t, discount_t, bounds and these are of B' teams.
     members_tm1: Array | None = None  # [T' x B', M] the rows of each step's members in the flat [T, B], as in `Batch`
@@ -64,12 +77,16 @@ class SequenceSampler(BatchSampler):
         ends = np.minimum(np.arange(steps)[:, None] + hyper.n_step, lengths)
         burn_ins = tuple([np.tile(known == length, (length, 1)) for length in sorted(set(known.tolist()) - {0})])
         timed_out = self.replay.read("truncated", seen[-1]) & first[0, :, 0]
+        applies, strays, kept = self._leftovers(seen[0], first[0, :, 0])
+        played = np.where(first[..., 0] & applies, strays, seen)  # that step's action is the first previous one
 
         def batch_of(view: View) -> Sequences:
-            actions = view.actions(seen)
+            actions, leftover = view.actions(played), None
+            if hyper.leftover_memory:
+                leftover = Leftover(tuple(map(_blanked, view.sensors(strays), kept)), applies)
             return Sequences(
                 view.sensors(seen),
-                self.policy.grid.one_hot(actions) * ~first,
+                self.policy.grid.one_hot(actions) * (~first | applies[:, None]),
                 r_t,
                 # A short history is padded in front with its first frame, so row 0 always holds the stored state.
                 view.memory(seen[0]) * hyper.stored_state,
@@ -82,6 +99,24 @@ class SequenceSampler(BatchSampler):
                 ends,
                 self.policy.grid.widen(view.masks(rows[ends, every])),
                 self._limits(len(lengths)),
+                leftover,
             )
 
         return batch_of
+
+    def _leftovers(self, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For windows from rows [B], of which some `starts` an episode: which get a leftover, and from which row.
+
+        The third result [sensors, B] is false where that row's sensor shows zeros, as each may by itself.
+        """
+        rng, count, sensors = self.rng, len(rows), len(self.layout.sensor_fields)
+        applies = starts & (rng.random(count) < self.hyperparameters.leftover_memory)
+        # Another episode's start misleads the most, and among all frames it would be too rare to be learned.
+        strays = np.where(rng.random(count) < 0.5, rng.permutation(rows), rng.integers(len(self.replay), size=count))
+        kept = (rng.random(count) >= BLANK_SHARE) & (rng.random((sensors, count)) >= BLANK_SHARE)
+        return applies, strays, kept
+
+
+def _blanked(values: Array, kept: np.ndarray) -> Array:  # [B, ...], [B]
+    values[np.flatnonzero(~kept).tolist()] = 0
+    return values

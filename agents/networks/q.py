@@ -18,7 +18,7 @@ MOST_GATED = 16  # inputs. With more, a gate has shown no gain for its cost.
 
 
 class Dueling(nn.Module):
-    """Q_d = V + gain (A_d - mean(A_d)) for each branch d (Wang et al. 2016), at a cost that is linear in the choices."""
+    """Q_d = V + gain (A_d - mean(A_d)) for each branch d (Wang et al. 2016), at a cost linear in the choices."""
 
     means: Tensor
     members: Tensor

@@ -10,6 +10,7 @@ from agents.grid import ActionGrid
 from agents.networks.base import Network
 from agents.networks.mlp import activate
 from agents.networks.q import QHead
+from agents.ram import check_network
 from agents.settings import Memory, NetworkSettings
 from brains.specs import BrainSpec
 
@@ -33,6 +34,7 @@ class RecurrentQNetwork(Network):
         hidden, memory = settings.hidden_units, settings.memory or Memory()
         self.width = memory.memory_size // 2
         self.previous_reward = previous_reward
+        check_network(self.encoder.width * hidden + 4 * self.width * (hidden + grid.width + self.width))
         self.embed = nn.Linear(self.encoder.width, hidden)
         self.lstm = nn.LSTM(hidden + grid.width + previous_reward, self.width)
         # Forget gates that start open, over spans of 1 to `length` steps, let gradients cross a delay (chrono init).
@@ -65,6 +67,13 @@ class RecurrentQNetwork(Network):
         """inputs [T, B, I] -> outputs [T, B, M / 2] and the state after them."""
         outputs, halves = self.lstm(inputs, tuple(half.contiguous() for half in state[None].chunk(2, dim=2)))
         return outputs, torch.cat(halves, dim=2)[0]
+
+    def leftover(self, sensors: Sequence[Tensor]) -> Tensor:
+        """The state [N, M] after one step on these observations, from no memory and no previous action."""
+        zeros = self.embed.bias.new_zeros
+        count, actions = len(sensors[0]), self.lstm.input_size - self.embed.out_features - self.previous_reward
+        inputs = self.inputs(sensors, zeros(count, actions), zeros(count, 1))[1]
+        return self.unroll(inputs[None], zeros(count, 2 * self.width))[1]
 
     def values(self, outputs: Tensor, embedded: Tensor) -> Tensor:  # [N, A]
         return self.head(torch.cat([outputs, embedded], dim=1))

@@ -192,7 +192,7 @@ def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
     agent = cls(MIXED, **SMALL)
     feed(agent, PLAN)
     batch = sample(agent, 8)[2]
-    frames = 2 * 8 if cls is DQNAgent else batch.previous_rewards.size
+    frames = 2 * 8 if cls is DQNAgent else batch.previous_rewards.size + 8  # one leftover step for each
     assert sum(array.size for array in leaves(batch) if array.shape[-2:] == (6, 6)) == 6 * 6 * frames
     assert {array.dtype for array in leaves(batch) if array.shape[-2:] == (6, 6)} == {np.dtype(np.uint8)}
 
@@ -232,7 +232,8 @@ def test_adam_matches_torchs_with_clipping():
 def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
     """Reward 1, gamma 0.9 and five steps a life. With true ends, Q is the mean of the five returns."""
     spec = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((1,)))
-    agent = cls(spec, **SMALL, gamma=0.9, n_step=5, huber=False, priority_exponent=0, learning_rate=0.02,
+    counts = {"leftover_memory": 0} if cls is R2D2Agent else {}  # its steps exactly, as all of them look alike
+    agent = cls(spec, **SMALL, **counts, gamma=0.9, n_step=5, huber=False, priority_exponent=0, learning_rate=0.02,
                 steps_per_update=4, target_update_period=8, buffer_init_steps=0, max_steps=1500,
                 learning_rate_schedule="linear")  # fmt: skip
     states = [random_states(spec, np.random.default_rng(0), [0], [age]) for age in range(6)]
@@ -275,7 +276,8 @@ def test_the_frame_that_a_short_life_skips_at_its_limit_shifts_a_value_and_no_ch
     spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((2,))), np.random.default_rng(0)
     agent = R2D2Agent(spec, **SMALL | {"hidden_units": 32}, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
                       learning_rate=0.02, steps_per_update=3, target_update_period=8, buffer_init_steps=0,
-                      max_steps=2000, learning_rate_schedule="linear", exploration_schedule="constant")  # fmt: skip
+                      max_steps=2000, learning_rate_schedule="linear", exploration_schedule="constant",
+                      leftover_memory=0)  # fmt: skip
     if not skips:
         loss = agent.loss
         monkeypatch.setattr(agent, "loss", lambda *it: loss(*it[:2], it[2]._replace(timed_out=it[2].lengths < 0)))

@@ -70,8 +70,8 @@ def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cl
         agent.learn_from_replay(1)
         (first, errors), (second, others) = seen[-2:]
         assert first != second
-        larger = np.maximum(errors, others)
-        assert agent.replay._tree.weights[agent.sampler._items] == pytest.approx(larger, abs=1e-4)
+        larger = dict(zip(agent.sampler._items, np.maximum(errors, others), strict=True))  # an item's last draw counts
+        assert agent.replay._tree.weights[list(larger)] == pytest.approx(list(larger.values()), abs=1e-4)
     assert agent.num_updates == 80
     assert 10 < sum(plain for plain, _ in seen[::2]) < 30
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents import R2D2Agent
-from brains import Experience, UserError
+from brains import Experience, States, UserError
 from tests.agents.test_learner import (
     gradient_of,
     huber,
@@ -23,6 +23,7 @@ from tests.support.feeding import (
     RICH,
     RICH_MIRROR,
     SMALL,
+    Life,
     feed,
     find,
     measure,
@@ -43,9 +44,9 @@ def h_inverse(y):
     return np.sign(y) * (((np.sqrt(1 + 4e-3 * (abs(y) + 1 + 1e-3)) - 1) / 2e-3) ** 2 - 1)
 
 
-def slow_step(agent, network, life, age, memory):
+def slow_step(agent, network, life, age, memory, first_previous=None):
     """One LSTM step by its equations. Returns the branches' values and the next memory."""
-    previous = torch.zeros(agent.grid.width)
+    previous = torch.zeros(agent.grid.width) if age or first_previous is None else first_previous
     if age:
         for span, value in zip(agent.grid.spans, life.actions[age - 1], strict=True):
             previous[span.start + list(agent.grid.values[span]).index(value)] = 1
@@ -67,13 +68,19 @@ def slow_memories(agent, life):
     return memories
 
 
-def slow_unroll(agent, network, life, start, stored):
+def slow_unroll(agent, network, life, start, stored, batch, b):
     first = max(start - agent.hyperparameters.burn_in, 0)
-    memory, values, before = stored[first] * agent.hyperparameters.stored_state, {}, {}
+    memory, values, before, previous = stored[first] * agent.hyperparameters.stored_state, {}, {}, None
+    if batch.leftover.applies[b]:
+        assert first == 0
+        stray = Life([States.of(agent.spec, tuple(each[b] for each in batch.leftover.sensors))])
+        memory = slow_step(agent, network, stray, 0, stored[0])[1].detach()
+        previous = torch.tensor(batch.previous_actions[0, b])
+        assert previous.sum() == len(agent.grid.spans)
     for age in range(first, len(life.states)):
         before[age] = memory.detach() if age <= start else memory
         countable_limit = age == len(life.actions) and not life.terminal and first == 0
-        values[age], memory = slow_step(agent, network, life, age, before[age - countable_limit])
+        values[age], memory = slow_step(agent, network, life, age, before[age - countable_limit], previous)
     return values
 
 
@@ -100,7 +107,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
         life, start = find(lives, batch.sensors[0][batch.start, b])
         memories = stored[lives.index(life)]
         online, target = (
-            slow_unroll(agent, net, life, start, memories) for net in (agent.network, agent.target.network)
+            slow_unroll(agent, net, life, start, memories, batch, b) for net in (agent.network, agent.target.network)
         )
         sizes = []
         for age in range(start, min(start + 4, len(life.actions))):
@@ -120,7 +127,8 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     agent.sampler.rng.bit_generator.state = state
     assert agent.learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
     assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
-    assert agent.replay._tree.weights[items] == pytest.approx(priorities, abs=1e-4)
+    last = dict(zip(items, priorities, strict=True))  # an item's last draw counts
+    assert agent.replay._tree.weights[list(last)] == pytest.approx(list(last.values()), abs=1e-4)
 
 
 def test_garbage_in_the_padding_changes_nothing():
@@ -191,7 +199,7 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
 
 
 def test_first_priorities_are_those_that_the_learner_would_give():
-    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2)
+    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2, leftover_memory=0)
     unsettle(agent)
     agent.target.sync()
     feed(agent, [(0, 90, True), (1, 5, True)])

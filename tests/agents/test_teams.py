@@ -229,7 +229,9 @@ class Twin:
 
 
 def crowd_agent(cls, **settings):
-    recurrent = {"sequence_length": 4, "memory_size": 8, "burn_in": 200} if cls is R2D2Agent else {}
+    recurrent = (
+        {"sequence_length": 4, "memory_size": 8, "burn_in": 200, "leftover_memory": 0} if cls is R2D2Agent else {}
+    )
     exploring = {"exploration_schedule": "constant", "exploration_initial_eps": 0.2}
     agent = cls(Crowd().specs["Crowd"], buffer_init_steps=10**6, **SMALL | recurrent | exploring | settings)
     unsettle(agent)

@@ -1,6 +1,9 @@
 """Each agent learns what it is for, with its defaults, and a control does not. benchmarks/ has the long runs."""
 
+import itertools
+
 import numpy as np
+import onnxruntime
 import pytest
 
 from agents import DQNAgent, R2D2Agent, RandomAgent, SACAgent
@@ -8,6 +11,7 @@ from agents.migrations import defaults_of
 from brains import Brain, BrainSet
 from tests.support.player import BEST, make_build, read_tally
 from trainer import Trainer
+from trainer.export import export_brain
 
 
 def scores(trainer, brain_set, episodes):
@@ -56,6 +60,24 @@ def test_both_brains_of_the_pond_improve():
 def test_r2d2_remembers_a_cue_and_dqn_cannot():
     assert learn("builtin:memory", R2D2Agent, 12_000)[1]["Recaller"] >= 0.95
     assert learn("builtin:memory", DQNAgent, 12_000)[1]["Recaller"] < 0.62
+
+
+def recalls_in_unity(brain_set, folder):
+    """For each cue, after each thing that Unity may show a finished agent, whether the model names that cue."""
+    [path] = export_brain(brain_set["Recaller"], folder)
+    model, lamps, recalled = onnxruntime.InferenceSession(path), np.eye(4, 3, dtype=np.float32), []
+    for stray, cue in itertools.product(range(4), range(2)):
+        memory = np.zeros((1, *model.get_inputs()[-1].shape[1:]), np.float32)
+        for lamp in (stray, cue, *[3] * 8, 2):
+            feed = {"obs_0": lamps[[lamp]], "action_masks": np.ones((1, 2), np.float32), "recurrent_in": memory}
+            action, memory = model.run(["discrete_actions", "recurrent_out"], feed)
+        recalled.append(action.item() == cue)
+    return recalled
+
+
+def test_r2d2_remembers_a_cue_from_any_leftover_memory_only_if_trained_so(tmp_path):
+    assert all(recalls_in_unity(learn("builtin:memory", R2D2Agent, 16_000)[0], tmp_path))
+    assert not all(recalls_in_unity(learn("builtin:memory", R2D2Agent, 16_000, leftover_memory=0)[0], tmp_path))
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])

@@ -115,7 +115,7 @@ def rehearsal(run, name, seen):
     hyperparameters = {"batch_size": 4096, "steps_per_update": 0.25, "importance_exponent": 0}
     section = {"hyperparameters": hyperparameters}
     if run == "r2d2":  # with no burn-in, the stored memories count in full
-        section = {"trainer_type": "r2d2", "hyperparameters": hyperparameters | {"burn_in": 0}}
+        section = {"trainer_type": "r2d2", "hyperparameters": hyperparameters | {"burn_in": 0, "leftover_memory": 0}}
     with load(run, config={"behaviors": {name: section}}) as trainer:
         agent = only_agent(trainer)
         _, before = greedy(agent, seen)

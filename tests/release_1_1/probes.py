@@ -92,6 +92,7 @@ def rehearsal(run, kind, name, seen, batch_size=4096, **changes):
     wanted = {"batch_size": batch_size, "steps_per_update": 0.1, "target_update_period": 10**6, "burn_in": 0}
     wanted |= {"importance_exponent": 0, "importance_schedule": "constant"}
     wanted = {key: value for key, value in wanted.items() if key in stored["hyperparameters"]}
+    wanted |= {"leftover_memory": 0} if stored["trainer_type"] == "r2d2" else {}
     section = {"trainer_type": stored["trainer_type"], "hyperparameters": wanted | changes}
     if run == "recordings":  # chance decides which batches are of recordings. Without them, 1.1 would fit the discount.
         section |= {"behavioral_cloning": None, "reward_signals": {"extrinsic": {"gamma": 0.99}}}
