@@ -2,10 +2,21 @@ import numpy as np
 import pettingzoo
 import pytest
 from gymnasium import spaces
-from pettingzoo.utils import BaseParallelWrapper
+from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
-from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, open_env
+from brains.envs import (
+    DECIDES,
+    TERMINATED,
+    TRUNCATED,
+    ActionRepeat,
+    EnvOptions,
+    FrameStack,
+    RewardScale,
+    TimeLimit,
+    open_env,
+    wrap,
+)
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
@@ -118,6 +129,99 @@ def test_a_player_gets_all_reward_since_its_last_move(game):
 def test_slips_in_a_turn_based_game_are_named(changes, message):
     with pytest.raises(UserError, match=message):
         play(type("Slip", (Ring,), changes))
+
+
+class Coins(Ring):
+    """Each of six moves gives its player 1. Each keyword turns off one line of the bookkeeping."""
+
+    possible_agents = ("p_0", "p_1")
+
+    def __init__(self, zeroes=True, accumulates=range(7), fills_rewards=True):
+        self.zeroes, self.accumulates, self.fills_rewards = zeroes, accumulates, fills_rewards
+
+    def step(self, action):
+        if self.terminations[mover := self.agent_selection]:
+            return self._was_dead_step(action)
+        self.moves += 1
+        if self.zeroes:
+            self._cumulative_rewards[mover] = 0
+        self._clear_rewards()
+        (self.rewards if self.fills_rewards else self._cumulative_rewards)[mover] = 1
+        if self.moves in self.accumulates:
+            self._accumulate_rewards()
+        self.agent_selection = self.agents[self.moves % 2]
+        self.terminations = dict.fromkeys(self.agents, self.moves == 6)
+
+
+class Rounds(Coins):
+    """Gives both players 1 after each round, and leaves that in `rewards` during the next."""
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self.moves += 1
+        self._cumulative_rewards[self.agent_selection] = 0
+        if self.moves % 2 == 0:
+            self.rewards = dict.fromkeys(self.agents, 1)
+            self._accumulate_rewards()
+        self.agent_selection = self.agents[self.moves % 2]
+        self.terminations = dict.fromkeys(self.agents, self.moves == 6)
+
+
+class Halved(BaseWrapper):
+    def last(self, observe=True):
+        observation, reward, *rest = super().last(observe)
+        return observation, reward / 2, *rest
+
+
+@pytest.mark.parametrize(
+    ("game", "score"), [(Coins(), 3), (Coins(fills_rewards=False), 3), (Rounds(), 3), (Halved(Coins()), 1.5)]
+)
+def test_a_game_whose_cumulative_rewards_are_right_is_scored_by_them(game, score):
+    rows = [row for tick in play(game) for row in tick]
+    assert [sum(reward for player, _, reward in rows if player == each) for each in (0, 1)] == [score, score]
+
+
+@pytest.mark.parametrize(
+    ("game", "found"),
+    [
+        (Coins(zeroes=False), r"2 in _cumulative_rewards\['p_0'\]"),
+        (Coins(accumulates=()), r"0 in _cumulative_rewards\['p_0'\]"),
+        (Coins(accumulates=range(6)), r"0 in _cumulative_rewards\['p_1'\]"),  # all but the last move
+    ],
+)
+def test_cumulative_rewards_that_do_not_add_up_are_refused(game, found):
+    with pytest.raises(UserError, match=f"Coins has {found}.* add up to 1.*= 0.*_accumulate_rewards"):
+        play(game)
+
+
+class Fold(Ring):
+    """The first player gives up at once, and the others never move."""
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self.rewards, self.terminations = {"p_0": -2, "p_1": 0.5, "p_2": 1.5}, dict.fromkeys(self.agents, True)
+        self._accumulate_rewards()
+
+
+class AbruptFold(Fold):
+    def step(self, action):
+        super().step(action)
+        self.agents = []
+
+
+@pytest.mark.parametrize("game", [Fold, AbruptFold])
+def test_a_player_that_never_moved_has_an_ending_with_its_reward(game):
+    assert play(game) == [[(0, DECIDES, 0)], [(0, TERMINATED, -2), (1, TERMINATED, 0.5), (2, TERMINATED, 1.5)]]
+
+
+@pytest.mark.parametrize("wrapper", [FrameStack(2), ActionRepeat(2), TimeLimit(5), RewardScale(1)])
+def test_wrappers_pass_on_the_ending_of_a_player_that_never_moved(wrapper):
+    env = wrap(open_env(Fold), [wrapper])
+    env.reset()
+    rows = env.step({"p": np.array([[0]])}).rows["p"]
+    assert (rows.status, rows.rewards) == ([TERMINATED] * 3, [-2, 0.5, 1.5])
 
 
 def test_a_conversion_to_parallel_under_another_wrapper_is_refused():

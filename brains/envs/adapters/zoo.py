@@ -211,10 +211,13 @@ class ZooBase(Env):
             frames, mask = sensed.encode(observation), member.kind.actions.mask(found, status == DECIDES)
         elif before and status != DECIDES:  # some games give the dead no last observation
             frames, mask = before.frames, before.mask
+        elif status != DECIDES:  # nor had this one a first
+            sensors = member.kind.observations.sensors
+            frames, mask = tuple(np.zeros((1, *sensor.shape), sensor.dtype) for sensor in sensors), None
         else:
             raise UserError(f"{self.name} gave {agent!r} no observation. Return one for each agent that must act.")
-        paid = slips.as_number(reward, "a reward", self.name) if before else 0.0
-        report = Row(member, status, frames, paid, mask, info)
+        earned = slips.as_number(reward, "a reward", self.name) if before or status != DECIDES else 0.0
+        report = Row(member, status, frames, earned, mask, info)
         if status == DECIDES:
             self.waiting[agent] = report
         return report
