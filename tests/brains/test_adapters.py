@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 
 from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env
 from brains.envs.adapters import zoo
+from brains.envs.adapters.space_interface import SpaceInterface
 from brains.envs.opening import is_build, parse_keywords, scene_defaults
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
@@ -214,6 +215,35 @@ def test_masks(probe, expected):
     spec, rows = first_rows(probe)
     assert (spec.actions.masked, len(spec.sensors), rows.masks.dtype) == (True, 1, bool)
     assert rows.masks.tolist() == [expected]
+
+
+SORTED = spaces.Dict({"move": spaces.Discrete(3), "attack": TWO, "aim": spaces.Box(-1, 1, (1,))})  # by Gymnasium
+BY_KEY = {"move": np.int8([1, 1, 0]), "attack": np.int8([0, 1])}
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "expected"),
+    [
+        (SORTED, BY_KEY, [0, 1, 1, 1, 0]),
+        (SORTED, BY_KEY | {"aim": None}, [0, 1, 1, 1, 0]),
+        (spaces.Dict(list(reversed(SORTED.spaces.items()))), dict(reversed(BY_KEY.items())), [1, 1, 0, 0, 1]),
+        (spaces.Dict([("z", SORTED), ("a", TWO)]), {"a": [1, 0], "z": BY_KEY}, [0, 1, 1, 1, 0, 1, 0]),
+        (spaces.Tuple([SORTED["aim"], SORTED, TWO]), (None, BY_KEY, [1, 0]), [0, 1, 1, 1, 0, 1, 0]),
+        (spaces.Tuple([SORTED["aim"], SORTED, TWO]), (BY_KEY, [1, 0]), [0, 1, 1, 1, 0, 1, 0]),
+        (SORTED, [0, 1, 1, 1, 0], [0, 1, 1, 1, 0]),
+        (spaces.MultiDiscrete([3, 2]), BY_KEY, [1, 1, 0, 0, 1]),
+    ],
+)
+def test_the_masks_of_a_dict_go_by_key_in_training_and_in_a_loaded_policy(space, mask, expected):
+    env = open_env(Probe(TWO, space, info={"action_mask": mask}))
+    assert env.reset().rows["Probe"].masks.tolist() == [expected]
+    interface = SpaceInterface(env.specs["Probe"], env.describe_spaces("Probe"), by_dtype=False)
+    assert interface.mask(mask, 0).tolist() == interface.mask(None, {"action_mask": mask}).tolist() == [expected]
+
+
+def test_a_mask_with_a_key_that_the_actions_lack_is_refused():
+    with pytest.raises(UserError, match=r"has the key 'moves'.*'aim', 'attack', 'move'"):
+        open_env(Probe(TWO, SORTED, info={"action_mask": {"moves": [1, 1, 0], "attack": [0, 1]}}))
 
 
 def test_a_mask_that_forbids_everything_is_named_once_unless_the_game_is_over(caplog):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from brains.envs.adapters.spaces import Actions, Observations
+from brains.envs.adapters.spaces import MASK, Actions, Observations
 from brains.envs.interface import Interface
 from brains.specs import BrainSpec
 
@@ -75,6 +75,11 @@ class SpaceInterface(Interface):
         if self._observations is None:
             self._observations = Observations(self._space, self.spec.name, observation, self._by_dtype)
         return self._observations.encode(observation)
+
+    def mask(self, mask: Any, observation: Any) -> np.ndarray | None:
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(MASK)
+        return None if mask is None else super().mask(self._actions.mask_parts(mask), observation)
 
     def action(self, row: np.ndarray) -> Any:
         return self._actions.decode(row.tolist())

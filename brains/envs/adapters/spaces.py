@@ -71,7 +71,7 @@ class Actions:
     def __init__(self, space: spaces.Space | None, brain: str) -> None:
         if not isinstance(space, spaces.Space):
             raise UserError(f"The action space of {brain!r} is {space!r}. Make it one of gymnasium.spaces.")
-        self.brain = brain
+        self.space, self.brain = space, brain
         self.met_dead_end = False
         self.branches: list[int] = []
         self.ranges: list[tuple[float, float]] = []
@@ -84,7 +84,7 @@ class Actions:
         """bool [1, sum(branches)] from one flat mask, or from one per branch."""
         if found is None or not self.branches:
             return None
-        parts = list(_arrays(found)) or [[]]
+        parts = self.mask_parts(found) or [[]]
         mask = np.concatenate(parts, axis=None).astype(bool)
         if len(mask) != sum(self.branches):
             raise UserError(
@@ -105,6 +105,31 @@ class Actions:
                     )
             start += size
         return mask[None]
+
+    def mask_parts(self, mask: Any) -> list[Any]:
+        """The arrays of a mask, in the order of the branches."""
+        return list(self._in_order(mask, self.space))
+
+    def _in_order(self, mask: Any, space: spaces.Space | None) -> Iterator[Any]:
+        """`space` is the part that the mask is for, where that is known."""
+        if isinstance(mask, Mapping) and isinstance(space, spaces.Dict):
+            for key in mask.keys() - space.keys():
+                raise UserError(
+                    f"The action mask of {self.brain!r} has the key {key!r}, which its action space lacks. "
+                    f"Use the keys of the space: {', '.join(map(repr, space.keys()))}."
+                )
+            for key, part in space.items():
+                yield from self._in_order(mask.get(key), part)
+        elif isinstance(mask, tuple | list) and mask and isinstance(mask[0], int | np.bool_ | np.integer):
+            yield mask  # a flat one
+        elif isinstance(mask, Mapping | tuple | list):
+            masks, parts = list(mask.values() if isinstance(mask, Mapping) else mask), _parts(space)
+            if len(masks) != len(parts):  # it may leave out the continuous parts
+                parts = [part for part in parts if _has_choices(part)]
+            for index, each in enumerate(masks):
+                yield from self._in_order(each, parts[index] if len(masks) == len(parts) else None)
+        elif mask is not None:  # None is the mask of a continuous part
+            yield mask
 
     def _decoder(self, space: spaces.Space) -> Decode:
         if isinstance(space, spaces.Dict):
@@ -164,12 +189,14 @@ def _leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spac
         yield path, space
 
 
-def _arrays(mask: Any) -> Iterator[Any]:
-    if isinstance(mask, tuple | list | dict):
-        for part in mask.values() if isinstance(mask, dict) else mask:
-            yield from _arrays(part)
-    elif mask is not None:  # None is the mask of a continuous part
-        yield mask
+def _parts(space: spaces.Space | None) -> list[spaces.Space]:
+    if isinstance(space, spaces.Dict):
+        return list(space.values())
+    return list(space) if isinstance(space, spaces.Tuple) else []
+
+
+def _has_choices(space: spaces.Space) -> bool:
+    return any(not np.issubdtype(leaf.dtype, np.floating) for _, leaf in _leaves(space))
 
 
 def _name(path: tuple) -> str:
