@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -19,14 +18,13 @@ log = logging.getLogger(__name__)
 Request = Mapping[str, np.ndarray] | bool  # actions, or the train_mode of a reset
 NAP = 0.25  # seconds of one wait, as Windows delivers no Ctrl-C during it
 SENDING = 0.0005  # seconds that it takes to get a request on its way
-SLOW_STEP = 0.002  # seconds; quicker steps gain nothing from threads
 
 
 class EnvPool:
     """`open_copy(copy, launch)` starts a copy; `launch` is 0 at first, and new for each restart.
 
     Copies in other processes answer when they are ready, so that a slow one holds up no other. Copies in this process
-    answer together, so that a seed gives one run; they too step on threads if they turn out to be slow.
+    step in turn on the caller's thread: they may share global generators, or hold what belongs to one thread.
     """
 
     def __init__(self, open_copy: Callable[[int, int], Env], count: int = 1, max_restarts: float = 0) -> None:
@@ -44,7 +42,6 @@ class EnvPool:
         self._checked: dict[int, tuple[Env, int]] = {}  # by copy, what was compared with them, and how many behaviours
         self._threads = ThreadPoolExecutor(count, "env")
         self._running: dict[Future[Tick | None], int] = {}
-        self._timings: deque[float] = deque(maxlen=8)
         self._lock = threading.Lock()
         self._closed = False
         try:
@@ -54,7 +51,6 @@ class EnvPool:
             raise
         self._specs |= self.envs[0].specs
         self.external = self.envs[0].external
-        self._threaded = self.external
 
     def _open_all(self) -> None:
         self.envs.append(self._open_copy(0, 0))
@@ -93,7 +89,7 @@ class EnvPool:
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
         """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
-        if self._threaded:
+        if self.external:
             self._running |= {self._threads.submit(self._serve, copy, asked): copy for copy, asked in requests.items()}
             if self.meanwhile:
                 # The threads need the interpreter to send, and would wait long for it once the work has begun.
@@ -101,21 +97,16 @@ class EnvPool:
                 self.meanwhile()
         self.exchanging = True
         try:
-            return self._collect(everyone) if self._threaded else self._in_turn(requests)
+            return self._collect(everyone) if self.external else self._in_turn(requests)
         finally:
             self.exchanging = False
 
     def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
-        start = time.perf_counter()
-        answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
-        if len(answers) > 1:
-            self._timings.append((time.perf_counter() - start) / len(answers))
-            self._threaded = len(self._timings) == self._timings.maxlen and min(self._timings) > SLOW_STEP
-        return answers
+        return [(copy, self._serve(copy, request)) for copy, request in requests.items()]
 
     def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
-        goal = FIRST_COMPLETED if self.external and not everyone else ALL_COMPLETED
+        goal = ALL_COMPLETED if everyone else FIRST_COMPLETED
         while True:
             done, late = wait(self._running, NAP, goal)
             if not late or (done and goal == FIRST_COMPLETED):
