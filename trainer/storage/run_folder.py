@@ -1,8 +1,10 @@
 """Where a run keeps its files, and who may write there."""
 
+import errno
 import hashlib
 import itertools
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +26,8 @@ _MARKS = {
     ".yaml": rb"(?m)^(\xef\xbb\xbf)?format_version:",
 }
 _NOT_READ = "Its networks do not fit this trainer's agents. Train anew with its config, and another --run-id."
+_LOCK = ".lock"  # filelock's own. Where there is no flock, a folder is locked for as long as this exists.
+_STARTED = ".started"  # marks a folder in which a run was started
 PRODUCER = "multibrain-trainer"  # in each ONNX file
 _open_folders: "WeakValueDictionary[Path, RunFolder]" = WeakValueDictionary()  # in this process
 
@@ -134,7 +138,7 @@ def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
         raise UserError(f"{path} has no best checkpoint yet. Leave out --best to use the latest.")
     if others := checkpoints_in(path):
         raise UserError(f"{path} has lost its {name}. Give {others[0]}.")
-    if (path / ".lock").exists():
+    if (path / _STARTED).exists():
         raise UserError(f"There is no checkpoint at {path}, as the run has not saved yet. Start it without --resume.")
     nearby = runs_in(path) or runs_in(path.parent) or runs_in(Path("results"))
     raise UserError(f"There is no checkpoint at {path}. {suggest(path, nearby)}")
@@ -153,21 +157,31 @@ def new_run_id(results: Path, stem: str) -> str:
 
 
 def _is_free(folder: Path) -> bool:
-    if not (folder / ".lock").is_file():
+    if not (folder / _STARTED).is_file():
         return not folder.exists()
     try:
-        with FileLock(folder / ".lock", timeout=0):
+        with _lock_of(folder):
             return not _holds_run(folder) and not is_mlagents_run(folder)
     except OSError:  # Timeout is one
         return False
-    finally:
-        _keep_lock_file(folder)
 
 
-def _keep_lock_file(folder: Path) -> None:
-    """It marks a folder in which a run was started, and on Windows it goes with the lock."""
-    with suppress(OSError):
-        (folder / ".lock").touch()
+def _lock_of(folder: Path) -> FileLock:
+    """flock leaves an empty file behind, which travels with a copy of the run. On a file system without flock, filelock
+    would take that file for a lock that is held, so it is removed. A lock that is held there names its process.
+    """
+    file = folder / _LOCK
+    if sys.platform != "win32" and file.is_file():
+        import fcntl
+
+        try:
+            with file.open("rb") as opened:
+                is_empty = not opened.read(1)
+                fcntl.flock(opened, fcntl.LOCK_UN)  # it holds none, so this only asks whether there is flock
+        except OSError as error:
+            if error.errno == errno.ENOSYS and is_empty:
+                file.unlink(missing_ok=True)
+    return FileLock(file, timeout=0, thread_local=False)
 
 
 class RunFolder:
@@ -183,7 +197,7 @@ class RunFolder:
         self.logs = self.path / "logs"
         self.checkpoints = self.path / "checkpoints"
         self.latest, self.best = self.checkpoints / "latest.ckpt", self.checkpoints / "best.ckpt"
-        self._lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
+        self._lock = _lock_of(self.path)
         self._is_new = not self.path.exists()
         self._uses = 0
         self.close_owner: Callable[[], None] = self.close
@@ -202,6 +216,7 @@ class RunFolder:
             earlier.close_owner()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / _STARTED).touch()
             self._lock.acquire()
         except Timeout as error:
             raise UserError(f"Another trainer is using {self.path}. Stop it, or choose another --run-id.") from error
@@ -258,10 +273,10 @@ class RunFolder:
 
     def close(self) -> None:
         self._lock.release()
-        _keep_lock_file(self.path)
         for path in [path for path, folder in _open_folders.items() if folder is self]:
             del _open_folders[path]
-        if self._is_new and {path.name for path in self.path.glob("*")} <= {".lock"}:  # it never got going
+        if self._is_new and {path.name for path in self.path.glob("*")} <= {_LOCK, _STARTED}:  # it never got going
             with suppress(OSError):
-                (self.path / ".lock").unlink(missing_ok=True)
+                for name in (_LOCK, _STARTED):
+                    (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
