@@ -7,9 +7,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import grpc
 import psutil
@@ -71,9 +72,10 @@ def _start(ray: Any, processes: int) -> None:
             f"{processes - 1} actors and an evaluator take over {processes * ACTOR_BYTES / 2**30:,.1f} GiB of memory, "
             f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs for more copies in each."
         )
-    with _on_loopback():
+    with _on_loopback(), _without_api_server():
         try:
-            ray.init("local", num_cpus=processes, num_gpus=0, include_dashboard=False, **_QUIET)
+            # On a machine with a TPU, Ray would ask Google's metadata server about it.
+            ray.init("local", num_cpus=processes, num_gpus=0, resources={"TPU": 0}, include_dashboard=False, **_QUIET)
         except (RuntimeError, TimeoutError) as error:
             raise EnvError(f"Ray did not start ({error}). Try again, or use --num-envs without --actors.") from error
 
@@ -92,6 +94,13 @@ def _on_loopback() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = switch
         os.environ.clear()
         os.environ.update(environment)
+
+
+def _without_api_server() -> AbstractContextManager:
+    """With the dashboard off, this process only reports usage. With that off too, it still asks the cloud metadata
+    addresses which cloud it is on, and no setting stops it. (None, None) tells Ray that the process did not start.
+    """
+    return mock.patch("ray._private.services.start_api_server", return_value=(None, None))
 
 
 def _sweeper() -> subprocess.Popen:
