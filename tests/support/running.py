@@ -63,4 +63,4 @@ def plain(tree):
 def files(folder):
     """The bytes of what a run keeps."""
     paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".log"]
-    return {path: path.read_bytes() for path in paths if path.name != ".lock"}
+    return {path: path.read_bytes() for path in paths if path.name not in (".lock", ".started")}
