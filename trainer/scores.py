@@ -8,6 +8,11 @@ import numpy as np
 from brains.errors import UserError
 
 
+def figure(value: float | None) -> str:
+    """A score as the terminal and the report show it."""
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 class Scores:
     def __init__(self, window_size: int = 100, scores: Iterable[float] = ()) -> None:
         if window_size < 1:

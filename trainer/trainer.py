@@ -190,7 +190,9 @@ class Trainer:
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
             progress = Progress(self._shows_progress)
-            Training(run, source, self.workspace.writer, budget, goal, *callbacks, progress, on_summary).go()
+            Training(
+                run, source, self.workspace.writer, budget, goal, *callbacks, progress, on_summary, rules.has_own_score
+            ).go()
         return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
 
     def _source(self, run: RunState, plan: Plan, stack: ExitStack) -> Source:

@@ -1,80 +1,55 @@
-"""The one acting loop. Warmup, training, evaluation, hook agents and remote actors all consume it."""
+"""The one acting loop. Warmup, training, evaluation, hook agents and remote actors all consume it.
+
+It carries rows and actions between the environment and the brains. `Slots` follows who is who, and `Round` scores.
+"""
 
 import logging
 import math
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import repeat
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from brains.brain import BrainSet
-from brains.envs.base import DECIDES, TRUNCATED, Rows, Tick
+from brains.envs.base import TRUNCATED, Rows, Tick
 from brains.envs.pool import EnvPool, Request
 from brains.errors import UserError, suggest
-from brains.loop.episode import Episode, Life, Result, Seat
+from brains.loop.episode import Running
 from brains.loop.rows import as_actions, empty_experience, gather_decisions, join_rows, note_extras
 from brains.loop.rules import (
-    BrainTransitions,
     Rules,
-    as_score,
-    as_transitions,
     default_brain_reward_accumulation_fn,
     default_preprocess_brain_actions_for_env_fn,
-    default_step_agents_fn,
     join_actions,
 )
+from brains.loop.scoring import Round
+from brains.loop.slots import Arrivals, Seat, Slots
+from brains.loop.step import Step
 from brains.specs import BrainSpec
 from brains.steps import Experience, States
 
+__all__ = ["Loop", "Step"]
+
 log = logging.getLogger(__name__)
 
-RUN_ON_LIMIT = 3  # times max_t: a slot may finish an earlier life, stand empty, and only then live its scored one
-
-
-@dataclass(slots=True, eq=False)
-class Step:
-    """What one tick brought."""
-
-    experiences: dict[str, Experience]  # for every brain, though it may have no rows
-    counts: dict[str, int]  # of those rows, where there are any
-    t: int
-    lives: list[Life]
-    results: list[Result]
-    stats: list[tuple[str, float, str]]
-    infos: dict[str, list[Any]] = field(default_factory=dict)  # as `Rows.infos`, for the rows of `experiences`
-
-    def teach(
-        self,
-        brain_set: BrainSet,
-        step_agents: Callable[[BrainSet, BrainTransitions, int], Any] = default_step_agents_fn,
-    ) -> None:
-        """Hand the brains their rows, through the user's callback if there is one."""
-        if step_agents is default_step_agents_fn:
-            for name, count in self.counts.items():
-                if count:
-                    brain_set[name].step(self.experiences[name])
-        elif self.counts:
-            step_agents(brain_set, as_transitions(self.experiences), self.t)
-
-    def show(self, brain_set: BrainSet) -> None:
-        """Let the brains watch their rows, and learn nothing."""
-        for name in self.counts:
-            brain_set[name].step(self.experiences[name], learn=False)
+Waiting = dict[str, tuple[States, list[Seat]]]  # by behaviour, the rows that need an action
+Answer = tuple[int, Tick | None]  # an instance's number, and its tick. None stands for a crash
 
 
 class Loop:
-    """Plays the copies of an environment with a set of brains, one tick at a time."""
+    """Plays the instances of an environment with a set of brains, one tick at a time."""
 
     def __init__(self, pool: EnvPool, seed: int = 0) -> None:
         self.pool = pool
         self.specs: dict[str, BrainSpec] = dict(pool.envs[0].specs)
-        self.waiting: dict[str, tuple[States, list[Seat]]] = {}  # by behaviour, the rows that need an action
+        self.waiting: Waiting = {}
         self._runs_on = pool.envs[0].runs_on
-        self._episodes = [Episode(copy, pool.count, self._runs_on) for copy in range(pool.count)]
-        self._ready = list(self._episodes)  # those whose copy waits for us
-        self._episodes_left = [math.inf] * pool.count
+        self._rounds = {copy: Round(Slots(copy, pool.count, self._runs_on)) for copy in range(pool.count)}
+        self._ready = list(self._rounds)  # the instances that wait for us
+        self._early: list[Answer] = []  # those that came in outside a tick
+        self._rounds_left = dict.fromkeys(self._rounds, math.inf)
         self._rng = np.random.default_rng(seed)
         self._brain_set: BrainSet | None = None
         self._names: list[str] = []  # its brains, also those whose behaviour has yet to appear
@@ -89,22 +64,26 @@ class Loop:
         again: Callable[[], bool] = lambda: False,
         interlude: bool = False,
     ) -> Generator[Step, None, None]:
-        """Play fresh episodes: without end, or a fixed share of `episodes` on each copy, so that none is favoured.
+        """Play fresh rounds: without end, or a fixed share of `episodes` on each instance, so that none is favoured.
 
         While `again` says so, as many more follow. An `interlude` takes over from other play, and hands back to it.
         """
         leave = self.hand_over if interlude else self.stop
         leave()
         self.attach(brain_set)
-        count = self.pool.count
-        shares = [math.inf if episodes is None else len(range(copy, episodes, count)) for copy in range(count)]
+        shares = {
+            copy: math.inf if episodes is None else len(range(index, episodes, len(self._rounds)))
+            for index, copy in enumerate(self._rounds)
+        }
         try:
             while True:
-                self._episodes_left = shares.copy()
-                while any(self._episodes_left) or self.playing:
+                self._rounds_left = shares.copy()
+                while any(self._rounds_left.values()) or self.playing:
                     yield self.tick(rules)
                 if not again():
                     break
+        except GeneratorExit:
+            pass
         except BaseException:  # perhaps halfway through a tick
             self.stop()
             raise
@@ -112,7 +91,37 @@ class Loop:
 
     @property
     def playing(self) -> bool:
-        return any(episode.scoring for episode in self._episodes)
+        return any(each.scoring for each in self._rounds.values())
+
+    def running(self) -> Running:
+        """The open episodes that will count for the brains' scores."""
+        rounds = self._rounds.values()
+        return {
+            name: {slot: length for each in rounds for slot, length in each.open_episodes(name).items()}
+            for name in self._empty
+        }
+
+    @contextmanager
+    def one_instance(self) -> Iterator[None]:
+        """Inside this, one instance plays, if possible one that is between two rounds. The others wait, and go on."""
+        rounds = self._rounds
+        chosen = next((copy for copy in self._ready if not rounds[copy].scoring), 0)
+        answers = self._early + (self.pool.exchange({}, everyone=True) if self.pool.busy else [])
+        answers = [answer for answer in answers if answer[0] not in self._ready]  # or else its round was abandoned
+        others = [copy for copy in self._ready if copy != chosen]
+        waiting = _rows_where(self.waiting, lambda seat: seat.slot % self.pool.count != chosen)
+        self.waiting = _rows_where(self.waiting, lambda seat: seat.slot % self.pool.count == chosen)
+        self._rounds, self._ready = {chosen: rounds[chosen]}, [copy for copy in self._ready if copy == chosen]
+        self._early = [answer for answer in answers if answer[0] == chosen]
+        try:
+            yield
+        finally:
+            self._rounds, self._rounds_left = rounds, dict.fromkeys(rounds, math.inf)
+            self._ready += others
+            self._early += [answer for answer in answers if answer[0] != chosen]
+            for name, (states, seats) in self.waiting.items():
+                waiting[name] = _joined(waiting[name], (states, seats)) if name in waiting else (states, seats)
+            self.waiting = waiting
 
     def attach(self, brain_set: BrainSet) -> None:
         """Let these brains drive from now on."""
@@ -142,50 +151,56 @@ class Loop:
         self._names = brain_set.names()
 
     def stop(self) -> None:
-        """Abandon the running episodes, unscored. The next tick resets every copy."""
-        for episode in self._episodes:
-            self._abandon(episode)
-        self.waiting = {}
-        self._ready = list(self._episodes)
-        self._episodes_left = [math.inf] * self.pool.count
+        """Abandon the running rounds, unscored. The next tick resets every instance."""
+        for each in self._rounds.values():
+            self._abandon(each)
+        self.waiting, self._early, self._ready = {}, [], list(self._rounds)
+        self._rounds_left = dict.fromkeys(self._rounds, math.inf)
+
+    def restart(self) -> None:
+        """Reset each instance soon, but not before each of its agents has finished an episode since the last reset."""
+        for each in self._rounds.values():
+            each.outdated = True
 
     def hand_over(self) -> None:
-        """Like `stop`, but with no reset where lives run on. For the agents, the open ones end here all the same."""
+        """Like `stop`, but with no reset where episodes run on. For the brains, the open ones end here all the same."""
         if not self._runs_on:
             self.stop()
             return
-        for episode in self._episodes:
-            episode.end()
-            for name, seats in episode.seats.items():
+        for each in self._rounds.values():
+            each.end()
+            for name, seats in each.slots.seats.items():
                 begun = [seat for seat in seats if seat.alive and (seat.age or seat.decision)]
                 self._tell_cut(name, begun)
                 for seat in begun:
                     seat.whole, seat.age, seat.decision = False, 0, None
-                    seat.forget()
+                    seat.record(name, each.slots.copy, cut=True)
         for name, (states, seats) in self.waiting.items():
-            unpaid = [0.0] * len(seats)
-            self.waiting[name] = replace(states, ages=[0] * len(seats), rewards=unpaid, group_rewards=unpaid), seats
-        self._episodes_left = [math.inf] * self.pool.count
+            zeros = [0.0] * len(seats)
+            self.waiting[name] = replace(states, ages=[0] * len(seats), rewards=zeros, group_rewards=zeros), seats
+        self._rounds_left = dict.fromkeys(self._rounds, math.inf)
 
     def tick(self, rules: Rules, states: Mapping[str, States] | None = None, everyone: bool = False) -> Step:
-        """Answer the waiting rows, reset the copies that need it, and take in what comes back.
+        """Answer the waiting rows, reset the instances that need it, and take in what comes back.
 
-        `states` stand in for what the waiting rows observe. With `everyone`, it waits for all copies.
+        `states` stand in for what the waiting rows observe. With `everyone`, it waits for all instances.
         """
-        if self.pool.busy and len(self._ready) == self.pool.count:
-            self.pool.exchange({}, everyone=True)  # answers that belong to abandoned episodes
+        if self.pool.busy and len(self._ready) == len(self._rounds):
+            self.pool.exchange({}, everyone=True)  # answers that belong to abandoned rounds
         requests: dict[int, Request] = {}
-        for episode in self._ready:
-            if episode.running:  # also past its share of the episodes, unscored
-                requests[episode.copy] = {}
-            if not episode.scoring and self._episodes_left[episode.copy]:
-                self._episodes_left[episode.copy] -= 1
-                episode.begin()
-                requests.setdefault(episode.copy, rules.train_mode)
+        for copy in self._ready:
+            each = self._rounds[copy]
+            if each.slots.running:  # also past its share of the rounds, unscored
+                requests[copy] = {}
+            if not each.scoring and self._rounds_left[copy]:
+                self._rounds_left[copy] -= 1
+                each.begin()
+                requests.setdefault(copy, rules.train_mode)
         if self.waiting:
             self._act(rules, states, requests)
-        self._ready = []
-        return self._take_in(self.pool.exchange(requests, everyone), rules)
+        answers = self._early + self.pool.exchange(requests, everyone)
+        self._early, self._ready = [], [copy for copy, _ in answers]
+        return self._take_in(answers, rules)
 
     def _act(self, rules: Rules, given: Mapping[str, States] | None, requests: dict[int, Any]) -> None:
         """One forward pass for each agent. Each seat remembers its decision, and each copy gets its rows."""
@@ -213,162 +228,125 @@ class Loop:
                     requests[seat.slot % count][name], start = actions[start:row], row
         self.waiting = {}
 
-    def _take_in(self, answers: list[tuple[int, Tick | None]], rules: Rules) -> Step:
+    def _take_in(self, answers: list[Answer], rules: Rules) -> Step:
         step = Step({}, {}, 0, [], [], [])
-        parts: dict[str, list[tuple[Episode, Rows]]] = {}
+        parts: dict[str, list[tuple[Round, Rows]]] = {}
         for copy, tick in answers:
-            episode = self._episodes[copy]
-            self._ready.append(episode)
-            if tick is None:  # the copy crashed, so this episode is played again
-                self._episodes_left[copy] += episode.scoring
-                self._abandon(episode)
+            each = self._rounds[copy]
+            if tick is None:  # the instance crashed, so this round is played again
+                self._rounds_left[copy] += each.scoring
+                self._abandon(each)
                 continue
-            episode.ticks += 1
+            each.slots.ticks += 1
             for name, rows in tick.rows.items():
                 if name not in self.specs:
                     self.meet(self.pool.envs[copy].specs)
-                parts.setdefault(name, []).append((episode, rows))
+                parts.setdefault(name, []).append((each, rows))
             if tick.stats:
                 step.stats += tick.stats
 
         step.experiences = self._empty.copy()
         for name, its_parts in parts.items():
-            self._follow_lives(name, its_parts, rules, step)
-
-        longest = rules.max_t * RUN_ON_LIMIT if self._runs_on else rules.max_t
+            self._take_rows(name, its_parts, rules, step)
         for copy, tick in answers:
-            episode = self._episodes[copy]
             if tick is not None:
-                step.t = max(step.t, episode.t)
-                ended = (episode.scoring and episode.t and episode.is_over(self._names, rules)) or tick.over
-                overdue = episode.scoring and (episode.overdue or episode.t >= longest)
-                if ended or overdue:
-                    if episode.scoring:
-                        self._score(episode, rules, step, hit_max_t=not ended)
-                    if not self._runs_on or overdue or tick.over:
-                        self._cut(episode, step)
+                self._end_tick(self._rounds[copy], tick.over, rules, step)
         if len(step.counts) > 1:  # in the order of the brains, whichever reported first
             step.counts = {name: step.counts[name] for name in self._empty if name in step.counts}
         for name in step.counts:
             step.experiences[name].t_step = step.t
         return step
 
-    def _follow_lives(self, name: str, parts: list[tuple[Episode, Rows]], rules: Rules, step: Step) -> None:
-        """Match one behaviour's rows to their seats: each completes a decision, waits for one, or both."""
-        arrived = join_rows(self.specs[name], [rows for _, rows in parts], self.pool.count)
-        claimed = name in self._empty
-        own_accumulation = rules.accumulate_rewards is not default_brain_reward_accumulation_fn
-        completed: list[int] = []
-        decisions, endings, deciding, seats = [], [], [], []
-        row = -1
-        for episode, rows in parts:
-            seat_of, before = episode.seat_of[name], len(completed)
-            shares = rows.raw_group_rewards or rows.group_rewards or repeat(0.0)
-            for body, status, raw, share in zip(
-                rows.ids, rows.status, rows.raw_rewards or rows.rewards, shares, strict=False
-            ):
-                row += 1
-                seat = seat_of.get(body)
-                if seat is not None and seat.decision is not None:
-                    completed.append(row)
-                    decisions.append((seat.decision, seat.row))
-                    endings.append(status)
-                    seat.decision = None
-                    seat.age += 1
-                    seat.length += 1
-                    seat.decisions += 1
-                    if seat.decisions > episode.t:
-                        episode.t = seat.decisions
-                    seat.score += raw
-                    seat.group_score += share
-                    seat.learning_reward += arrived.rewards[row]
-                    seat.rewarded_steps += raw != 0
-                    seat.played |= seat.scoring
-                    if own_accumulation:
-                        seat.note_reward(raw)
-                    if status != DECIDES:
-                        life = seat.record(name, False, raw, status == TRUNCATED)
-                        episode.vacate(seat)
-                        if claimed:
-                            step.lives.append(life)
-                    elif seat.age >= rules.max_t and claimed:
-                        episode.overdue = True
-                elif status == DECIDES:
-                    seat = episode.start_life(name, body, arrived.teams[row], rows)
-                    arrived.rewards[row] = arrived.group_rewards[row] = 0.0  # no action of this life earned them
-                    if self._runs_on:  # yet the game counts them in its score
-                        seat.score, seat.group_score = raw, share
-                else:  # an ending with no decision before it
-                    if seat is not None and seat.alive:
-                        episode.vacate(seat)
-                    continue
-                arrived.slots[row], arrived.ages[row] = seat.slot, seat.age
-                if status == DECIDES:
-                    seat.group = arrived.groups[row]
-                    deciding.append(row)
-                    seats.append(seat)
-            if own_accumulation and claimed and episode.scoring and len(completed) > before:
-                episode.accumulate(name, rules)
+    def _take_rows(self, name: str, parts: list[tuple[Round, Rows]], rules: Rules, step: Step) -> None:
+        """Turn one behaviour's rows into the states that wait for an action, and the experience that they complete."""
+        spec, claimed = self.specs[name], name in self._empty
+        arrivals = Arrivals(join_rows(spec, [rows for _, rows in parts], self.pool.count))
+        arrived, deciding, completing = arrivals.states, arrivals.deciding, arrivals.completing
+        accumulates = rules.accumulate_rewards is not default_brain_reward_accumulation_fn
+        for each, rows in parts:
+            before = len(completing) + each.endings
+            each.slots.follow(spec, rows, arrivals, each, accumulates)
+            if accumulates and claimed and each.scoring and len(completing) + each.endings > before:
+                each.accumulate(name, rules)
 
         if deciding:
-            self.waiting[name] = arrived if len(deciding) > row else arrived.take(deciding), seats
-        if claimed and completed:
-            states, actions = gather_decisions(decisions)
-            next_states = arrived if len(completed) > row else arrived.take(completed)
-            step.counts[name] = len(completed)
-            done, truncated = np.array(endings, bool), np.array([status == TRUNCATED for status in endings])
+            self.waiting[name] = arrived if len(deciding) == arrivals.count else arrived.take(deciding), arrivals.seats
+        if claimed and completing:
+            states, actions = gather_decisions(arrivals.decisions)
+            next_states = arrived if len(completing) == arrivals.count else arrived.take(completing)
+            step.counts[name] = len(completing)
+            done = np.array(arrivals.statuses, bool)
+            truncated = np.array([status == TRUNCATED for status in arrivals.statuses])
             rewards = np.array(next_states.rewards)
             step.experiences[name] = Experience(states, actions, rewards, next_states, done, truncated)
             if parts[0][1].infos:
                 infos = [info for _, rows in parts for info in rows.infos or [None] * len(rows.ids)]
-                step.infos[name] = [infos[row] for row in completed]
+                step.infos[name] = [infos[row] for row in completing]
 
-    def _score(self, episode: Episode, rules: Rules, step: Step, hit_max_t: bool) -> None:
-        """Score the episode and end it. A scored life that is still open counts as it stands."""
-        if self._runs_on:
-            episode.score_the_rest(self._empty, rules, step.lives)
-        seats = [(name, seat) for name in self._empty for seat in episode.seats[name] if seat.scoring and seat.played]
-        step.lives += [seat.record(name, cut=True) for name, seat in seats]
-        score = as_score(rules.score_episode(episode.brain_scores(self._empty, rules)))
-        step.results.append(Result(episode.copy, episode.t, score, hit_max_t, len(seats)))
-        episode.end()
-        if hit_max_t and self._runs_on:
-            self._report_absent(episode)
+    def _end_tick(self, each: Round, game_over: bool, rules: Rules, step: Step) -> None:
+        """End the instance's round if it is over, and see whether the instance needs a reset."""
+        slots, brains = each.slots, self._empty
+        each.report_endings(brains, step)
+        step.t = max(step.t, slots.t)
+        ended = game_over or (each.scoring and slots.t and each.is_over(self._names, rules))
+        overdue = each.scoring and each.is_overdue(brains, rules.max_t)
+        if game_over:
+            step.over.append(slots.copy)
+        if ended or overdue:
+            resets = not self._runs_on or overdue or game_over
+            if each.scoring:
+                each.score(brains, rules, step, not ended, resets)
+                if self._runs_on and not ended:
+                    self._report_absent(each.absent(brains))
+            if resets:
+                self._cut(each, step)
+        elif each.outdated and self._runs_on and all(seat.settled for seat in slots if seat.alive):
+            self._rounds_left[slots.copy] += each.scoring
+            self._cut(each, step)
 
-    def _report_absent(self, episode: Episode) -> None:
-        for name in self._empty.keys() - self._never_returned:
-            seats = episode.seats[name]
-            if any(seat.decisions for seat in seats) and not any(seat.played or seat.alive for seat in seats):
-                self._never_returned.add(name)
-                log.warning(
-                    "The agents of %r ended and did not come back, so they are not scored. "
-                    "If the game restarts them only at a reset, use --reset-each-episode.",
-                    name,
-                )
+    def _report_absent(self, names: set[str]) -> None:
+        for name in names - self._never_returned:
+            self._never_returned.add(name)
+            log.warning(
+                "The agents of %r ended and did not come back, so they are not scored. "
+                "If the game restarts them only at a reset, use --reset-each-episode.",
+                name,
+            )
 
-    def _cut(self, episode: Episode, step: Step) -> None:
-        """Truncate the copy's open lives, as it is going to be reset."""
+    def _cut(self, each: Round, step: Step) -> None:
+        """Truncate the instance's open episodes, as it is going to be reset."""
         for experience in step.experiences.values():
             for row, slot in enumerate(experience.state.slots):
-                if slot % self.pool.count == episode.copy and not experience.done[row]:
+                if slot % self.pool.count == each.slots.copy and not experience.done[row]:
                     experience.done[row] = experience.truncated[row] = True
-        self._abandon(episode, told=True)
-        for name, (states, seats) in list(self.waiting.items()):
-            if rows_left := [row for row, seat in enumerate(seats) if seat.alive]:
-                self.waiting[name] = states.take(rows_left), [seats[row] for row in rows_left]
-            else:
-                del self.waiting[name]
+        self._abandon(each, told=True)
+        self.waiting = _rows_where(self.waiting, lambda seat: seat.alive)
 
-    def _abandon(self, episode: Episode, told: bool = False) -> None:
-        """End its lives. If the agents are `told` by this tick's steps, that leaves those whose outcome is awaited."""
-        episode.running = episode.scoring = False
-        for name, seats in episode.seats.items():
+    def _abandon(self, each: Round, told: bool = False) -> None:
+        """End its episodes. If the brains are `told` by this tick's steps, that leaves those that await an outcome."""
+        each.slots.running = each.scoring = False
+        for name, seats in each.slots.seats.items():
             living = [seat for seat in seats if seat.alive]
             self._tell_cut(name, [seat for seat in living if seat.decision or (seat.age and not told)])
             for seat in living:
                 seat.forget()
-                episode.vacate(seat)
+                each.slots.vacate(seat)
 
     def _tell_cut(self, name: str, seats: list[Seat]) -> None:
         if seats and self._brain_set and name in self._empty:
             self._brain_set[name].end_lives([seat.slot for seat in seats], self.pool.count)
+
+
+def _rows_where(waiting: Waiting, keep: Callable[[Seat], bool]) -> Waiting:
+    kept = {name: [row for row, seat in enumerate(seats) if keep(seat)] for name, (_, seats) in waiting.items()}
+    return {
+        name: (states.take(kept[name]), [seats[row] for row in kept[name]])
+        for name, (states, seats) in waiting.items()
+        if kept[name]
+    }
+
+
+def _joined(*parts: tuple[States, list[Seat]]) -> tuple[States, list[Seat]]:
+    first = parts[0][0]
+    rows = [(states, row) for states, seats in parts for row in range(len(seats))]
+    return States.join(first.spec, rows, first.copies), [seat for _, seats in parts for seat in seats]

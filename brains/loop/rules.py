@@ -86,3 +86,11 @@ class Rules:
     end_episode: Callable[[list[bool]], Any] = default_end_episode_criteria
     accumulate_rewards: Callable[[np.ndarray], Any] = default_brain_reward_accumulation_fn
     score_episode: Callable[[dict[str, Any]], float] = default_episode_reward_accumulation_fn
+
+    @property
+    def has_own_score(self) -> bool:
+        """Whether a user's callback has a say in a round's score."""
+        return (
+            self.accumulate_rewards is not default_brain_reward_accumulation_fn
+            or self.score_episode is not default_episode_reward_accumulation_fn
+        )

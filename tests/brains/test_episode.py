@@ -17,7 +17,7 @@ from brains.loop import Loop
 from brains.loop.rules import Rules
 from tests.support.scripted import Scripted, echoes, lockstep, spec_of
 from trainer.callbacks import Goal
-from trainer.training.evaluation import evaluate
+from trainer.training.evaluation import Allowance, evaluate
 
 DISTURBED = 1000  # paid for the first step after a reset
 
@@ -188,7 +188,7 @@ def test_an_evaluation_takes_over_with_no_reset_and_scores_only_its_own_lives(re
             step.teach(brain_set)
             scores += [life.score for life in step.lives if life.scored]
             if tick % 47 == 3:
-                evaluation = evaluate(loop, brain_set, Rules(), Goal(), 4, np.inf)
+                evaluation = evaluate(loop, brain_set, Rules(), Goal(), 4, Allowance(np.inf, np.inf))
                 assert (len(evaluation.episodes), len(evaluation.lives["A"])) == (4, 12)
                 assert set(evaluation.lives["A"]) <= {5, 8}
     assert [env.resets for env in envs] == [1, 1]

@@ -8,7 +8,8 @@ import cli
 from agents import Agent, RandomAgent
 from benchmarks.turns import WinOrBlock
 from brains import Action, Brain, BrainSet, States, UserError
-from brains.envs import open_env
+from brains.envs import DECIDES, TERMINATED, TRUNCATED, open_env
+from tests.support.arenas import Replayed
 from trainer import Trainer
 
 TICTACTOE = "pettingzoo:classic/tictactoe-v3"
@@ -66,6 +67,67 @@ def test_random_against_random_has_the_known_odds():
     # Over the whole game tree, the first to move wins 58.5%, draws 12.7% and loses 28.8%.
     np.testing.assert_allclose(np.array(list(first.values())) / 300, [0.585, 0.127, 0.288], atol=0.08)
     np.testing.assert_allclose(np.array(list(second.values())) / 300, [0.288, 0.127, 0.585], atol=0.08)
+
+
+def two_steps(first, last, status=TERMINATED):
+    """A script for agents of the teams 0, 1, 0, 1 and so on, with each one's two rewards."""
+    ticks = (DECIDES, [0.0] * len(first)), (DECIDES, first), (status, last)
+    return [[(agent, status, reward, agent % 2) for agent, reward in enumerate(rewards)] for status, rewards in ticks]
+
+
+def member(agent, status=DECIDES, own=0.0, shared=0.0):
+    return agent, status, own + shared, agent // 3, 1 + agent // 3, shared
+
+
+KNOCKED_OUT = [  # three against three: team 0 loses two members, and wins
+    [member(agent) for agent in range(6)],
+    [member(0, TERMINATED, -0.1), member(1, TERMINATED, -0.1), *map(member, range(2, 6))],
+    [member(2, TERMINATED, shared=1), *(member(agent, TERMINATED, shared=-1) for agent in range(3, 6))],
+]
+
+
+def results_of(env, **limits):
+    """Those of team 0 and of team 1, in one round each."""
+    with Trainer(env, progress=False) as trainer:
+        trainer.evaluate(players(RandomAgent(), "A"), 1, opponent="random", **limits)
+        return list(trainer.evaluation.to_dict()["sides"].values())
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        KNOCKED_OUT,
+        two_steps([5, 3], [-0.001, -0.001]),  # a race whose last step only costs
+        two_steps([5, 3], [-0.001, 0.1]),  # the one behind passes a checkpoint at the end
+        two_steps([5, 3], [-0.1, 0.1], TRUNCATED),
+        two_steps([0, 9], [1, -1]),  # the loser has collected more on the way
+        two_steps([0, 0], [1, 0.5]),
+        two_steps([0, 0, 0, 0], [3, 0, -1, 0]),  # two against two, in no groups
+    ],
+)
+def test_a_match_has_one_result_for_each_side(script):
+    assert results_of(Replayed(script)) == [record(wins=1), record(losses=1)]
+
+
+def test_equal_sides_draw_and_so_does_a_match_that_max_t_cuts():
+    assert results_of(Replayed(two_steps([1, 1], [-0.001, -0.001]))) == [record(draws=1)] * 2
+    assert results_of(Replayed(two_steps([1, 0], [1, -1])), max_t=1) == [record(draws=1)] * 2
+
+
+def test_the_arenas_of_one_instance_are_told_apart_by_when_they_end():
+    """Agents 0 and 3 meet, as do 1 and 2. Paired by their order, team 0 would lose once."""
+    start, _, end = two_steps([0] * 4, [2, 5, 6, 1])
+    script = [start, [end[0], end[3], start[1], start[2]], [end[1], end[2]]]
+    assert results_of(Replayed(script, over=False)) == [record(wins=2), record(losses=2)]
+
+
+def test_a_player_that_never_moved_has_its_result_and_its_score():
+    env = Replayed([[(0, DECIDES, 0.0, 0)], [(0, TERMINATED, -1.0, 0), (1, TERMINATED, 1.0, 1)]], takes_turns=True)
+    assert results_of(env) == [record(losses=1), record(wins=1)]
+    for accumulation in {}, {"brain_reward_accumulation_fn": lambda rewards: rewards}:
+        with Trainer(env, progress=False) as trainer:
+            assert trainer.evaluate(players(RandomAgent(), "A"), 2, **accumulation)[1] == 0
+            assert trainer.evaluation.lives == {"A": [-1, 1] * 2}
 
 
 def command(*arguments):

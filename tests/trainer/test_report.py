@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
-from brains.errors import UserError
+from brains import ActionSpec, UserError
+from tests.support.arenas import Arenas
+from trainer import Trainer
 from trainer.config import load_config
 from trainer.report import write_report
 from trainer.report.charts import MAX_POINTS, spread
@@ -79,6 +82,18 @@ def test_the_rare_choices_of_a_wide_branch_share_one_layer(tmp_path, monkeypatch
     text = Page(write_report([make_run(tmp_path / "wide", rows(shares))], tmp_path / "report.html")).text
     assert "\n".join([*map(str, range(68, 100)), "others"]) in text
     assert [layer.seeds[0][1].item() * 4950 for layer in drawn] == pytest.approx([*range(68, 100), sum(range(68))])
+
+
+@pytest.mark.parametrize("tag", ["Actions/Continuous 0", "Actions/Branch 1"])
+def test_continuous_actions_are_named_so_also_in_the_metrics_of_earlier_releases(tmp_path, tag):
+    env = Arenas(1, lambda *_: (2, 0))
+    env.specs["A"] = replace(env.specs["A"], actions=ActionSpec((2,), ((-1.0, 1.0),)))
+    run = make_run(tmp_path / "run", rows(HEALTHY | {f"{tag}/{n}": float(n == 3) for n in range(7)}, brain="A"))
+    with Trainer(env, config={"default_settings": {"trainer_type": "random"}}) as trainer:
+        trainer.save(run / "checkpoints" / "latest.ckpt")
+    text = Page(write_report([run], tmp_path / "report.html")).text
+    assert {"Actions, branch 0", "Continuous action 0", "low end", "50% up", "high end"} <= set(text.splitlines())
+    assert "range of continuous action 0" in text and "branch 1" not in text.lower()
 
 
 def test_seeds_of_one_config_are_grouped_and_others_overlaid(tmp_path):
@@ -166,6 +181,10 @@ def shares(first, epsilon):
     return {"Actions/Branch 0/0": first, "Actions/Branch 0/1": 1 - first, "Policy/Epsilon": epsilon}
 
 
+def bins(*shares):
+    return {f"Actions/Continuous 0/{place}": float(share) for place, share in enumerate(shares)}
+
+
 def q_values(*values):
     return [{"Policy/Q Value": value} for value in values]
 
@@ -191,6 +210,8 @@ NO_REWARD = {"Environment/Rewarded Steps": 0.0}
         (changed(*[shares(0.05, 0.1)] * 3), "one action only, apart from exploring: choice 1 of branch 0 (95%"),
         (changed(*[shares(0.8, 0.4)] * 3), "one action only"),
         (changed({"Actions/Branch 1/2": 1.0}), "in some of its branches, apart from exploring: choice 2 of branch 1"),
+        (changed(bins(0, 1, 0)), "small part of the range of continuous action 0 (100%"),
+        (changed(bins(0, 0, 1)), "one end of the range of continuous action 0 (high, 100%"),
     ],
 )
 def test_a_failure_is_named(lines, finding):
@@ -212,6 +233,7 @@ def test_a_failure_is_named(lines, finding):
         changed(shares(0.5, 1.0)),
         changed(shares(0.05, 0.1), {}, {}, {}),
         changed({"Actions/Branch 1/0": 1.0}),
+        changed(bins(0.1, 0.8, 0.1)),
     ],
 )
 def test_a_near_miss_is_not(lines):

@@ -1,19 +1,24 @@
 """Self-play: who learns, who is rated how, and that it makes a stronger player."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from agents import DQNAgent, RandomAgent
-from brains import Brain, BrainSet
+from brains import Brain, BrainSet, States
 from brains.loop.acting import Step
 from brains.loop.episode import Life
+from tests.support.arenas import Replayed
 from tests.support.player import make_build
 from tests.support.running import SMALL, curve, latest, plain
 from tests.support.scripted import spec_of
+from tests.trainer.test_match import KNOCKED_OUT
 from trainer import Trainer, default_step_agents_fn
 from trainer.config import SelfPlaySettings
+from trainer.display.messages import closing
+from trainer.report import write_report
 from trainer.training.loop import CHECK_STEPS
 from trainer.training.self_play import League
 
@@ -29,6 +34,7 @@ def league_of(members, **settings):
 
 
 def finish(league, name, team, final_reward, cut=False, truncated=False):
+    league.brains[name].get_actions(replace(States.of(spec_of(name), [[0]]), teams=[team]))
     step = Step({}, {}, 0, [Life(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward, truncated)], [], [])
     league.sift(step)
     return step.lives
@@ -90,7 +96,7 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
 
         def get_action(self, state):
             if self is agent and self.training:
-                asked.append(set(state.teams))
+                asked.extend(state.teams)
             return act(self, state)
 
         def step_agents(brain_set, transitions, t):
@@ -101,10 +107,9 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
             patch.setattr(type(agent), "get_action", get_action)
             trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
         assert len(trainer.workspace.run.league.brains["Player"].pool) == 3
-    assert all(len(teams) == 1 for teams in asked)
-    teams, turns = zip(*[(team, len(list(steps))) for team, steps in itertools.groupby(taught)], strict=True)
-    assert teams == (0, 1, 0)
-    assert all(600 <= turn < 600 + CHECK_STEPS for turn in turns[:2])
+    assert asked == taught
+    # A turn is 600 steps, after which its open episodes go on to their end.
+    assert set(taught[:600]) == {0} and 600 <= taught.count(1) < 800 and taught[-100:].count(0) > 90
     assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each life's first frame
 
 
@@ -115,7 +120,7 @@ def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], **place) as trainer:
         trainer.train(trainer.brain_set, steps=1200)
     stored = latest(tmp_path / "run")["run"]
-    assert 400 <= stored["ledgers"]["East"]["steps"] < 400 + CHECK_STEPS  # one turn, between two of the other side
+    assert 400 <= stored["ledgers"]["East"]["steps"] < 600  # one turn and the rest of its episodes, between two others
     assert curve(tmp_path / "run", "West", "Self-play/ELO")[-1][1] == stored["league"]["clubs"]["West"]["elo"] != 1200
     with Trainer.load(tmp_path / "run", progress=False) as trainer:
         league = trainer.workspace.run.league
@@ -123,7 +128,7 @@ def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):
         assert league.brains.keys() == {"West", "East"}
         assert plain(league.state_dict()) == plain(stored["league"])
         trainer.train(trainer.brain_set)
-    assert [stats["steps"] for stats in latest(tmp_path / "run")["run"]["ledgers"].values()] == [1008, 1008]
+    assert all(1000 <= stats["steps"] < 1016 for stats in latest(tmp_path / "run")["run"]["ledgers"].values())
 
 
 def test_unitys_teams_take_turns(tmp_path):
@@ -135,13 +140,13 @@ def test_unitys_teams_take_turns(tmp_path):
     assert 64 <= taught.count(0) < 64 + CHECK_STEPS
 
 
-@pytest.mark.parametrize(("release", "steps"), [(None, (160, 160)), ("1.0", (320, 0))])
+@pytest.mark.parametrize(("release", "steps"), [(None, (800, 800)), ("1.0", (1600, 0))])
 def test_by_default_both_sides_learn_within_a_small_budget(release, steps):
     config = {"default_settings": SMALL | {"self_play": {}, "defaults_from": release}}
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False) as trainer:
-        trainer.train(trainer.brain_set, n_episodes=None, steps=320)
+        trainer.train(trainer.brain_set, n_episodes=None, steps=1600)
         learned = [trainer.brain_set[name].agents[0].schedule.steps for name in ("West", "East")]
-    assert learned == pytest.approx(steps, abs=CHECK_STEPS)
+    assert learned == pytest.approx(steps, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +173,29 @@ def test_the_longer_the_lives_the_less_rivals_add_to_exploration(life, epsilon):
     resumed = DQNAgent(spec_of("A"), exploration_steps=1)
     resumed.load_state_dict(agent.state_dict())
     assert resumed.schedule.epsilon([]) == pytest.approx(epsilon)
+
+
+def test_a_group_is_rated_once_for_its_match_though_members_were_knocked_out():
+    self_play = {"play_against_latest_model_ratio": 0, "swap_steps": 1, "team_change": 1000}
+    with Trainer(
+        Replayed(KNOCKED_OUT), config={"default_settings": {"self_play": self_play}}, progress=False
+    ) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=1)
+        member = trainer.workspace.run.league.brains["A"]
+    assert (member.current.elo, member.opponent.elo) == (1200.5, 1199.5)  # one win against an equal
+
+
+def test_a_side_that_has_not_had_its_turn_is_told_so_and_gets_no_model(tmp_path):
+    config, place = (
+        {"default_settings": {"self_play": {"team_change": 10**5}}},
+        {"run_id": "run", "results_dir": tmp_path},
+    )
+    with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False, **place) as trainer:
+        trainer.train(trainer.brain_set, steps=64)
+        text = closing(trainer.workspace.run, trainer.run_dir, False)
+    for shown in text, write_report([trainer.run_dir], tmp_path / "report.html").read_text(encoding="utf-8"):
+        assert shown.count("has not had its turn") == 1 and "no steps" not in shown
+    assert "East.onnx" not in text and [path.name for path in trainer.run_dir.glob("*.onnx")] == ["West.onnx"]
 
 
 def test_self_play_without_an_opponent_says_so(caplog):

@@ -6,8 +6,10 @@ from brains import UserError
 from brains.envs import LogInfo
 from tests.support.informative import Counter
 from tests.support.running import latest
+from tests.support.scripted import Scripted, lockstep
 from tests.trainer.test_actors import stand_in  # noqa: F401
 from trainer import Trainer, load_policy
+from trainer.config import RunConfig
 from trainer.storage.metrics import read_rows
 
 CONFIG = {"default_settings": {"trainer_type": "random", "summary_freq": 60}}
@@ -49,6 +51,15 @@ def test_an_error_in_it_reaches_the_caller_once_and_the_run_is_saved(tmp_path):
         with pytest.raises(ZeroDivisionError):
             trainer.train(trainer.brain_set, on_summary=lambda *summary: calls.append(summary) or 1 / 0)
     assert len(calls) == 1 and latest(tmp_path / "run")["run"]["steps"] == 90
+
+
+def test_the_config_is_written_once_however_many_behaviours_there_are(tmp_path, monkeypatch):
+    written, to_yaml = [], RunConfig.to_yaml
+    monkeypatch.setattr(RunConfig, "to_yaml", lambda *arguments: written.append(1) or to_yaml(*arguments))
+    env = Scripted(lockstep(A=[2], B=[2], C=[2]))
+    with Trainer(env, config=CONFIG, run_id="run", results_dir=tmp_path, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=30)
+    assert len(written) == 1
 
 
 def logged(**settings):

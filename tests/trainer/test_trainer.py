@@ -101,7 +101,7 @@ def test_a_run_says_once_that_most_lives_are_cut(caplog):
     assert "max_t" not in caplog.text
     trainer.train(brain_set, n_episodes=3, max_t=1)
     trainer.evaluate(brain_set, max_t=1)
-    assert caplog.text.count("Most lives are cut at max_t = 1") == 2
+    assert caplog.text.count("Most episodes are cut at max_t = 1") == 2
 
 
 def test_each_brain_stops_at_its_own_budget_and_the_run_when_all_have():

@@ -9,6 +9,7 @@ from agents.policy import Policy
 from brains.brain import Brain, BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
+from brains.loop.episode import Running
 from brains.loop.runner import EnvFactory
 from brains.specs import BrainSpec
 from trainer.training.evaluation import Evaluation
@@ -39,7 +40,7 @@ class Orders(NamedTuple):
     new_brains: Mapping[str, Brain | None]  # None leaves the behaviour to random play
     learning: Mapping[str, bool]  # by brain
     parameters: Mapping[str, float | Sampler]
-    restarts: int  # of the episodes, so far
+    restarts: int  # that lessons have asked for
 
 
 class Delivery(NamedTuple):
@@ -54,6 +55,7 @@ class Report:
     """The answer to any call."""
 
     deliveries: list[Delivery] = field(default_factory=list)
+    running: Running | None = None  # its open episodes, after the deliveries
     evaluation: Evaluation | None = None
     new_spec: BrainSpec | None = None  # a behaviour that it needs a brain for before it can go on
     failure: str | None = None  # how its environment crashed

@@ -2,7 +2,6 @@
 
 import logging
 import zlib
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from brains.envs.base import Sampler
 from brains.envs.opening import env_path
 from brains.errors import EnvError, UserError
 from brains.loop.acting import Step
+from brains.loop.episode import Running
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.cluster import import_ray, running_ray
@@ -22,7 +22,7 @@ from trainer.actors.host import Home
 from trainer.actors.messages import Job, Orders, Report, policies_of
 from trainer.actors.remote import Remote, dismiss, pack, poll
 from trainer.config import RunConfig
-from trainer.training.evaluation import Evaluation, Weights
+from trainer.training.evaluation import Allowance, Evaluation, Weights
 from trainer.training.sources import Plan
 from trainer.training.state import RunState
 
@@ -49,12 +49,13 @@ class Actors:
         self._failures = 0
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
-        self._lesson = self._restarts = 0  # how often the parameters have changed, and the episodes been abandoned
+        self._lesson = self._restarts = 0  # how often the parameters have changed, and a reset was asked for
         self._weights: Any = None  # Ray's reference to those that the actors get
         self._reports = 0
-        self._unevaluated: int | None = None  # steps, if an evaluation is wanted
-        self._under_way: tuple[int, Weights, int] | None = None  # the steps, weights and lesson of the running one
-        self._results: deque[Evaluation] = deque()
+        self._running: dict[int, Running] = {}  # by actor, as of its last report
+        self._wanted: Allowance | None = None  # of an evaluation that has no result yet
+        self._under_way: Weights | None = None  # those that the evaluator plays
+        self._result: Evaluation | None = None
         self._check: Callable[[], None] = lambda: None
         self._remotes: list[Remote] = []  # the evaluator is the last
 
@@ -151,9 +152,25 @@ class Actors:
             for (name, number), chunks, steps in delivered:
                 if (brain := self._run.brain_set[name]).learning:
                     brain.agents[number].receive(chunks, steps, (remote.number, remote.launch, name))
-            if lesson != self._lesson:  # an easier lesson's scores must not complete this one
-                step.lives = []
+            outdated = lesson != self._lesson  # an easier lesson's scores must not complete this one
+            step.finished = [
+                life._replace(slot=self._slot(remote.number, life.slot), outdated=life.outdated or outdated)
+                for life in step.finished
+            ]
             yield step
+        if report.running is not None:
+            self._running[remote.number] = report.running
+
+    def _slot(self, actor: int, slot: int) -> int:
+        """An actor's slot, told from those of the others."""
+        return slot * self._count + actor
+
+    def running(self) -> Running:
+        running: Running = {}
+        for actor, by_brain in self._running.items():
+            for name, lengths in by_brain.items():
+                running.setdefault(name, {}).update({self._slot(actor, slot): n for slot, n in lengths.items()})
+        return running
 
     def _attend(self, remote: Remote, report: Report) -> None:
         """See to all of a report but its steps."""
@@ -192,41 +209,37 @@ class Actors:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._parameters = self._parameters | dict(parameters)
         self._lesson += 1
-        self._results.clear()
         self._runner.pool.set_parameters(parameters)  # for an evaluation after training
 
     def restart(self) -> None:
         self._restarts += 1
 
-    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
-        """If the evaluator is busy, it next takes the weights that are newest then."""
-        self._check = check
-        self._unevaluated = (self._unevaluated or 0) + steps_since
+    def start_evaluation(self, allowance: Allowance, check: Callable[[], None]) -> None:
+        self._wanted, self._check = allowance, check
         self._follow_evaluation(Report())
 
     def _follow_evaluation(self, report: Report) -> None:
+        """One that a crash or a new behaviour cuts short begins again, with the weights that are newest then."""
         evaluator = self._remotes[-1]
-        if self._under_way and (report.evaluation or report.new_spec or report.failure):
-            (steps, weights, lesson), self._under_way = self._under_way, None
-            if report.evaluation and lesson == self._lesson:
-                self._results.append(replace(report.evaluation, weights=weights))
-            else:  # cut short, or of a lesson that is over
-                self._unevaluated = max(self._unevaluated or 0, steps)
+        if self._under_way is not None and report.evaluation:
+            self._result, self._wanted = replace(report.evaluation, weights=self._under_way), None
+        if report.evaluation or report.new_spec or report.failure:
+            self._under_way = None
         if evaluator.calls:
             return
-        if self._under_way:
+        if self._under_way is not None:
             evaluator.send("listen")
-        elif self._unevaluated is not None:
-            weights = self._snapshot()
-            evaluator.send("evaluate", self._orders(evaluator), self._unevaluated, weights=weights)
-            self._under_way, self._unevaluated = (self._unevaluated, weights, self._lesson), None
+        elif self._wanted:
+            self._under_way = self._snapshot()
+            evaluator.send("evaluate", self._orders(evaluator), self._wanted, weights=self._under_way)
 
     def take_evaluation(self, wait: bool = False) -> Evaluation | None:
-        while wait and not self._results and (self._under_way or self._unevaluated is not None):
+        while wait and self._wanted:
             self._check()
             for remote, report, _ in poll(self._remotes[-1:]):
                 self._attend(remote, report)
-        return self._results.popleft() if self._results else None
+        evaluation, self._result = self._result, None
+        return evaluation
 
     def close(self) -> None:
         self._resources.close()

@@ -13,7 +13,7 @@ from brains.loop.acting import Step
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.messages import Delivery, Job, Orders, Report, agents_of, policies_of
-from trainer.training.evaluation import Weights
+from trainer.training.evaluation import Allowance, Weights
 from trainer.training.sources import LocalPlay
 
 # A report goes out at whichever comes first.
@@ -58,16 +58,16 @@ class Worker:
                 count += sum(step.counts.values())
                 if count >= REPORT_STEPS or time.monotonic() > end:
                     break
-            self._steps = steps
+            self._steps, report.running = steps, self._play.running()
         self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of lives that were cut
         return report
 
-    def evaluate(self, orders: Orders, steps_since: int, weights: Weights | None = None) -> Report:
+    def evaluate(self, orders: Orders, allowance: Allowance, weights: Weights | None = None) -> Report:
         """Start greedy play in the background. `listen` gets the result, if this call does not."""
         with self._reporting() as report:
             self._obey(orders, weights)
             pool = ThreadPoolExecutor(1, "evaluate")
-            self._evaluating = pool.submit(self._play.start_evaluation, steps_since, self._note_step)
+            self._evaluating = pool.submit(self._play.start_evaluation, allowance, self._note_step)
             pool.shutdown(wait=False)
             return self.listen()
         return report
@@ -134,7 +134,7 @@ class Worker:
 
     def _deliver(self, step: Step, report: Report) -> None:
         chunks = [(key, *taken) for key, agent in self._agents.items() if any(taken := agent.take_chunks())]
-        if chunks or step.counts or step.lives or step.results or step.stats:
+        if chunks or step.counts or step.lives or step.finished or step.results or step.stats:
             report.deliveries.append(Delivery(replace(step, experiences={}, infos={}), chunks))
 
     def _note_step(self) -> None:

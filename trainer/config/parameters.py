@@ -81,19 +81,28 @@ class Value(Model):
 
 class CompletionCriteria(Model):
     behavior: Annotated[str, AfterValidator(behavior_name)] = Field(description="The behaviour that is measured.")
-    measure: Literal["reward", "progress"] = Field(
-        "reward", description="The mean score of its latest lives, or the spent share of its budget."
+    measure: Literal["reward", "score", "progress"] = Field(
+        "reward",
+        description="The mean own reward of its latest episodes, that with the group's, or its budget's share.",
     )
     threshold: float = Field(0.0, description="The lesson ends when the measure is above this.")
-    min_lesson_length: int = Field(0, ge=0, le=10**9, description="Lives that must end first.")
+    min_lesson_length: int = Field(0, ge=0, le=10**9, description="Episodes that must end first.")
     signal_smoothing: bool = Field(True, description="Use 0.75 x the mean score + 0.25 x the previous measure.")
-    require_reset: bool = Field(False, description="Reset the environment when the lesson ends.")
+    require_reset: bool = Field(False, description="Reset the environment after the lesson has ended.")
 
     @model_validator(mode="after")
     def _progress_is_a_share(self) -> "CompletionCriteria":
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
             raise ValueError(f"a threshold of progress is a share of the budget, 0 to 1, but is {self.threshold:g}")
         return self
+
+    def group_reward_note(self, parameter: str, own: float, score: float) -> str:
+        """For a lesson that goes on although the score is above its threshold."""
+        return (
+            f"Its score of {score:.4g} does not end the lesson of {parameter!r} at threshold {self.threshold:g}. "
+            f"As in mlagents-learn, `measure: reward` leaves out the group reward, and its own reward is {own:.4g}. "
+            "To count both, write `measure: score`."
+        )
 
 
 class Lesson(Model):

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config.agents import describe_agent
 from trainer.display.progress import printable
 from trainer.report.diagnosis import diagnose
-from trainer.report.runs import series
+from trainer.report.runs import ScoreRange, by_brain, with_continuous_tags
+from trainer.scores import figure
 from trainer.storage.metrics import read_rows
 from trainer.training.evaluation import Evaluation
 from trainer.training.state import RunState
@@ -52,19 +51,21 @@ def resume_command(folder: Path) -> str:
 
 
 def closing(run: RunState, folder: Path, interrupted: bool) -> str:
-    rows, notes = [], []
-    logged = read_rows(folder / "metrics.jsonl")
+    logged, config = by_brain(read_rows(folder / "metrics.jsonl")), run.config.to_dict()
+    scores = {name: ScoreRange.of(logged.get(name, [])) for name in run.brain_set.names()}
+    greedy = any(each.greedy is not None for each in scores.values())
+    rows, notes = [], [printable(f"{lesson}.") for lesson in run.curriculum.describe()]
     for stats in run.all_stats():
-        name = stats.brain.name
-        own = [row for row in logged if row["brain"] == name]
-        trained, greedy = (
-            series(own, f"{kind}/Cumulative Reward")[1].tolist() for kind in ("Environment", "Evaluation")
-        )
-        first = trained[0] if trained else None
-        last = greedy[-1] if greedy else np.mean(stats.recent) if stats.recent else None
-        rows.append([name, f"{stats.steps:,}", _figure(first), _figure(last) + " (greedy)" * bool(greedy)])
-        notes += [printable(f"{name}: {finding}") for finding in diagnose(own) if stats.can_learn]
-    totals = f"{_count(run.steps, 'step')}, {_count(run.episodes, 'episode')} and {_count(run.seconds, 'second')}"
+        name, spec = stats.brain.name, stats.brain.agents[0].spec
+        own, (first, last, _, last_greedy, _) = logged.get(name, []), scores[name]
+        rows.append([name, f"{stats.steps:,}", *map(figure, [first, last, *[last_greedy] * greedy])])
+        own = with_continuous_tags(own, spec) if isinstance(spec, BrainSpec) else own
+        findings = [scores[name].caveat, *(diagnose(own, config) if stats.can_learn else [])]
+        notes += [printable(f"{name}: {finding}") for finding in findings if finding]
+    # A run counts one episode for each agent, which is far fewer than were played. It is shown where it is a limit.
+    limits = run.config.run_settings
+    episodes = f", {_count(run.episodes, 'episode')}" if limits.episodes or limits.solved_score is not None else ""
+    totals = f"{_count(run.steps, 'step')}{episodes} and {_count(run.seconds, 'second')}"
     outcome = "Interrupted and saved" if interrupted else "Solved" if run.solved else "Done"
     commands = [command("evaluate", "--checkpoint", folder), command("report", folder)]
     if interrupted:
@@ -73,7 +74,7 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
     return "\n".join(
         [
             f"{outcome} after {totals}.\n",
-            table(["Brain", "Steps", "First score", "Last score"], rows),
+            table(["Brain", "Steps", "First score", "Last score", *["Last score (greedy)"] * greedy], rows),
             *(f"\n{note}" for note in notes),
             *([f"\nModels for Unity, in {folder}: {', '.join(models)}"] if models else []),
             "\nNext:",
@@ -86,13 +87,14 @@ def evaluation_table(evaluation: Evaluation) -> str:
     rows = []
     for name, figures in evaluation.to_dict()["brains"].items():
         mean, margin = figures["mean"], evaluation.interval(name)
-        interval = "-" if math.isnan(margin) else f"{_figure(mean - margin)} to {_figure(mean + margin)}"
+        interval = "-" if math.isnan(margin) else f"{figure(mean - margin)} to {figure(mean + margin)}"
         rows.append(
-            [name, _figure(mean), interval, *(_figure(figures[key]) for key in ("min", "max")), f"{figures['lives']:,}"]
+            [name, figure(mean), interval, *(figure(figures[key]) for key in ("min", "max")), f"{figures['lives']:,}"]
         )
-    header = ["Brain", "Mean", "95% interval", "Min", "Max", "Lives"]
+    header = ["Brain", "Mean", "95% interval", "Min", "Max", "Episodes"]
     episodes = _count(len(evaluation.episodes), "episode")
-    text = f"{table(header, rows)}\n\nMean score of {episodes}: {_figure(evaluation.mean)}"
+    each = " for each agent" * any(len(scores) > len(evaluation.episodes) for scores in evaluation.lives.values())
+    text = f"{table(header, rows)}\n\nMean score of {episodes}{each}: {figure(evaluation.mean)}"
     if sides := evaluation.to_dict().get("sides"):
         rows = [
             [side, *(f"{count:,} ({count / max(sum(counts.values()), 1):.1%})" for count in counts.values())]
@@ -115,22 +117,23 @@ def inspection(found: Any) -> str:
 def recordings(found: Sequence[dict[str, Any]]) -> str:
     lines = []
     for each in found:
+        if "problem" in each:
+            lines.append(each["problem"])
+            continue
         spec, steps = BrainSpec.from_dict(each["spec"]), each["steps"]
         lines += [f"{spec.name}, in {each['path']} ({each['kind']})"]
         lines += [f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors)]
         lines += [f"  actions: {spec.actions}", f"  steps: {steps:,}"]
         lines += [f"  lives: {each['lives']:,}, of which {each['lives'] - each['terminated']:,} cut short"]
-        lines += [f"  mean score: {_figure(each['mean_score'])}"]
+        lines += [f"  mean score: {figure(each['mean_score'])}"]
         for branch, counts in enumerate(each["choices"]):
             shares = (f"{choice} ({count / steps:.0%})" for choice, count in enumerate(counts) if count)
             lines += [f"  branch {branch} plays: {', '.join(shares)}"]
+        for index, (low, high) in enumerate(each["ranges"]):
+            lines += [f"  continuous action {index} plays: {low:.3g} to {high:.3g}"]
         lines += [f"  {each['note']}"] * bool(each["note"])
     return "\n".join(map(printable, lines))
 
 
 def _count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
-
-
-def _figure(value: Any) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

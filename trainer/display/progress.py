@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 from tqdm import tqdm
 
 from trainer.callbacks import default_end_of_episode_score_display_fn
-from trainer.scores import Scores
+from trainer.scores import Scores, figure
+from trainer.training.scoreboard import Standing
 
 LINE_SECONDS = 10
 
@@ -78,15 +79,14 @@ class Progress:
     def is_due(self) -> bool:
         return self._first is None or time.monotonic() - self._last > (LINE_SECONDS if self._bar is None else 0.2)
 
-    def update(self, share: float, steps: int, scores: Mapping[str, float]) -> None:
-        """`scores` are each brain's recent mean."""
+    def update(self, share: float, steps: int, standings: Mapping[str, Standing], lessons: Sequence[str] = ()) -> None:
         now = self._last = time.monotonic()
         if self._first is None:
             self._first = share, steps
         if not self._shown or steps == self._first[1]:
             return
         rate = (steps - self._first[1]) / max(now - self._started, 1e-9)
-        parts = [f"{printable(name)} {x:{',.0f' if abs(x) >= 999.5 else '.3g'}}" for name, x in scores.items()]
+        parts = [printable(part) for part in [*map(_standing, standings, standings.values()), *lessons]]
         text = " | ".join(filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", self._status]))
         if self._bar is None:
             tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(now - self._started)} | {text}", file=sys.stderr)
@@ -97,6 +97,13 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _standing(name: str, standing: Standing) -> str:
+    score, unfinished = standing
+    if score is None:
+        return f"{name} has no score yet" + f" ({unfinished:,} still playing)" * bool(unfinished)
+    return f"{name} {figure(score)}" + f" ({unfinished:,} still in long episodes)" * bool(unfinished)
 
 
 class NoteHandler(logging.Handler):

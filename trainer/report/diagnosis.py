@@ -1,23 +1,63 @@
 """The failures that show in one brain's metrics."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from trainer.config.parameters import Lessons
+from trainer.config.tree import Tree, find
 from trainer.report.runs import Row, action_shares, series
+from trainer.storage.metrics import LESSON, OWN_SCORE, SCORE
 
 RECENT = 3  # summaries in which a fault must last
 
 
-def diagnose(rows: Sequence[Row]) -> list[str]:
+def diagnose(rows: Sequence[Row], config: Tree | None = None) -> list[str]:
     """Each failure that one brain's lines of metrics.jsonl show, in plain words and with what to try."""
-    steps = max((row["step"] for row in rows), default=0)
+    steps, brain = max((row["step"] for row in rows), default=0), rows[0]["brain"] if rows else ""
     if not steps:
-        return [
-            "It got no steps. Check that the game has bodies with this behaviour name, that they request decisions, "
-            "and that their Behavior Type is Default."
-        ]
-    return [*_no_reward(rows, steps), *_no_update(rows), *_diverging(rows), *_one_action(rows)]
+        return [_no_steps(brain, config or {})]
+    return [
+        *_no_reward(rows, steps),
+        *_no_update(rows),
+        *_diverging(rows),
+        *_one_action(rows),
+        *_narrow_actions(rows),
+        *_group_reward_lessons(rows, brain, config or {}),
+    ]
+
+
+def _no_steps(brain: str, config: Tree) -> str:
+    own = find(config, ("behaviors", brain))
+    section = own if isinstance(own, dict) and "self_play" in own else find(config, ("default_settings",))
+    if isinstance(section, dict) and section.get("self_play") is not None:
+        return (
+            "It has not had its turn to learn, so it is untrained. In self-play the other side learns first, for "
+            "self_play.team_change steps and until its episodes end. Train for longer, or lower team_change."
+        )
+    return (
+        "It got no steps. Check that the game has agents with this behaviour name, that they request decisions, "
+        "and that their Behavior Type is Default."
+    )
+
+
+def _group_reward_lessons(rows: Sequence[Row], brain: str, config: Tree) -> Iterator[str]:
+    latest = next((row["values"] for row in reversed(rows) if row["values"].get(OWN_SCORE) is not None), None)
+    parameters = find(config, ("environment_parameters",))
+    if not latest or not isinstance(parameters, dict):
+        return
+    own, score = latest[OWN_SCORE], latest.get(SCORE)
+    for name, given in parameters.items():
+        with suppress(ValueError, LookupError, TypeError):  # it has no lessons, or its file was edited since
+            number = int(rows[-1]["values"][f"{LESSON}{name}"])
+            criteria = Lessons.model_validate(given).curriculum[:-1][number].completion_criteria
+            if (
+                criteria
+                and (criteria.behavior, criteria.measure) == (brain, "reward")
+                and own <= criteria.threshold < score
+            ):
+                yield criteria.group_reward_note(name, own, score)
 
 
 def _no_reward(rows: Sequence[Row], steps: int) -> Iterator[str]:
@@ -55,22 +95,53 @@ def _diverging(rows: Sequence[Row]) -> Iterator[str]:
     yield f"Its Q-values are diverging: they average {q[-1]:.3g}, while {limit} in size. {cure}"
 
 
-def _one_action(rows: Sequence[Row]) -> Iterator[str]:
+def _favourites(rows: Sequence[Row], kind: str) -> tuple[list[tuple[int, int, int, float]], int]:
+    """The branches that keep to one choice, as (branch, choice, last choice, share), and how many have a choice."""
     epsilons = series(rows, "Policy/Epsilon")[1][-RECENT:]
     epsilon = float(epsilons.mean()) if len(epsilons) else 0.0
     if not epsilon <= 0.5:  # chance hides what it prefers
-        return
-    branches = {branch: choices for branch, choices in action_shares(rows).items() if max(choices) > 0}
+        return [], 0
+    branches = {branch: choices for branch, choices in action_shares(rows, kind).items() if max(choices) > 0}
     stuck = []
     for branch, choices in branches.items():
         share, choice = max((shares[-RECENT:].mean(), choice) for choice, (_, shares) in choices.items())
         # What is left of the share without the random actions.
         if (share - epsilon / (max(choices) + 1)) / (1 - epsilon) >= 0.99:
-            stuck.append(f"choice {choice} of branch {branch} ({share:.0%} of the latest steps)")
+            stuck.append((branch, choice, max(choices), share))
+    return stuck, len(branches)
+
+
+def _one_action(rows: Sequence[Row]) -> Iterator[str]:
+    stuck, branches = _favourites(rows, "Branch")
     if stuck:
-        extent = "" if len(stuck) == len(branches) else " in some of its branches"
+        extent = "" if len(stuck) == branches else " in some of its branches"
+        which = (
+            f"choice {choice} of branch {branch} ({share:.0%} of the latest steps)"
+            for branch, choice, _, share in stuck
+        )
         yield (
-            f"It uses one action only{extent}, apart from exploring: {', '.join(stuck)}. Unless that is the best "
+            f"It uses one action only{extent}, apart from exploring: {', '.join(which)}. Unless that is the best "
             "play, check that its sensors change and that rewards depend on its actions, or explore for longer "
             "(exploration_steps)."
+        )
+
+
+def _narrow_actions(rows: Sequence[Row]) -> Iterator[str]:
+    inside, at_ends = [], []
+    for action, place, last, share in _favourites(rows, "Continuous")[0]:
+        if 0 < place < last:
+            inside.append(f"continuous action {action} ({share:.0%} of the latest steps)")
+        else:
+            at_ends.append(
+                f"continuous action {action} ({'high' if place else 'low'}, {share:.0%} of the latest steps)"
+            )
+    if inside:
+        yield (
+            f"It stays within a small part of the range of {', '.join(inside)}. If the useful values all lie there, "
+            "narrower bounds may help it to be more precise."
+        )
+    if at_ends:
+        yield (
+            f"It stays at one end of the range of {', '.join(at_ends)}. Unless that is the best play, check that its "
+            "sensors change and that rewards depend on its actions."
         )

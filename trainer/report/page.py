@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-import numpy as np
-
 from brains.errors import UserError
 from trainer.config.tree import dotted, find, leaves
 from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels
-from trainer.report.runs import Row, SeedGroup, read_groups, series
+from trainer.report.runs import LoggedRun, ScoreRange, SeedGroup, read_groups
+from trainer.scores import figure
 from trainer.storage.file_format import SaveError, replacing
 from trainer.storage.run_folder import check_replaceable
 
@@ -70,26 +69,33 @@ def _page(groups: Sequence[SeedGroup]) -> Iterator[str]:
 
 
 def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
-    table = [
-        [f'<a href="#brain-{number}">{escape(brain)}</a>', escape(run.name), *_figures(run.rows[brain])]
+    lines = [
+        (number, brain, run, ScoreRange.of(run.rows[brain]))
         for number, brain in enumerate(brains)
         for group in groups
         for run in group.runs
         if brain in run.rows
     ]
-    if table:
-        yield _table(["Brain", "Run", "Steps", "Time", "First score", "Latest score", "Best score", "Findings"], table)
-        yield "<small>Each score is the mean over the lives of one summary.</small>"
+    greedy = any(scores.greedy is not None for *_, scores in lines)
+    if lines:
+        titles = ["First score", "Last score", "Best score", *["Last score (greedy)"] * greedy]
+        table = [
+            [f'<a href="#brain-{number}">{escape(brain)}</a>', *_figures(run, brain, scores[: len(titles)])]
+            for number, brain, run, scores in lines
+        ]
+        yield _table(["Brain", "Run", "Steps", "Time", *titles, "Findings"], table)
+        yield "<small>Each score is the mean of all the episodes that ended in the steps of one summary.</small>"
+    for _, brain, run, scores in lines:
+        if scores.caveat:
+            yield f"<small><b>{escape(brain)}, in {escape(run.name)}:</b> {scores.caveat}</small>"
     for run in (run for group in groups for run in group.runs if not run.rows):
         yield f'<p class="finding"><b>{escape(run.name)}</b> has logged nothing yet.</p>'
 
 
-def _figures(rows: Sequence[Row]) -> list[str]:
-    scores = series(rows, "Environment/Cumulative Reward")[1]
-    scores = scores[~np.isnan(scores)]
-    shown = [f"{score:.5g}" for score in (scores[0], scores[-1], scores.max())] if len(scores) else ["none"] * 3
-    time = datetime.timedelta(seconds=round(rows[-1]["seconds"]))
-    return [f"{rows[-1]['step']:,}", str(time), *shown, str(len(diagnose(rows)) or "none")]
+def _figures(run: LoggedRun, brain: str, scores: Sequence[float | None]) -> list[str]:
+    rows = run.rows[brain]
+    time, findings = datetime.timedelta(seconds=round(rows[-1]["seconds"])), len(diagnose(rows, run.config))
+    return [escape(run.name), f"{rows[-1]['step']:,}", str(time), *map(figure, scores), str(findings or "none")]
 
 
 def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str]:
@@ -97,7 +103,7 @@ def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str
     runs = [run for group in groups for run in group.runs]
     findings: dict[str, list[str]] = {}
     for run in runs:
-        for finding in diagnose(run.rows[brain]) if brain in run.rows else ():
+        for finding in diagnose(run.rows[brain], run.config) if brain in run.rows else ():
             findings.setdefault(finding, []).append(run.name)
     for finding, names in findings.items():
         where = f"<b>{escape(', '.join(names))}:</b> " if len(runs) > 1 else ""

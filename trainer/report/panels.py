@@ -9,10 +9,16 @@ import numpy as np
 from trainer.report import charts
 from trainer.report.charts import Curve, color
 from trainer.report.runs import SeedGroup, action_shares, series
+from trainer.storage.metrics import GREEDY_SCORE, LESSON, SCORE, UNFINISHED
 
 MAX_OTHER_PANELS = 40
 MAX_CHOICES = 32  # of a branch, that get a layer of their own
-_LESSON, _PARAMETER = "Environment/Lesson Number/", "Environment/Parameter/"
+_PARAMETER = "Environment/Parameter/"
+# By the kind of an action's tags, its chart's title and meaning.
+_ACTIONS = {
+    "Branch": ("Actions, branch", "How often each choice was made, from the bottom up."),
+    "Continuous": ("Continuous action", "How often it fell into each part of its range, from the low end up."),
+}
 
 
 class Key(NamedTuple):
@@ -36,10 +42,10 @@ _Chart = tuple[str, str, dict[str, str]]
 _MAIN: list[_Chart] = [
     (
         "Score",
-        "The game's reward over one life.",
-        {"Environment/Cumulative Reward": "training", "Evaluation/Cumulative Reward": "greedy evaluation"},
+        "The game's reward over one episode.",
+        {SCORE: "training", GREEDY_SCORE: "greedy evaluation"},
     ),
-    ("Episode length", "Decisions in one life.", {"Environment/Episode Length": ""}),
+    ("Episode length", "Decisions in one episode.", {"Environment/Episode Length": ""}),
     ("Loss", "It need not fall, as the targets move, but it should stay bounded.", {"Losses/Value Loss": ""}),
     (
         "Q-values against realised returns",
@@ -51,15 +57,15 @@ _MAIN: list[_Chart] = [
     ("Speed", "Steps per second.", {"Speed/Steps Per Second": ""}),
 ]
 _MORE: list[_Chart] = [
-    ("Learning reward", "A life's reward after the wrappers.", {"Environment/Learning Reward": ""}),
+    ("Learning reward", "An episode's reward after the wrappers.", {"Environment/Learning Reward": ""}),
     ("Rewarded steps", "The share of steps whose reward was not 0.", {"Environment/Rewarded Steps": ""}),
-    ("Cut lives", "The share of lives that were cut short.", {"Environment/Cut Lives": ""}),
+    ("Cut episodes", "The share of episodes that were cut short.", {"Environment/Cut Lives": ""}),
+    ("Unfinished episodes", "Long ones that were still running, and so are not in the score.", {UNFINISHED: ""}),
     ("Q bound", "The largest Q-value, in size, that the rewards so far allow.", {"Policy/Q Bound": ""}),
     ("Learning rate", "Adam's step size.", {"Policy/Learning Rate": ""}),
-    ("Discount", "Gamma, as it is fitted to the length of lives.", {"Policy/Discount": ""}),
     ("Curiosity bonus", "What RND adds to a step's reward.", {"Policy/RND Bonus": ""}),
     ("Curiosity loss", "It falls as states become familiar.", {"Losses/RND Loss": ""}),
-    ("Replay", "Frames in memory.", {"Replay/Frames": ""}),
+    ("Replay", "Steps in the replay buffer.", {"Replay/Frames": ""}),
     ("Samples per insert", "How often an item is trained on.", {"Replay/Samples Per Insert": ""}),
     ("Updates", "Gradient steps.", {"Replay/Updates": ""}),
 ]
@@ -67,17 +73,21 @@ _MORE: list[_Chart] = [
 
 def main_panels(groups: Sequence[SeedGroup], brain: str) -> list[Panel]:
     lessons = [
-        (f"Lesson of {tag.removeprefix(_LESSON)}", "Counted from 0.", {tag: ""})
+        (f"Lesson of {tag.removeprefix(LESSON)}", "Counted from 0.", {tag: ""})
         for tag in _tags(groups, brain)
-        if tag.startswith(_LESSON)
+        if tag.startswith(LESSON)
     ]
-    return [*_curves(groups, brain, _MAIN + lessons), *_actions(groups, brain)]
+    return [
+        *_curves(groups, brain, _MAIN + lessons),
+        *(panel for kind in _ACTIONS for panel in _actions(groups, brain, kind)),
+    ]
 
 
 def more_panels(groups: Sequence[SeedGroup], brain: str) -> tuple[list[Panel], list[str]]:
     """The panels for a closer look, with the game's own stats, and the tags for which there was no room."""
     known = {tag for _, _, tags in _MAIN + _MORE for tag in tags}
-    others = [tag for tag in _tags(groups, brain) if not (tag in known or tag.startswith((_LESSON, "Actions/Branch ")))]
+    drawn = LESSON, *(f"Actions/{kind} " for kind in _ACTIONS)
+    others = [tag for tag in _tags(groups, brain) if not (tag in known or tag.startswith(drawn))]
     wanted = [
         (f"Parameter {tag.removeprefix(_PARAMETER)}", "As sent to the game.", {tag: ""})
         if tag.startswith(_PARAMETER)
@@ -103,13 +113,13 @@ def _curves(groups: Sequence[SeedGroup], brain: str, wanted: list[_Chart]) -> It
                     curves.append(Curve(seeds, shade, dashed=position > 0))
                     legend[position] = Key(label, "#555555" if len(groups) > 1 else shade, dashed=position > 0)
         if curves:
-            svg = charts.lines(curves, stairs=next(iter(tags)).startswith(_LESSON))
+            svg = charts.lines(curves, stairs=next(iter(tags)).startswith(LESSON))
             yield Panel(title, meaning, svg, [key for _, key in sorted(legend.items()) if key.label])
 
 
-def _actions(groups: Sequence[SeedGroup], brain: str) -> Iterator[Panel]:
+def _actions(groups: Sequence[SeedGroup], brain: str, kind: str) -> Iterator[Panel]:
     for group in groups:
-        runs = [action_shares(rows) for rows in group.rows(brain)]
+        runs = [action_shares(rows, kind) for rows in group.rows(brain)]
         for branch in sorted({branch for run in runs for branch in run}):
             seeds = [run[branch] for run in runs if branch in run]
             unused = [(steps, np.zeros_like(steps)) for steps, _ in (next(iter(seed.values())) for seed in seeds)]
@@ -119,11 +129,17 @@ def _actions(groups: Sequence[SeedGroup], brain: str) -> Iterator[Panel]:
             }
             rare = sorted(shares, key=lambda choice: -sum(own.sum() for _, own in shares[choice]))[MAX_CHOICES:]
             folded = list(zip(*map(shares.pop, rare), strict=True))  # for each seed, the series of the rare ones
-            layers = {str(choice): Curve(own, color(choice)) for choice, own in shares.items()}
+            labels = {choice: str(choice) if kind == "Branch" else _part(choice, max(shares)) for choice in shares}
+            layers = {labels[choice]: Curve(own, color(choice)) for choice, own in shares.items()}
             if folded:
                 layers["others"] = Curve([(own[0][0], np.sum(own, axis=0)[1]) for own in folded], "#dddddd")
-            meaning = "How often each choice was made, from the bottom up."
+            title, meaning = _ACTIONS[kind]
             meaning += " The mean of the seeds." if len(seeds) > 1 else ""
-            title = f"Actions, branch {branch}" + (f": {group.name}" if len(groups) > 1 else "")
+            title += f" {branch}" + (f": {group.name}" if len(groups) > 1 else "")
             legend = [Key(choice, layer.color) for choice, layer in layers.items()]
             yield Panel(title, meaning, charts.stack(list(layers.values())), legend)
+
+
+def _part(place: int, last: int) -> str:
+    """Where a bin lies in a continuous action's range."""
+    return "low end" if not place else "high end" if place == last else f"{place / last:.0%} up"

@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from brains.errors import UserError
+from brains.specs import BrainSpec
 from trainer.config.reader import read
 from trainer.config.tree import Tree, without
-from trainer.storage.metrics import read_rows
-from trainer.storage.run_folder import is_mlagents_run
+from trainer.storage.file_format import read_checkpoint
+from trainer.storage.metrics import GREEDY_SCORE, SCORE, UNFINISHED, read_rows
+from trainer.storage.run_folder import find_checkpoint, is_mlagents_run
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
@@ -53,11 +56,41 @@ def series(rows: Sequence[Row], tag: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.where(np.isfinite(values), values, np.nan)
 
 
-def action_shares(rows: Sequence[Row]) -> dict[int, dict[int, tuple[np.ndarray, np.ndarray]]]:
-    """By branch and choice, the steps [N] and the share [N] of them that it got."""
+class ScoreRange(NamedTuple):
+    """A brain's scores, as both the closing table and the report show them."""
+
+    first: float | None
+    last: float | None
+    best: float | None
+    greedy: float | None  # that of the last greedy evaluation
+    unfinished: int  # long episodes that were still running at the last summary
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "ScoreRange":
+        scores, greedy, unfinished = (
+            [value for value in series(rows, tag)[1].tolist() if not np.isnan(value)] or [None]
+            for tag in (SCORE, GREEDY_SCORE, UNFINISHED)
+        )
+        return cls(scores[0], scores[-1], max(scores), greedy[-1], int(unfinished[-1] or 0))
+
+    @property
+    def caveat(self) -> str | None:
+        if not self.unfinished:
+            return None
+        episodes = "episode has" if self.unfinished == 1 else "episodes have"
+        if self.last is None:
+            return (
+                f"It has no score yet, as {self.unfinished:,} {episodes} not ended. Any that ended early would give "
+                "a false picture alone. Train for more steps."
+            )
+        return f"{self.unfinished:,} long {episodes} not ended yet. Its score counts only those that have."
+
+
+def action_shares(rows: Sequence[Row], kind: str = "Branch") -> dict[int, dict[int, tuple[np.ndarray, np.ndarray]]]:
+    """By branch and choice, or by `Continuous` action and bin, the steps [N] and the share [N] of them that it got."""
     tags: dict[int, dict[int, str]] = {}
     for tag in {tag for row in rows for tag in row["values"]}:
-        if match := re.fullmatch(r"Actions/Branch (\d+)/(\d+)", tag):
+        if match := re.fullmatch(rf"Actions/{kind} (\d+)/(\d+)", tag):
             tags.setdefault(int(match[1]), {})[int(match[2])] = tag
     shares = {}
     for branch, choices in sorted(tags.items()):
@@ -68,6 +101,26 @@ def action_shares(rows: Sequence[Row]) -> dict[int, dict[int, tuple[np.ndarray, 
             for choice, tag in sorted(choices.items())
         }
     return shares
+
+
+def with_continuous_tags(rows: Sequence[Row], spec: BrainSpec) -> list[Row]:
+    """Releases 1.0 and 1.1 logged each continuous action as one more branch, after the discrete ones."""
+    discrete = len(spec.actions.branches)
+
+    def renamed(tag: str) -> str:
+        match = re.fullmatch(r"Actions/Branch (\d+)/(\d+)", tag)
+        return (
+            f"Actions/Continuous {int(match[1]) - discrete}/{match[2]}" if match and int(match[1]) >= discrete else tag
+        )
+
+    return [{**row, "values": {renamed(tag): value for tag, value in row["values"].items()}} for row in rows]
+
+
+def _stored_specs(folder: Path) -> dict[str, BrainSpec]:
+    with suppress(UserError, LookupError, TypeError, ValueError):  # a report does without a sound checkpoint
+        brains = read_checkpoint(find_checkpoint(folder), replay=False)["brains"]
+        return {brain["name"]: BrainSpec.from_dict(brain["spec"]) for brain in brains if brain["spec"]}
+    return {}
 
 
 def read_groups(folders: Sequence[Path]) -> list[SeedGroup]:
@@ -99,7 +152,10 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
         cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."
         raise UserError(f"{folder} is not a run, as it has no metrics.jsonl. {cure}")
     try:
-        rows = _by_brain(read_rows(metrics, strict=True))
+        rows = by_brain(read_rows(metrics, strict=True))
+        for brain, spec in _stored_specs(folder).items():
+            if brain in rows:
+                rows[brain] = with_continuous_tags(rows[brain], spec)
         if not config.is_file():
             return LoggedRun(name, "", {}, rows)
         return LoggedRun(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)
@@ -107,7 +163,7 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def _by_brain(logged: Sequence[Row]) -> dict[str, list[Row]]:
+def by_brain(logged: Sequence[Row]) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {}
     for row in logged:
         kept = rows.setdefault(row["brain"], [])

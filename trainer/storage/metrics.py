@@ -26,6 +26,12 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _HEADER = {"format_version": FORMAT_VERSION}
 
+SCORE = "Environment/Cumulative Reward"
+OWN_SCORE = "Environment/Own Cumulative Reward"
+GREEDY_SCORE = "Evaluation/Cumulative Reward"
+UNFINISHED = "Environment/Unfinished Episodes"
+LESSON = "Environment/Lesson Number/"  # and the parameter's name
+
 
 class _Row(BaseModel):
     brain: str
@@ -47,16 +53,14 @@ class Averages:
         self._sums[tag] = value if how == "last" else self._sums[tag] + value
         self._counts[tag] = self._counts[tag] + weight if how == "mean" else 1
 
-    def add_life(self, life: Life) -> None:
-        self.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
-        if life.scored:  # to count all would favour the short ones, of which more fit into an episode
-            self.add("Environment/Cumulative Reward", life.score)
-            self.add("Environment/Learning Reward", life.learning_reward)
-            self.add("Environment/Episode Length", life.length)
-            self.add("Environment/Cut Lives", life.cut)
-            if life.group or life.group_score:
-                self.add("Environment/Own Cumulative Reward", life.own_score)
-                self.add("Environment/Group Cumulative Reward", life.group_score)
+    def add_episode(self, life: Life) -> None:
+        self.add(SCORE, life.score)
+        self.add("Environment/Learning Reward", life.learning_reward)
+        self.add("Environment/Episode Length", life.length)
+        self.add("Environment/Cut Lives", life.cut)
+        if life.group or life.group_score:
+            self.add(OWN_SCORE, life.own_score)
+            self.add("Environment/Group Cumulative Reward", life.group_score)
 
     def take(self) -> dict[str, float]:
         figures = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}

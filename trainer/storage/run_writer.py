@@ -139,10 +139,11 @@ class RunWriter:
 
     def announce(self) -> None:
         """A first row for each new brain, so that one that never gets a step can be told from one that is not there."""
-        for name in self._run.brain_set.names():
-            if name not in self._metrics.brains:
-                self.log(name, {})
-                self._write_config()
+        new = [name for name in self._run.brain_set.names() if name not in self._metrics.brains]
+        for name in new:
+            self.log(name, {})
+        if new and self.is_open:
+            self._write_config()
 
     def log(self, brain: str, values: Mapping[str, float]) -> None:
         run = self._run
@@ -202,6 +203,8 @@ class RunWriter:
 
     def export_models(self) -> None:
         for brain in self._run.brain_set.brains():
+            if self._run.stats_of(brain.name).awaits_its_turn:  # its network is untrained
+                continue
             try:
                 from trainer.export import export_brain
 

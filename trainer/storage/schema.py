@@ -41,13 +41,13 @@ class _Brain(_Part):
 class _Stats(_Part):
     steps: _Count
     summarized: _Count
-    recent: list[float]
 
 
 class _Curriculum(_Part):
     lessons: dict[str, _Count]
     smoothed: dict[str, float]
     scores: dict[str, list[float]]
+    group_scores: dict[str, list[float]] = {}
 
 
 class _Snapshot(_Part):

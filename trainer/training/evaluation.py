@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,17 @@ from trainer.scores import Scores
 log = logging.getLogger(__name__)
 
 Weights = dict[tuple[str, int], dict[str, np.ndarray]]  # by brain and the agent's number in it
+
+
+class Allowance(NamedTuple):
+    """The steps that an evaluation during training may take."""
+
+    usual: float  # after these it begins no further round
+    most: float  # here it is broken off
+
+
+class _OutOfSteps(Exception):
+    """Breaks an evaluation off."""
 
 
 @dataclass
@@ -40,7 +51,9 @@ class Cuts:
     def warn(self) -> None:
         """Say once that most are cut."""
         if self.cut > self.lives / 2 and not self.told:
-            log.warning("Most lives are cut at max_t = %d, which may hide a final reward. Raise --max-t.", self.max_t)
+            log.warning(
+                "Most episodes are cut at max_t = %d, which may hide a final reward. Raise --max-t.", self.max_t
+            )
             self.told = True
 
 
@@ -134,14 +147,32 @@ def evaluate(
     rules: Rules,
     goal: Goal,
     episodes: int,
-    steps: float,
+    allowance: Allowance,
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> Evaluation:
-    """Play `episodes`, or fewer once `steps` are spent. While the goal is in reach, go on to fill its window."""
-    evaluation = Evaluation(Scores(goal.window))
+    """Play `episodes` rounds or fewer, on one environment instance, while the training episodes of the others wait.
+
+    One that is broken off has no scores, as it would lack just its longest episodes. One that reaches the goal goes on
+    to fill the goal's window, whatever the allowance, since that ends the run.
+    """
+    evaluation, widest = Evaluation(Scores(goal.window)), 0
     scores = evaluation.episodes
 
     def again() -> bool:
-        return not scores.full if goal.is_in_reach(scores) else len(scores) < episodes and evaluation.steps < steps
+        if goal.is_in_reach(scores):
+            return not scores.full
+        return len(scores) < episodes and evaluation.steps < allowance.usual
 
-    return play_greedily(loop, brain_set, rules, loop.pool.count, evaluation, on_step, again=again, interlude=True)
+    def check(step: Step) -> None:
+        nonlocal widest
+        on_step(step)
+        widest = max(widest, sum(step.counts.values()))
+        is_spent = evaluation.steps + widest > allowance.most
+        if is_spent and not step.results and not (len(scores) and goal.is_in_reach(scores)):
+            raise _OutOfSteps
+
+    with loop.one_instance():
+        try:
+            return play_greedily(loop, brain_set, rules, 1, evaluation, check, again=again, interlude=True)
+        except _OutOfSteps:
+            return Evaluation(steps=evaluation.steps)

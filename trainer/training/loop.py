@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from brains.brain import BrainSet
-from brains.loop.acting import Step
-from trainer.callbacks import Goal
+from brains.loop.episode import Running
+from brains.loop.step import Step
+from trainer.callbacks import Goal, default_end_of_episode_score_display_fn
 from trainer.display.progress import Progress
 from trainer.scores import Scores
 from trainer.storage.file_format import SaveError
@@ -34,10 +35,11 @@ class Training:
     display: Callable[[int, float, Scores], str | None]
     progress: Progress
     on_summary: Callable[[str, int, dict[str, float]], Any] | None = None
+    has_own_score: bool = False  # a user's callback scores the rounds
 
     def __post_init__(self) -> None:
         self._interrupts = Interrupts(self.source.is_waiting)
-        self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts)
+        self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts, self.has_own_score)
         self._cuts = Cuts()
         self._clock = time.monotonic()
         self._begun = self._told_to_stop = False
@@ -56,26 +58,38 @@ class Training:
             self._wrap_up()
 
     def _consume(self) -> None:
-        run, check_interrupts, next_check = self.run, self._interrupts.check, 0
         self._pace()
         if self._is_over():
             return
         with closing(self.source.steps()) as steps:
-            for step in steps:
-                if not self._begun and (step.counts or step.results):
-                    self._begin()
-                run.record(step)
-                if step.lives:
-                    self._cuts.add(step)
-                if step.results:
-                    self._end_episodes(step)
-                if self._begun and (step.results or run.steps >= next_check):
-                    self._evaluator.evaluate_if_due(self.budget, at_boundary=bool(step.results))
-                    if not self._attend():
-                        break
-                    next_check = run.steps + self._steps_until_due()
-                check_interrupts()
+            try:
+                self._follow(steps)
+            finally:
+                self._look_at_episodes()
             self._evaluator.evaluate_last()
+
+    def _follow(self, steps: Iterator[Step]) -> None:
+        run, check_interrupts, next_check = self.run, self._interrupts.check, 0
+        for step in steps:
+            if not self._begun and (step.counts or step.results):
+                self._begin()
+            run.record(step)
+            if step.lives:
+                self._cuts.add(step)
+            if step.results:
+                self._end_episodes(step)
+            if self._begun and (step.results or run.steps >= next_check):
+                self._evaluator.evaluate_if_due(self.budget, at_boundary=bool(step.results))
+                if not self._attend():
+                    break
+                next_check = run.steps + self._steps_until_due()
+            check_interrupts()
+
+    def _look_at_episodes(self) -> Running:
+        """Note those that are still running. After an error the source has none, and the last sight of them stays."""
+        if (running := self.source.running()) is not None:
+            self.run.running = running
+        return self.run.running
 
     def _begin(self) -> None:
         """A first step is made, so all input has proved good, and an old run may go."""
@@ -85,13 +99,17 @@ class Training:
 
     def _end_episodes(self, step: Step) -> None:
         run = self.run
+        # Beside the brains' scores, a mean of rounds is shown only to a user who has a say in it, or waits for it.
+        own_display = self.display is not default_end_of_episode_score_display_fn
+        shows_rounds = own_display or self.has_own_score or self.goal.score is not None
         for result in step.results:
             if run.solved or run.episodes >= (self.budget.episodes or math.inf):
                 break
             run.episodes += 1
             run.scores.add(result.score)
             self.step_episode_agents(run.brain_set, run.episodes)
-            self.progress.show(self.display, run.episodes, result.score, run.scores)
+            if shows_rounds:
+                self.progress.show(self.display, run.episodes, result.score, run.scores)
             self._evaluator.after_episode()
         self._cuts.warn()
 
@@ -105,18 +123,28 @@ class Training:
             self._change_scene(shares)
         if self.writer:
             self.writer.announce()
-        for stats in run.all_stats():
-            period = self.budget.summary_period(stats)
-            # A brain's last summary waits for the last evaluation.
-            if not over and stats.brain.learning and stats.steps // period > stats.summarized // period:
-                self._summarize(stats)
-                self._evaluator.rank_episodes()
+        # A brain's last summary waits for the last evaluation.
+        due = [stats for stats in run.all_stats() if not over and self._is_summary_due(stats)]
+        if due or self.progress.is_due:
+            self._look_at_episodes()
+        for stats in due:
+            self._summarize(stats)
+        if due:
+            self._evaluator.rank_episodes()
         if self.writer and not over:
             self.writer.save_if_due(self.budget)
-        if self.progress.is_due or over:
-            share = min((shares[stats.brain.name] for stats in run.learners()), default=0)
-            self.progress.update(share, run.steps, run.recent_scores())
+        if self.progress.is_due and not over:
+            self._show_progress()
         return not (over or self._told_to_stop)
+
+    def _is_summary_due(self, stats: BrainStats) -> bool:
+        period = self.budget.summary_period(stats)
+        return stats.brain.learning and stats.steps // period > stats.summarized // period
+
+    def _show_progress(self) -> None:
+        run = self.run
+        share = min((run.progress(stats, self.budget) for stats in run.learners()), default=0)
+        self.progress.update(share, run.steps, run.standings(self.budget), run.curriculum.describe())
 
     def _read_clock(self) -> None:
         now = time.monotonic()
@@ -146,7 +174,7 @@ class Training:
     def _change_scene(self, shares: dict[str, float]) -> None:
         """Move on to the lessons, opponents and sides whose turn has come."""
         run = self.run
-        new_lesson, restart = run.curriculum.advance(shares)
+        new_lesson, restart = run.curriculum.advance(shares, self._look_at_episodes)
         if new_lesson:
             self.source.set_parameters(run.curriculum.parameters())
             self._evaluator.after_lesson()
@@ -154,7 +182,7 @@ class Training:
             budgets = {
                 stats.brain.name: self.budget.horizon(stats) for stats in run.all_stats() if stats.brain.learning
             }
-            restart |= run.league.advance(budgets)
+            run.league.advance(budgets)
         if restart:
             self.source.restart()
 
@@ -168,7 +196,7 @@ class Training:
         return int(min(waits))
 
     def _summarize(self, stats: BrainStats) -> None:
-        figures = self.run.summary(stats)
+        figures = self.run.summary(stats, self.budget.summary_period(stats))
         if self.writer:
             self.writer.log(stats.brain.name, figures)
         if callback := self.on_summary:
@@ -190,6 +218,7 @@ class Training:
                 if stats.steps > stats.summarized:
                     self._summarize(stats)
             self._evaluator.rank_episodes(at_least=1)
+            self._show_progress()
         finally:
             if self.writer:
                 self.writer.finish()

@@ -20,16 +20,15 @@ from brains.steps import Action, Experience, States, take_extras
 from trainer.config import RunConfig
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.evaluation import Evaluation, play_greedily
+from trainer.training.referee import Referee, Side
 
-OUTCOMES = {1: "wins", 0: "draws", -1: "losses"}  # by the sign of a life's last reward, as for Elo
+OUTCOMES = {1: "wins", 0: "draws", -1: "losses"}
 SCOUTED_EPISODES = 20  # of random play, in which a second side must show itself
-
-Side = set[tuple[int, str]]  # (team, behaviour)
 
 
 @dataclass
 class Match(Evaluation):
-    """An evaluation of the brains' own lives, with their wins, draws and losses by side."""
+    """An evaluation of the brains' own episodes, with their wins, draws and losses by side."""
 
     sides: dict[str, Counter[str]] = field(default_factory=dict)
 
@@ -101,16 +100,17 @@ def play_match(
         opponents.claim(loop.specs[name])
 
     def play_as(side: Side, outcomes: Counter[str]) -> None:
-        scores: dict[int, dict[str, list[float]]] = {}  # by copy and brain, those of this episode's own lives
+        scores: dict[int, dict[str, list[float]]] = {}  # by instance and brain, those of this round's own episodes
+        referee = Referee([side, *(other for other in sides.values() if other is not side)], one_match)
 
         def count(step: Step) -> None:
             match.steps += sum(step.counts.values())
             match.cuts.add(step)
+            outcomes.update(OUTCOMES[result] for result in referee.results(step))
             for life in step.lives:
                 if life.scored and (life.team, life.brain) in side:
-                    outcomes[OUTCOMES[int(np.sign(life.final_reward))]] += 1
                     match.lives[life.brain].append(life.score)
-                    scores.setdefault(life.slot % loop.pool.count, {}).setdefault(life.brain, []).append(life.score)
+                    scores.setdefault(life.copy, {}).setdefault(life.brain, []).append(life.score)
             on_step(_share_of(side, step))
             for result in step.results:
                 own = {name: np.array(values) for name, values in scores.pop(result.copy, {}).items()}
@@ -121,7 +121,7 @@ def play_match(
         players = BrainSet(SharedBrain(brain_set[name], opponents[name], side) for name in names)
         play_greedily(loop, players, rules, episodes, Evaluation(), count)
 
-    sides = _find_sides(loop, names, rules)
+    sides, one_match = _find_sides(loop, names, rules)
     match.sides = {label: Counter() for label in sides}
     for label, side in sides.items():
         play_as(side, match.sides[label])
@@ -138,14 +138,21 @@ def _share_of(side: Side, step: Step) -> Step:
     return share
 
 
-def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> dict[str, Side]:
-    """A side is a team or, where all are of one team, a behaviour. Only play shows them."""
+def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> tuple[dict[str, Side], bool]:
+    """The sides by their labels, and whether the whole game ends with a match. Only play shows either."""
     members: Side = set()
+    one_match = False
     with closing(loop.play(_random_players(loop, 0), rules, SCOUTED_EPISODES)) as steps:
         for step in steps:
             members |= {(life.team, life.brain) for life in step.lives if life.brain in names}
+            one_match |= bool(step.over)
             if step.results and len(members) > 1:
                 break
+    return _sides_of(members), one_match
+
+
+def _sides_of(members: Side) -> dict[str, Side]:
+    """A side is a team or, where all are of one team, a behaviour."""
     teams = sorted({team for team, _ in members})
     if len(teams) > 1:
         sides = [{member for member in members if member[0] == team} for team in teams]

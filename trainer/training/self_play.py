@@ -1,4 +1,7 @@
-"""Self-play as mlagents-learn has it: one side learns, while past snapshots play the others."""
+"""Self-play as mlagents-learn has it: one side learns, while past snapshots play the others.
+
+A change of sides resets nothing. Each agent stays a learner, or an opponent, until its episode ends.
+"""
 
 import logging
 from collections import defaultdict, deque
@@ -11,7 +14,7 @@ import numpy as np
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.acting import Step
-from brains.loop.episode import Life
+from brains.loop.episode import Life, Running
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 from trainer.config import SelfPlaySettings
@@ -45,6 +48,7 @@ class SelfPlayBrain(Brain):
         self.handicaps: defaultdict[int, float] = defaultdict(float)
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.since_save = self.since_swap = 0  # its own steps, and its opponent's
+        self.learning_slots: dict[int, int] = {}  # those whose latest episode learns, each with its team
         self._league = league
         self._frozen = frozen
         self._frozen.set_mode("eval")
@@ -64,7 +68,9 @@ class SelfPlayBrain(Brain):
         self._frozen.acting_policy().set_weights(opponent.weights or self.agents[0].acting_policy().get_weights())
 
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
-        learns = np.array(self._league.learners(self.name, states.teams))
+        if 0 in states.ages:
+            self._cast(states)
+        learns = np.array([slot in self.learning_slots for slot in states.slots])
         values: np.ndarray = np.zeros((len(states), states.spec.actions.width), states.spec.actions.dtype)
         extras = {}  # the learner's; the opponent's rows hold zeros, and are never taught
         for agent, rows in ((self.agents[0], np.flatnonzero(learns)), (self._frozen, np.flatnonzero(~learns))):
@@ -76,6 +82,15 @@ class SelfPlayBrain(Brain):
                         extras[key] = np.zeros((len(states), *array.shape[1:]), array.dtype)
                         extras[key][rows] = array
         return [Action(values, extras or None)]
+
+    def _cast(self, states: States) -> None:
+        """Make each episode that begins a learner's or an opponent's."""
+        learners = self._league.learners(self.name, states.teams)
+        for slot, age, team, learns in zip(states.slots, states.ages, states.teams, learners, strict=True):
+            if not age and learns:
+                self.learning_slots[slot] = team
+            elif not age:
+                self.learning_slots.pop(slot, None)
 
     def end_lives(self, slots: Sequence[int], copies: int) -> None:
         self.agents[0].end_lives(slots)
@@ -91,6 +106,7 @@ class League:
         self._members: set[tuple[int, str]] = set()  # (team, behaviour)
         self._learning: set[tuple[int, str]] = set()
         self._turn = self._turn_steps = 0
+        self._scored_learned: dict[tuple[str, int], bool] = {}  # by brain and slot, of its latest scored episode
         self._stored: dict[str, Any] = {}  # by name, a checkpoint's state until that brain appears
 
     def field(self, brain_set: BrainSet) -> BrainSet:
@@ -112,10 +128,13 @@ class League:
         return [{m for m in self._members if m[by] == key} for key in sorted({m[by] for m in self._members})]
 
     def learners(self, name: str, teams: Sequence[int]) -> list[bool]:
-        """Whether each of these rows is of the side that learns."""
+        """Whether each of these teams of the behaviour is on the side whose turn it is."""
         if not self._members >= (members := {(team, name) for team in teams}):
             self._members |= members
             self._choose_side()
+            for other, member in self.brains.items():  # those that were cast before all sides had shown up
+                slots = member.learning_slots.items()
+                member.learning_slots = {slot: team for slot, team in slots if (team, other) in self._learning}
         return [(team, name) in self._learning for team in teams]
 
     def _choose_side(self) -> None:
@@ -123,36 +142,65 @@ class League:
         self._learning = sides[self._turn % len(sides)]
 
     def sift(self, step: Step) -> None:
-        """Take the opponents' rows and lives out of a step, and rate the games that have ended."""
+        """Take the opponents' rows and episodes out of a step, and rate the matches that have ended."""
         for name in step.counts.keys() & self.brains.keys():
-            member, experience = self.brains[name], step.experiences[name]
-            kept = np.flatnonzero(self.learners(name, experience.state.teams)).tolist()
-            step.experiences[name] = experience.take(kept)
+            member, states = self.brains[name], step.experiences[name].state
+            kept = [row for row, slot in enumerate(states.slots) if slot in member.learning_slots]
+            step.experiences[name] = step.experiences[name].take(kept)
             member.since_swap += step.counts[name] - len(kept)
             member.since_save += len(kept)
-            self._turn_steps += len(kept)
+            self._turn_steps += sum((states.teams[row], name) in self._learning for row in kept)
             step.counts[name] = len(kept)
-        step.lives = [life for life in step.lives if life.brain not in self.brains or self._rate(life)]
+        if step.lives or step.finished:
+            self._scored_learned |= {(life.brain, life.slot): self._learns(life) for life in step.lives if life.scored}
+            step.lives = [life for life in step.lives if self._learns(life)]
+            step.finished = [  # a scored one may come only with the end of its round, when its slot has moved on
+                life
+                for life in step.finished
+                if (self._scored_learned[life.brain, life.slot] if life.scored else self._learns(life))
+            ]
+            self._rate_matches(step.lives)
 
-    def _rate(self, life: Life) -> bool:
-        """Move the ratings by a learner's result, the sign of its last reward. False for an opponent's life."""
-        if (life.team, life.brain) not in self._learning:
-            return False
-        others = sorted({name for _, name in self._members - self._learning})
-        if others and not (life.cut or life.truncated):  # an interrupted game has no result
-            member, opponents = self.brains[life.brain], [self.brains[name].opponent for name in others]
-            gap = np.mean([opponent.elo for opponent in opponents]) - member.current.elo + member.handicaps[life.team]
-            change = float((np.sign(life.final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
-            if opponents == [member.current]:
-                member.handicaps[life.team] -= HANDICAP_STEP * change
-            else:
-                member.current.elo += change
-                for opponent in opponents:
-                    opponent.elo -= change
-        return True
+    def _learns(self, life: Life) -> bool:
+        if life.brain not in self.brains:
+            return True
+        if not life.length:  # it never acted, so it was never cast
+            return self.learners(life.brain, [life.team])[0]
+        return life.slot in self.brains[life.brain].learning_slots
+
+    def of_learners(self, running: Running) -> Running:
+        """Without the opponents' episodes."""
+        for name, member in self.brains.items():
+            running[name] = {slot: n for slot, n in running.get(name, {}).items() if slot in member.learning_slots}
+        return running
+
+    def _rate_matches(self, lives: Sequence[Life]) -> None:
+        """As mlagents-learn does: a group's match once, when all of the group are done, and no interrupted one."""
+        matches = defaultdict(list)
+        for life in lives:
+            if life.brain in self.brains and not life.group_plays_on:
+                matches[life.brain, life.team, life.copy, life.group or -1 - life.slot].append(life)
+        for (name, team, *_), last in matches.items():
+            if not any(life.cut or life.truncated for life in last):
+                self._rate(name, team, sum(life.final_reward for life in last))
+
+    def _rate(self, name: str, team: int, final_reward: float) -> None:
+        """Move the ratings by a learner's result, which is the sign of its last reward."""
+        others = sorted({other for side in self._sides() if (team, name) not in side for _, other in side})
+        if not others:
+            return
+        member, opponents = self.brains[name], [self.brains[other].opponent for other in others]
+        gap = np.mean([opponent.elo for opponent in opponents]) - member.current.elo + member.handicaps[team]
+        change = float((np.sign(final_reward) + 1) / 2 - 1 / (1 + 10 ** (gap / 400)))
+        if opponents == [member.current]:
+            member.handicaps[team] -= HANDICAP_STEP * change
+        else:
+            member.current.elo += change
+            for opponent in opponents:
+                opponent.elo -= change
 
     def advance(self, budgets: Mapping[str, float]) -> bool:
-        """Save snapshots and swap opponents as they fall due. True if another side learns from now on.
+        """Save snapshots and swap opponents as they fall due. True if the turn passes to another side.
 
         `budgets` has the steps in all of each brain that still learns.
         """

@@ -7,13 +7,12 @@ from typing import Any, Protocol
 from brains.brain import BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
+from brains.loop.episode import Running
 from brains.loop.rules import BrainTransitions, Rules
 from brains.loop.runner import Runner
 from trainer.callbacks import Goal
-from trainer.training.evaluation import Evaluation, evaluate
+from trainer.training.evaluation import Allowance, Evaluation, evaluate
 from trainer.training.self_play import League
-
-EVALUATION_SHARE = 0.1  # of the steps since the last greedy evaluation, which the next may take
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,12 @@ class Source(Protocol):
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None: ...
 
     def restart(self) -> None:
-        """Abandon the running episodes."""
+        """Reset the environment soon, as `Loop.restart` does."""
 
-    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
+    def running(self) -> Running | None:
+        """The learners' episodes that have not ended yet. None if it has stopped, and they are lost."""
+
+    def start_evaluation(self, allowance: Allowance, check: Callable[[], None]) -> None:
         """Have the agents evaluated on greedy play, now or in the background. A long wait calls `check` often."""
 
     def take_evaluation(self, wait: bool = False) -> Evaluation | None:
@@ -59,12 +61,14 @@ class LocalPlay:
         self._players = league.field(brain_set) if league else brain_set
         self._plan = plan
         self._result: Evaluation | None = None
+        self._is_playing = False
 
     def steps(self) -> Generator[Step, None, None]:
         brain_set, league, step_agents = self._brain_set, self._league, self._plan.step_agents
         steps, pool = self._runner.loop.play(self._players, self._plan.rules), self._runner.pool
         if pool.external:  # the game and the networks then work at the same time
             pool.meanwhile = self._catch_up
+        self._is_playing = True
         try:
             for step in steps:
                 if league:
@@ -72,7 +76,7 @@ class LocalPlay:
                 step.teach(brain_set, step_agents)
                 yield step
         finally:
-            pool.meanwhile = None
+            pool.meanwhile, self._is_playing = None, False
             self._catch_up(postpone=False)
             steps.close()
 
@@ -87,20 +91,20 @@ class LocalPlay:
         self._runner.pool.set_parameters(parameters)
 
     def restart(self) -> None:
-        self._runner.loop.stop()
+        self._runner.loop.restart()
 
-    def start_evaluation(self, steps_since: int, check: Callable[[], None]) -> None:
-        plan, allowed = self._plan, EVALUATION_SHARE * steps_since
+    def running(self) -> Running | None:
+        if not self._is_playing:
+            return None
+        running = self._runner.loop.running()
+        return self._league.of_learners(running) if self._league else running
+
+    def start_evaluation(self, allowance: Allowance, check: Callable[[], None]) -> None:
+        loop, plan = self._runner.loop, self._plan
         self._result = evaluate(
-            self._runner.loop,
-            self._brain_set,
-            plan.rules,
-            plan.goal,
-            plan.evaluation_episodes,
-            allowed,
-            lambda _: check(),
+            loop, self._brain_set, plan.rules, plan.goal, plan.evaluation_episodes, allowance, lambda _: check()
         )
-        self._runner.loop.attach(self._players)  # or the opponents would stay off the field
+        loop.attach(self._players)  # or the opponents would stay off the field
 
     def take_evaluation(self, wait: bool = False) -> Evaluation | None:
         evaluation, self._result = self._result, None

@@ -1,7 +1,6 @@
 """The state of a run: what each brain has done, and how far along the whole is."""
 
 import math
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +9,13 @@ import numpy as np
 
 from agents.settings import DEFAULT_MAX_STEPS
 from brains.brain import Brain, BrainSet
-from brains.loop.acting import Step
+from brains.loop.episode import Running
+from brains.loop.step import Step
 from trainer.config import BehaviorSettings, RunConfig
 from trainer.scores import Scores
-from trainer.storage.metrics import Averages
+from trainer.storage.metrics import LESSON, Averages
 from trainer.training.curriculum import Curriculum
+from trainer.training.scoreboard import Scoreboard, Standing
 from trainer.training.self_play import League
 
 
@@ -29,12 +30,17 @@ class BrainStats:
     checkpointed: int = 0
     speed_mark: tuple[int, float] = (0, 0.0)  # the run's steps and seconds at its last summary
     averages: Averages = field(default_factory=Averages)
-    recent: deque[float] = field(default_factory=lambda: deque(maxlen=100))  # the scores of its last lives
+    scoreboard: Scoreboard = field(default_factory=Scoreboard)
 
     @property
     def max_steps(self) -> int | None:
         own = [agent.max_steps for agent in self.brain.agents if agent.max_steps]
         return self.settings.max_steps or (sum(own) if own else None)
+
+    @property
+    def awaits_its_turn(self) -> bool:
+        """In self-play, until its side learns for the first time."""
+        return self.settings.self_play is not None and not self.steps
 
     @property
     def can_learn(self) -> bool:
@@ -81,15 +87,16 @@ class RunState:
         self.resumed = False  # until it trains again
         self.metric_rows = 0
         self.teams: set[int] = set()  # of the lives that have ended
+        self.running: Running = {}  # as training last saw them
         self.brain_stats: dict[str, BrainStats] = {}
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
-        self._config = config
+        self.config = config
 
     def stats_of(self, name: str) -> BrainStats:
         if name not in self.brain_stats:
             mark = self.steps, self.seconds
-            self.brain_stats[name] = BrainStats(self.brain_set[name], self._config.behavior(name), speed_mark=mark)
+            self.brain_stats[name] = BrainStats(self.brain_set[name], self.config.behavior(name), speed_mark=mark)
         return self.brain_stats[name]
 
     def all_stats(self) -> list[BrainStats]:
@@ -110,10 +117,12 @@ class RunState:
             stats = self.stats_of(life.brain)
             self.teams.add(life.team)
             if stats.brain.learning:
-                stats.averages.add_life(life)
-            if life.scored:
-                stats.recent.append(life.score)
-                self.curriculum.record(life.brain, life.own_score)
+                stats.averages.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
+        for life in step.finished:
+            stats = self.stats_of(life.brain)
+            stats.scoreboard.add(life, stats.steps)
+            if not life.outdated:
+                self.curriculum.record(life.brain, life.own_score, life.group_score, life.slot, life.length)
         for tag, value, how in step.stats:
             for stats in self.all_stats():
                 stats.averages.add(tag, value, how)
@@ -123,19 +132,26 @@ class RunState:
         own = stats.steps / (stats.max_steps or (math.inf if budget.steps else budget.default(stats.brain.name)))
         return min(max(own, self.steps / (budget.steps or math.inf), self.episodes / (budget.episodes or math.inf)), 1)
 
-    def recent_scores(self) -> dict[str, float]:
-        return {name: float(np.mean(stats.recent)) for name, stats in self.brain_stats.items() if stats.recent}
+    def standings(self, budget: Budget) -> dict[str, Standing]:
+        """Each brain's score over the steps of one summary."""
+        return {
+            name: stats.scoreboard.standing(stats.steps - budget.summary_period(stats), self.running.get(name, {}))
+            for name, stats in self.brain_stats.items()
+        }
 
-    def summary(self, stats: BrainStats) -> dict[str, float]:
-        """What there is to log about a brain since its last summary."""
+    def summary(self, stats: BrainStats, period: int) -> dict[str, float]:
+        """What there is to log about a brain since its last summary. One that comes early scores a whole `period`."""
+        is_early = stats.steps // period == stats.summarized // period
+        since = stats.steps - period if is_early else stats.summarized
         agents = Averages()
         for agent in stats.brain.agents:
             for tag, value in agent.metrics().items():
                 agents.add(tag, value)
-        figures = stats.averages.take() | agents.take()
+        figures = stats.scoreboard.summarize(since, self.running.get(stats.brain.name, {}))
+        figures |= stats.averages.take() | agents.take()
         for name, value in self.curriculum.parameters().items():
             if self.curriculum.has_lessons(name):
-                figures[f"Environment/Lesson Number/{name}"] = self.curriculum.lessons()[name]
+                figures[LESSON + name] = self.curriculum.lessons()[name]
             figures[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
         if member := self.league.brains.get(stats.brain.name):
             figures["Self-play/ELO"] = member.current.elo
@@ -150,8 +166,7 @@ class RunState:
             **{key: getattr(self, key) for key in _PLAIN},
             "scores": np.array(self.scores.scores),
             "ledgers": {
-                name: {"steps": stats.steps, "summarized": stats.summarized, "recent": list(stats.recent)}
-                for name, stats in self.brain_stats.items()
+                name: {"steps": stats.steps, "summarized": stats.summarized} for name, stats in self.brain_stats.items()
             },
             "curriculum": self.curriculum.state_dict(),
             "league": self.league.state_dict(),
@@ -165,7 +180,6 @@ class RunState:
             stats, stored = self.stats_of(name), state["ledgers"][name]
             stats.steps = stats.checkpointed = stored["steps"]
             stats.summarized = stored["summarized"]
-            stats.recent.extend(stored["recent"])
         self.curriculum.load_state_dict(state["curriculum"])
         self.league.load_state_dict(state["league"])
 

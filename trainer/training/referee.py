@@ -1,0 +1,100 @@
+"""Finds who won each match, by comparing its sides."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from brains.loop.episode import Life
+from brains.loop.step import Step
+
+Side = set[tuple[int, str]]  # (team, behaviour)
+VERDICT_RATIO = 10  # a win's and a loss's rewards are within this factor, while a step's cost is far below a prize
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One group, or one agent that is in none, in one match."""
+
+    lives: list[Life]
+    last: list[Life]  # of these, the ones that ended the match
+    tick: int
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.last[0].group, self.last[0].slot
+
+    @property
+    def score(self) -> float:
+        """The members' mean own reward, and the group's reward, all of which only the last members have seen."""
+        own = sum(life.own_score for life in self.lives) / len({(life.brain, life.slot) for life in self.lives})
+        return own + sum(life.group_score for life in self.last) / len(self.last)
+
+
+def compare(ours: Sequence[Entry], theirs: Sequence[Entry]) -> int:
+    """1 if our side beat theirs, -1 if it lost, and 0 for a draw. A side that sent nothing has earned nothing."""
+    endings = [[life for entry in side for life in entry.last] for side in (ours, theirs)]
+    if any(life.cut for side in endings for life in side):
+        return 0
+    if not any(life.truncated for side in endings for life in side):
+        one, other = (_mean([life.final_reward for life in side]) for side in endings)
+        if one * other < 0 and max(abs(one / other), abs(other / one)) <= VERDICT_RATIO:  # the game names the winner
+            return 1 if one > 0 else -1
+    one, other = (_mean([entry.score for entry in side]) for side in (ours, theirs))
+    return 0 if math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9) else 1 if one > other else -1
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / max(len(values), 1)
+
+
+class Referee:
+    """Follows the matches of all environment instances, and gives the results of the first of `sides`.
+
+    With `one_match`, an instance is known to play a single match at a time.
+    """
+
+    def __init__(self, sides: Sequence[Side], one_match: bool) -> None:
+        self._side_of = {member: number for number, side in enumerate(sides) for member in side}
+        self._sides = len(sides)
+        self._one_match = one_match
+        self._tick = 0
+        self._open: dict[Hashable, list[Life]] = defaultdict(list)  # by entry, the episodes of its match so far
+        self._ended: dict[tuple[int, int], list[Entry]] = defaultdict(list)  # by instance and side, in this round
+
+    def results(self, step: Step) -> Iterator[int]:
+        """One for each match of the rounds that have ended: 1 is a win over all other sides, and -1 a loss to any."""
+        self._tick += 1
+        self._one_match |= bool(step.over)
+        self._note(step.lives)
+        for result in step.results:
+            sides = [self._ended.pop((result.copy, side), []) for side in range(self._sides)]
+            for ours, *others in self._matches(sides):
+                yield min(compare(ours, theirs) for theirs in [side for side in others if side] or [[]])
+
+    def _note(self, lives: Sequence[Life]) -> None:
+        endings: dict[tuple[int, int, Hashable], list[Life]] = defaultdict(list)
+        for life in lives:
+            if (side := self._side_of.get((life.team, life.brain))) is not None:
+                who = life.group or (life.brain, life.slot)
+                self._open[life.copy, side, who].append(life)
+                if not life.group_plays_on:
+                    endings[life.copy, side, who].append(life)
+        for key, last in endings.items():
+            entry = Entry(self._open.pop(key), last, self._tick)
+            if any(life.scored for life in entry.lives):
+                self._ended[key[:2]].append(entry)
+
+    def _matches(self, sides: list[list[Entry]]) -> Iterator[list[list[Entry]]]:
+        """Deal each side's entries out to the matches of the instance, as no game says who met whom."""
+        if not (present := [side for side in sides if side]):
+            return
+        grouped = all(entry.last[0].group for side in present for entry in side)
+        count = 1 if self._one_match and not grouped else min(map(len, present))
+        together = len({frozenset(entry.tick for entry in side) for side in present}) == 1  # each match ends at once
+        ordered = [sorted(side, key=lambda entry: (entry.tick * together, entry.place)) for side in sides]
+        shares = [np.array_split(np.arange(len(side)), count) for side in sides]
+        for match in range(count):
+            yield [[side[index] for index in share[match]] for side, share in zip(ordered, shares, strict=True)]
