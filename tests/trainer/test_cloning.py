@@ -144,6 +144,13 @@ def test_self_play_learns_from_recordings():
     assert agreements[1] < 0.75 < 0.85 < agreements[0]
 
 
+def test_inspect_lists_every_file_of_a_folder():
+    save_play("mouse.npz", STEERING, lambda x, rng: 8 * np.sign(x))
+    Path("empty.demo").touch()
+    shown = run("inspect --demo .").stdout
+    assert "empty.demo is empty" in shown and "five.npz" in shown and "continuous action 0 plays: -8 to 8" in shown
+
+
 def test_inspect_shows_what_a_file_holds():
     assert "lives: 5, of which 0 cut short" in run("inspect --demo five.npz").stdout
     [found] = json.loads(run("inspect --json --demo .").stdout)["recordings"]

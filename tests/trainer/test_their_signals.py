@@ -68,6 +68,10 @@ def test_gail_is_imitated_no_more_than_it_asks(load, signals, cloning, expected)
     assert (found and found[:2]) == expected
 
 
+def test_cloning_never_fades_unless_it_is_told_to(load):
+    assert imitation(load("trainer_type: ppo, behavioral_cloning: {demo_path: a.demo}")) == (["a.demo"], 1, 0)
+
+
 def test_cloning_lasts_where_it_stands_in_for_the_only_signal(load):
     cloning = "behavioral_cloning: {demo_path: a.demo, steps: 50000}"
     assert imitation(load(f"reward_signals: {{{GAIL}}}, {cloning}")) == (["a.demo"], 1, 0)
