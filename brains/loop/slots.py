@@ -114,6 +114,8 @@ class Slots:
     def follow(self, spec: BrainSpec, rows: Rows, arrivals: Arrivals, scorer: Scorer, keep_rewards: bool) -> None:
         """Match one behaviour's rows to their seats: each completes a decision, waits for one, or both."""
         states, seat_of, row = arrivals.states, self._seat_of[spec.name], arrivals.count - 1
+        completing, decisions, statuses = arrivals.completing, arrivals.decisions, arrivals.statuses
+        deciding, seats = arrivals.deciding, arrivals.seats
         arrivals.count += len(rows.ids)
         shares = rows.raw_group_rewards or rows.group_rewards or repeat(0.0)
         for agent, status, raw, share in zip(
@@ -122,9 +124,9 @@ class Slots:
             row += 1
             seat = seat_of.get(agent)
             if seat is not None and seat.decision is not None:
-                arrivals.completing.append(row)
-                arrivals.decisions.append((seat.decision, seat.row))
-                arrivals.statuses.append(status)
+                completing.append(row)
+                decisions.append((seat.decision, seat.row))
+                statuses.append(status)
                 seat.decision = None
                 seat.age += 1
                 seat.length += 1
@@ -152,8 +154,8 @@ class Slots:
             states.slots[row], states.ages[row] = seat.slot, seat.age
             if status == DECIDES:
                 seat.group = states.groups[row]
-                arrivals.deciding.append(row)
-                arrivals.seats.append(seat)
+                deciding.append(row)
+                seats.append(seat)
             else:
                 scorer.ended(spec.name, seat, raw, status == TRUNCATED)
                 self.vacate(seat)

@@ -62,6 +62,14 @@ def test_the_config_is_written_once_however_many_behaviours_there_are(tmp_path, 
     assert len(written) == 1
 
 
+def test_brains_of_different_speeds_share_their_checkpoints(tmp_path):
+    config = {"default_settings": {"trainer_type": "random", "checkpoint_interval": 600, "keep_checkpoints": 99}}
+    env = Scripted(lockstep(A=[2] * 6, B=[2] * 5, C=[2] * 4))
+    with Trainer(env, config=config, run_id="run", results_dir=tmp_path, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=4500)
+    assert len(list((tmp_path / "run" / "checkpoints").glob("*[0-9].ckpt"))) == 3
+
+
 def logged(**settings):
     summaries = []
     with Trainer(Counter, config=CONFIG | {"env_wrappers": [{"log_info": settings}]}, progress=False) as trainer:

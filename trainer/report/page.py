@@ -84,7 +84,7 @@ def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
             for number, brain, run, scores in lines
         ]
         yield _table(["Brain", "Run", "Steps", "Time", *titles, "Findings"], table)
-        yield "<small>Each score is the mean of all the episodes that ended in the steps of one summary.</small>"
+        yield "<small>Each score is the mean over the recent episodes at one summary.</small>"
     for _, brain, run, scores in lines:
         if scores.caveat:
             yield f"<small><b>{escape(brain)}, in {escape(run.name)}:</b> {scores.caveat}</small>"

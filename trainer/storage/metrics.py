@@ -96,6 +96,7 @@ class MetricsLog:
         """Start afresh after the first `keep` rows, so that what a resumed run makes again is not there twice."""
         self._folder, self._survived = folder, failures.survived
         self._stamp = time.time_ns()  # a running TensorBoard reads a folder's files in the order of their names
+        self._boards: dict[str, Path] = {}  # by brain, as finding one lists all the others
         rows = []
         with self._survived(folder.metrics):
             rows = read_rows(folder.metrics)[:keep] if keep else []
@@ -126,7 +127,9 @@ class MetricsLog:
         for tag, value in row["values"].items():
             event.summary.value.add(tag=tag, simple_value=math.nan if value is None else value)
         with self._survived(self._folder.tensorboard):
-            path = path_for(self._folder.tensorboard, row["brain"]) / f"events.out.tfevents.{self._stamp}.multibrain"
+            if (brain := row["brain"]) not in self._boards:
+                self._boards[brain] = path_for(self._folder.tensorboard, brain)
+            path = self._boards[brain] / f"events.out.tfevents.{self._stamp}.multibrain"
             _append(path, _record(header), _record(event))
 
 

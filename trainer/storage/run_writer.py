@@ -160,10 +160,14 @@ class RunWriter:
         run.metric_rows = self._metrics.rows
 
     def save_if_due(self, budget: Budget) -> None:
+        """A checkpoint holds all brains. So only the one that is furthest along keeps to round numbers of steps."""
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        for stats in self._run.all_stats():
-            given, interval = stats.settings.checkpoint_interval, budget.checkpoint_interval(stats)
-            if stats.steps // interval > stats.checkpointed // interval or (overdue and not given):
+        intervals = {stats: budget.checkpoint_interval(stats) for stats in self._run.all_stats()}
+        moved = [stats for stats in intervals if stats.steps > stats.checkpointed]
+        first = max(moved, key=lambda stats: stats.steps / intervals[stats], default=None)
+        for stats, interval in intervals.items():
+            last = stats.checkpointed - stats.checkpointed % interval if stats is first else stats.checkpointed
+            if stats.steps - last >= interval or (overdue and not stats.settings.checkpoint_interval):
                 self.save_latest()
                 return
 
