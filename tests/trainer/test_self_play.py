@@ -149,32 +149,6 @@ def test_by_default_both_sides_learn_within_a_small_budget(release, steps):
     assert learned == pytest.approx(steps, rel=0.2)
 
 
-@pytest.mark.parametrize(
-    ("game", "settings", "epsilon"),
-    [
-        ("pettingzoo:classic/tictactoe-v3", {}, 0.3),
-        ("pettingzoo:classic/tictactoe-v3", {"self_play": {}}, 0.3),
-        ("pettingzoo:classic/tictactoe-v3", {"defaults_from": "1.0"}, 0.02),
-        ("builtin:sides", {}, 0.02),  # short lives, but of one team
-    ],
-)
-def test_short_games_against_rivals_keep_exploring(game, settings, epsilon):
-    config = {"default_settings": settings | {"hyperparameters": {"exploration_steps": 50}}}
-    with Trainer(game, config=config, progress=False) as trainer:
-        trainer.train(trainer.brain_set, n_episodes=None, steps=200)
-        assert trainer.brain_set.agents()[0].metrics()["Policy/Epsilon"] == pytest.approx(epsilon)
-
-
-@pytest.mark.parametrize(("life", "epsilon"), [(2, 0.3), (20, 0.1), (300, 0.02)])
-def test_the_longer_the_lives_the_less_rivals_add_to_exploration(life, epsilon):
-    agent = DQNAgent(spec_of("A"), exploration_steps=1)
-    agent.meet_rivals()
-    agent.schedule.steps, agent.schedule.lives = 100 * life, 100
-    resumed = DQNAgent(spec_of("A"), exploration_steps=1)
-    resumed.load_state_dict(agent.state_dict())
-    assert resumed.schedule.epsilon([]) == pytest.approx(epsilon)
-
-
 def test_a_group_is_rated_once_for_its_match_though_members_were_knocked_out():
     self_play = {"play_against_latest_model_ratio": 0, "swap_steps": 1, "team_change": 1000}
     with Trainer(

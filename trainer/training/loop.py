@@ -158,8 +158,6 @@ class Training:
             shares[brain.name] = self.run.progress(stats, self.budget)
             for agent in brain.agents:
                 agent.set_progress(shares[brain.name])
-                if len(self.run.teams) > 1 or stats.settings.self_play:
-                    agent.meet_rivals()
                 if learning != brain.learning:
                     agent.set_mode("train" if learning else "eval")
             brain.learning = learning

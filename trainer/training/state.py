@@ -86,7 +86,6 @@ class RunState:
         self.solved = False
         self.resumed = False  # until it trains again
         self.metric_rows = 0
-        self.teams: set[int] = set()  # of the lives that have ended
         self.running: Running = {}  # as training last saw them
         self.brain_stats: dict[str, BrainStats] = {}
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
@@ -115,7 +114,6 @@ class RunState:
                 self.steps += count
         for life in step.lives:
             stats = self.stats_of(life.brain)
-            self.teams.add(life.team)
             if stats.brain.learning:
                 stats.averages.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
         for life in step.finished:
