@@ -114,6 +114,14 @@ def test_equal_sides_draw_and_so_does_a_match_that_max_t_cuts():
     assert results_of(Replayed(two_steps([1, 0], [1, -1])), max_t=1) == [record(draws=1)] * 2
 
 
+def test_a_match_that_a_reset_cuts_while_its_members_come_back_is_a_draw():
+    agents = 0, 1, 3, 4
+    ticks = [
+        [*(member(agent, TERMINATED, -1.0) for agent in out), *map(member, agents)] for out in ((), (0, 3), (1, 4))
+    ]
+    assert results_of(Replayed(ticks, over=False)) == [record(draws=1)] * 2
+
+
 def test_the_arenas_of_one_instance_are_told_apart_by_when_they_end():
     """Agents 0 and 3 meet, as do 1 and 2. Paired by their order, team 0 would lose once."""
     start, _, end = two_steps([0] * 4, [2, 5, 6, 1])

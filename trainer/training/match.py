@@ -101,7 +101,8 @@ def play_match(
 
     def play_as(side: Side, outcomes: Counter[str]) -> None:
         scores: dict[int, dict[str, list[float]]] = {}  # by instance and brain, those of this round's own episodes
-        referee = Referee([side, *(other for other in sides.values() if other is not side)], one_match)
+        others = [other for other in sides.values() if other is not side]
+        referee = Referee([side, *others], one_match, loop.pool.envs[0].runs_on)
 
         def count(step: Step) -> None:
             match.steps += sum(step.counts.values())

@@ -11,6 +11,7 @@ from brains.loop.episode import Life
 from brains.loop.step import Step
 
 Side = set[tuple[int, str]]  # (team, behaviour)
+Key = tuple[int, int, Hashable]  # an entry's instance, side, and group or slot
 VERDICT_RATIO = 10  # a win's and a loss's rewards are within this factor, while a step's cost is far below a prize
 
 
@@ -54,14 +55,16 @@ class Referee:
     """Follows the matches of all environment instances, and gives the results of the first of `sides`.
 
     With `one_match`, an instance is known to play a single match at a time.
+    Unless it `runs_on`, each round ends in a reset.
     """
 
-    def __init__(self, sides: Sequence[Side], one_match: bool) -> None:
+    def __init__(self, sides: Sequence[Side], one_match: bool, runs_on: bool) -> None:
         self._side_of = {member: number for number, side in enumerate(sides) for member in side}
         self._sides = len(sides)
         self._one_match = one_match
+        self._runs_on = runs_on
         self._tick = 0
-        self._open: dict[Hashable, list[Life]] = defaultdict(list)  # by entry, the episodes of its match so far
+        self._open: dict[Key, list[Life]] = defaultdict(list)  # the episodes of each entry's match so far
         self._ended: dict[tuple[int, int], list[Entry]] = defaultdict(list)  # by instance and side, in this round
 
     def results(self, step: Step) -> Iterator[int]:
@@ -70,12 +73,15 @@ class Referee:
         self._one_match |= bool(step.over)
         self._note(step.lives)
         for result in step.results:
+            if result.hit_max_t or not self._runs_on:  # the reset cuts the match of a group whose members come back
+                for key in [key for key in self._open if key[0] == result.copy]:
+                    self._close(key, [self._open[key][-1]._replace(cut=True)])
             sides = [self._ended.pop((result.copy, side), []) for side in range(self._sides)]
             for ours, *others in self._matches(sides):
                 yield min(compare(ours, theirs) for theirs in [side for side in others if side] or [[]])
 
     def _note(self, lives: Sequence[Life]) -> None:
-        endings: dict[tuple[int, int, Hashable], list[Life]] = defaultdict(list)
+        endings: dict[Key, list[Life]] = defaultdict(list)
         for life in lives:
             if (side := self._side_of.get((life.team, life.brain))) is not None:
                 who = life.group or (life.brain, life.slot)
@@ -83,9 +89,12 @@ class Referee:
                 if not life.group_plays_on:
                     endings[life.copy, side, who].append(life)
         for key, last in endings.items():
-            entry = Entry(self._open.pop(key), last, self._tick)
-            if any(life.scored for life in entry.lives):
-                self._ended[key[:2]].append(entry)
+            self._close(key, last)
+
+    def _close(self, key: Key, last: list[Life]) -> None:
+        entry = Entry(self._open.pop(key), last, self._tick)
+        if any(life.scored for life in entry.lives):
+            self._ended[key[:2]].append(entry)
 
     def _matches(self, sides: list[list[Entry]]) -> Iterator[list[list[Entry]]]:
         """Deal each side's entries out to the matches of the instance, as no game says who met whom."""
