@@ -15,8 +15,6 @@ from agents.schedule import Exploration
 from agents.windows import Windows
 from brains.steps import Action, Experience, Extras, States
 
-MANY_JOINTS = 6  # continuous actions, with which even a hold of two steps throws a body on its back
-
 
 @dataclass(eq=False)
 class Actor(Agent):
@@ -28,7 +26,7 @@ class Actor(Agent):
     exploration: Exploration
     generator: np.random.Generator
     prioritizes: bool  # gives its steps their first priorities; else they get the highest so far
-    persistence: int  # the most steps for which a random action is held, if at most one part of it is continuous
+    persistence: int  # the most steps for which a random action is held
     team_credit: bool = False
     explorer: Policy | None = None  # acts in training in place of a policy without memory
 
@@ -40,9 +38,8 @@ class Actor(Agent):
         self._chunks: list[Chunk] = []
         self._steps = 0
         # A random action is held for n steps with a chance that falls as 1 / n^2 (Dabney et al. 2021). That gets far
-        # from the start, where a fresh one on each step only trembles. But a body with many joints only falls over.
-        joints = max(len(self.spec.actions.ranges), 1)
-        lengths = np.arange(1.0, max(self.persistence // joints**2 if joints < MANY_JOINTS else 1, 1) + 1)
+        # from the start, where a fresh one on each step only trembles.
+        lengths = np.arange(1.0, self.persistence + 1)
         chances = lengths**-2
         self._durations = np.cumsum(chances / chances.sum())
         self._mean_duration = float(lengths @ chances / chances.sum())

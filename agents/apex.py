@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from agents.backend.nests import on_host
 from agents.batch import Batch
-from agents.dqn import DQNAgent, QHyperparameters
+from agents.dqn import DQNAgent, QHyperparameters, QNetworkSettings
 from agents.learner import Outcome
 from agents.schedule import Ladder
-from agents.settings import AgentSettings, like
+from agents.settings import AgentSettings, Distributed, like
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import States
@@ -19,22 +19,18 @@ from brains.steps import States
 BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "importance_weights")
 
 
-class ApexHyperparameters(QHyperparameters):
+class ApexHyperparameters(Distributed, QHyperparameters):
     learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
     exploration_persistence: int = like(QHyperparameters, "exploration_persistence", 100)
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )
 
-    @model_validator(mode="after")
-    def _needs_priorities(self) -> "ApexHyperparameters":
-        if not self.prioritized:
-            raise ValueError("Ape-X needs prioritized replay: remove `prioritized: false`, or use dqn")
-        return self
-
 
 class ApexSettings(AgentSettings):
+    algorithm = "apex"
     hyperparameters: ApexHyperparameters = ApexHyperparameters()
+    network_settings: QNetworkSettings = QNetworkSettings()
 
 
 class ApexAgent(DQNAgent):
@@ -87,7 +83,7 @@ class ApexAgent(DQNAgent):
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
-        items, weights, batch, *_ = self.sampler.sample(self.schedule.batch_size)
+        items, weights, batch, *_ = self.sampler.sample(self.hyperparameters.batch_size)
         last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
             "indices": self.replay.serials(items),

@@ -74,9 +74,6 @@ class Agent(ABC):
     def set_progress(self, progress: float) -> None:  # noqa: B027 - optional
         """This share of the run's budget, 0 to 1, is spent."""
 
-    def meet_rivals(self) -> None:  # noqa: B027 - optional
-        """The game has shown several teams, or the run has self-play. It is said again and again."""
-
     def metrics(self) -> dict[str, float]:
         """Figures to log, by TensorBoard tag, for the time since the last call."""
         return {}

@@ -16,9 +16,9 @@ class ValueBounds:
 
     def __init__(self, gamma: float) -> None:
         self.gamma = gamma
-        self.largest_gamma = gamma  # for which the network may still hold values
         self.rewards = [0.0] * 4  # the smallest and largest that go on, and that end
         self.borrowed = False  # the agent's weights come from elsewhere
+        self.rewarded_steps = 0
         self._told = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:
@@ -29,15 +29,13 @@ class ValueBounds:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return self._limits(self.gamma)
-
-    def _limits(self, gamma: float) -> tuple[float, float]:
+        gamma = self.gamma
         (low, high, last_low, last_high), horizon = self.rewards, 1 / (1 - gamma) if gamma < 1 else math.inf
         return (low and low * horizon) + last_low, (high and high * horizon) + last_high
 
     def check(self, value: float, brain: str, clipped: bool) -> None:
         """Say once that a batch's mean value is far outside. The slack is for an untrained network's noise."""
-        low, high = self._limits(self.largest_gamma)
+        low, high = self.limits
         slack = (high - low) / 2 + 1
         if not (low - slack <= value <= high + slack or self._told):
             self._told = True

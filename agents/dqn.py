@@ -12,18 +12,16 @@ from agents.batch import Batch, Loss
 from agents.grid import ActionGrid
 from agents.losses import cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
 from agents.networks.base import Network
-from agents.networks.board import BoardNetwork, is_board
+from agents.networks.board import BoardNetwork
 from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.policy import QPolicy
-from agents.settings import AgentSettings, Hyperparameters, like
+from agents.presets import is_board
+from agents.settings import AgentSettings, Hyperparameters, NetworkSettings, Scheduled, like
 from brains.errors import UserError
-from brains.specs import BrainSpec
 from brains.steps import States
 
 IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
-SMALL = 50_000  # weights in the hidden layers, up to which twice the batch costs much less than twice the time
-LATE = 50_000  # steps, by which the default step size has stopped falling
 
 
 class QHyperparameters(Hyperparameters):
@@ -39,33 +37,24 @@ class QHyperparameters(Hyperparameters):
         return self.huber_threshold if self.huber else None
 
 
-class DQNHyperparameters(QHyperparameters):
+class QNetworkSettings(NetworkSettings):
+    board: bool = Field(
+        False, description="Value each cell or column of a grid by the same layers. The preset `board` sets it."
+    )
+
+
+class DQNHyperparameters(Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
     cut_at_exploration: bool = Field(
         True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
     )
-    advantage_learning: float | None = Field(
-        None,
-        ge=0,
-        lt=1,
-        description="Widens the best action's lead by 1 / (1 - this). By default 0, and 0.7 on boards.",
-    )
+    advantage_learning: float = Field(0.0, ge=0, lt=1, description="Widens the best action's lead by 1 / (1 - this).")
 
 
 class DQNSettings(AgentSettings):
+    algorithm = "dqn"
     hyperparameters: DQNHyperparameters = DQNHyperparameters()
-
-    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
-        """Early on, the noise of small batches explores. Later it only blurs, and a small network sheds it cheaply."""
-        hyper, network, usual = self.hyperparameters, self.network_settings, DQNHyperparameters()
-        keys = "batch_size", "target_update_period"  # a subclass may have chosen them too
-        is_chosen = any(key in hyper.model_fields_set or getattr(hyper, key) != getattr(usual, key) for key in keys)
-        is_flat = not network.encoders and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
-        inputs = sum(sensor.size for sensor in spec.sensors)
-        weights = network.hidden_units * (inputs + network.hidden_units * (network.num_layers - 1))
-        if is_chosen or not is_flat or weights > SMALL or self.wants_team_credit(spec) or spec.takes_turns:
-            return super().defaults_for(spec)
-        return super().defaults_for(spec) | {"batch_doubles_after": LATE}
+    network_settings: QNetworkSettings = QNetworkSettings()
 
 
 class DQNAgent(OffPolicyAgent):
@@ -80,21 +69,15 @@ class DQNAgent(OffPolicyAgent):
     def grid(self) -> ActionGrid:
         return ActionGrid(self.spec, self.hyperparameters.action_bins)
 
-    @property
-    def advantage_learning(self) -> float:
-        """On a board, most moves change the outcome little, and noise would hide which is the best."""
-        asked = getattr(self.hyperparameters, "advantage_learning", 0.0)
-        return asked if asked is not None else 0.7 * isinstance(self.network, BoardNetwork)
-
     def make_network(self) -> Network:
         spec, settings = self.spec, self.settings.network_settings
-        fits = is_board(spec) and not self.encoders
-        if settings.board and not fits:
+        board = getattr(settings, "board", False)
+        if board and (self.encoders or not is_board(spec)):
             raise UserError(
                 "network_settings.board needs one grid with no encoder of your own, and one branch with a choice for "
                 f"each cell or column. {spec.name!r} has {spec}."
             )
-        if settings.board or (settings.board is None and fits and spec.takes_turns):
+        if board:
             return BoardNetwork(spec, settings)
         return QNetwork(spec, settings, self.encoders, self.grid, self.hyperparameters.dueling)
 
@@ -112,16 +95,13 @@ class DQNAgent(OffPolicyAgent):
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
-        q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, self.advantage_learning)
+        alpha = getattr(self.hyperparameters, "advantage_learning", 0.0)
+        q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, alpha)
         q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()))
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
         return cross_entropy(online(batch.s_tm1), batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
-
-    def meet_rivals(self) -> None:
-        super().meet_rivals()
-        self._actor.explorer = None  # the steadier average is the better opponent to learn against
 
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""

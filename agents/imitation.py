@@ -73,8 +73,8 @@ class Imitation:
     def _share_left(self, fade: int) -> float:
         """Of imitation, which falls to 0 over `fade` steps from the first update. With 0 it stays."""
         agent = self._agent
-        if self.first_step is None:  # an agent that has learned before, and does not say since when, counts from 0
-            self.first_step = agent.schedule.steps if agent.num_updates <= len(self.sampler.views) else 0
+        if self.first_step is None:
+            self.first_step = agent.schedule.steps
         return max(1 - (agent.schedule.steps - self.first_step) / fade, 0) if fade else 1
 
     def _learn_from(self, demonstrations: Demonstrations, recorded: Recorded) -> float:

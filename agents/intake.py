@@ -22,9 +22,7 @@ def store(agent: "OffPolicyAgent", chunks: Sequence[Chunk], source: Hashable) ->
             priorities = None if agent.curiosity else chunk.priorities
             agent.replay.add(stream, chunk.position == 0, chunk.frames, chunk.items, priorities)
             agent.stats.add_actions(chunk)
-            if agent.horizon:
-                agent.horizon.see(chunk)
-            _pace_exploration(agent, chunk, rewards)
+            agent.bounds.rewarded_steps += len(rewards) if agent.curiosity else int(np.count_nonzero(rewards))
         if agent.team_sampler:
             agent.team_sampler.replay.take_in(source, chunk)
         if not (agent.team_sampler and is_body):
@@ -35,17 +33,6 @@ def store(agent: "OffPolicyAgent", chunks: Sequence[Chunk], source: Hashable) ->
     if bodies:
         observe(agent, (agent.layout.sensors(chunk.frames) for chunk in bodies))
     return inserted
-
-
-def _pace_exploration(agent: "OffPolicyAgent", chunk: Chunk, rewards: np.ndarray) -> None:
-    schedule = agent.schedule
-    schedule.lives += int(chunk.position == 0 and not agent.warming_up)
-    schedule.rewarded_steps += len(rewards) if agent.curiosity else int(np.count_nonzero(rewards))
-    schedule.see(rewards[int(chunk.position == 0) :], bool(chunk.frames["terminal"][-1]))
-    if agent.explores_through_costs and schedule.costs.are_all and not (agent.curiosity or agent.warming_up):
-        steps = chunk.frames[~chunk.frames["first"]]
-        continuous = steps["action"][:, len(agent.spec.actions.spans) :]  # [K, C]
-        schedule.costs.see(continuous, steps["reward"], bool(steps["terminal"].any()))
 
 
 def observe(agent: "OffPolicyAgent", parts: Iterable[tuple[np.ndarray, ...]]) -> None:

@@ -21,13 +21,10 @@ from agents.base import Agent
 from agents.batch import Loss
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
-from agents.horizon import USUAL, Horizon, is_fitted
 from agents.imitation import Imitation
-from agents.learner import Average, Follower, Learner, Outcome, Target
-from agents.migrations import defaults_of
+from agents.learner import Average, Learner, Outcome, Target
 from agents.mirror import Reflection
 from agents.networks.base import Network
-from agents.networks.board import BoardNetwork
 from agents.pace import Pace
 from agents.policy import Policy
 from agents.ram import check_batch, check_network
@@ -48,7 +45,6 @@ from brains.steps import Action, Experience, States
 DEFAULT_FRAMES = 100_000
 DEFAULT_BYTES = 2**30
 WATCH_PERIOD = 32  # updates between two looks at the values
-_LEARNING_PARTS = Curiosity, Horizon, Imitation, Learner, Replay, BatchSampler, Follower
 
 
 class OffPolicyAgent(Agent):
@@ -60,6 +56,7 @@ class OffPolicyAgent(Agent):
     _awaits_groups: bool
     follows_slots = True
     fixed_on_resume: tuple[str, ...] = (
+        "preset",
         "team_credit",
         "network_settings.",
         "reward_signals.rnd.network_settings.",
@@ -67,10 +64,7 @@ class OffPolicyAgent(Agent):
     )
     captures = True  # its loss and network depend on tensors alone, so the backend may record them
     prioritizes_first = False  # its actors give steps their first priorities
-    explores_through_costs = False  # its exploration does not decay while rewards are mere costs
-    draws_actions = False  # even when it does not explore, so that none of its stored actions is its best
     sampler_class = BatchSampler
-    longest_horizon = USUAL  # steps, where no gamma is set
 
     def __init__(
         self,
@@ -82,7 +76,7 @@ class OffPolicyAgent(Agent):
         settings: AgentSettings | None = None,
         **keywords: Any,
     ) -> None:
-        """`keywords` are the keys of a behaviour's config, flat or in sections. `settings` are all of them, validated.
+        """`keywords` are the keys of a behaviour's config, flat or in sections. They lie over `settings`.
 
         `encoder` is a torch module for the only sensor, a class that is made from the sensor's shape, or a dict of
         those by sensor name or index.
@@ -94,10 +88,9 @@ class OffPolicyAgent(Agent):
                 raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
             encoder = {0: encoder}
         super().__init__(spec, seed=seed)
-        with defaults_of(spec.defaults_from):
-            settings = settings or self.Settings.from_keywords(keywords)
-            self.encoders = {**settings.network_settings.encoders, **(encoder or {})}
-            self.settings = settings.fitted_to(spec, self.encoders)
+        settings = self.Settings.from_keywords(keywords, settings)
+        self.encoders = {**settings.network_settings.encoders, **(encoder or {})}
+        self.settings, self.presets = settings.for_game(spec, bool(self.encoders))
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
@@ -108,17 +101,11 @@ class OffPolicyAgent(Agent):
         self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
         check_network(sum(each.numel() for each in network.parameters()))
         check_batch(hyper.batch_size * (self.windows.trace + 1), network.activations)
-        self.network, self.average = network.to(self.device), Average(network) if hyper.averaged_updates > 1 else None
+        self.network = network.to(self.device)
         self.policy = self.make_policy()
-        if self.average:
-            self.policy.play_with(self.average.network)
         if not (self.captures and network.encoder.is_plain):
             self.policy.run_as_written()
-        if self.settings.network_settings.memory and not self.policy.memory_size:
-            raise UserError(f"{type(self).__name__} has no memory. R2D2Agent has.")
-        if self.settings.network_settings.board and not isinstance(network, BoardNetwork):
-            raise UserError(f"{type(self).__name__} has no network for boards. DQNAgent and ApexAgent have.")
-        self.layout = FrameLayout(spec, self.reflection, self.policy.memory_size)
+        self.layout = FrameLayout(spec, self.policy.memory_size, bool(self.reflection))
         self._actor = Actor(
             self.policy,
             self.layout,
@@ -128,29 +115,36 @@ class OffPolicyAgent(Agent):
             self.prioritizes_first,
             hyper.exploration_persistence,
         )
-        if self.average and not self.policy.memory_size:
-            # Only what is played gets corrected, so the latest weights explore, and not their average.
-            self._actor.explorer = copy.copy(self.policy)
-            self._actor.explorer.play_with(self.network)
 
         frame, stacks = self.layout.dtype, self.layout.stacks
         capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
-        exponent = hyper.priority_exponent if hyper.prioritized else None
+        exponent = hyper.priority_exponent if getattr(hyper, "prioritized", True) else None
         make_replay = partial(CardReplay, self.device) if self.device.type == "cuda" else Replay
-        self.replay = make_replay(frame, capacity, exponent, stacks, hyper.recency)
+        self.replay = make_replay(frame, capacity, exponent, stacks, getattr(hyper, "recency", 0.0))
         self.imitation = Imitation(self)
-        self.learner = self.make_learner(self.trained_part(), self._loss)
-        self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
+        self.start_learning()
         sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
         with self._seeded():
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds, self.horizon = ValueBounds(self.gamma), Horizon(self) if is_fitted(self) else None
+        self.bounds = ValueBounds(self.gamma)
         parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
-        self.sampler = self.sampler_class(*parts, sampling_rng)
-        self._pace, self._remote_actors = Pace(hyper, self.schedule), 0
+        self.sampler = self.sampler_class(*parts, sampling_rng, self.reflection)
+        self._pace, self._remote_actors = Pace(hyper), 0
         team_credit.start(self)
+
+    def start_learning(self) -> None:
+        """Make the optimiser and the network's copies, for the network as it stands."""
+        hyper = self.hyperparameters
+        self.average = Average(self.network) if hyper.averaged_updates > 1 else None
+        self.policy.play_with(self.average.network if self.average else self.network)
+        if self.average and not self.policy.memory_size:
+            # Only what is played gets corrected, so the latest weights explore, and not their average.
+            self._actor.explorer = copy.copy(self.policy)
+            self._actor.explorer.play_with(self.network)
+        self.learner = self.make_learner(self.trained_part(), self._loss)
+        self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
 
     def forgo_team_credit(self, reason: str) -> None:
         team_credit.forgo(self, reason)
@@ -231,23 +225,22 @@ class OffPolicyAgent(Agent):
         self._deliver()
 
     def _deliver(self) -> None:
-        if self.replay is not None:
-            self.receive(*self._actor.take_chunks())
+        self.receive(*self._actor.take_chunks())
 
     def take_chunks(self) -> tuple[list[Chunk], int]:
         return self._actor.take_chunks()
 
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
+        # An opponent learns nothing, so only a remote actor would miss a subclass's `step`.
+        for name in ("get_action", "step")[: 2 if rung else 1]:
+            is_own = getattr(type(self), name) is not getattr(OffPolicyAgent, name)
+            if is_own and type(self).make_actor is OffPolicyAgent.make_actor:
+                raise UserError(
+                    f"{type(self).__name__} has its own {name}, which {'a remote actor' if rung else 'an opponent'} "
+                    "would not run. Give the class a make_actor that does."
+                )
         self._remote_actors, rng = rung[1] if rung else 0, np.random.default_rng(seed)
-        actor = replace(self._actor, policy=self.policy.copy(), explorer=None, exploration=Ladder(rung), generator=rng)
-        if all(getattr(type(self), name).__module__.startswith("agents.") for name in ("get_action", "step")):
-            return actor
-        # A subclass that wraps these methods may use any attribute of its own, so it travels itself, around the actor.
-        wrapping = copy.copy(self)
-        left_behind = dict.fromkeys(name for name, part in vars(self).items() if isinstance(part, _LEARNING_PARTS))
-        vars(wrapping).update(left_behind, encoders={}, _actor=actor, policy=actor.policy, network=actor.policy.network)
-        wrapping.rng = rng
-        return wrapping
+        return replace(self._actor, policy=self.policy.copy(), explorer=None, exploration=Ladder(rung), generator=rng)
 
     # Learning.
 
@@ -264,7 +257,7 @@ class OffPolicyAgent(Agent):
         self.schedule.steps += steps
         if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
             self.stats.inserted += inserted
-            self._pace.earn(steps, inserted, self.num_updates, len(self.sampler.views))
+            self._pace.earn(steps, inserted)
             if not self._pace.postponed:
                 self.catch_up()
 
@@ -319,16 +312,11 @@ class OffPolicyAgent(Agent):
     def set_progress(self, progress: float) -> None:
         self.schedule.report(progress)
 
-    def meet_rivals(self) -> None:
-        self.schedule.has_rivals = True
-
     def metrics(self) -> dict[str, float]:
         figures = self.stats.take(None if self.curiosity else self.bounds.limits)
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
         figures["Policy/Epsilon"] = float(np.mean(remote or self._actor.exploration.epsilon([])))
         figures["Policy/Learning Rate"] = self.schedule.learning_rate
-        if self.horizon:
-            figures["Policy/Discount"] = self.gamma
         figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
         if self.curiosity and "Losses/Value Loss" in figures:
             figures["Losses/RND Loss"], figures["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
@@ -343,6 +331,8 @@ class OffPolicyAgent(Agent):
     def about(self) -> str:
         extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
         extras += ", with team credit" * bool(self.team_sampler)
+        names = [*filter(None, [self.settings.preset]), *self.presets]
+        extras += f", preset{'s' * (len(names) > 1)} {' and '.join(names)}" * bool(names)
         size = f"{self.replay.capacity:,} frames ({math.ceil(self.replay.nbytes / 2**20):,} MiB)"
         return f"{extras} on {self.device}; replay of {size}"
 

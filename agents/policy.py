@@ -92,9 +92,9 @@ class Policy(ABC):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """They bring their layer normalisation and mean images with them, or their lack of them."""
-        if (brought := self.network.settings_of(weights)) != self.network.settings_of(self.network.state_dict()):
-            set_weights(copy.deepcopy(self.network).adopt(**brought), weights)  # so that a refusal changes nothing
-            self.network.adopt(**brought)
+        if self.network.differs_from(weights):
+            set_weights(copy.deepcopy(self.network).adopt(weights), weights)  # so that a refusal changes nothing
+            self.network.adopt(weights)
             self._run.forget()
         set_weights(self.network, weights)
 

@@ -25,14 +25,14 @@ from agents.losses import (
 from agents.networks.recurrent import RecurrentQNetwork
 from agents.recurrent_policy import RecurrentPolicy, with_ages
 from agents.sequences import Sequences, SequenceSampler
-from agents.settings import AgentSettings, Fraction, Memory, NetworkSettings, like
+from agents.settings import AgentSettings, Distributed, Fraction, Memory, NetworkSettings, Scheduled, like
 from agents.windows import Windows
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import States
 
 
-class R2D2Hyperparameters(QHyperparameters):
+class R2D2Hyperparameters(Distributed, Scheduled, QHyperparameters):
     batch_size: int = like(QHyperparameters, "batch_size", 8)
     steps_per_update: float = like(QHyperparameters, "steps_per_update", 16.0)
     target_update_period: int = like(QHyperparameters, "target_update_period", 25)
@@ -57,10 +57,11 @@ class R2D2Hyperparameters(QHyperparameters):
 
 
 class RecurrentNetworkSettings(NetworkSettings):
-    memory: Memory | None = Field(Memory(), description="The recurrent core.")
+    memory: Memory = Field(Memory(), description="The recurrent core.")
 
 
 class R2D2Settings(AgentSettings):
+    algorithm = "r2d2"
     hyperparameters: R2D2Hyperparameters = R2D2Hyperparameters()
     network_settings: RecurrentNetworkSettings = RecurrentNetworkSettings()
 
@@ -69,6 +70,7 @@ class R2D2Agent(DQNAgent):
     """Each life has its own recurrent state. With a mirror it also carries a twin that sees the mirrored life."""
 
     Settings = R2D2Settings
+    settings: R2D2Settings
     hyperparameters: R2D2Hyperparameters
     prioritizes_first = True
     sampler_class = SequenceSampler
@@ -89,7 +91,7 @@ class R2D2Agent(DQNAgent):
         super().__init__(spec, **settings)
 
     def make_windows(self) -> Windows:
-        hyper, trace = self.hyperparameters, (self.settings.network_settings.memory or Memory()).sequence_length
+        hyper, trace = self.hyperparameters, self.settings.network_settings.memory.sequence_length
         period = hyper.sequence_period or max(trace // 2, 1)
         if period > trace:
             raise UserError(
@@ -112,7 +114,9 @@ class R2D2Agent(DQNAgent):
 
     def make_network(self) -> RecurrentQNetwork:
         hyper, settings = self.hyperparameters, self.settings.network_settings
-        return RecurrentQNetwork(self.spec, settings, self.encoders, self.grid, hyper.dueling, hyper.previous_reward)
+        return RecurrentQNetwork(
+            self.spec, settings, settings.memory, self.encoders, self.grid, hyper.dueling, hyper.previous_reward
+        )
 
     def make_policy(self) -> RecurrentPolicy:
         return RecurrentPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale)

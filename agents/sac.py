@@ -2,54 +2,50 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from agents.actor import MANY_JOINTS
 from agents.batch import Batch, Loss
 from agents.learner import Outcome
 from agents.losses import cross_entropy, masked_softmax, over_branches, over_members, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
-from agents.settings import AgentSettings, Fraction, Hyperparameters, like
+from agents.settings import AgentSettings, Fraction, Hyperparameters, Scheduled, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 
 IMITATION_DEVIATION = 0.3  # of a recorded continuous action from the actor's best, in -1..1
-LONG_START = {"buffer_init_steps": 10_000, "exploration_min_steps": 10_000, "hastened_updates": 2500}
 
 
-class SACHyperparameters(Hyperparameters):
+class SACHyperparameters(Scheduled, Hyperparameters):
     learning_rate_half_life: int = like(Hyperparameters, "learning_rate_half_life", 200_000)
     weight_decay: float = like(Hyperparameters, "weight_decay", 0.02)
     batch_size: int = like(Hyperparameters, "batch_size", 128)
     buffer_init_steps: int = like(Hyperparameters, "buffer_init_steps", 1000)
     steps_per_update: float = like(Hyperparameters, "steps_per_update", 2.0)
     tau: float | None = like(Hyperparameters, "tau", 0.03)
-    prioritized: bool = like(Hyperparameters, "prioritized", False)
-    recency: float = like(Hyperparameters, "recency", 1.0)
+    prioritized: bool = like(Scheduled, "prioritized", False)
+    recency: float = Field(
+        1.0, ge=0, le=4, description="Without priorities, favours new steps. At 1, half come from the newest quarter."
+    )
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
-    exploration_final_eps: Fraction = like(Hyperparameters, "exploration_final_eps", 0.0)
-    exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 100)
+    exploration_final_eps: Fraction = like(Scheduled, "exploration_final_eps", 0.0)
+    exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 16)
     init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start.")
     target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
+    actor_follows: Literal["mean", "min"] = Field("mean", description="Which value of the two critics it maximises.")
 
 
 class SACSettings(AgentSettings):
+    algorithm = "sac"
     hyperparameters: SACHyperparameters = SACHyperparameters()
-
-    def defaults_for(self, spec: BrainSpec) -> dict[str, Any]:
-        """A body with many joints keeps the first gait that it finds, so it sees and learns more before it chooses."""
-        if len(spec.actions.ranges) < MANY_JOINTS or "buffer_init_steps" in self.hyperparameters.model_fields_set:
-            return super().defaults_for(spec)
-        return super().defaults_for(spec) | LONG_START
 
 
 class SACPolicy(Policy):
@@ -104,14 +100,12 @@ class SACAgent(OffPolicyAgent):
     Settings = SACSettings
     hyperparameters: SACHyperparameters
     network: ActorCritic
-    longest_horizon = 200
-    explores_through_costs = True
-    draws_actions = True
 
-    def __init__(self, spec: BrainSpec, **settings: Any) -> None:
-        super().__init__(spec, **settings)
+    _entropy = math.nan  # of the last batch
+
+    def start_learning(self) -> None:
+        super().start_learning()
         self.actor_learner = self.make_learner(self.network.actor, self.actor_loss)
-        self._entropy = math.nan  # of the last batch
 
     def make_network(self) -> ActorCritic:
         return ActorCritic(self.spec, self.settings.network_settings, self.encoders, self.hyperparameters.init_entcoef)
@@ -155,7 +149,8 @@ class SACAgent(OffPolicyAgent):
                 )[1]
         draw = self._draw(network.actor(features), network, features, batch.mask_tm1, batch.noise)
         log_alpha, (continuous, discrete) = network.actor.log_alpha, draw.entropy.detach().unbind(dim=1)
-        soft_value = (draw.values[0] + draw.values[1]) / 2 + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
+        value = torch.minimum(*draw.values) if hyper.actor_follows == "min" else (draw.values[0] + draw.values[1]) / 2
+        soft_value = value + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
         excess = (
             continuous - hyper.target_entropy * len(actions.ranges),
             discrete - hyper.discrete_target_entropy * most,
@@ -169,9 +164,12 @@ class SACAgent(OffPolicyAgent):
         losses = (misses * misses).sum(dim=1) / 2
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
+    def with_noise(self, batch: Batch) -> Batch:
+        shape = len(batch.a_tm1), len(self.spec.actions.ranges)
+        return batch._replace(noise=self.sampler.rng.standard_normal(shape, np.float32))
+
     def _descend(self, batch: Batch, weights: np.ndarray | None) -> Outcome:
-        noise = self.sampler.rng.standard_normal((len(batch.a_tm1), len(self.spec.actions.ranges)), np.float32)
-        outcome = super()._descend(batch := batch._replace(noise=noise), weights)
+        outcome = super()._descend(batch := batch if batch.noise is not None else self.with_noise(batch), weights)
         if self.num_updates % self.hyperparameters.actor_update_period == 0:
             self._entropy = float(self.actor_learner.update(batch, None, self.schedule.learning_rate).errors.mean())
         return outcome

@@ -13,6 +13,7 @@ from agents.batch import Array, Batch
 from agents.bounds import ValueBounds
 from agents.curiosity import Curiosity
 from agents.losses import n_step
+from agents.mirror import Reflection
 from agents.policy import Policy
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay
@@ -39,17 +40,18 @@ class BatchSampler:
     bounds: ValueBounds
     curiosity: Curiosity | None
     rng: np.random.Generator
+    reflection: Reflection | None
 
     def __post_init__(self) -> None:
         # For small frames, drawing costs a third of an update, and hardly more for several batches than for one.
         # But priorities and bonuses go stale while a batch waits.
-        most = 1 if self.layout.recurrent or self.curiosity else 4 if self.hyperparameters.prioritized else 16
+        most = 1 if self.layout.recurrent or self.curiosity else 4 if self.replay.priority_exponent is not None else 16
         self._together = min(max(DRAW_BYTES // (self.hyperparameters.batch_size * self.layout.dtype.itemsize), 1), most)
         self.waiting: list[tuple] = []
         self._expects_more = False
         self.views = [View(self.replay, self.layout)]
-        if self.layout.reflection:
-            self.views.append(View(self.replay, self.layout, self.layout.reflection))
+        if self.reflection:
+            self.views.append(View(self.replay, self.layout, self.reflection))
 
     def next_batch(self, together: int | None = None) -> tuple[np.ndarray | None, list]:
         """The weights [B] and views of the next of some batches that are drawn `together`. `prioritize` must follow."""
@@ -65,7 +67,7 @@ class BatchSampler:
             self._draw(self._together)
 
     def _draw(self, count: int) -> None:
-        items, *drawn = self.sample(self.schedule.batch_size * count, learn=True)
+        items, *drawn = self.sample(self.hyperparameters.batch_size * count, learn=True)
         draw = items, np.empty(len(items)), self.replay.written
         shares = [slice(start, None, count) for start in range(count)]  # draws come sorted, so deal them out
         self.waiting = [(draw, share, map_leaves(itemgetter(share), drawn) if count > 1 else drawn) for share in shares]
@@ -73,7 +75,7 @@ class BatchSampler:
     def prioritize(self, errors: np.ndarray) -> None:
         """Take the last batch's errors [B]. Replay gets them once no batch of that draw is left."""
         self._priorities[self._share], self._expects_more = errors, False
-        if self.hyperparameters.prioritized and self._share.start == 0:
+        if self.replay.priority_exponent is not None and self._share.start == 0:
             self.replay.update_priorities(self._items, self._priorities, self._drawn_at)
 
     def sample(self, count: int, learn: bool = False) -> tuple:
@@ -122,7 +124,7 @@ class BatchSampler:
     @property
     def knows_bounds(self) -> bool:
         """Weights from elsewhere have learned from rewards that it may not have seen yet."""
-        return not self.bounds.borrowed or self.schedule.rewarded_steps >= REWARDS_TO_KNOW
+        return not self.bounds.borrowed or self.bounds.rewarded_steps >= REWARDS_TO_KNOW
 
     def _limits(self, count: int) -> Any:
         if self.hyperparameters.clip_targets and self.knows_bounds:

@@ -1,14 +1,12 @@
 """What a checkpoint keeps of an off-policy agent, and how that, or another agent's weights, is put back."""
 
+import copy
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agents import migrations, team_credit
-from agents.learner import Learner
+from agents import team_credit
 from agents.networks.base import get_weights, set_weights
-from agents.networks.board import BoardNetwork
 from brains.imports import reference_to
 
 if TYPE_CHECKING:
@@ -18,28 +16,24 @@ log = logging.getLogger(__name__)
 
 
 def take_weights(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> None:
+    if changes := _adopt(agent, weights):
+        said = " and ".join(f"{key}: {str(on).lower()}" for key, on in changes.items())
+        log.warning("%r goes on with %s, as the weights that it was given were trained so.", agent.spec.name, said)
     agent.policy.set_weights(weights)
-    if agent.target:  # which an actor lacks
-        if changes := _adopt_settings_of(agent, weights):
-            said = " and ".join(f"{key}: {str(on).lower()}" for key, on in changes.items())
-            log.warning("%r goes on with %s, as the weights that it was given were trained so.", agent.spec.name, said)
-        set_weights(agent.network, weights)
-        agent.target.sync()
+    set_weights(agent.network, weights)
+    agent.target.sync()
     agent.bounds.borrowed = True
 
 
-def _adopt_settings_of(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> dict[str, bool]:
-    """All else follows the policy, which has these weights. Returns the settings that changed."""
-    brought, own = agent.network.settings_of(weights), agent.settings.network_settings
-    if changes := {key: on for key, on in brought.items() if on != getattr(own, key)}:
-        agent.settings = agent.settings.model_copy(update={"network_settings": own.model_copy(update=changes)})
-        for network in {agent.network, agent.target.network} - {agent.policy.network}:
-            network.adopt(**brought)
-        if agent._actor.explorer:
-            agent._actor.explorer.play_with(agent.network)
-        for learner in vars(agent).values():
-            if isinstance(learner, Learner):
-                learner.forget_tapes()
+def _adopt(agent: "OffPolicyAgent", weights: Mapping[str, Any]) -> dict[str, bool]:
+    """The network takes on the form that the weights were trained in. Returns the settings that changed."""
+    if not agent.network.differs_from(weights):
+        return {}
+    set_weights(copy.deepcopy(agent.network).adopt(weights), weights)  # so that a refusal changes nothing
+    brought, own = agent.network.adopt(weights).settings_of(weights), agent.settings.network_settings
+    changes = {key: on for key, on in brought.items() if on != getattr(own, key)}
+    agent.settings = agent.settings.changed({"network_settings": changes})
+    agent.start_learning()
     return changes
 
 
@@ -48,7 +42,6 @@ def section_of(agent: "OffPolicyAgent") -> dict[str, Any]:
     section = agent.settings.model_dump(mode="json", exclude={"max_steps"})
     section["team_credit"] = bool(agent.team_sampler)
     section["hyperparameters"]["buffer_size"] = agent.replay.capacity
-    section["network_settings"]["board"] = isinstance(agent.network, BoardNetwork)
     section["network_settings"]["encoders"] = {
         str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
         for key, made in agent.encoders.items()
@@ -59,18 +52,17 @@ def section_of(agent: "OffPolicyAgent") -> dict[str, Any]:
 def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
     teams = {"teams": agent.team_sampler.replay.state_dict()} if agent.team_sampler else {}
     return {
-        "format_version": migrations.FORMAT_VERSION,
         "weights": agent.get_weights(),
         "online": get_weights(agent.network) if agent.average else None,
         "learner": agent.target.state_dict() | {"optimizer": agent.learner.optimizer.state_dict()},
         "schedule": agent.schedule.state_dict(),
-        "horizon": agent.horizon.state_dict() if agent.horizon else None,
         "curiosity": agent.curiosity.state_dict() if agent.curiosity else None,
         "generators": [rng.bit_generator.state for rng in (agent.sampler.rng, agent._coin)],
         "imitating_since": agent.imitation.first_step,
         "owed": agent._pace.owed,
         "holds": dict(agent._actor.holds),
         "has_borrowed": agent.bounds.borrowed,
+        "rewarded_steps": agent.bounds.rewarded_steps,
         "reward_range": agent.bounds.rewards,
         "reward_strength": agent.settings.reward_signals.extrinsic.strength,
         "team_credit": bool(agent.team_sampler),
@@ -79,41 +71,35 @@ def state_of(agent: "OffPolicyAgent") -> dict[str, Any]:
 
 
 def restore(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
-    agent.policy.set_weights(state["weights"])
-    _adopt_settings_of(agent, state["weights"])
-    optimizer = dict(state["learner"]["optimizer"])
-    optimizer["moments"] = migrations.with_later_moments(optimizer["moments"], state["weights"], agent.network)
-    agent.learner.optimizer.load_state_dict(optimizer)
+    _adopt(agent, state["weights"])
+    agent.learner.optimizer.load_state_dict(state["learner"]["optimizer"])
     agent.target.load_state_dict(state["learner"])
     if agent.average:
-        set_weights(agent.network, state.get("online") or state["weights"])
-    agent.policy.set_weights(state["weights"])  # again, as all three share the normalisers
+        set_weights(agent.network, state["online"] or state["weights"])
+    agent.policy.set_weights(state["weights"])  # last, as all three share the normalisers
     agent.schedule.load_state_dict(state["schedule"])
-    if agent.horizon and state.get("horizon"):
-        agent.horizon.load_state_dict(state["horizon"])
     if agent.curiosity and state["curiosity"]:
         agent.curiosity.load_state_dict(state["curiosity"])
     agent.sampler.rng.bit_generator.state, agent._coin.bit_generator.state = state["generators"]
-    agent.imitation.first_step = state.get("imitating_since")
+    agent.imitation.first_step = state["imitating_since"]
     if not -1 <= state["owed"] <= 2**62:
         raise ValueError(f"it cannot owe {state['owed']} updates")
-    agent._pace.owed, agent.sampler.waiting, asked = state["owed"], [], agent.settings.team_credit
-    team_credit.switch(agent, state.get("team_credit", False) if asked is None else asked)
-    agent._actor.holds = {int(slot): max(int(left), 0) for slot, left in state.get("holds", {}).items()}
-    if state.get("replay"):
-        upgrade = None if "format_version" in state else partial(migrations.frames_of_format_1, agent.policy)
-        agent.replay.load_state_dict(state["replay"], upgrade)
+    agent._pace.owed, agent.sampler.waiting = state["owed"], []
+    is_asked = "team_credit" in agent.settings.model_fields_set and "teams" not in agent.presets
+    team_credit.switch(agent, agent.settings.team_credit if is_asked else state["team_credit"])
+    agent._actor.holds = {int(slot): max(int(left), 0) for slot, left in state["holds"].items()}
+    if state["replay"]:
+        agent.replay.load_state_dict(state["replay"])
         if agent.team_sampler and "teams" in state["replay"]:
             agent.team_sampler.replay.load_state_dict(state["replay"]["teams"])
     _restore_bounds(agent, state)
 
 
 def _restore_bounds(agent: "OffPolicyAgent", state: Mapping[str, Any]) -> None:
-    """The range of rewards was seen at the strength of its time. Format 1 kept none."""
-    agent.bounds.borrowed = state.get("has_borrowed", True)
-    now = agent.settings.reward_signals.extrinsic.strength
-    then = state.get("reward_strength", now)
-    if "reward_range" in state and (then or not now):
+    """The range of rewards was seen at the strength of its time."""
+    agent.bounds.borrowed, agent.bounds.rewarded_steps = state["has_borrowed"], state["rewarded_steps"]
+    now, then = agent.settings.reward_signals.extrinsic.strength, state["reward_strength"]
+    if then or not now:
         scaled = [reward * (now / then if then else 1) for reward in state["reward_range"]]
         agent.bounds.rewards = sorted(scaled[:2]) + sorted(scaled[2:])
     else:

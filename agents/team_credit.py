@@ -15,9 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def start(agent: "OffPolicyAgent") -> None:
-    asked, grouped = agent.settings.team_credit, agent.spec.grouped
-    switch(agent, agent.settings.wants_team_credit(agent.spec))
-    agent._awaits_groups = asked is None and grouped is False
+    grouped = agent.spec.grouped
+    switch(agent, agent.settings.team_credit)
+    agent._awaits_groups = "team_credit" not in agent.settings.model_fields_set and grouped is False
     if agent.team_sampler and grouped is False:
         log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", agent.spec.name)
 
@@ -33,7 +33,7 @@ def switch(agent: "OffPolicyAgent", on: bool) -> None:
 
 
 def forgo(agent: "OffPolicyAgent", reason: str) -> None:
-    if agent.team_sampler and agent.settings.team_credit:
+    if agent.team_sampler and "teams" not in agent.presets:
         raise UserError(f"team_credit cannot work, as {reason}. Set it to false.")
     if agent.team_sampler:
         log.warning("%r learns without team credit, as %s.", agent.spec.name, reason)

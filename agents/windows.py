@@ -13,10 +13,8 @@ def unchanged(values: Array) -> Array:
     return values
 
 
-@dataclass
+@dataclass(frozen=True)
 class Windows:
-    """An agent's parts share one, so all follow when it fits `gamma` and `n_step` to the game."""
-
     gamma: float
     n_step: int
     reward_strength: float = 1.0

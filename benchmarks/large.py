@@ -17,7 +17,7 @@ from benchmarks.harness import keep_to_one_core, need
 
 # As the peers have it.
 PLAIN = {"layer_norm": False, "normalize": False, "averaged_updates": 1, "weight_decay": 0, "clip_targets": False}
-PLAIN |= {"n_step": 1, "prioritized": False, "recency": 0, "buffer_size": 5000, "buffer_init_steps": 100}
+PLAIN |= {"n_step": 1, "prioritized": False, "buffer_size": 5000, "buffer_init_steps": 100}
 ROUNDS = 5
 
 

@@ -89,8 +89,8 @@ def kills(
     """
     import onnx
 
+    from brains.trees import merge
     from tests.support.player import make_build
-    from trainer.config.tree import merge
     from trainer.storage.file_format import read_checkpoint
     from trainer.storage.metrics import read_rows
     from trainer.storage.run_folder import checkpoints_in

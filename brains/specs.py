@@ -94,7 +94,6 @@ class BrainSpec:
     actions: ActionSpec
     grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
     takes_turns: bool = field(default=False, compare=False)  # its environment says so, as Unity cannot
-    defaults_from: str | None = field(default=None, compare=False)  # the earlier release whose run it is part of
     ml_agents: str | None = field(default=None, compare=False)  # the version of its game's com.unity.ml-agents
 
     def fits(self, other: "BrainSpec") -> bool:
@@ -121,7 +120,6 @@ class BrainSpec:
 
     def to_dict(self) -> dict[str, Any]:
         data = asdict(self)
-        del data["defaults_from"]  # a config keeps that
         for sensor in data["sensors"]:
             del sensor["blind"]  # it holds for one launch
         return data

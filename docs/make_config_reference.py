@@ -18,7 +18,7 @@ MARK = "<!-- make_config_reference.py writes the rest of this page. -->"
 SECTIONS = {
     "A behaviour": BehaviorSettings,
     "`hyperparameters`": None,
-    "`network_settings`": settings.NetworkSettings,
+    "`network_settings`": None,
     "`network_settings.memory`": settings.Memory,
     "`reward_signals.extrinsic`": settings.Extrinsic,
     "`reward_signals.rnd`": settings.RND,
@@ -67,14 +67,14 @@ def rows(model: type[BaseModel]) -> Iterator[list[str]]:
         yield [f"`{name}`", values(field), default(field), field.description or "See below."]
 
 
-def hyperparameter_rows() -> Iterator[list[str]]:
+def agent_rows(section: str) -> Iterator[list[str]]:
     """One table for all agents, which says where they differ."""
-    fields = {agent: model.model_fields["hyperparameters"].annotation.model_fields for agent, model in MODELS.items()}
+    fields = {agent: model.model_fields[section].annotation.model_fields for agent, model in MODELS.items()}
     for name in dict.fromkeys(name for own in fields.values() for name in own):
         owners = {agent: own[name] for agent, own in fields.items() if name in own}
         first = next(iter(owners.values()))
         others = [f"{agent}: {default(field)}" for agent, field in owners.items() if field.default != first.default]
-        only = "" if len(owners) == len(MODELS) else f"Only {' and '.join(owners)}. "
+        only = "" if len(owners) == len(MODELS) else f"Only {', '.join(owners)}. "
         yield [f"`{name}`", values(first), ", ".join(filter(None, [default(first), *others])), only + first.description]
 
 
@@ -82,7 +82,7 @@ def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK]
     for title, model in SECTIONS.items():
         lines += ["", f"### {title}", "", "| Key | Values | Default | Meaning |", "|---|---|---|---|"]
-        for row in rows(model) if model else hyperparameter_rows():
+        for row in rows(model) if model else agent_rows(title.strip("`")):
             lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |")
     return "\n".join(lines) + "\n"
 

@@ -9,10 +9,10 @@ from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
+from brains.trees import find
 from trainer.config import RunConfig
 from trainer.config.agents import agent_class, make_agent
 from trainer.config.behavior import MODELS
-from trainer.config.tree import find
 from trainer.storage.checkpoint import Checkpoint, donor_path
 
 log = logging.getLogger(__name__)

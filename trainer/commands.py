@@ -17,11 +17,11 @@ from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.recordings import describe_recordings
 from brains.specs import BrainSpec
+from brains.trees import find
 from trainer.config import RunConfig, load_config, starter_config
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
 from trainer.config.sections import RunSettings
-from trainer.config.tree import find
 from trainer.display import messages
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
@@ -63,7 +63,7 @@ def training_config(
         # These types will pass for the user's own from here on, so those that the user does not name are checked now.
         named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
         named |= trust.launches(read(path)[0]) if path else set()
-        trust.check(stored.path, trust.launches(base) - named, stored.is_trusted(place.trust))
+        trust.check(stored.path, trust.launches(base) - named, place.trust)
     elif not (whereabouts.env_settings.env_path or recorded) and (path or place.run_id):  # mlagents-learn's Editor
         log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
     flags = {**flags, "checkpoint_settings.run_id": run_id}

@@ -92,7 +92,7 @@ class Trainer:
     @property
     def specs(self) -> dict[str, BrainSpec]:
         """Each behaviour's sensors and actions, by its name."""
-        return self.workspace.specs()
+        return self._runner.specs()
 
     @property
     def mirrors(self) -> Mapping[str, Mapping[str, Any]]:

@@ -13,13 +13,12 @@ import numpy as np
 import torch
 
 from agents.base import Agent
-from agents.replay.ring import check_memory
+from agents.ram import check_memory
 from brains.brain import BrainSet
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError, suggest
-from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner, Specs
-from brains.specs import BrainSpec
+from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from trainer.build import BrainMaker
 from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint
@@ -74,16 +73,6 @@ class Workspace:
             settings.num_envs,
             math.inf if settings.max_lifetime_restarts < 0 else settings.max_lifetime_restarts,
         )
-
-    def specs(self) -> Specs:
-        """Those of an earlier release's run say so, so that the agents which a script makes keep its defaults."""
-        known = self.runner.specs()
-
-        def dated(name: str) -> BrainSpec:
-            spec, release = known[name], self.config.behavior(name).defaults_from
-            return replace(spec, defaults_from=release) if release else spec
-
-        return Specs({name: dated(name) for name in known}, dated)
 
     def own_run(self) -> RunState:
         """The current run. If there is none yet, its brains are made from the checkpoint or the config."""

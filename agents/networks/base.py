@@ -38,13 +38,18 @@ class Network(nn.Module):
         marked = {"layer_norm": "layer_norm" in weights} if "layer_norm" in self._buffers else {}  # or a user's layer
         return marked | ({"subtract_mean_image": any(means)} if means else {})
 
-    def adopt(self, layer_norm: bool | None = None, subtract_mean_image: bool = False) -> "Network":
-        one = next(self.parameters()).new_ones(())
-        if layer_norm is not None:
-            self.layer_norm = one if layer_norm else None
-            for module in self.modules():
+    def differs_from(self, weights: Mapping[str, Any]) -> bool:
+        return weights.keys() != self.state_dict().keys()
+
+    def adopt(self, weights: Mapping[str, Any]) -> "Network":
+        """Take on the form that these weights were trained in."""
+        one, brought = next(self.parameters()).new_ones(()), self.settings_of(weights)
+        subtract_mean_image = brought.get("subtract_mean_image")
+        if "layer_norm" in brought:
+            self.layer_norm = one if brought["layer_norm"] else None
+            for place, module in self.named_modules():
                 if isinstance(module, MLP):
-                    module.layer_norm = layer_norm
+                    module.adopt([name.removeprefix(f"{place}.") for name in weights], brought["layer_norm"])
         for index, camera in self._cameras.items():
             if subtract_mean_image and index not in self.normalizers:
                 self.normalizers[index] = MeanImage(camera).to(one.device)
@@ -100,9 +105,6 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     """Copy the weights in, all or none."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-    # Those of version 1.0 have no gain and no gate. Without layer normalisation neither counts, nor does a gate of 0.
-    later = [name for name in shapes if name.endswith((".gain.logarithm", ".gate.weights"))]
-    weights = {name: np.zeros(shapes[name], np.float32) for name in later} | dict(weights)
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(

@@ -16,13 +16,6 @@ REACH = 3  # cells to each side
 PACE = 2.0  # patterns take the longest to learn, so they move this much quicker than other weights
 
 
-def is_board(spec: BrainSpec) -> bool:
-    if len(spec.sensors) != 1 or spec.sensors[0].kind != "camera" or spec.actions.ranges:
-        return False
-    _, height, width = spec.sensors[0].shape
-    return spec.actions.branches in ((width,), (height * width,))
-
-
 class Patterns(nn.Module):
     """How well each pattern fits around each move's cell, or at best in its column."""
 

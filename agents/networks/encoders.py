@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agents.settings import LARGE_CAMERA
 from brains.errors import UserError
 from brains.imports import import_object
 from brains.specs import BrainSpec, Sensor
@@ -19,7 +18,7 @@ _claimed: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
     """Convolutions that suit the picture's size."""
     channels, side = shape[0], min(shape[1:])
-    if side >= LARGE_CAMERA:
+    if side >= 36:
         plan = [(16, 8, 4), (32, 4, 2)]  # (channels, kernel, stride)
     elif side >= 16:
         plan = [(16, 4, 2), (32, 3, 2)]

@@ -1,7 +1,7 @@
 """Fully connected layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import torch
@@ -25,6 +25,10 @@ class MLP(nn.Module):
             bound = 1 / math.sqrt(max(inputs, 1))  # as nn.Linear has it
             self.weights.append(torch.empty(inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(outputs).uniform_(-bound, bound))
+
+    def adopt(self, names: Collection[str], layer_norm: bool) -> None:
+        """Become the layers that weights of these names were trained in."""
+        self.layer_norm = layer_norm
 
     def forward(self, x: Tensor) -> Tensor:  # [N, widths[0]] -> [N, widths[-1]]
         outputs = x

@@ -1,6 +1,6 @@
 """The feed-forward Q-network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,8 +13,7 @@ from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
 ADVANTAGE_GAIN = 3.0  # behind normalised layers, advantages learn too slowly at the pace of V
-GATE_PACE = 16  # shared among the inputs, as Adam moves each one's weight alike however many they are
-MOST_GATED = 16  # inputs. With more, a gate has shown no gain for its cost.
+GATE_PACE = 16
 
 
 class Dueling(nn.Module):
@@ -37,15 +36,20 @@ class Dueling(nn.Module):
 class QHead(ValueMLP):
     """Hidden layers of the given widths, and a value for each column of the grid."""
 
-    def __init__(
-        self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool, gate: bool = False
-    ) -> None:
+    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
         super().__init__([*widths, grid.width + dueling], layer_norm)
-        self.gate = nn.ParameterDict({"weights": torch.zeros(widths[0], widths[1])} if gate else {})
+        self.gate = nn.ParameterDict()  # empty, unless stored weights bring one
         self.dueling = Dueling(grid) if dueling else None
 
+    def adopt(self, names: Collection[str], layer_norm: bool) -> None:
+        super().adopt(names, layer_norm)
+        if "gate.weights" not in names:
+            self.gate.clear()
+        elif not self.gate:
+            self.gate["weights"] = torch.zeros_like(self.weights[0])
+
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
-        """Physics is full of products, such as a velocity times a sine, which ReLUs only approach piece by piece."""
+        """A gate multiplies it by a linear function of the inputs."""
         if not (self.gate and self.layer_norm):
             return hidden
         return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(self._widths[0], 1))) + 1)
@@ -66,9 +70,7 @@ class QNetwork(Network):
     ) -> None:
         super().__init__(spec, settings, encoders)
         widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
-        is_raw = not self.encoder.custom and all(sensor.kind in ("vector", "one_hot") for sensor in spec.sensors)
-        gate = settings.gate and is_raw and widths[0] <= MOST_GATED
-        self.head = QHead(widths, grid, dueling, settings.layer_norm, gate)
+        self.head = QHead(widths, grid, dueling, settings.layer_norm)
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
         return self.head(self.features(sensors))

@@ -25,13 +25,14 @@ class RecurrentQNetwork(Network):
         self,
         spec: BrainSpec,
         settings: NetworkSettings,
+        memory: Memory,
         encoders: Mapping[str | int, Any],
         grid: ActionGrid,
         dueling: bool,
         previous_reward: bool,
     ) -> None:
         super().__init__(spec, settings, encoders)
-        hidden, memory = settings.hidden_units, settings.memory or Memory()
+        hidden = settings.hidden_units
         self.width = memory.memory_size // 2
         self.previous_reward = previous_reward
         check_network(self.encoder.width * hidden + 4 * self.width * (hidden + grid.width + self.width))

@@ -1,6 +1,6 @@
 """A replay whose sensors are also on a graphics card, so that a batch of pictures need not be carried there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,6 @@ class CardReplay(Replay):
         staged.numpy()[...] = array
         return staged.to(self._device, non_blocking=True)
 
-    def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._copied = {}
-        super().load_state_dict(state, upgrade)
+        super().load_state_dict(state)

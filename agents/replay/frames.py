@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agents.mirror import Reflection
 from brains.specs import BrainSpec
 
 
@@ -20,8 +19,7 @@ class FrameLayout:
     - memory [views, M], if it is recurrent: the actor's state before this frame, and its twin for the mirrored view
     """
 
-    def __init__(self, spec: BrainSpec, reflection: Reflection | None = None, memory_size: int = 0) -> None:
-        self.reflection = reflection
+    def __init__(self, spec: BrainSpec, memory_size: int = 0, mirrored: bool = False) -> None:
         self.sensor_fields = [f"sensor{index}" for index in range(len(spec.sensors))]
         self.stacks = {name: s.stack for name, s in zip(self.sensor_fields, spec.sensors, strict=True) if s.stack > 1}
         self.masked = spec.actions.masked
@@ -32,7 +30,7 @@ class FrameLayout:
         if self.masked:
             fields.append(("mask", bool, (sum(spec.actions.branches),)))
         if self.recurrent:
-            fields.append(("memory", np.float32, (2 if reflection else 1, memory_size)))
+            fields.append(("memory", np.float32, (2 if mirrored else 1, memory_size)))
         self.dtype = np.dtype(fields, align=True)
 
     def sensors(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:

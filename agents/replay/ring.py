@@ -1,6 +1,6 @@
 """A ring in which each frame is written once, linked to its neighbours in the same life."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -222,16 +222,14 @@ class Replay:
         state["weights"] = self._tree.weights[: len(self)] if self._tree else None
         return state | {"written": self.written, "max_priority": self._max_priority}
 
-    def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
-        """Open lives stay cut: no later frame joins them. `upgrade` makes fields of an older format's bytes."""
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Open lives stay cut: no later frame joins them."""
         self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
         if len(state["frames"]) != len(self):
             raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
         self._is_item[:] = False
         for name, array in self._arrays().items():
-            if name == "frames" and upgrade:
-                self.put(slice(len(self)), upgrade(self.whole_frame, state[name]))
-            elif name == "frames" and state[name].shape[1] == self.whole_frame.itemsize > array.shape[1]:
+            if name == "frames" and state[name].shape[1] == self.whole_frame.itemsize > array.shape[1]:
                 self.put(slice(len(self)), state[name].view(self.whole_frame)[:, 0])  # stored with whole stacks
             else:
                 array[: len(self)] = state[name]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class TeamReplay(Replay):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"members": self.members[: len(self)], "floor": self._floor}
 
-    def load_state_dict(self, state: Mapping[str, Any], upgrade: Callable | None = None) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         if state["members"].max(initial=0) >= self.capacity:
             raise ValueError("its teams have members outside its replay")

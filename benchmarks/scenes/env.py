@@ -39,7 +39,7 @@ class SceneEnv(Env):
 
         encoder = Encoder(scene)  # the adapter reads the spec, so that it is the same as over the wire
         spec = read_spec(scene.behaviour, encoder.parameters(0), encoder.blank_agent(0))
-        self.specs = {scene.behaviour: replace(spec, grouped=self._grouped)}
+        self.specs = {scene.behaviour: replace(spec, grouped=self._grouped, ml_agents="3.0.0")}
         self.mirrors = {scene.behaviour: scene.mirror} if scene.mirror else {}
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:

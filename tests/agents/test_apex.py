@@ -20,8 +20,8 @@ def outside_batch(count=6):
     }
 
 
-def test_it_needs_prioritized_replay_and_says_so():
-    with pytest.raises(UserError, match="needs prioritized replay"):
+def test_it_always_has_prioritized_replay_and_says_so():
+    with pytest.raises(UserError, match="always has priorities"):
         ApexAgent(PLAIN, prioritized=False)
     settings = ApexAgent(PLAIN).hyperparameters
     assert (settings.double, settings.dueling, settings.huber, settings.n_step) == (True, True, True, 3)

@@ -2,7 +2,6 @@
 
 import copy
 
-import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -15,7 +14,7 @@ from agents.backend.device import WORTH_A_CARD
 from agents.backend.memory import share_buffers, without_repeats
 from agents.backend.optimizer import Flat
 from agents.backend.tape import Tape
-from brains import ActionSpec, BrainSpec, Sensor
+from brains import ActionSpec, BrainSpec, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, sample
 
 CPU = torch.device("cpu")
@@ -189,18 +188,21 @@ def test_random_numbers_stay_fresh():
     assert len({taped(np.zeros(1, np.float32))[0].item() for _ in range(4)}) == 4
 
 
-def test_a_subclass_that_wraps_acting_also_does_so_as_an_actor():
+def test_a_subclass_that_wraps_acting_is_no_actor_unless_it_makes_one():
     class Stubborn(DQNAgent):
         def get_action(self, state):
             action = super().get_action(state)
             action.value = action.value * 0 + 2
             return action
 
-    agent = Stubborn(PLAIN, **SMALL)
-    actor = agent.make_actor(0, (0, 1))
-    feed(actor, [(0, 9, True)], learn=True)
-    agent.receive(*actor.take_chunks())
-    assert agent.replay.frames["action"][1:10, 0].tolist() == [2] * 9
+    class Willing(Stubborn):
+        def make_actor(self, seed, rung=None):
+            return super().make_actor(seed, rung)
+
+    for rung in (None, (0, 1)):
+        with pytest.raises(UserError, match=r"own get_action.*make_actor"):
+            Stubborn(PLAIN, **SMALL).make_actor(0, rung)
+        assert Willing(PLAIN, **SMALL).make_actor(0, rung).acting_policy()
 
 
 def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypatch, caplog):
@@ -437,14 +439,3 @@ def test_a_state_that_was_taken_keeps_its_moments():
     state = agent.state_dict()
     agent.learn_from_replay()
     assert not state["learner"]["optimizer"]["moments"].any() and agent.learner.optimizer.state_dict()["moments"].any()
-
-
-def test_a_subclass_travels_without_its_replay_and_takes_weights():
-    class Wrapping(SACAgent):
-        def step(self, experience):
-            super().step(experience)
-
-    agent = Wrapping(PLAIN, hidden_units=8)
-    actor = agent.make_actor(0, (0, 1))
-    actor.set_weights(agent.get_weights())
-    assert len(cloudpickle.dumps(actor)) < agent.replay.nbytes / 20

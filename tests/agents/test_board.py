@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from agents import DQNAgent, Experience, R2D2Agent, SACAgent
-from agents.migrations import defaults_of
 from agents.networks.board import BoardNetwork
 from brains import ActionSpec, BrainSpec, Sensor, States, UserError
 
@@ -67,8 +66,6 @@ def test_it_is_the_default_only_where_turns_are_taken_on_a_board_and_the_choice_
     assert has_it(board(6)) and has_it(BrainSpec.from_dict(board(30).to_dict())) and has_it(at_once, board=True)
     assert not (has_it(at_once) or has_it(board(7)) or has_it(board(6), board=False))
     assert not has_it(board(6), encoder=torch.nn.Flatten())
-    with defaults_of("1.0"):
-        assert not has_it(board(6))
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_the_bonus_by_its_formula():
 
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
 def test_the_bonus_is_of_the_next_observation_and_never_stored(cls):
-    greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
+    greedy = {} if cls is ApexAgent else {"exploration_initial_eps": 0, "exploration_final_eps": 0}
     agent = cls(PLAIN, **SMALL, **greedy, rnd={}, n_step=2, gamma=0.5, buffer_init_steps=0, steps_per_update=2)
     lives = feed(agent, [(0, 9, True), (0, 20, False)], learn=True)
     _, _weights, batch = sample(agent, 8)

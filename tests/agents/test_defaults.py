@@ -1,15 +1,11 @@
 """What makes one set of defaults hold on any task: bounded values, and schedules that know no budget."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
 from agents.bounds import ValueBounds
-from agents.dqn import DQNHyperparameters, DQNSettings
-from agents.migrations import defaults_of
 from agents.networks import mlp
 from agents.networks.base import get_weights
 from agents.replay import writer
@@ -63,29 +59,21 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
     assert len(caplog.records) == 1
 
 
-def taught_a_large_reward(gain, gate, monkeypatch):
-    agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01, gate=gate)
+def taught_a_large_reward(gain, monkeypatch):
+    agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01)
     if not gain:
         monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
     lives = feed(agent, [(0, 1, True)] * 30)
     agent.replay.frames["reward"] = 5000
-    for _ in range(2400 if gate else 600):  # a gate takes longer to settle, and until then rounding decides
+    for _ in range(600):
         agent.learn_from_replay()
     return agent, lives
 
 
 @pytest.mark.parametrize("gain", [True, False])
 def test_normalised_layers_reach_large_values_only_by_their_gain(gain, monkeypatch):
-    agent, _ = taught_a_large_reward(gain, False, monkeypatch)
+    agent, _ = taught_a_large_reward(gain, monkeypatch)
     assert (agent.q_values(np.zeros(3, np.float32)).mean() == pytest.approx(5000, rel=0.1)) == gain
-
-
-@pytest.mark.parametrize("gain", [True, False])
-def test_a_gate_does_not_take_the_gains_place(gain, monkeypatch):
-    """A gated network fits 30 steps in many ways, so only those that were played have a right value."""
-    agent, lives = taught_a_large_reward(gain, True, monkeypatch)
-    played = [agent.q_values(life.states[0])[0, int(life.actions[0][0])] for life in lives]
-    assert (played == pytest.approx([5000] * 30, rel=0.1)) == gain
 
 
 @ALL
@@ -157,8 +145,7 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
 
             def note(*_):
                 schedule = agent.schedule
-                played = schedule.steps, schedule.rewarded_steps  # the games part once a call's budget cuts a life
-                seen[played] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
+                seen[schedule.steps] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
 
             for _ in range(calls):
                 trainer.train(brain_set, max_t=5, step_episode_agents_fn=note, steps=1600 // calls)
@@ -169,24 +156,7 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
     assert (np.diff(list(ten.values()), axis=0) <= 0).all()
 
 
-@pytest.mark.parametrize(
-    ("lives", "rewarded", "rivals", "left"),
-    [
-        (10, 99, False, 4 / 5),
-        (100, 99, False, 4 / 13),
-        (900, 99, False, 1 / 5),
-        (900, 10, False, 1 / 2),
-        (900, 99, True, 4 / 5),
-    ],
-)
-def test_short_lives_hasten_exploration_by_worked_values(lives, rewarded, rivals, left):
-    """1,000 steps count as 1,000, 3,000, 4,000, 2,000 and 1,000, and the half-life is 2,000."""
-    schedule = DQNAgent(PLAIN, **TINY, exploration_final_eps=0, exploration_against_rivals=0).schedule
-    schedule.steps, schedule.lives, schedule.rewarded_steps, schedule.has_rivals = 1000, lives, rewarded, rivals
-    assert schedule.epsilon([]) == pytest.approx(left)
-
-
-def test_the_latest_weights_explore_and_the_average_plays_and_meets_rivals():
+def test_the_latest_weights_explore_and_the_average_plays():
     agent = DQNAgent(PLAIN, **SMALL, dueling=False, exploration_schedule="constant", exploration_initial_eps=0)
     agent.network.head.biases[-1].detach()[0] = agent.policy.network.head.biases[-1].detach()[1] = 100
 
@@ -195,24 +165,6 @@ def test_the_latest_weights_explore_and_the_average_plays_and_meets_rivals():
         return agent.get_action(np.zeros(3, np.float32)).value.item()
 
     assert (choice("train"), choice("eval")) == (0, 1)
-    agent.meet_rivals()
-    assert choice("train") == 1
-
-
-@pytest.mark.parametrize(
-    ("release", "given", "expected"),
-    [
-        (None, {}, (8, 128)),
-        ("1.0", {}, (16, 32)),
-        ("1.0", {"memory_size": 8}, (16, 32)),
-        ("1.0", {"batch_size": 3, "sequence_length": 5}, (3, 5)),
-    ],
-)
-def test_r2d2_takes_the_batches_of_its_release(release, given, expected):
-    with defaults_of(release):
-        agent = R2D2Agent(PLAIN, buffer_size=16, **given)
-        assert DQNAgent(PLAIN, buffer_size=16).hyperparameters.batch_size == 64
-    assert (agent.hyperparameters.batch_size, agent.windows.trace) == expected
 
 
 @pytest.mark.parametrize(("persistence", "long"), [(1, 0), (100, 0.35)])
@@ -233,9 +185,9 @@ def test_held_actions_stay_legal_and_take_the_share_epsilon(persistence, long):
         assert state.masks[np.arange(50), agent.get_action(state).value[:, 0].astype(int)].all()
 
 
-@pytest.mark.parametrize(("joints", "longest"), [(1, 100), (3, 11), (5, 4), (6, 1), (12, 1)])
-def test_more_joints_hold_a_random_action_for_fewer_steps(joints, longest):
-    spec = BrainSpec("Body", PLAIN.sensors, ActionSpec(ranges=((-1, 1),) * joints))
+@pytest.mark.parametrize("joints", [1, 6, 39])
+def test_a_random_action_is_held_as_long_whatever_the_actions(joints):
+    spec, longest = BrainSpec("Body", PLAIN.sensors, ActionSpec(ranges=((-1, 1),) * joints)), 16
     agent = SACAgent(spec, hidden_units=8, buffer_size=16, seed=0)
     agent.get_action(random_states(spec, np.random.default_rng(0), range(4000), [1] * 4000))
     assert 0.9 * longest < 1 + max(agent.state_dict()["holds"].values(), default=0) <= longest
@@ -286,122 +238,9 @@ def test_weights_bring_their_layer_normalisation_with_them(on):
     assert taker.config_section()["network_settings"]["layer_norm"] == on
 
 
-def test_exploration_waits_for_rewards():
-    agent = DQNAgent(PLAIN, **TINY, buffer_init_steps=10**6, exploration_final_eps=0)
-    list(crowd(agent, 100, 40))
-    assert (agent.schedule.steps, agent.schedule.epsilon([])) == (4000, 1)
-    feed(agent, [(0, 10, True)])
-    assert agent.schedule.epsilon([]) == 0.5
-    feed(agent, [(0, 90, True)])
-    assert agent.schedule.epsilon([]) == pytest.approx(0.2)
-
-
 def test_borrowed_values_are_not_clipped_before_rewards_are_seen(caplog):
     agent = DQNAgent(PLAIN, **SMALL, dueling=False, buffer_init_steps=8, steps_per_update=2)
     weights = agent.get_weights()
     agent.set_weights(weights | {"head.biases.2": weights["head.biases.2"] + 5 / mlp.FIRST_GAIN})
     list(crowd(agent, 30, 12))
     assert agent.num_updates > 40 and agent.q_values(np.zeros(3)).mean() > 4.5 and not caplog.text
-
-
-@pytest.mark.parametrize(
-    ("cls", "release", "size", "given", "batch"),
-    [
-        (DQNAgent, None, (36, 40), {}, 32),
-        (DQNAgent, None, (35, 84), {}, 64),
-        (DQNAgent, None, (36, 40), {"hyperparameters": {"batch_size": 64}}, 64),
-        (SACAgent, None, (36, 40), {}, 32),
-        (R2D2Agent, None, (36, 40), {}, 8),
-        (DQNAgent, "1.0", (36, 40), {}, 64),
-        (ApexAgent, "1.0", (36, 40), {"batch_size": 5}, 5),
-        (R2D2Agent, "1.0", (36, 40), {}, 16),
-    ],
-)
-def test_a_large_camera_has_a_small_batch_unless_one_is_set_or_of_release_1(cls, release, size, given, batch):
-    spec = BrainSpec("A", (Sensor("x", (3,)), Sensor("eye", (1, *size), "camera")), ActionSpec((3,)))
-    with defaults_of(release):
-        assert cls(spec, buffer_size=16, **given).config_section()["hyperparameters"]["batch_size"] == batch
-
-
-class LargeBatches(DQNAgent):
-    class Settings(DQNSettings):
-        class Own(DQNHyperparameters):
-            batch_size: int = 1024
-
-        hyperparameters: Own = Own()
-
-
-@pytest.mark.parametrize(
-    ("cls", "spec", "given", "doubles"),
-    [
-        (DQNAgent, PLAIN, {}, True),
-        (DQNAgent, PLAIN, {"batch_size": 64}, False),
-        (DQNAgent, PLAIN, {"target_update_period": 50}, False),
-        (DQNAgent, PLAIN, {"batch_doubles_after": 0}, False),
-        (DQNAgent, PLAIN, {"hidden_units": 256}, False),
-        (DQNAgent, replace(PLAIN, sensors=(Sensor("rays", (300,)),)), {}, False),
-        (LargeBatches, PLAIN, {}, False),
-        (DQNAgent, PLAIN, {"encoder": torch.nn.Identity}, False),
-        (DQNAgent, PLAIN, {"team_credit": True}, False),
-        (DQNAgent, replace(PLAIN, grouped=True), {}, False),
-        (DQNAgent, replace(PLAIN, grouped=True), {"team_credit": False}, True),
-        (DQNAgent, replace(PLAIN, takes_turns=True), {}, False),
-        (DQNAgent, replace(PLAIN, defaults_from="1.0"), {}, False),
-        (DQNAgent, replace(PLAIN, sensors=(Sensor("eye", (1, 8, 8), "camera"),)), {}, False),
-        *((cls, PLAIN, {}, False) for cls in (ApexAgent, R2D2Agent, SACAgent)),
-    ],
-)
-def test_only_a_small_dqn_on_vectors_doubles_its_batch_unasked(cls, spec, given, doubles):
-    section = cls(spec, buffer_size=16, **given).config_section()
-    assert section["hyperparameters"]["batch_doubles_after"] == 50_000 * doubles
-    assert cls(spec, **section).config_section() == section  # as a resume makes it, with every key set
-
-
-def doubling(cls=DQNAgent, **given):
-    agent = cls(PLAIN, **TINY, buffer_init_steps=10, batch_doubles_after=200, **given)
-    feed(agent, [(0, 30, True)])
-    return agent
-
-
-@ALL
-def test_the_batch_doubles_at_its_step_and_stays_so_after_a_resume(cls):
-    agent, resumed = (doubling(cls, steps_per_update=1000) for _ in range(2))
-    agent.receive([], 199)
-    assert len(agent.learn_from_replay(1).errors) == 8
-    agent.receive([], 1)
-    resumed.load_state_dict(agent.state_dict())
-    assert [len(each.learn_from_replay(1).errors) for each in (agent, resumed)] == [16, 16]
-
-
-@pytest.mark.parametrize(("reward", "terminal", "batch"), [(-1, False, 8), (-1, True, 16), (0, False, 16)])
-def test_the_steps_until_the_batch_doubles_count_from_the_first_outcome_that_differs(reward, terminal, batch):
-    def live(agent, steps, reward=-1, terminal=False):
-        state = np.zeros((1, 3), np.float32)
-        for step in range(1, steps + 1):
-            ends = step == steps
-            agent.step(Experience(state, [[0]], [reward], state, [ends], truncated=[ends and not terminal]))
-
-    first, agent = (DQNAgent(PLAIN, **TINY, batch_doubles_after=200, steps_per_update=1000) for _ in range(2))
-    live(first, 300)
-    agent.load_state_dict(first.state_dict())
-    live(agent, 1, reward, terminal)
-    live(agent, 190)
-    assert agent.schedule.batch_size == 8
-    live(agent, 20)
-    assert agent.schedule.batch_size == batch
-
-
-def test_apex_hands_out_doubled_batches_too():
-    agent = doubling(ApexAgent, steps_per_update=1000)
-    agent.receive([], 200)
-    assert len(agent.sample()["indices"]) == 16
-
-
-def test_a_doubled_batch_keeps_the_samples_per_insert():
-    agent = doubling(samples_per_insert=4)
-    feed(agent, [(0, 200, True)], learn=True)
-    agent.metrics()
-    updates = agent.num_updates
-    feed(agent, [(0, 400, True)], learn=True)
-    assert agent.num_updates - updates == 400 * 4 / 16
-    assert agent.metrics()["Replay/Samples Per Insert"] == pytest.approx(4, rel=0.02)

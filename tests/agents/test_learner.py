@@ -12,15 +12,14 @@ from hypothesis import strategies as st
 from agents import ApexAgent, DQNAgent, R2D2Agent
 from agents.backend import capture
 from agents.backend.nests import leaves
+from agents.dqn import DQNHyperparameters
 from agents.losses import n_step, rescale, towards_best, unscale
 from agents.networks.normalizer import Normalizer
 from agents.schedule import Schedule
-from agents.settings import Hyperparameters
 from brains import ActionSpec, BrainSpec, Experience, Sensor, States, UserError
 from tests.support.feeding import (
     PLAIN,
     RICH,
-    RICH_MIRROR,
     SMALL,
     feed,
     find,
@@ -64,8 +63,6 @@ def slow_q(agent, network, features):
     x = features
     for number, (weight, bias) in enumerate(zip(network.head.weights, network.head.biases, strict=True)):
         x = slow_activation(agent, x) if number else x
-        if number == 1 and network.head.gate and agent.settings.network_settings.layer_norm:
-            x = x + x * 16 * (features[:, None] * network.head.gate["weights"]).mean(dim=0)
         x = x @ weight + bias
     if agent.settings.network_settings.layer_norm:
         x = x * network.head.gain["logarithm"].exp() ** 3
@@ -385,51 +382,9 @@ def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
     assert agent.num_updates == 100
 
 
-def hasty():
-    agent = DQNAgent(PLAIN, **SMALL, buffer_init_steps=10, steps_per_update=8, hastened_updates=20)
-    feed(agent, [(0, 30, True)])
-    return agent
-
-
-@pytest.mark.parametrize(
-    ("steps", "updates"),
-    [([1] * 3, 6), ([1] * 10, 20), ([1] * 26, 22), ([4], 8), ([100], 20), ([100, 8], 21), ([400], 50)],
-)
-def test_hastened_updates_come_sooner_and_then_the_usual_ratio_holds(steps, updates):
-    agent = hasty()
-    for at_once in steps:
-        agent.receive([], at_once)
-    assert agent.num_updates == updates
-
-
-def test_a_mirrored_batch_counts_as_two_hastened_updates():
-    agent = DQNAgent(RICH, **SMALL, mirror=RICH_MIRROR, buffer_init_steps=10, steps_per_update=8, hastened_updates=20)
-    feed(agent, [(0, 30, True)])
-    agent.receive([], 40)
-    assert agent.num_updates == 20
-
-
-def test_postponed_updates_count_as_hastened():
-    agent = hasty()
-    agent.catch_up(postpone=True)
-    for _ in range(26):
-        agent.receive([], 1)
-    agent.catch_up()
-    assert agent.num_updates == 22
-
-
-def test_updates_are_not_hastened_again_after_a_resume():
-    agent, resumed = hasty(), hasty()
-    agent.receive([], 7)
-    resumed.load_state_dict(agent.state_dict())
-    for _ in range(19):
-        resumed.receive([], 1)
-    assert resumed.num_updates == 22
-
-
 def test_linear_exploration_fits_the_budget_and_never_starts_over():
     linear = dict.fromkeys(["exploration_schedule", "importance_schedule"], "linear")
-    schedule = Schedule(Hyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)
+    schedule = Schedule(DQNHyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)
     schedule.steps = 25
     assert schedule.epsilon([]) == pytest.approx(0.75)
     schedule.report(0.05)
@@ -515,7 +470,6 @@ def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
     [
         ({"learnig_rate": 1}, "Did you mean 'learning_rate'"),
         ({"gamma": 1.5}, "reward_signals.extrinsic.gamma"),
-        ({"samples_per_insert": 1e21}, "samples_per_insert: .* 100000"),
         ({"steps_per_update": 1e-21}, r"steps_per_update: .* 0\.001"),
         ({"memory_size": 64}, "R2D2Agent"),
         ({"device": "gpu"}, "Use auto or cpu"),

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, Experience, R2D2Agent, SACAgent
-from agents.migrations import defaults_of
 from agents.networks import normalizer
 from brains import ActionSpec, BrainSpec, Sensor, States
 from brains.errors import UserError
@@ -61,13 +60,9 @@ def test_it_settles(monkeypatch):
     np.testing.assert_allclose(seen_by(agent.network), (PICTURES - PICTURES[:10].mean(axis=0)) / 255, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("release", "settings"),
-    [("1.0", {}), (None, {"subtract_mean_image": False}), (None, {"encoder": torch.nn.Flatten()})],
-)
-def test_a_run_of_release_1_and_a_users_encoder_see_the_plain_picture(release, settings):
-    with defaults_of(release):
-        agent = DQNAgent(SPEC, **SMALL, **settings)
+@pytest.mark.parametrize("settings", [{"subtract_mean_image": False}, {"encoder": torch.nn.Flatten()}])
+def test_without_it_and_in_a_users_encoder_the_picture_is_plain(settings):
+    agent = DQNAgent(SPEC, **SMALL, **settings)
     agent.observe([(PICTURES,)])
     np.testing.assert_allclose(seen_by(agent.network), PICTURES / 255, atol=1e-6)
 
@@ -91,8 +86,7 @@ def test_weights_bring_it_with_them_or_their_lack_of_it(on, way, cls, caplog):
 
 
 def test_weights_that_are_refused_leave_it_and_the_layer_normalisation_as_they_were():
-    with defaults_of("1.0"):
-        wider = DQNAgent(SPEC, buffer_size=16, hidden_units=99)
+    wider = DQNAgent(SPEC, layer_norm=False, subtract_mean_image=False, buffer_size=16, hidden_units=99)
     agent = DQNAgent(SPEC, **SMALL)
     agent.observe([(PICTURES,)])
     before = agent.get_weights()
@@ -102,8 +96,7 @@ def test_weights_that_are_refused_leave_it_and_the_layer_normalisation_as_they_w
 
 
 def test_weights_without_one_keep_their_values_however_many_pictures_follow():
-    with defaults_of("1.0"):
-        old = DQNAgent(SPEC, **SMALL)
+    old = DQNAgent(SPEC, **SMALL, layer_norm=False, subtract_mean_image=False)
     agent = DQNAgent(SPEC, **SMALL)
     feed(agent, [(0, 9, True)])
     agent.set_weights(old.get_weights())

@@ -185,7 +185,7 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
     agent = R2D2Agent(RICH, **SHORT, mirror=RICH_MIRROR, previous_reward=True)
     unsettle(agent)
     [life] = feed(agent, [(0, 9, True)])
-    reflection = agent.layout.reflection
+    reflection = agent.reflection
     mirrored = replace(
         life,
         states=[replace(state, sensors=reflection.sensors(state.sensors)) for state in life.states],

@@ -10,7 +10,7 @@ from torch.distributions import Categorical, Normal, TanhTransform, TransformedD
 
 from agents import SACAgent
 from agents.losses import squashed_gaussian
-from brains import ActionSpec, BrainSpec, Experience, Sensor
+from brains import ActionSpec, BrainSpec, Sensor
 from tests.support.feeding import find, live, measure, random_states, sample, unsettle
 
 SENSORS = Sensor("x", (3,)), Sensor("camera", (1, 6, 6), "camera")
@@ -152,67 +152,3 @@ def test_it_explores_with_its_latest_weights_and_plays_with_their_average():
     agent.set_mode("eval")
     assert np.array_equal(agent.get_action(state).value, agent.policy.copy().act(state).value)
     assert (agent.get_action(state).value[0] < [high - 0.01 for _, high in agent.spec.actions.ranges]).all()
-
-
-@pytest.mark.parametrize(
-    ("pay", "ends", "waits"),
-    [
-        (lambda x, a: -0.01, False, True),
-        (lambda x, a: -0.001 - 0.1 * a**2 - 0.3 * abs(a), False, True),
-        (lambda x, a: -0.1 * a**2 - 0.001 * x**2, False, False),
-        (lambda x, a: -((a - 0.5) ** 2), False, False),
-        (lambda x, a: 1.0, False, False),
-        (lambda x, a: -1.0, True, False),
-    ],
-    ids=["time", "effort", "a faint signal", "a best action", "staying alive", "a way out"],
-)
-def test_exploration_waits_while_rewards_are_mere_costs(pay, ends, waits):
-    spec, rng = BrainSpec("A", (Sensor("x", (1,)),), ActionSpec(ranges=((-1, 1),))), np.random.default_rng(0)
-    settings = {"hidden_units": 8, "buffer_size": 2000, "buffer_init_steps": 10**6, "exploration_half_life": 300}
-    agent, resumed = (SACAgent(spec, seed=0, **settings) for _ in range(2))
-
-    def play(agent, pay):
-        for step, x in enumerate(rng.normal(size=(600, 1)).astype(np.float32), 1):
-            action, last = agent.get_action(x), step % 50 == 0
-            agent.step(Experience(x, action, pay(x.item(), action.value.item()), x, last, last and not ends))
-        return agent.schedule.epsilon([])
-
-    assert play(agent, pay) > 0.85 if waits else play(agent, pay) == pytest.approx(1 / (1 + 2**2))
-    resumed.load_state_dict(agent.state_dict())
-    assert resumed.schedule.epsilon([]) == agent.schedule.epsilon([])
-    assert play(resumed, lambda x, a: x) < 0.2
-
-
-def with_joints(joints):
-    return BrainSpec("A", (Sensor("x", (3,)),), ActionSpec((), ((-1.0, 1.0),) * joints))
-
-
-@pytest.mark.parametrize(
-    ("joints", "given", "expected"),
-    [
-        (5, {}, (1000, 0)),
-        (6, {}, (10_000, 10_000)),
-        (6, {"buffer_init_steps": 1000}, (1000, 0)),
-        (20, {"exploration_min_steps": 7}, (10_000, 7)),
-    ],
-)
-def test_many_joints_get_a_long_start_unless_one_is_set(joints, given, expected):
-    hyper = SACAgent(with_joints(joints), buffer_size=16, **given).config_section()["hyperparameters"]
-    assert (hyper["buffer_init_steps"], hyper["exploration_min_steps"]) == expected
-
-
-@pytest.mark.parametrize(
-    ("steps", "rewarded", "epsilon"),
-    [(0, 0, 1), (4000, 4000, 0.6), (9000, 9000, 0.1), (10_000, 10_000, 1 / 26), (9000, 10, 0.5), (30_000, 0, 1)],
-)
-def test_a_long_start_slows_the_fall_of_exploration_and_never_hastens_it(steps, rewarded, epsilon):
-    schedule = SACAgent(with_joints(6), buffer_size=16).schedule
-    schedule.steps, schedule.rewarded_steps = steps, rewarded
-    assert schedule.epsilon([]) == pytest.approx(epsilon)
-
-
-@pytest.mark.parametrize(
-    ("joints", "given", "hastened"), [(5, {}, 0), (6, {}, 2500), (6, {"buffer_init_steps": 10_000}, 0)]
-)
-def test_only_the_long_start_hastens_the_first_updates(joints, given, hastened):
-    assert SACAgent(with_joints(joints), buffer_size=16, **given).hyperparameters.hastened_updates == hastened

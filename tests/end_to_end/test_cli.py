@@ -284,7 +284,7 @@ def test_a_bad_checkpoint_is_refused_and_runs_no_code(trained):
     )
     assert "is damaged" in refused("evaluate --checkpoint bad.ckpt")
     assert not Path("ran").exists()
-    for old, new, words in [(b'version": 2', b'version": 3', "has format 3"), (b'"weights"', b'"w"', "is damaged")]:
+    for old, new, words in [(b'version": 3', b'version": 4', "has format 4"), (b'"weights"', b'"w"', "is damaged")]:
         rewritten(good, lambda _, data, file, old=old, new=new: file.write(data.replace(old, new)))
         assert words in refused("evaluate --checkpoint bad.ckpt")
 

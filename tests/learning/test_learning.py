@@ -7,11 +7,13 @@ import onnxruntime
 import pytest
 
 from agents import DQNAgent, R2D2Agent, RandomAgent, SACAgent
-from agents.migrations import defaults_of
 from brains import Brain, BrainSet
 from tests.support.player import BEST, make_build, read_tally
 from trainer import Trainer
 from trainer.export import export_brain
+
+LINEAR = dict.fromkeys(["learning_rate_schedule", "importance_schedule", "exploration_schedule"], "linear")
+LINEAR |= {"layer_norm": False, "weight_decay": 0, "averaged_updates": 1, "clip_targets": False}
 
 
 def scores(trainer, brain_set, episodes):
@@ -32,19 +34,18 @@ def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keyword
 
 
 @pytest.mark.parametrize(
-    ("scene", "cls", "steps", "release"),
+    ("scene", "cls", "steps", "settings"),
     [
-        ("pair", DQNAgent, 8000, None),
-        ("camera", DQNAgent, 4000, None),
-        ("continuous", SACAgent, 10_000, None),
-        ("continuous", DQNAgent, 25_000, "1.0"),  # whose choice it was; with today's defaults it ends at 0.9, no higher
-        ("api4", DQNAgent, 12_000, None),
+        ("pair", DQNAgent, 8000, {}),
+        ("camera", DQNAgent, 4000, {}),
+        ("continuous", SACAgent, 10_000, {}),
+        ("continuous", DQNAgent, 25_000, LINEAR),  # with the defaults it ends at 0.9, no higher
+        ("api4", DQNAgent, 12_000, {}),
     ],
 )
-def test_the_stand_in_players_scenes_are_learned(tmp_path, scene, cls, steps, release):
+def test_the_stand_in_players_scenes_are_learned(tmp_path, scene, cls, steps, settings):
     build = make_build(tmp_path, scene)
-    with defaults_of(release):
-        _, greedy, chance = learn(build, cls, steps, episodes=20)
+    _, greedy, chance = learn(build, cls, steps, episodes=20, **settings)
     for name, best in BEST[scene].items():
         assert chance[name] < 0.6 * best
         assert greedy[name] >= 0.9 * best

@@ -1,4 +1,4 @@
-"""Release 1's names, arguments, keys and flags all remain. More may come, and defaults may change."""
+"""The names, arguments, keys and flags that release 1.0's manual shows remain, but for CHANGELOG.md's upgrade steps."""
 
 import importlib
 import json
@@ -12,7 +12,9 @@ import yaml
 import agents
 import cli
 from brains import ActionSpec, BrainSpec, Sensor
+from brains.trees import without
 from tests.release_1 import probes
+from tests.release_1.test_runs import NEVER_USED_BY_APEX
 
 FACE = json.loads((probes.STORED / "public.json").read_text(encoding="utf-8"))
 UNPRINTED = ("format_version", "resume", "force")  # keys that must be taken, but need not come back the same
@@ -65,7 +67,11 @@ def test_members_remain():
 def test_agents_take_the_old_keywords(kind):
     spec = BrainSpec("Body", (Sensor("eyes", (2,)),), ActionSpec((2,)))
     own = {"ApexAgent": {"store_last_q_table": True}, "R2D2Agent": {"rescaling": None}}.get(kind, {})
-    agent = getattr(agents, kind)(spec, **FACE["keywords"][kind] | own | {"gamma": 0.5})
+    keywords = FACE["keywords"][kind]
+    if kind == "ApexAgent":
+        unused = dict.fromkeys(NEVER_USED_BY_APEX)
+        keywords = without(keywords, unused | {"hyperparameters": unused})
+    agent = getattr(agents, kind)(spec, **keywords | own | {"gamma": 0.5})
     assert agent.gamma == 0.5
 
 
@@ -83,7 +89,12 @@ def test_config_keys_remain(kind, tmp_path, monkeypatch):
     now = leaves(yaml.safe_load(probes.command("train", "config.yaml", "--print-config")))
     lost = leaves(yaml.safe_load(FACE["configs"][kind])) - now
     # An unset key asks for the default, so it is enough that it is taken.
-    assert [path for path, value in lost if value is not None and path[-1] not in UNPRINTED] == []
+    gone = {"apex": NEVER_USED_BY_APEX, "dqn": ["samples_per_insert", "steps_per_update"]}.get(kind, [])
+    assert [path for path, value in lost if value is not None and path[-1] not in (*UNPRINTED, *gone)] == []
+    if kind == "dqn":  # the one became the other
+        hyper = {path[-1]: value for path, value in now | lost if path[:3] == ("behaviors", "Body", "hyperparameters")}
+        steps = hyper["batch_size"] / hyper["samples_per_insert"]
+        assert (("behaviors", "Body", "hyperparameters", "steps_per_update"), steps) in now
 
 
 @pytest.mark.parametrize("name", FACE["commands"])

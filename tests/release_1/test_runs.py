@@ -9,12 +9,17 @@ import pytest
 
 from agents import DQNAgent
 from brains import Brain, BrainSet
+from brains.trees import stated, without
 from tests.release_1 import probes
 from tests.release_1.probes import MORE_STEPS, STORED, command
 from trainer import Trainer
 
 Q_RUNS = ["defaults", "subclass", "dqn", "apex", "r2d2", "camera", "grid", "self_play"]
 RUNS = [*Q_RUNS, "hook"]
+NEVER_USED_BY_APEX = [
+    "prioritized",
+    *(f"exploration_{key}" for key in ("schedule", "initial_eps", "final_eps", "steps")),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +44,20 @@ def assert_holds(now, then, place=""):
         assert now == (pytest.approx(then, rel=1e-5, abs=1e-7) if isinstance(then, float) else then), place
 
 
+def in_effect(loaded, run):
+    """Without the settings that were unset, and those that Ape-X stored and never used."""
+    settings = stated(loaded["settings"])
+    if run == "apex":
+        settings = without(settings, {"hyperparameters": dict.fromkeys(NEVER_USED_BY_APEX)})
+    return loaded | {"settings": settings}
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_it_opens_with_the_same_settings_schedules_and_actions(run):
     then, seen = unpack(run)
     with probes.load(run) as trainer:
         agent = probes.only_agent(trainer)
-        assert_holds(probes.standing(agent), then["loaded"])
+        assert_holds(probes.standing(agent), in_effect(then["loaded"], run))
         actions, q_values = probes.greedy(agent, seen)
         np.testing.assert_allclose(q_values, then["q_values"], rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(actions, then["actions"], atol=1e-6)
@@ -93,7 +106,7 @@ def test_it_resumes_and_so_does_what_that_saves(run):
     for number, figures in enumerate(then["resumed"], 1):
         steps = then["steps"] + number * MORE_STEPS
         now = probes.resume(run, steps)
-        assert_holds(now["settings"], then["loaded"]["settings"])
+        assert_holds(now["settings"], in_effect(then["loaded"], run)["settings"])
         assert now["figures"]["updates"] > updates
         updates = now["figures"]["updates"]
         for name in figures.keys() - {"counts"}:  # new lives are played, so their number may differ a little
@@ -104,16 +117,17 @@ def test_it_resumes_and_so_does_what_that_saves(run):
         assert run != "grid" or np.allclose(probes.first_sight(trainer), then["first_sight"])
 
 
-def test_a_script_that_makes_its_own_agent_resumes_with_the_same_defaults_and_so_does_what_that_saves():
-    then, _ = unpack("defaults")
-    for _ in range(2):
+def test_a_script_that_makes_its_own_agent_resumes_with_the_same_network_and_so_does_what_that_saves():
+    then, seen = unpack("defaults")
+    for first in (True, False):
         with Trainer("builtin:sides", run_id="defaults", resume=True, progress=False) as trainer:
-            agent = DQNAgent(trainer.specs["Forager"], hidden_units=8, learning_rate=0.002, buffer_size=100_000)
-            trainer.train(BrainSet([Brain("Forager", [agent])]), steps=16)
-            assert_holds(probes.standing(agent)["settings"], then["loaded"]["settings"])
-            assert (agent.hyperparameters.weight_decay, agent.average) == (0, None)
-    with Trainer("builtin:sides", progress=False) as trainer:
-        assert DQNAgent(trainer.specs["Forager"]).hyperparameters.weight_decay > 0
+            agent = DQNAgent(trainer.specs["Forager"], hidden_units=8, buffer_size=100_000)
+            trainer.evaluate(brain_set := BrainSet([Brain("Forager", [agent])]), n_episodes=1)
+            if first:
+                np.testing.assert_allclose(probes.greedy(agent, seen)[1], then["q_values"], rtol=1e-4, atol=1e-5)
+            trainer.train(brain_set, steps=16)
+            assert agent.num_updates > then["loaded"]["figures"]["updates"]
+            assert not agent.settings.network_settings.layer_norm
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,8 @@ def test_it_resumes_and_so_does_what_that_saves(run):
         assert logged(run)[-1]["total_steps"] == pytest.approx(steps, abs=32)
     kept = {key: settings[key] for key in ("trainer_type", "team_credit")}
     kept["hyperparameters"] = {key: value for key in KEPT if (value := settings["hyperparameters"][key])}
+    if run == "apex":  # which always has priorities
+        del kept["hyperparameters"]["prioritized"]
     assert_holds(probes.configuration(run), kept)
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cli import main
-from trainer.storage.file_format import read_checkpoint
+from trainer.storage.file_format import read_checkpoint, write_checkpoint
 
 SMALL = {"network_settings": {"hidden_units": 16}, "hyperparameters": {"buffer_init_steps": 100, "batch_size": 16}}
 QUICK = (
@@ -64,3 +65,9 @@ def files(folder):
     """The bytes of what a run keeps."""
     paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".log"]
     return {path: path.read_bytes() for path in paths if path.name not in (".lock", ".started")}
+
+
+def write_in_format(version, path, tree):
+    """A checkpoint that claims to be of an earlier release."""
+    with mock.patch("trainer.storage.file_format.FORMAT_VERSION", version):
+        write_checkpoint(path, tree)

@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
         ("sides", "", DQNAgent, 64),
         ("reach", "hyperparameters: {action_bins: 3}", DQNAgent, 64),
         ("reach", "hyperparameters: {target_update_period: 9}", DQNAgent, 64),
-        ("reach", "defaults_from: '1.0'", DQNAgent, 64),
+        ("reach", "hyperparameters: {samples_per_insert: 4}", SACAgent, 128),
         ("reach", PPO, SACAgent, 128),
         ("sides", PPO.replace("ppo", "poca"), DQNAgent, 64),
         ("reach", PPO + MEMORY, R2D2Agent, 8),

@@ -98,8 +98,6 @@ def lively(kind, spec, **settings):
             weights[name] = rng.uniform(0, 0.5, values.shape)
         elif name.startswith("normalizers"):
             weights[name] = rng.uniform(0.5, 3, values.shape)
-        elif name.endswith("gate.weights"):  # which start at 0
-            weights[name] = rng.normal(0, 0.3, values.shape)
         elif values.ndim > 1:
             weights[name] = values * 3
     agent.set_weights(weights)

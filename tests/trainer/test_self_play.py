@@ -140,13 +140,28 @@ def test_unitys_teams_take_turns(tmp_path):
     assert 64 <= taught.count(0) < 64 + CHECK_STEPS
 
 
-@pytest.mark.parametrize(("release", "steps"), [(None, (800, 800)), ("1.0", (1600, 0))])
-def test_by_default_both_sides_learn_within_a_small_budget(release, steps):
-    config = {"default_settings": SMALL | {"self_play": {}, "defaults_from": release}}
+@pytest.mark.parametrize(("version", "steps"), [(3, (800, 800)), (1, (1600, 0))])
+def test_by_default_both_sides_learn_within_a_small_budget(version, steps):
+    config = {"format_version": version, "default_settings": SMALL | {"self_play": {}}}
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False) as trainer:
         trainer.train(trainer.brain_set, n_episodes=None, steps=1600)
         learned = [trainer.brain_set[name].agents[0].schedule.steps for name in ("West", "East")]
     assert learned == pytest.approx(steps, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "epsilon"),
+    [
+        ("pettingzoo:classic/tictactoe-v3", {}, 0.25),
+        ("pettingzoo:classic/tictactoe-v3", {"self_play": {}}, 0.25),
+        ("builtin:duel", {}, 0.02),  # two teams, which act at once
+    ],
+)
+def test_only_turn_based_games_keep_exploring(game, settings, epsilon):
+    config = {"default_settings": settings | {"hyperparameters": {"exploration_steps": 50}}}
+    with Trainer(game, config=config, progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=None, steps=200)
+        assert trainer.brain_set.agents()[0].metrics()["Policy/Epsilon"] == pytest.approx(epsilon)
 
 
 def test_a_group_is_rated_once_for_its_match_though_members_were_knocked_out():

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from agents import Action, DQNAgent, R2D2Agent, RandomAgent
-from agents.settings import NetworkSettings
+from agents.dqn import DQNSettings
 from brains import Brain, BrainSet, UserError
 from tests.support.player import make_build
 from tests.support.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
@@ -135,7 +135,7 @@ def test_a_checkpoint_does_not_depend_on_the_defaults():
     with Trainer("builtin:pond", config={"default_settings": {"network_settings": {"num_layers": 3}}}) as trainer:
         trainer.save("own.ckpt", BrainSet([Brain("Fish", [DQNAgent(trainer.specs["Fish"])])]))
     stored = read_checkpoint(Path("own.ckpt"))["config"]["behaviors"]["Fish"]
-    assert stored["network_settings"].keys() == NetworkSettings.model_fields.keys()
+    assert stored["network_settings"].keys() == DQNSettings().network_settings.model_dump().keys()
     with Trainer.load("own.ckpt") as trainer:
         assert trainer.brain_set["Fish"].agents[0].settings.network_settings.num_layers == 2
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from brains import UserError
+from tests.support.running import write_in_format
 from trainer import Trainer
-from trainer.storage.file_format import read_checkpoint, write_checkpoint
+from trainer.storage.file_format import read_checkpoint
 
 
 class Board(gymnasium.Env):
@@ -46,7 +47,7 @@ def test_a_run_of_release_1_keeps_its_way_of_seeing(dtype, kind, largest, tmp_pa
         tree = read_checkpoint(trainer.save(file), True)
     assert then[:2] == (kind, pytest.approx(largest))
     del tree["config"]["env_settings"]["pictures_by_dtype"], tree["brains"][0]["spec"]["sensors"][0]["white"]
-    write_checkpoint(file, tree)
+    write_in_format(1, file, tree)
 
     for _ in range(2):  # and so does what it saves
         with Trainer.load(file, Board(dtype)) as trainer:

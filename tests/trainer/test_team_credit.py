@@ -44,12 +44,8 @@ def test_it_is_on_for_a_behaviour_that_starts_in_groups(tmp_path, grouped):
     assert {name: section["team_credit"] for name, section in stored.items()} == {"Walker": False, "Lifter": grouped}
 
 
-def test_the_defaults_of_release_1_and_its_stored_agents_keep_it_off():
-    with Trainer(Sacrifice, config={"default_settings": {"defaults_from": "1.0"}}, progress=False) as trainer:
-        (old,) = trainer.brain_set.agents()
-    assert not old.team_sampler
-    state, new = old.state_dict(), DQNAgent(SPEC)
-    del state["team_credit"]
+def test_an_agent_that_was_stored_without_it_keeps_it_off():
+    state, new = DQNAgent(SPEC, team_credit=False).state_dict(), DQNAgent(SPEC)
     assert new.team_sampler
     new.load_state_dict(state)
     assert not new.team_sampler and new.config_section()["team_credit"] is False

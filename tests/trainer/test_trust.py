@@ -1,10 +1,8 @@
 """What came with a checkpoint runs only when the user says so, and a user's own runs open unasked."""
 
-import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -170,18 +168,3 @@ def test_a_program_and_its_arguments():
         change(env_settings={"env_path": str(path), "env_args": []})
         assert "--trust" in refused(EVALUATE)
     assert len(read_tally(other)) == launches
-
-
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no change time")
-def test_a_run_of_release_1_is_the_users_own_while_it_lies_where_it_was_trained(monkeypatch):
-    shutil.copytree(Path(__file__).parents[1] / "release_1/stored/defaults", "results/run")
-    with monkeypatch.context() as patch:
-        patch.setattr("trainer.storage.file_format.FORMAT_VERSION", 1)
-        change(env_settings={"env_path": "python:gift.mod:make"})
-    assert "--trust" in refused(EVALUATE)
-    assert not has_run()
-
-    with Path("results/run/metrics.jsonl").open("a") as file:  # as when training logs a row
-        file.write(json.dumps({"brain": "Forager", "step": 999, "values": {}, "time": time.time()}) + "\n")
-    run(EVALUATE)
-    assert has_run()

@@ -6,10 +6,10 @@ import pytest
 from agents import DQNAgent, RandomAgent
 from brains import Brain, BrainSet, UserError
 from tests.support.player import make_build
-from tests.support.running import run
+from tests.support.running import run, write_in_format
 from tests.trainer.test_export import Unity, agreement, lively
 from trainer import Trainer, commands, load_policy
-from trainer.storage.file_format import read_checkpoint, write_checkpoint
+from trainer.storage.file_format import read_checkpoint
 
 SMALL = {"hidden_units": 32, "buffer_init_steps": 100, "buffer_size": 2000, "batch_size": 16}
 
@@ -32,7 +32,7 @@ def as_release_1_1(folder):
                 del spec["ml_agents"]
                 for sensor in spec["sensors"]:
                     del sensor["floats"], sensor["gain"]
-        write_checkpoint(file.with_suffix(".new"), tree)
+        write_in_format(2, file.with_suffix(".new"), tree)
         del tree  # which maps the file
         file.with_suffix(".new").replace(file)
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from agents.base import Agent
-from agents.migrations import defaults_of
 from agents.registry import AGENTS
 from brains.errors import UserError, suggest
 from brains.imports import import_object, reference_to
 from brains.specs import BrainSpec
+from brains.trees import Tree
 from trainer.config.behavior import BehaviorSettings
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,13 @@ def agent_class(settings: BehaviorSettings, brain: str) -> type[Agent]:
     return AGENTS.get(name) or import_object(name, f"behaviors.{brain}.trainer_type", Agent)
 
 
-def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: str, number: int = 0) -> Agent:
-    """Agent `number` of a brain. Its seed depends on the brain's name, and not on when the brain appears."""
+def make_agent(
+    spec: BrainSpec, settings: BehaviorSettings, seed: int, device: str, number: int = 0, stored: Tree | None = None
+) -> Agent:
+    """Agent `number` of a brain. Its seed depends on the brain's name, and not on when the brain appears.
+
+    `stored` is what `settings_of_subclass` gave when it was saved.
+    """
     place, cls = f"behaviors.{spec.name}", agent_class(settings, spec.name)
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
@@ -49,10 +54,12 @@ def make_agent(spec: BrainSpec, settings: BehaviorSettings, seed: int, device: s
         or (first.kind is first.VAR_POSITIONAL and cls.takes_spec)
     )
     arguments = [spec] if wants_spec else []
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     try:
+        if stored and cls.Settings and passes_on:
+            keywords["settings"] = cls.Settings.from_stored(stored)
         signature.bind(*arguments, **keywords)
-        with defaults_of(settings.defaults_from):
-            agent = cls(*arguments, **keywords)
+        agent = cls(*arguments, **keywords)
     except TypeError as error:
         unknown = next((key for key in keywords if repr(key) in str(error)), None)
         if unknown is None and "required" not in str(error):
@@ -91,6 +98,15 @@ def warn_of_lost_arguments(agent: Agent, brain: str) -> None:
 
 def _keys_in(section: Any) -> list[str]:
     return [key for name, inner in section.items() for key in (name, *_keys_in(inner))] if type(section) is dict else []
+
+
+def settings_of_subclass(agent: Agent) -> Tree | None:
+    """A config may hold only what a user's class was given. With these it outlasts a change of our defaults."""
+    if not agent.Settings or type(agent) in AGENTS.values():
+        return None
+    section = agent.config_section()
+    kept = {name: section[name] for name in ("hyperparameters", "network_settings", "team_credit")}
+    return kept | {"reward_signals": {"extrinsic": section["reward_signals"]["extrinsic"]}}
 
 
 def describe_agent(agent: Agent) -> dict[str, Any]:

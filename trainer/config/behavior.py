@@ -1,26 +1,25 @@
 """One behaviour's settings, resolved from the sections that have a say in it."""
 
 import copy
-import math
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator
 
-from agents.migrations import defaults_of
 from agents.model import Model
 from agents.registry import AGENTS, choose
 from agents.settings import AgentSettings, like
 from brains.errors import suggest
 from brains.specs import BrainSpec
+from brains.trees import Keys, Tree, dotted, find, nest, without
 from trainer.config.faults import Places, all_keys, blame, validate
 from trainer.config.mlagents import FOREIGN_TRAINERS
-from trainer.config.tree import Keys, Tree, dotted, find, nest, without
 
 TYPES = ["auto", *AGENTS]
 MODELS = {name: cls.Settings for name, cls in AGENTS.items() if cls.Settings}
 AGENT_SECTIONS = (
+    "preset",
     "hyperparameters",
     "network_settings",
     "reward_signals",
@@ -31,10 +30,7 @@ AGENT_SECTIONS = (
 
 # By agent, the settings that some agents have and others lack.
 _KEYS: dict[str, set[Keys]] = {
-    name: {
-        keys for keys in all_keys(model) if len(keys) == 2 and (keys[1] != "memory" or model().network_settings.memory)
-    }
-    for name, model in MODELS.items()
+    name: {keys for keys in all_keys(model) if len(keys) == 2} for name, model in MODELS.items()
 }
 SETTING_KEYS = {keys for model in MODELS.values() for keys in all_keys(model)}
 _ALL_KEYS = set.union(*_KEYS.values())
@@ -65,9 +61,7 @@ class SelfPlaySettings(Model):
 
 class BehaviorSettings(Model):
     trainer_type: str = Field("auto", description=f"`{'`, `'.join(TYPES)}`, or your own `MODULE:CLASS`.")
-    defaults_from: Literal["1.0"] | None = Field(
-        None, description="Take the defaults of this release, in quotes. The runs that it stored have it set."
-    )
+    preset: Literal["paper", "turns"] | None = like(AgentSettings, "preset", None)
     max_steps: int | None = Field(
         None, ge=1, description="The brain then stops learning. By default 500,000, or a built-in scene's own."
     )
@@ -86,24 +80,14 @@ class BehaviorSettings(Model):
     team_credit: bool | None = like(AgentSettings, "team_credit", None)
     _agent: AgentSettings | None = PrivateAttr(None)
 
-    @model_validator(mode="after")
-    def _turns_as_in_its_release(self) -> "BehaviorSettings":
-        if self.defaults_from == "1.0" and self.self_play:  # which knew no budget. The model is frozen.
-            object.__setattr__(self.self_play, "team_change", self.self_play.turn(math.inf))
-        return self
-
     @property
     def agent(self) -> AgentSettings | None:
-        """The last six keys as an agent of the registry takes them. A user's class validates its own."""
+        """The `AGENT_SECTIONS` as an agent of the registry takes them. A user's class validates its own."""
         return self._agent
 
-    def with_buffer_size(self, frames: int) -> "BehaviorSettings":
-        return self.changed(hyperparameters=(self.hyperparameters or {}) | {"buffer_size": frames})
-
-    def changed(self, **sections: Tree | None) -> "BehaviorSettings":
-        changed = self.model_copy(update=sections)
-        with defaults_of(self.defaults_from):
-            changed._agent = self._agent and type(self._agent).model_validate(changed.agent_keywords())
+    def with_buffer_size(self, steps: int) -> "BehaviorSettings":
+        changed = self.model_copy(update={"hyperparameters": (self.hyperparameters or {}) | {"buffer_size": steps}})
+        changed._agent = self._agent and self._agent.changed({"hyperparameters": {"buffer_size": steps}})
         return changed
 
     @field_validator("max_steps", mode="before")
@@ -158,9 +142,9 @@ def resolve(
 
     sections = {name: section[name] for name in AGENT_SECTIONS if name in section}
     given = {keys for keys in _ALL_KEYS if find(sections, keys) is not None}
-    fitting = [name for name, keys in _KEYS.items() if given <= keys]
-    asked = "dqn" if settings.trainer_type == "auto" and settings.defaults_from else settings.trainer_type
-    chosen = choose(asked, spec, ("network_settings", "memory") in given, fitting)
+    telling = given & (_KEYS["dqn"] | _KEYS["sac"])
+    fitting = [name for name, keys in _KEYS.items() if telling <= keys]
+    chosen = choose(settings.trainer_type, spec, ("network_settings", "memory") in given, fitting)
     settings = settings.model_copy(update={"trainer_type": chosen})
     agent = chosen if chosen in MODELS else "dqn"  # a random brain uses no settings, but a misspelt one is a mistake
     left_out = {}
@@ -169,8 +153,7 @@ def resolve(
             left_out[keys] = next(other for other in MODELS if keys in _KEYS[other])
         if isinstance(sections.get(keys[0]), dict):
             sections = without(sections, nest(keys, None))
-    with defaults_of(settings.defaults_from):
-        model = validate(MODELS[agent], sections | {"max_steps": settings.max_steps}, places, roots)
+    model = validate(MODELS[agent], sections | {"max_steps": settings.max_steps}, places, roots)
     checked = model.model_dump(mode="json", exclude_unset=True)
     if settings.trainer_type == "random":
         return settings.model_copy(update=dict.fromkeys(AGENT_SECTIONS)), {}

@@ -7,9 +7,10 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from agents.migrations import REMOVED
 from brains.errors import UserError, suggest
+from brains.trees import Keys, dotted
 from trainer.config.mlagents import foreign_keys
-from trainer.config.tree import Keys, dotted
 
 M = TypeVar("M", bound=BaseModel)
 Places = dict[Keys, str]  # the file and line, or the flag, that set each key
@@ -56,6 +57,8 @@ def _without_nulls(annotation: Any, data: Any) -> Any:
 
 def _explain(model: type[BaseModel], keys: Keys, fault: Mapping[str, Any]) -> str:
     match fault["type"]:
+        case "extra_forbidden" if keys[-1] in REMOVED:
+            return f"this key is gone. {REMOVED[keys[-1]]}."
         case "extra_forbidden":
             return f"unknown key. {_hint(model, keys)}"
         case "missing":

@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agents.migrations import REMOVED
 from brains.errors import UserError, suggest
 from brains.recordings import read_recordings
+from brains.trees import Keys, dotted
 from trainer.config.behavior import SETTING_KEYS, BehaviorSettings
 from trainer.config.faults import all_keys
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import MAX_DEPTH, TEXT_KEYS, parse
 from trainer.config.run import RunConfig
-from trainer.config.tree import Keys, dotted
 
 
 class Override(NamedTuple):
@@ -71,6 +72,8 @@ def _locate(key: str, behaviors: Collection[str], flag: str) -> Keys:
     for at in [*reversed([at for at in known if at in starts]), *starts, *reversed(known)]:
         return ("behaviors", dotted(parts[:at]), *parts[at:]) if at else ("default_settings", *parts)
 
+    if parts and parts[-1] in REMOVED:
+        raise UserError(f"{flag}: this key is gone. {REMOVED[parts[-1]]}.")
     settings = {dotted(keys) for keys in (*SETTING_KEYS, *all_keys(BehaviorSettings))}
     settings |= {dotted(keys) for keys in all_keys(RunConfig) if len(keys) > 1}
     homes = sorted((setting for setting in settings if setting.split(".")[-1] == parts[-1]), key=len) if parts else []

@@ -10,7 +10,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from agents.backend.device import choose_device
+from agents.migrations import NARROWED, upgrade_sections
 from brains.errors import UserError, suggest
+from brains.trees import Keys, Tree, dotted, find, merge, nest, only_nulls, without
 from trainer.config import mlagents
 from trainer.config.behavior import TYPES, BehaviorSettings, free_form_keys, is_custom
 from trainer.config.faults import Places, blame, validate
@@ -18,7 +20,6 @@ from trainer.config.flags import Override, agent_overrides, demo_overrides, set_
 from trainer.config.parameters import Value, behavior_name
 from trainer.config.reader import read
 from trainer.config.run import FORMAT_VERSION, RunConfig
-from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, only_nulls, without
 
 log = logging.getLogger(__name__)
 
@@ -146,14 +147,6 @@ def _refuse_another_runs_place(path: Path, config: RunConfig) -> None:
             )
 
 
-def _upgrade(tree: Tree) -> Tree:
-    """A config of any format in today's. What it leaves unsaid stays as the release that wrote it decided."""
-    if tree.get("format_version") != 1:
-        return tree
-    default = {"defaults_from": "1.0"} | tree.get("default_settings", {})
-    return tree | {"format_version": FORMAT_VERSION, "default_settings": default}
-
-
 def _without_team(keys: Keys) -> Keys:
     return (keys[0], behavior_name(keys[1]), *keys[2:]) if keys[0] == "behaviors" and len(keys) > 1 else keys
 
@@ -194,8 +187,12 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         settings = behavior(value, "behaviors", name)
         if behaviors.setdefault(name, settings) != settings:
             raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
-    tree = _upgrade(tree | {"default_settings": behavior(tree.get("default_settings"), "default_settings")})
+    default = behavior(tree.get("default_settings"), "default_settings")
+    if version in (1, 2):
+        default, behaviors = upgrade_sections(default, behaviors, version)
+        tree = tree | {"format_version": FORMAT_VERSION}
     return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {
+        "default_settings": default,
         "behaviors": behaviors,
         "environment_parameters": section(tree.get("environment_parameters"), "environment_parameters"),
     }
@@ -282,7 +279,8 @@ def _note_unused(config: RunConfig) -> None:
             who = name or ("any other behaviour" if config.behaviors else "every behaviour")
             users[dotted(keys), owner].append(f"{who} ({settings.trainer_type})")
     for (key, owner), names in users.items():
-        log.warning("%s is left out for %s: only %s uses it.", key, ", ".join(names), owner)
+        advice = f" {NARROWED[last]}." if (last := key.rpartition(".")[2]) in NARROWED else ""
+        log.warning("%s is left out for %s: only %s uses it.%s", key, ", ".join(names), owner, advice)
     for name, lessons in config.environment_parameters.items():
         if lessons.curriculum[-1].completion_criteria:
             log.warning("The last lesson of %s never ends, so its completion_criteria are left out.", name)

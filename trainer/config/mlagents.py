@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from brains.errors import UserError
+from brains.trees import Keys, Tree, dotted, find, merge, nest, without
 from trainer.config.their_signals import translate_signals
-from trainer.config.tree import Keys, Tree, dotted, find, merge, nest, without
 
 THEIR_SAC = "sac of mlagents-learn"  # a section for SAC that another agent is to run
 FOREIGN_TRAINERS = ("ppo", "poca", "a2c", THEIR_SAC)

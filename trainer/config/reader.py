@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from brains.errors import UserError, suggest
+from brains.trees import Keys, Tree, dotted
 from brains.yaml_loader import PLAIN_SCALARS, TAG, Loader
-from trainer.config.tree import Keys, Tree, dotted
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 32
 

@@ -10,14 +10,14 @@ from pydantic_core import to_jsonable_python
 from agents.model import Model
 from brains.envs.base import EnvOptions
 from brains.specs import BrainSpec
+from brains.trees import Keys, Tree, dotted, merge, nest, only_nulls, without
 from trainer.config.behavior import AGENT_SECTIONS, BehaviorSettings, free_form_keys, is_custom, resolve
 from trainer.config.faults import Places
 from trainer.config.parameters import Lessons, behavior_name
 from trainer.config.reader import dump
 from trainer.config.sections import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
-from trainer.config.tree import Keys, Tree, dotted, merge, nest, only_nulls, without
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class RunConfig(Model):

@@ -35,7 +35,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
             f"      # hidden_units: {agent.network_settings.hidden_units}",
             f"      # num_layers: {agent.network_settings.num_layers}",
             "    reward_signals:",
-            "      # extrinsic: {gamma: 0.99}  # by default fitted to the length of lives",
+            "      # extrinsic: {gamma: 0.99}  # higher looks further ahead",
             "      # rnd: {strength: 0.1}  # curiosity, for rare rewards",
         ]
     return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ There a brain learns from the signals that are listed and no other, and GAIL rew
 from collections.abc import Callable
 from typing import Any
 
-from trainer.config.tree import Keys, Tree, find, merge, nest
+from brains.trees import Keys, Tree, find, merge, nest
 
 EXTRINSIC_STRENGTH = ("reward_signals", "extrinsic", "strength")
 DEMO_PATH, STRENGTH, STEPS = (("behavioral_cloning", key) for key in ("demo_path", "strength", "steps"))

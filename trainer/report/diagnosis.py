@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from brains.trees import Tree, find
 from trainer.config.parameters import Lessons
-from trainer.config.tree import Tree, find
 from trainer.report.runs import Row, action_shares, series
 from trainer.storage.metrics import LESSON, OWN_SCORE, SCORE
 

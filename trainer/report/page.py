@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from brains.errors import UserError
-from trainer.config.tree import dotted, find, leaves
+from brains.trees import dotted, find, leaves
 from trainer.report.charts import color
 from trainer.report.diagnosis import diagnose
 from trainer.report.panels import Key, Panel, main_panels, more_panels

@@ -12,8 +12,8 @@ import numpy as np
 
 from brains.errors import UserError
 from brains.specs import BrainSpec
+from brains.trees import Tree, without
 from trainer.config.reader import read
-from trainer.config.tree import Tree, without
 from trainer.storage.file_format import read_checkpoint
 from trainer.storage.metrics import GREEDY_SCORE, SCORE, UNFINISHED, read_rows
 from trainer.storage.run_folder import find_checkpoint, is_mlagents_run

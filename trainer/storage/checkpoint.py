@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from agents.base import Agent
+from agents.registry import AGENTS
 from brains.brain import Brain, BrainSet
 from brains.envs.interface import Interface
-from brains.envs.opening import is_build
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
@@ -22,6 +22,7 @@ from trainer.storage import trust
 from trainer.storage.file_format import DamagedError, read_checkpoint
 from trainer.storage.run_folder import find_checkpoint
 from trainer.storage.schema import check_state, check_tree
+from trainer.storage.upgrade import upgrade
 from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
@@ -32,30 +33,15 @@ class Checkpoint:
 
     def __init__(self, run_or_file: str | Path, best: bool = False, replay: bool = False) -> None:
         self.path = find_checkpoint(run_or_file, best)
-        self._tree = read_checkpoint(self.path, replay)
+        tree = read_checkpoint(self.path, replay)
         with self._blamed():
+            self._tree = upgrade(tree)
             check_tree(self._tree)
             self.run_config = load_config(base=self._tree["config"], notes=False)
             self.config = self.run_config.to_dict()  # as a base for the config of a run that carries on
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
-            sensors = [each for brain in self._brains.values() if brain["spec"] for each in brain["spec"]["sensors"]]
-            if any(len(sensor["shape"]) > 1 and "white" not in sensor for sensor in sensors):  # release 1 stored it
-                self.config["env_settings"] = self.config.get("env_settings", {}) | {"pictures_by_dtype": True}
-            self._upgrade_unity_images(sensors)
             self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
-
-    def _upgrade_unity_images(self, sensors: list[dict[str, Any]]) -> None:
-        """A run of 1.0 or 1.1 goes on seeing Unity's images as its network and replay buffer know them."""
-        old = [sensor for sensor in sensors if sensor["kind"] == "camera" and "floats" not in sensor]
-        source = self.run_config.env_settings.env_path
-        if old and (source in (None, "editor") or is_build(source)):  # a run on recordings names none
-            from brains.envs.unity.images import has_one_tag
-
-            self.config["env_settings"] = self.config.get("env_settings", {}) | {"legacy_unity_images": True}
-            for sensor in old:
-                if has_one_tag(sensor["name"], sensor["shape"][0]):  # taken for a PNG, which is Unity's default
-                    sensor["gain"] = 1 / 3
 
     def check_images(self, specs: Mapping[str, BrainSpec]) -> None:
         """Raises unless the behaviours' images arrive in the type and scale that its brains learned from."""
@@ -78,13 +64,9 @@ class Checkpoint:
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RuntimeError) as error:
             raise DamagedError(f"{self.path} is damaged, or does not fit these agents ({error!r}).") from error
 
-    def is_trusted(self, trusted: bool) -> bool:
-        """Whether all that it names may run: the user says so, or it is a run of release 1 that never moved."""
-        return trusted or (self._tree["format_version"] == 1 and trust.was_trained_here(self.path))
-
     def check_trust(self, used: Mapping[str, Any], trusted: bool) -> None:
         """Before anything is made from it. `used` is the part of its config that will be."""
-        trust.check(self.path, trust.launches(used, self._brains.values()), self.is_trusted(trusted))
+        trust.check(self.path, trust.launches(used, self._brains.values()), trusted)
 
     def brains_to_play(self, device: str, trusted: bool, only: str | None = None) -> BrainSet:
         """Its brains, or `only` one, with their weights and without an environment."""
@@ -125,18 +107,14 @@ class Checkpoint:
                     continue
                 spec, agents = BrainSpec.from_dict(stored["spec"]), []
                 for number, agent in enumerate(stored["agents"]):
-                    alone = {
-                        "format_version": self._tree["config"]["format_version"],
-                        "behaviors": {name: agent["section"]},
-                    }
-                    own = load_config(base=alone) if agent["section"] else config
+                    own = load_config(base={"behaviors": {name: agent["section"]}}) if agent["section"] else config
                     settings = own.behavior(name)
                     if not learning and agent_class(settings, name).Settings:  # any other knows no `buffer_size`
                         settings = settings.with_buffer_size(16)
                     if learning and agent["own_rescaling"]:
                         raise UserError(f"{name!r} has its own rescaling pair. Make it again, and use trainer.restore.")
                     seed, device = config.env_settings.seed, config.torch_settings.device
-                    agents.append(make_agent(spec, settings, seed, device, number))
+                    agents.append(make_agent(spec, settings, seed, device, number, agent["settings"]))
             brains.append(Brain(name, agents))
         return brains
 
@@ -147,7 +125,7 @@ class Checkpoint:
             if any(stored["has_replay"] != bool(agent.acting_policy()) for agent, stored in pairs):
                 raise UserError("it holds another kind of agent. Use the kind that was trained.")
             for agent, stored in pairs:
-                if stored["has_replay"] and type(agent).state_dict.__module__.startswith("agents."):
+                if stored["has_replay"] and type(agent) in AGENTS.values():
                     check_state(stored["state"], agent.state_dict())  # a user's own may change its types as it learns
                 agent.load_state_dict(stored["state"])
         for _, stored in pairs:

@@ -20,7 +20,7 @@ import torch
 from agents.serialization import Unstorable, decode, encode
 from brains.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TREE = "checkpoint.json"
 WINDOWS = os.name == "nt"
 READER_SECONDS = 60  # that a save waits for another program to let go of the old file

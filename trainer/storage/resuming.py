@@ -13,10 +13,10 @@ from brains.envs.opening import env_path, is_build
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
+from brains.trees import dotted, leaves, merge, without
 from trainer.config import BehaviorSettings, RunConfig, load_config
 from trainer.config.agents import agent_class
 from trainer.config.reader import read
-from trainer.config.tree import dotted, leaves, merge, without
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.file_format import DamagedError
@@ -130,7 +130,7 @@ def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bo
     if (path := env_path(source)) is None or path != environment.get("env_path"):
         return False
     launch = trust.Launch("starts", path, tuple(environment["env_args"]))
-    return not is_build(source) or trust.is_recorded(launch) or stored.is_trusted(new.checkpoint_settings.trust)
+    return not is_build(source) or trust.is_recorded(launch) or new.checkpoint_settings.trust
 
 
 def newest_whole(run: Path, replay: bool = False) -> Checkpoint:

@@ -19,7 +19,7 @@ from brains.errors import UserError
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config import RunConfig, load_config
-from trainer.config.agents import describe_agent, warn_of_lost_arguments
+from trainer.config.agents import describe_agent, settings_of_subclass, warn_of_lost_arguments
 from trainer.config.behavior import AGENT_SECTIONS
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
@@ -60,6 +60,7 @@ class Saver:
                 "agents": [
                     {
                         "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
+                        "settings": settings_of_subclass(agent),
                         "has_replay": agent.acting_policy() is not None,
                         "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
                         "state": agent.state_dict(),

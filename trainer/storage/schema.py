@@ -24,6 +24,7 @@ class _Part(BaseModel):
 
 class _Agent(_Part):
     section: dict[str, Any] | None
+    settings: dict[str, Any] | None
     has_replay: bool
     state: Any
 

@@ -20,8 +20,7 @@ from brains.envs.opening import is_build
 from brains.envs.wrappers.base import Wrapper
 from brains.errors import UserError
 from brains.imports import import_object
-from trainer.config.tree import find
-from trainer.storage.metrics import read_rows
+from brains.trees import find
 
 log = logging.getLogger(__name__)
 
@@ -155,15 +154,3 @@ def _is_own_player(build: Path, checkpoint: Path) -> bool:
         return False
     program = find_program(build).resolve()
     return is_unity_player(program) and not any(program.is_relative_to(folder) for folder in folders)
-
-
-def was_trained_here(checkpoint: Path) -> bool:
-    """For runs of release 1, which kept no records: whether the files have lain here since training wrote them.
-
-    The system stamps each file when it changes, and unzipping cannot set that stamp. Windows has no such stamp.
-    """
-    metrics = checkpoint.parent.parent / "metrics.jsonl"
-    if os.name == "nt" or checkpoint.parent.name != "checkpoints" or not (rows := read_rows(metrics)):
-        return False
-    logged = rows[-1]["time"]
-    return abs(metrics.stat().st_ctime - logged) < 1 and checkpoint.stat().st_ctime < logged + 600

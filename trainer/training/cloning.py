@@ -11,9 +11,9 @@ from pathlib import Path
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.recordings import read_recordings, recordings_for
+from brains.trees import find, merge
 from trainer.config import RunConfig
 from trainer.config.agents import make_agent
-from trainer.config.tree import find, merge
 from trainer.display import messages
 from trainer.display.progress import printable
 from trainer.storage.checkpoint import Checkpoint, donor_path

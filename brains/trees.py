@@ -51,3 +51,9 @@ def without(tree: Tree, other: Tree) -> Tree:
 def only_nulls(tree: Tree) -> Tree:
     inner = {key: only_nulls(value) for key, value in tree.items() if isinstance(value, dict)}
     return {key: inner.get(key) for key, value in tree.items() if value is None or inner.get(key)}
+
+
+def stated(tree: Tree) -> Tree:
+    """Without the nulls, which ask for a default."""
+    kept = {key: value for key, value in tree.items() if value is not None}
+    return {key: stated(value) if isinstance(value, dict) else value for key, value in kept.items()}
