@@ -1,16 +1,17 @@
 """How a brain learns: the agent contract, and DQN, Ape-X, R2D2 and SAC on one replay and one learner."""
 
-from agents.apex import ApexAgent
+from agents.algorithms.apex import ApexAgent
+from agents.algorithms.dqn import DQNAgent
+from agents.algorithms.r2d2 import R2D2Agent
+from agents.algorithms.sac import SACAgent
 from agents.base import Agent, RandomAgent
-from agents.batch import Batch, Loss
-from agents.dqn import DQNAgent
 from agents.hooks.agent import HookAgent
 from agents.hooks.bodies import State
 from agents.hooks.transitions import Transitions
-from agents.mirror import Mirror
+from agents.losses import Loss
 from agents.networks.base import Network
-from agents.r2d2 import R2D2Agent
-from agents.sac import SACAgent
+from agents.replay.batch import Batch
+from agents.settings import Mirror
 from brains.steps import Action, Experience
 
 __all__ = [

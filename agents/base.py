@@ -3,17 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from agents.policy import Policy
+from agents.settings import AgentSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
-
-if TYPE_CHECKING:
-    from agents.policy import Policy
-    from agents.settings import AgentSettings
 
 
 class Agent(ABC):
@@ -29,7 +27,8 @@ class Agent(ABC):
     takes_spec = True  # as its constructor's first argument
     has_budget = True  # a run goes on until it is spent
     follows_slots = False  # it tells lives apart by slot alone, so two brains cannot share it
-    Settings: ClassVar["type[AgentSettings] | None"] = None  # if it has such, it also takes `seed` and `device`
+    plays_its_policy = False  # its `get_action` adds nothing to its policy but exploration, so an export plays alike
+    Settings: ClassVar[type[AgentSettings] | None] = None  # if it has such, it also takes `seed` and `device`
     fixed_on_resume: tuple[str, ...] = ()  # the starts of dotted keys that its stored state was shaped by
 
     def __init__(self, spec: BrainSpec | None = None, *, seed: int | None = None) -> None:
@@ -97,14 +96,14 @@ class Agent(ABC):
     def forgo_team_credit(self, reason: str) -> None:  # noqa: B027 - optional
         """Team credit cannot work here. If it was asked for, that is an error."""
 
-    def open_recordings(self) -> None:  # noqa: B027 - optional
+    def prepare(self) -> None:  # noqa: B027 - optional
         """Training is about to start, so this is the time to refuse recordings that do not fit."""
 
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives figures at the start, and then now and again."""
         raise UserError(f"{type(self).__name__} cannot learn from recordings. Use dqn, r2d2 or sac.")
 
-    def acting_policy(self) -> "Policy | None":
+    def acting_policy(self) -> Policy | None:
         """Whoever has one can be exported and frozen as an opponent. Its state then holds its `weights`."""
         return None
 

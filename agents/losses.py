@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agents.batch import Array
+from agents.compile.nests import Array
+
+
+class Loss(NamedTuple):
+    losses: Array  # [B]; their importance-weighted mean is minimised
+    errors: Array  # [B] the size of each item's error, which becomes its priority
+    values: Array | None = None  # [B] the returns that the network expects, to be watched for running away
+    sums_over_members: bool = False  # it adds values up with `over_members`, so it can learn with team credit
 
 
 def best_columns(q: Tensor, mask: Tensor | None, spans: Sequence[slice]) -> Tensor:
@@ -90,7 +98,7 @@ def masked_softmax(logits: Tensor, mask: Tensor | None, spans: Sequence[slice]) 
 def n_step(rewards: np.ndarray, discounts: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """For each of T steps t, the return sum_{i < n} r_{t+i} prod_{j < i} d_{t+j} and the discount prod_{j < n} d_{t+j}.
 
-    rewards and discounts are [T + n - 1, ...], and 0 and 1 past a window's end. A life's true end has d = 0.
+    rewards and discounts are [T + n - 1, ...], and 0 and 1 past a window's end. A terminal step has d = 0.
     """
     steps = len(rewards) - n + 1
     returns, product = rewards[:steps], discounts[:steps]

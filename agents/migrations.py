@@ -8,25 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from agents.backend.optimizer import ALIGNMENT
+from agents.compile.adam import ALIGNMENT
 from agents.replay.frames import FrameLayout
+from agents.settings import REMOVED
 from brains.specs import BrainSpec
 from brains.trees import Tree, find, merge, stated, without
 
-# What to write for a key that earlier releases had.
-REMOVED = {
-    "defaults_from": "Write the settings themselves, as CHANGELOG.md lists them",
-    "gate": "Remove it. Weights that were trained with a gate keep it",
-    "batch_doubles_after": "Remove it, and write the batch_size that you want",
-    "hastened_updates": "Remove it. For more updates, lower steps_per_update",
-    "exploration_min_steps": "Write exploration_steps, over which exploration falls in a straight line",
-    "exploration_against_rivals": "Write `preset: turns`, or a higher exploration_final_eps",
-}
-# The same for a key that all algorithms had, and some still have.
-NARROWED = {
-    "samples_per_insert": "For DQN and SAC, write steps_per_update: the batch_size divided by this",
-    "recency": "For Q-learning, lower buffer_size to favour new steps",
-}
 _EPSILON_KEYS = [f"exploration_{key}" for key in ("schedule", "half_life", "initial_eps", "final_eps", "steps")]
 _UNUSED = {  # by algorithm, the hyperparameters that it stored and has no longer
     "dqn": ["recency", "samples_per_insert"],
@@ -177,11 +164,18 @@ def upgrade_state(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
     """The state of one of our algorithms, which may have keys of a user's subclass too."""
     if "format_version" not in state:
         state = _state_of_1_0(state, section, spec)
-    schedule = state["schedule"]
-    return without(state, {"format_version": None, "horizon": None}) | {
-        "schedule": {key: schedule[key] for key in ("steps", "reported", "furthest")},
-        "rewarded_steps": schedule["rewarded"],
-        "imitating_since": 0 if state["learner"]["optimizer"]["steps"] else None,
+    schedule, learner = state["schedule"], state["learner"]
+    limiter = {key: schedule[key] for key in ("steps", "reported", "furthest")} | {"pending": state["owed"]}
+    bounds = {"rewards": state["reward_range"], "strength": state["reward_strength"]}
+    bounds |= {"rewarded_steps": schedule["rewarded"], "is_pretrained": state["has_borrowed"]}
+    moved = ["schedule", "learner", "actor_optimizer", "owed", "reward_range", "reward_strength", "has_borrowed"]
+    return without(state, dict.fromkeys(["format_version", "horizon", *moved])) | {
+        "target": learner["target"],
+        "samples": learner["samples"],
+        "optimizers": [learner["optimizer"], *([state["actor_optimizer"]] if "actor_optimizer" in state else [])],
+        "limiter": limiter,
+        "bounds": bounds,
+        "imitating_since": 0 if learner["optimizer"]["steps"] else None,
     }
 
 

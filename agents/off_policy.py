@@ -1,49 +1,58 @@
-"""An agent that has a policy, an actor that explores with it, a replay and a learner."""
+"""Wires an actor, a replay buffer, a learner and a limiter together. All learning state is theirs."""
 
 import copy
+import logging
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import nn
 
-from agents import intake, saving, team_credit
-from agents.actor import Actor
-from agents.backend.device import choose_device
-from agents.backend.optimizer import hold_still
+from agents.acting.actor import Actor
+from agents.acting.exploration import Epsilon, Exploration, Ladder, ladder_epsilon
+from agents.acting.priorities import Assessor
 from agents.base import Agent
-from agents.batch import Loss
-from agents.bounds import ValueBounds
-from agents.curiosity import Curiosity
-from agents.imitation import Imitation
-from agents.learner import Average, Learner, Outcome, Target
-from agents.mirror import Reflection
+from agents.compile import asks_for_tracing
+from agents.compile.adam import hold_still
+from agents.compile.device import choose_device
+from agents.compile.nests import copied_to
+from agents.learning import schedules
+from agents.learning.curiosity import Curiosity
+from agents.learning.demonstrations import hold_out
+from agents.learning.imitation import Imitation
+from agents.learning.learner import Learner, Objective
+from agents.learning.limiter import Limiter
+from agents.learning.optimizer import Outcome
+from agents.learning.stats import Stats
+from agents.losses import Loss
 from agents.networks.base import Network
-from agents.pace import Pace
+from agents.networks.encoders import by_sensor, references_to
 from agents.policy import Policy
-from agents.ram import check_batch, check_network
-from agents.replay.card import CardReplay
+from agents.replay.bounds import ValueBounds
+from agents.replay.buffer import Buffer
 from agents.replay.frames import FrameLayout
-from agents.replay.ring import Replay, bytes_for_each
-from agents.replay.writer import Chunk
-from agents.sampler import BatchSampler
-from agents.schedule import Exploration, Ladder, Schedule, ladder_epsilon
+from agents.replay.gpu import GPUReplay
+from agents.replay.mirror import Reflection
+from agents.replay.ring import Replay, default_capacity
+from agents.replay.sampler import Sampler
+from agents.replay.team_buffer import TeamBuffer, example_batch
+from agents.replay.team_writer import TeamWriter
+from agents.replay.windows import Windows
+from agents.replay.writer import Chunk, TrajectoryWriter
 from agents.settings import AgentSettings
-from agents.stats import Stats
-from agents.teams import TeamSampler
-from agents.windows import Windows
 from brains.errors import UserError
+from brains.ram import check_batch, check_network
+from brains.recordings import Trajectory, lives_for
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
+from brains.trees import Tree
 
-DEFAULT_FRAMES = 100_000
-DEFAULT_BYTES = 2**30
+log = logging.getLogger(__name__)
+
 WATCH_PERIOD = 32  # updates between two looks at the values
 
 
@@ -52,8 +61,6 @@ class OffPolicyAgent(Agent):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     spec: BrainSpec
-    team_sampler: TeamSampler | None  # with team credit
-    _awaits_groups: bool
     follows_slots = True
     fixed_on_resume: tuple[str, ...] = (
         "preset",
@@ -62,9 +69,9 @@ class OffPolicyAgent(Agent):
         "reward_signals.rnd.network_settings.",
         *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent")),
     )
-    captures = True  # its loss and network depend on tensors alone, so the backend may record them
+    captures = False  # True asks for its losses to be traced. A subclass does not inherit that.
     prioritizes_first = False  # its actors give steps their first priorities
-    sampler_class = BatchSampler
+    sampler_class = Sampler
 
     def __init__(
         self,
@@ -83,87 +90,38 @@ class OffPolicyAgent(Agent):
         """
         if not isinstance(spec, BrainSpec):
             raise UserError(f"{type(self).__name__} needs its behaviour's spec first: trainer.specs[NAME].")
-        if encoder is not None and not isinstance(encoder, Mapping):
-            if len(spec.sensors) > 1:
-                raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
-            encoder = {0: encoder}
         super().__init__(spec, seed=seed)
-        settings = self.Settings.from_keywords(keywords, settings)
-        self.encoders = {**settings.network_settings.encoders, **(encoder or {})}
-        self.settings, self.presets = settings.for_game(spec, bool(self.encoders))
+        written = self.Settings.from_keywords(keywords, settings)
+        self.encoders = {**written.network_settings.encoders, **by_sensor(spec, encoder)}
+        self.settings, self.presets = written.for_game(spec, bool(self.encoders))
         self.hyperparameters = hyper = self.settings.hyperparameters
         self.max_steps, self.gamma = self.settings.max_steps, self.settings.reward_signals.extrinsic.gamma
         self.reflection = None if self.settings.mirror is None else Reflection(self.settings.mirror, spec)
-        self.schedule, self.windows = Schedule(hyper, self.max_steps), self.make_windows()
-        with self._seeded():
-            network = self.make_network()
-        hold_still(network)
-        self.device = choose_device(device, network.work * hyper.batch_size * self.windows.trace)
-        check_network(sum(each.numel() for each in network.parameters()))
-        check_batch(hyper.batch_size * (self.windows.trace + 1), network.activations)
-        self.network = network.to(self.device)
-        self.policy = self.make_policy()
-        if not (self.captures and network.encoder.is_plain):
-            self.policy.run_as_written()
-        self.layout = FrameLayout(spec, self.policy.memory_size, bool(self.reflection))
-        self._actor = Actor(
-            self.policy,
-            self.layout,
-            self.windows,
-            self.make_exploration(),
-            self.rng,
-            self.prioritizes_first,
-            hyper.exploration_persistence,
-        )
+        self.windows = self.make_windows()
 
-        frame, stacks = self.layout.dtype, self.layout.stacks
-        capacity = hyper.buffer_size or min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
-        exponent = hyper.priority_exponent if getattr(hyper, "prioritized", True) else None
-        make_replay = partial(CardReplay, self.device) if self.device.type == "cuda" else Replay
-        self.replay = make_replay(frame, capacity, exponent, stacks, getattr(hyper, "recency", 0.0))
-        self.imitation = Imitation(self)
-        self.start_learning()
-        sampling_rng, self._coin = (np.random.default_rng(seed) for seed in self.rng.integers(2**62, size=2))
+        self.network = self._network_on(device)
+        self.policy = self.make_policy()
+        self.layout = FrameLayout(spec, self.policy.memory_size, bool(self.reflection))
+        objectives, period, trace = self.objectives(), self.samples_per_sync(), asks_for_tracing(self)
+        self.learner = Learner(self.network, objectives, self._imitation_loss, hyper, period, trace)
+        self.limiter = Limiter(hyper, self.max_steps)
+        self.exploration = Exploration(self.make_exploration(), hyper.exploration_persistence)
+        self.imitation = Imitation(self.settings.behavioral_cloning, hyper.batch_size)
+        self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.windows)
+
+        sampling_rng, coin = map(np.random.default_rng, self.rng.integers(2**62, size=2))
         with self._seeded():
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
-        self.stats = Stats(spec, getattr(hyper, "action_bins", 7), self.gamma)
-        self.bounds = ValueBounds(self.gamma)
-        parts = self.replay, self.layout, self.windows, self.policy, hyper, self.schedule, self.bounds, self.curiosity
-        self.sampler = self.sampler_class(*parts, sampling_rng, self.reflection)
-        self._pace, self._remote_actors = Pace(hyper), 0
-        team_credit.start(self)
+        self._sampler = self._make_sampler(sampling_rng)
+        self._connect(self.settings.team_credit, coin)
 
-    def start_learning(self) -> None:
-        """Make the optimiser and the network's copies, for the network as it stands."""
-        hyper = self.hyperparameters
-        self.average = Average(self.network) if hyper.averaged_updates > 1 else None
-        self.policy.play_with(self.average.network if self.average else self.network)
-        if self.average and not self.policy.memory_size:
-            # Only what is played gets corrected, so the latest weights explore, and not their average.
-            self._actor.explorer = copy.copy(self.policy)
-            self._actor.explorer.play_with(self.network)
-        self.learner = self.make_learner(self.trained_part(), self._loss)
-        self.target = Target(self.network, self.learner.weights, hyper.tau, self._samples_per_sync())
-
-    def forgo_team_credit(self, reason: str) -> None:
-        team_credit.forgo(self, reason)
-
-    @final
-    def make_learner(self, module: nn.Module, loss: Callable[[Any], Loss]) -> Learner:
-        hyper = self.hyperparameters
-        capture = self.policy.captures
-        adam = {"epsilon": hyper.adam_epsilon, "max_norm": hyper.max_grad_norm, "decay": hyper.weight_decay}
-        learner = Learner(module, partial(self.imitation.loss, loss), capture, **adam)
-        if self.average:
-            self.average.track(learner.weights)
-        return learner
-
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
-            yield
+        self._asked_for_teams = "team_credit" in written.model_fields_set
+        self._awaits_groups = not self._asked_for_teams and spec.grouped is False
+        self._is_prepared = self._postpones = False
+        self._remote_actors = 0
+        if self.buffer.of_teams and spec.grouped is False:
+            log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
 
     # What an algorithm chooses.
 
@@ -182,53 +140,120 @@ class OffPolicyAgent(Agent):
         """How far [B] the network is from choosing the batch's actions."""
         raise UserError(f"{type(self).__name__} cannot learn from recordings, as it has no imitation_loss.")
 
-    def trained_part(self) -> nn.Module:
-        """What `loss` moves, and the target follows."""
-        return self.network
+    def objectives(self) -> list[Objective]:
+        return [Objective(self.network, self._loss)]
+
+    def with_noise(self, batch: Any, rng: np.random.Generator) -> Any:
+        """The batch with the random numbers that its loss needs, as a traced one may draw none itself."""
+        return batch
 
     def make_windows(self) -> Windows:
-        return Windows(self.gamma, self.hyperparameters.n_step, self.settings.reward_signals.extrinsic.strength)
+        hyper, strength = self.hyperparameters, self.settings.reward_signals.extrinsic.strength
+        return Windows(self.gamma, hyper.n_step, strength, getattr(hyper, "cut_at_exploration", False))
 
-    def make_exploration(self) -> Exploration:
-        return self.schedule
+    def make_exploration(self) -> Epsilon:
+        return self.limiter
 
-    def _loss(self, batch: Any) -> Loss:
-        return self.loss(self.network, self.target.network, batch)
-
-    def _samples_per_sync(self) -> int:
-        """Between two copies into the target, where no `tau` is set."""
+    def samples_per_sync(self) -> int:
+        """Between two copies into the target network, where no `tau` is set."""
         return self.hyperparameters.batch_size
+
+    # Wiring.
+
+    def _loss(self, online: Any, target: Any, batch: Any) -> Loss:
+        return self.loss(online, target, batch)  # looked up each time, as a user may replace it
+
+    def _imitation_loss(self, online: Any, batch: Any) -> torch.Tensor:
+        return self.imitation_loss(online, batch)
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
+            yield
+
+    def _network_on(self, device: str) -> Network:
+        with self._seeded():
+            network = self.make_network()
+        hold_still(network)
+        batch_size, trace = self.hyperparameters.batch_size, self.windows.trace
+        check_network(sum(each.numel() for each in network.parameters()))
+        check_batch(batch_size * (trace + 1), network.activations)
+        self.device = choose_device(device, network.work * batch_size * trace)
+        return network.to(self.device)
+
+    def _make_sampler(self, rng: np.random.Generator) -> Sampler:
+        hyper, layout = self.hyperparameters, self.layout
+        capacity = hyper.buffer_size or default_capacity(layout.dtype, layout.stacks)
+        self._settle({"hyperparameters": {"buffer_size": capacity}})
+        exponent = hyper.priority_exponent if getattr(hyper, "prioritized", True) else None
+        make_replay = partial(GPUReplay, self.device) if self.device.type == "cuda" else Replay
+        replay = make_replay(layout.dtype, capacity, exponent, layout.stacks, getattr(hyper, "recency", 0.0))
+        bounds = ValueBounds(self.gamma, self.windows.reward_strength, hyper.clip_targets)
+        bonus = self.curiosity.bonus if self.curiosity else None
+        return self.sampler_class(replay, layout, self.windows, self.policy, self.reflection, bounds, bonus, rng)
+
+    def _settle(self, values: Tree) -> None:
+        """Write down what only the game or a checkpoint could decide, so that the settings tell what is used."""
+        self.settings = self.settings.changed(values)
+        self.hyperparameters = self.settings.hyperparameters
+
+    def _connect(self, of_teams: bool, coin: np.random.Generator) -> None:
+        """Make the buffer and the actor that feeds it. The stored frames stay, and no episode is open."""
+        self._settle({"team_credit": of_teams})
+        self.buffer = (TeamBuffer if of_teams else Buffer)(self._sampler, self.hyperparameters.batch_size, coin)
+        if of_teams and self.layout.recurrent:  # hardly two of its batches have one shape
+            self.learner.stop_tracing()
+        explorer = None if self.policy.memory_size else copy.copy(self.policy)
+        self.actor = self._make_actor(self.policy, self.exploration, self.rng, explorer)
+        self._point_policies()
+
+    def _make_actor(
+        self, policy: Policy, exploration: Exploration, rng: np.random.Generator, explorer: Policy | None = None
+    ) -> Actor:
+        of_teams, period = self.buffer.of_teams, self.windows.period
+        assess = Assessor(policy, self.windows, self.prioritizes_first and not of_teams)
+        writer = TrajectoryWriter(self.layout, period, assess.lookahead, assess)
+        return Actor(policy, exploration, TeamWriter(writer, period) if of_teams else writer, rng, explorer)
+
+    def _point_policies(self) -> None:
+        """Only what is played gets corrected, so the latest weights explore. A memory can follow only one network."""
+        self.actor.explorer.play_with(self.network)
+        self.policy.play_with(self.learner.playing_network)
 
     # Acting.
 
     def acting_policy(self) -> Policy:
         return self.policy
 
+    @property
+    def plays_its_policy(self) -> bool:  # type: ignore[override]
+        return type(self).get_action is OffPolicyAgent.get_action
+
+    def set_mode(self, mode: Any) -> None:
+        super().set_mode(mode)
+        self.learner.follow_edits()
+        self.actor.explorer.follow_edits()
+        self.policy.follow_edits()
+
     def get_action(self, state: States) -> Action:
-        self._actor.training = self.training
-        return self._actor.get_action(self._as_states(state))
+        self.actor.training = self.training
+        return self.actor.get_action(self.policy.states_of(state))
 
     def get_random_action(self, state: States) -> Action:
-        return self._actor.get_random_action(self._as_states(state))
-
-    def _as_states(self, state: Any) -> States:
-        return States.of(self.spec, state)
+        return self.actor.get_random_action(self.policy.states_of(state))
 
     def step(self, experience: Experience) -> None:
-        if self.team_sampler or self._awaits_groups:
-            team_credit.notice(self, experience)
-        self._actor.step(experience)
-        self._deliver()
+        if not self._is_prepared:
+            self.prepare()
+        if self.buffer.of_teams or self._awaits_groups:
+            self._notice_teams(experience.state)
+        self.actor.step(experience)
+        self.receive(*self.actor.take_chunks())
 
     def end_lives(self, slots: Sequence[int]) -> None:
-        self._actor.end_lives(slots)
-        self._deliver()
-
-    def _deliver(self) -> None:
-        self.receive(*self._actor.take_chunks())
-
-    def take_chunks(self) -> tuple[list[Chunk], int]:
-        return self._actor.take_chunks()
+        self.actor.end_lives(slots)
+        self.receive(*self.actor.take_chunks())
 
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
         # An opponent learns nothing, so only a remote actor would miss a subclass's `step`.
@@ -239,105 +264,188 @@ class OffPolicyAgent(Agent):
                     f"{type(self).__name__} has its own {name}, which {'a remote actor' if rung else 'an opponent'} "
                     "would not run. Give the class a make_actor that does."
                 )
-        self._remote_actors, rng = rung[1] if rung else 0, np.random.default_rng(seed)
-        return replace(self._actor, policy=self.policy.copy(), explorer=None, exploration=Ladder(rung), generator=rng)
+        self._remote_actors = rung[1] if rung else 0
+        exploration = Exploration(Ladder(rung), self.hyperparameters.exploration_persistence)
+        return self._make_actor(self.policy.copy(), exploration, np.random.default_rng(seed))
+
+    def forget_actors(self) -> None:
+        self._remote_actors = 0
 
     # Learning.
 
     @property
     def num_updates(self) -> int:
         """Gradient steps so far."""
-        return self.learner.optimizer.steps
+        return self.learner.updates
+
+    @property
+    def replay(self) -> Replay:
+        return self.buffer.replay
+
+    def prepare(self) -> None:
+        """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
+        if self.buffer.of_teams and not self._loss_sums_over_members():
+            self.forgo_team_credit(f"the loss of {type(self).__name__} does not sum over a team's members")
+        if self.imitation.settings.demo_path and not (self._is_prepared or self.imitation.demonstrations):
+            signals = self.settings.reward_signals
+            if episodes := self._recordings(needed=not (signals.extrinsic.strength or signals.rnd)):
+                self._keep_recordings(episodes)
+        self._is_prepared = True
 
     def receive(self, chunks: Sequence[Chunk], steps: int, source: Hashable = None) -> None:
         """Store the chunks of one actor, and make the updates that its `steps` have earned."""
-        hyper, inserted = self.hyperparameters, intake.store(self, chunks, source) if chunks else 0
+        inserted = 0
+        if chunks:
+            inserted = self.buffer.add(chunks, source)
+            self.stats.add_chunks(chunks, source, self.buffer.of_teams)
+            self.observe([self.layout.sensors(chunk.frames) for chunk in chunks if chunk.members is None])
         if self.warming_up:
             return
-        self.schedule.steps += steps
-        if (self.team_sampler or self).replay.items and self.replay.written >= hyper.buffer_init_steps:
-            self.stats.inserted += inserted
-            self._pace.earn(steps, inserted)
-            if not self._pace.postponed:
+        may_learn = self.buffer.items > 0 and self.replay.written >= self.hyperparameters.buffer_init_steps
+        self.limiter.count(steps, inserted, may_learn)
+        if may_learn:
+            self.stats.add_inserted(inserted)
+            if not self._postpones:
                 self.catch_up()
 
+    def observe(self, parts: Sequence[tuple[np.ndarray, ...]]) -> None:
+        """Show some observations to the normalisers. Each part has an array [K, *shape] for each sensor."""
+        if parts and (self.curiosity or self.network.normalizers):
+            sensors = tuple(map(np.concatenate, zip(*parts, strict=True)))
+            if self.curiosity:
+                self.curiosity.observe(sensors)
+            # Without the mirrored ones, the statistics would know one side only.
+            self.network.observe(self.reflection.with_mirrored(sensors) if self.reflection else sensors)
+
     def catch_up(self, postpone: bool = False) -> None:
-        self._pace.postponed = postpone
-        while self._pace.is_due and (self.team_sampler or self).replay.items:
-            self._pace.owed -= 1
+        """Make the pending updates. With `postpone`, the next ones wait for the next call, while the game steps."""
+        self._postpones = postpone
+        while self.buffer.items and self.limiter.take():
             self.learn_from_replay()
-            self.imitation.rehearse(self._coin)
+            # A recorded episode tells nothing of its team's return.
+            for view in self.imitation.rehearsal(
+                self.policy, self.limiter.steps, not self.buffer.of_teams, self.buffer.coin
+            ):
+                self.learn(view, None)
 
-    def observe(self, parts: Iterable[tuple[np.ndarray, ...]]) -> None:
-        intake.observe(self, parts)
-
-    def learn_from_replay(self, together: int | None = None) -> Outcome:
-        """Learn from the sampler's next batch."""
-        sampler = self.team_sampler or self.sampler
-        weights, views = sampler.next_batch(together)
+    def learn_from_replay(self, alone: bool = False) -> Outcome:
+        """Learn from the buffer's next batch: with a mirror, from both its views, in random order."""
+        weights, views = self.buffer.next_batch(self.importance_exponent, alone)
         if len(views) == 1:
             outcome = self.learn(views[0], weights)
-            sampler.prioritize(outcome.errors)
-        else:  # the plain and the mirrored one, in random order
-            outcomes = {view: self.learn(views[view], weights) for view in self._coin.permutation(2).tolist()}
+            self.buffer.prioritize(outcome.errors)
+        else:
+            outcomes = {view: self.learn(views[view], weights) for view in self.buffer.coin.permutation(2).tolist()}
             outcome = outcomes[0]
-            sampler.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
+            self.buffer.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
         self.stats.add_loss(outcome.total, len(outcome.errors))
         if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
             self.stats.add_value(value := float(outcome.values.mean()))
-            if self.sampler.knows_bounds:
-                self.bounds.check(value, self.spec.name, self.hyperparameters.clip_targets)
+            self.buffer.bounds.check(value, self.spec.name)
         return outcome
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
-        """One update, which the target and the average then follow."""
-        outcome = self._descend(batch, weights)
-        self.target.follow(len(outcome.errors))
-        if self.average:
-            self.average.follow(self.num_updates, self.hyperparameters.averaged_updates)
-        return outcome
+        """One update."""
+        batch = self.with_noise(batch, self._sampler.rng)
+        return self.learner.update(batch, weights, self.learning_rate, self._draw_ahead)
 
-    def _descend(self, batch: Any, weights: np.ndarray | None) -> Outcome:
-        sampler = self.team_sampler or self.sampler
-        return self.learner.update(batch, weights, self.schedule.learning_rate, meanwhile=sampler.draw_ahead)
+    def _draw_ahead(self) -> None:
+        self.buffer.draw_ahead(self.importance_exponent)
 
-    def open_recordings(self) -> None:
-        self.imitation.open()
+    @property
+    def learning_rate(self) -> float:
+        return schedules.learning_rate(self.hyperparameters, self.limiter.progress)
+
+    @property
+    def importance_exponent(self) -> float:
+        return schedules.importance_exponent(self.hyperparameters, self.limiter.progress)
+
+    # Recordings.
+
+    def _recordings(self, needed: bool) -> list[Trajectory]:
+        episodes = lives_for(self.spec, self.imitation.settings.demo_path)
+        if needed and not episodes:
+            raise UserError(f"{self.spec.name!r} has nothing to learn from, as its recordings hold no actions.")
+        return episodes
+
+    def _keep_recordings(self, episodes: Sequence[Trajectory]) -> None:
+        self.imitation.keep(episodes, self._sampler)
+        for episode in episodes:
+            self.buffer.bounds.see(self.windows.rewards(episode.rewards), episode.terminated)
+            if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
+                self.observe([episode.sensors])
 
     def clone(self) -> Iterator[dict[str, float]]:
-        return self.imitation.clone()
+        """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
+        if not self.imitation.settings.demo_path:
+            raise UserError(f"{self.spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
+        taught, held_out = hold_out(self._recordings(needed=True))
+        self._keep_recordings(taught)
+        passes = self.imitation.clone(
+            held_out, self.policy, lambda view: self.learn(view, None).total, self.buffer.coin
+        )
+        for metrics in passes:
+            yield metrics | {"Replay/Updates": self.num_updates}
+
+    # Teams.
+
+    def forgo_team_credit(self, reason: str) -> None:
+        """Team credit cannot work here. If it was asked for, that is an error."""
+        if self.buffer.of_teams and self._asked_for_teams:
+            raise UserError(f"team_credit cannot work, as {reason}. Set it to false.")
+        if self.buffer.of_teams:
+            log.warning("%r learns without team credit, as %s.", self.spec.name, reason)
+            self.presets.pop("teams", None)
+            self._connect(False, self.buffer.coin)
+
+    def _loss_sums_over_members(self) -> bool:
+        """The loss declares that in its result, so one that passes on the result of `super()` does too."""
+        batch = self.with_noise(example_batch(self._sampler, 3), np.random.default_rng(0))
+        try:
+            with torch.no_grad():
+                loss = self.loss(self.network, self.learner.target.network, copied_to(self.device, batch))
+        except (RuntimeError, IndexError):  # it has taken the members' rows for the teams'
+            return False
+        return loss.sums_over_members
+
+    def _notice_teams(self, state: Any) -> None:
+        """What only a step can show."""
+        if not isinstance(state, States):
+            self.forgo_team_credit("it is taught arrays, and only States tell who is in which team")
+        elif self._awaits_groups and any(state.groups):
+            self._awaits_groups = False
+            log.warning("%r joined groups after its first step. For team credit, set team_credit.", self.spec.name)
 
     # What a trainer asks.
 
     def set_progress(self, progress: float) -> None:
-        self.schedule.report(progress)
+        self.limiter.report(progress)
 
     def metrics(self) -> dict[str, float]:
-        figures = self.stats.take(None if self.curiosity else self.bounds.limits)
+        metrics = self.stats.take(None if self.curiosity else self.buffer.bounds.limits)
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
-        figures["Policy/Epsilon"] = float(np.mean(remote or self._actor.exploration.epsilon([])))
-        figures["Policy/Learning Rate"] = self.schedule.learning_rate
-        figures["Replay/Frames"], figures["Replay/Updates"] = len(self.replay), self.num_updates
-        if self.curiosity and "Losses/Value Loss" in figures:
-            figures["Losses/RND Loss"], figures["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
-        return figures
-
-    def forget_actors(self) -> None:
-        self._remote_actors = 0
+        metrics["Policy/Epsilon"] = float(np.mean(remote or self.exploration.rate.epsilon([])))
+        metrics["Policy/Learning Rate"] = self.learning_rate
+        metrics["Replay/Frames"], metrics["Replay/Updates"] = len(self.replay), self.num_updates
+        if self.curiosity and "Losses/Value Loss" in metrics:
+            metrics["Losses/RND Loss"], metrics["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
+        return metrics
 
     def bytes_to_come(self) -> int:
         return self.replay.nbytes - self.replay.nbytes * len(self.replay) // self.replay.capacity
 
     def about(self) -> str:
         extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
-        extras += ", with team credit" * bool(self.team_sampler)
+        extras += ", with team credit" * self.buffer.of_teams
         names = [*filter(None, [self.settings.preset]), *self.presets]
         extras += f", preset{'s' * (len(names) > 1)} {' and '.join(names)}" * bool(names)
-        size = f"{self.replay.capacity:,} frames ({math.ceil(self.replay.nbytes / 2**20):,} MiB)"
-        return f"{extras} on {self.device}; replay of {size}"
+        size = f"{self.replay.capacity:,} steps ({math.ceil(self.replay.nbytes / 2**20):,} MiB)"
+        return f"{extras} on {self.device}; replay buffer of {size}"
 
     def config_section(self) -> dict[str, Any]:
-        return saving.section_of(self)
+        section = self.settings.model_dump(mode="json", exclude={"max_steps"})
+        section["network_settings"]["encoders"] = references_to(self.encoders)
+        return section
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """A copy of the weights and normalisers with which it plays."""
@@ -345,11 +453,38 @@ class OffPolicyAgent(Agent):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Take another agent's weights, for the target network too."""
-        saving.take_weights(self, weights)
+        self.learner.set_weights(weights)
+        self.buffer.bounds.expect_pretrained()
+        if changes := self._follow_form(weights):
+            said = " and ".join(f"{key}: {str(on).lower()}" for key, on in changes.items())
+            log.warning("%r goes on with %s, as the weights that it was given were trained so.", self.spec.name, said)
+
+    def _follow_form(self, weights: Mapping[str, Any]) -> dict[str, bool]:
+        """The network has taken on the form that these weights were trained in. Returns the settings that changed."""
+        own = self.settings.network_settings
+        changes = {key: on for key, on in self.network.settings_of(weights).items() if on != getattr(own, key)}
+        self._settle({"network_settings": changes})
+        self._point_policies()
+        return changes
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | saving.state_of(self)
+        return {
+            **super().state_dict(),
+            **self.learner.state_dict(),
+            **self.buffer.state_dict(self.hyperparameters.save_replay_buffer),
+            **self.exploration.state_dict(),
+            **self.imitation.state_dict(),
+            "limiter": self.limiter.state_dict(),
+            "curiosity": self.curiosity.state_dict() if self.curiosity else None,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        saving.restore(self, state)
+        self.learner.load_state_dict(state)
+        self._follow_form(state["weights"])
+        self._connect(self.buffer.of_teams if self._asked_for_teams else state["team_credit"], self.buffer.coin)
+        for part in (self.buffer, self.exploration, self.imitation):
+            part.load_state_dict(state)
+        self.limiter.load_state_dict(state["limiter"])
+        if self.curiosity and state["curiosity"]:
+            self.curiosity.load_state_dict(state["curiosity"])

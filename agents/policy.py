@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agents.backend.capture import Captured
-from agents.grid import ActionGrid
+from agents.compile import asks_for_tracing, compile, is_traceable
 from agents.networks.base import Network, get_weights, set_weights
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, Extras, States
@@ -31,16 +30,12 @@ class Policy(ABC):
 
     memory_size = 0  # of the recurrent state that replay keeps
     exported_memory_size = 0
-    captures = True  # the backend may record its network's forward pass
+    captures = False  # True asks for its forward pass to be traced. A subclass does not inherit that.
     unity_note: str | None = None  # how its exported model would play differently
 
     def __init__(self, spec: BrainSpec, network: Network) -> None:
         self.spec = spec
         self.network = network
-        self._bind()
-
-    def run_as_written(self) -> None:
-        self.captures = False
         self._bind()
 
     def play_with(self, network: Network) -> None:
@@ -50,7 +45,21 @@ class Policy(ABC):
     def _bind(self) -> None:
         """Start afresh on the network's device."""
         self.device = next(self.network.parameters()).device
-        self._run = Captured(self._forward, self.device, self.captures)
+        self._traces = asks_for_tracing(self) and is_traceable(self.network)
+        self.compiled = compile(self._forward_in_mode, self.device, self._traces, "policy")
+
+    def follow_edits(self) -> None:
+        """A user may have given the network a hook, which a trace would skip."""
+        if self._traces and not is_traceable(self.network):
+            self._bind()
+
+    def _run(self, *inputs: Any, explores: bool = False) -> list[np.ndarray]:
+        """`_forward` on arrays. While it `explores`, layers that add noise in training mode do so."""
+        return self.compiled(explores, *inputs)
+
+    def _forward_in_mode(self, explores: bool, *inputs: Any) -> Any:
+        with self.network.exploring(explores):
+            return self._forward(*inputs)
 
     @torch.no_grad()
     def _forward(self, *inputs: Any) -> Any:
@@ -62,11 +71,15 @@ class Policy(ABC):
 
     @abstractmethod
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
-        """The best choice in plain torch, for export. `masks` is 1.0 where allowed, and `memory` 0 as a life starts."""
+        """The best choice in plain torch, for export. `masks` is 1.0 where allowed, and `memory` starts as zeros."""
 
     @abstractmethod
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Played actions [..., width] as a loss takes them."""
+
+    def states_of(self, state: Any) -> States:
+        """What a user passes for states, which may be plain arrays."""
+        return States.of(self.spec, state)
 
     def encode_masks(self, masks: np.ndarray | None) -> np.ndarray | None:
         return masks
@@ -95,54 +108,14 @@ class Policy(ABC):
         if self.network.differs_from(weights):
             set_weights(copy.deepcopy(self.network).adopt(weights), weights)  # so that a refusal changes nothing
             self.network.adopt(weights)
-            self._run.forget()
+            self.compiled.evict()
         set_weights(self.network, weights)
 
     def copy(self) -> "Policy":
-        """One like it on the CPU, with weights of its own and no open lives."""
+        """One like it on the CPU, with weights of its own and no open episodes."""
         twin = copy.copy(self)
         twin.play_with(copy.deepcopy(self.network).cpu())
         return twin
-
-
-class QPolicy(Policy):
-    """Plays the highest allowed value of each branch. Its network gives values [N, A] for the columns of `grid`."""
-
-    def __init__(self, spec: BrainSpec, network: Network, grid: ActionGrid) -> None:
-        self.grid = grid
-        super().__init__(spec, network)
-
-    def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
-        q = self.values(states)
-        chosen = self.grid.best(q)
-        return Action(chosen.copy(), {"chosen": chosen, "values": q})
-
-    def values(self, states: States) -> np.ndarray:
-        """[N, A], minus infinity where forbidden."""
-        return self.grid.forbid(self._run(states.sensors)[0], states.masks)
-
-    def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
-        return self._decision(self.network(sensors))
-
-    def _decision(self, q: Tensor) -> Decision:
-        branches = self.spec.actions.branches
-        levels = [
-            one_hot_of_best(q[:, span], span.stop - span.start) @ torch.tensor(self.grid.values[span, None])
-            for span in self.grid.spans[len(branches) :]
-        ]
-        return Decision(q[:, : sum(branches)] if branches else None, torch.cat(levels, dim=1) if levels else None)
-
-    def encode(self, actions: np.ndarray) -> np.ndarray:
-        return self.grid.columns(actions)
-
-    def encode_masks(self, masks: np.ndarray | None) -> np.ndarray | None:
-        return self.grid.widen(masks)
-
-    def random_actions(self, states: States, rng: np.random.Generator) -> np.ndarray:
-        return self.grid.best(self.grid.forbid(rng.random((len(states), self.grid.width)), states.masks))
-
-    def estimates(self, extras: Extras, actions: np.ndarray) -> np.ndarray:
-        return self.grid.value_of(extras["values"], actions)
 
 
 # These two are in the plain arithmetic that every Unity importer knows.

@@ -7,10 +7,10 @@ from agents.base import Agent
 from brains.specs import BrainSpec
 
 AGENTS: dict[str, type[Agent]] = {
-    "dqn": resolve_name("agents.dqn:DQNAgent"),
-    "apex": resolve_name("agents.apex:ApexAgent"),
-    "r2d2": resolve_name("agents.r2d2:R2D2Agent"),
-    "sac": resolve_name("agents.sac:SACAgent"),
+    "dqn": resolve_name("agents.algorithms.dqn:DQNAgent"),
+    "apex": resolve_name("agents.algorithms.apex:ApexAgent"),
+    "r2d2": resolve_name("agents.algorithms.r2d2:R2D2Agent"),
+    "sac": resolve_name("agents.algorithms.sac:SACAgent"),
     "random": resolve_name("agents.base:RandomAgent"),
 }
 

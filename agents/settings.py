@@ -4,18 +4,36 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from agents import presets
-from agents.migrations import NARROWED, REMOVED
-from agents.mirror import Mirror
-from agents.model import Model
+from agents.presets import declared_by, values_of
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
 from brains.trees import Keys, Tree, find, leaves, merge, nest, stated, without
 
 DEFAULT_MAX_STEPS = 500_000
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+# What to write for a key that earlier releases had.
+REMOVED = {
+    "defaults_from": "Write the settings themselves, as CHANGELOG.md lists them",
+    "gate": "Remove it. Weights that were trained with a gate keep it",
+    "batch_doubles_after": "Remove it, and write the batch_size that you want",
+    "hastened_updates": "Remove it. For more updates, lower steps_per_update",
+    "exploration_min_steps": "Write exploration_steps, over which exploration falls in a straight line",
+    "exploration_against_rivals": "Write `preset: turns`, or a higher exploration_final_eps",
+}
+# The same for a key that all algorithms had, and some still have.
+NARROWED = {
+    "samples_per_insert": "For DQN and SAC, write steps_per_update: the batch_size divided by this",
+    "recency": "For Q-learning, lower buffer_size to favour new steps",
+}
+
+
+class Model(BaseModel):
+    """Settings that refuse unknown keys and non-finite numbers, and cannot change once made."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def like(model: type[BaseModel], name: str, default: Any) -> Any:
@@ -126,6 +144,27 @@ class RewardSignals(Model):
     rnd: RND | None = Field(None, description="Curiosity by random network distillation.")
 
 
+class Swaps(Model):
+    swap: list[tuple[int, int]] = Field([], description="Pairs of entries that trade places.")
+
+
+class SignedSwaps(Swaps):
+    negate: list[int] = Field([], description="Entries that change sign, counted after the swaps.")
+
+
+class SensorMirror(SignedSwaps):
+    flip_axes: list[int] = Field([], description="Axes of one frame to reverse, before the swaps.")
+    block_size: int = Field(1, ge=1, description="`swap` moves blocks of this many entries, such as whole rays.")
+
+
+class Mirror(Model):
+    """What changes when left and right trade places. Entries count through one flattened frame."""
+
+    observations: dict[str | int, SensorMirror] = Field({}, description="By sensor name or index; others stay.")
+    discrete_actions: dict[int, Swaps] = Field({}, description="By branch.")
+    continuous_actions: SignedSwaps = SignedSwaps()
+
+
 class BehavioralCloning(Model):
     demo_path: tuple[str, ...] = Field((), description="A .demo or `--record` file, a folder of them, or a list.")
     strength: float = Field(1.0, ge=0, description="The weight of imitation at the start, beside that of rewards.")
@@ -162,7 +201,7 @@ class AgentSettings(Model):
     def _over_its_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict) or given.get("preset") not in ("paper", "turns"):
             return given
-        return merge(presets.values_of(given["preset"], cls.algorithm), given)
+        return merge(values_of(given["preset"], cls.algorithm), given)
 
     def for_game(self: Settings, spec: BrainSpec, has_encoders: bool) -> tuple[Settings, dict[str, Tree]]:
         """With the presets that the game declares, and by name the values that each of them gave."""
@@ -170,8 +209,8 @@ class AgentSettings(Model):
             return self, {}
         written, used = self.model_dump(exclude_unset=True), dict[str, Tree]()
         board = find(written, ("network_settings", "board"))
-        for name in reversed(presets.declared_by(spec, False if has_encoders and not board else board)):
-            values = without(presets.values_of(name, self.algorithm), written)
+        for name in reversed(declared_by(spec, False if has_encoders and not board else board)):
+            values = without(values_of(name, self.algorithm), written)
             if any(True for _ in leaves(values)):
                 written, used = merge(values, written), {name: values} | used
         return (self.model_validate(written) if used else self), used

@@ -9,7 +9,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from agents.backend.capture import Captured
+from agents.compile import compile
 from benchmarks.harness import save, trial
 from benchmarks.parts import in_turns
 
@@ -80,7 +80,7 @@ def compare(width: int, batch: int) -> dict:
         bound.bind_output(port.name)
 
     online, arrays = [each.requires_grad_() for each in online], tuple(each.numpy() for each in data)
-    taped = Captured(lambda *batch: gradient(online, target, batch), torch.device("cpu"))
+    taped = compile(lambda *batch: gradient(online, target, batch), torch.device("cpu"))
     ways = {
         "autograd": lambda: gradient(online, target, data),
         "fused": lambda: gradient(online, target, data, lambda weights, x: Fused.apply(x, *weights)),

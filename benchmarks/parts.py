@@ -36,7 +36,7 @@ def in_turns(functions: dict, calls: int, rounds: int = 15, clock: Callable = ti
 
 
 def fill(agent: DQNAgent, rng: np.random.Generator, life: int = 1000) -> None:
-    agent.bounds.see(np.ones(1))
+    agent.buffer.bounds.see(np.ones(1))
     while agent.replay.written < agent.replay.capacity:
         frames, items = np.zeros(life, agent.layout.dtype), np.arange(1, life, agent.windows.period)
         [sensor] = agent.spec.sensors
@@ -63,7 +63,9 @@ def replay() -> dict:
         fill(agent, rng)
 
         def draw(count: int) -> None:
-            agent.replay.update_priorities(agent.sampler.sample(count)[0], priorities[:count], agent.replay.written)
+            agent.replay.update_priorities(
+                agent.buffer.sampler.sample(count).items, priorities[:count], agent.replay.written
+            )
 
         return [partial(draw, count) for count in counts]
 

@@ -64,7 +64,7 @@ def actors(count: int, steps: int = 700) -> dict:
     marks = []  # (steps, seconds, the learner's CPU seconds)
 
     def mark(brain_set, episode):
-        marks.append((brain_set.agents()[0].schedule.steps, time.perf_counter(), time.process_time()))
+        marks.append((brain_set.agents()[0].limiter.steps, time.perf_counter(), time.process_time()))
 
     config = {"default_settings": {"trainer_type": "apex"}}
     with (

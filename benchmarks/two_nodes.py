@@ -40,7 +40,7 @@ def train(build: Path, victim: subprocess.Popen) -> dict:
     logging.getLogger("trainer").addHandler(notes)
 
     def kill_when_due(brain_set, episode):
-        steps = sum(agent.schedule.steps for agent in brain_set.agents())
+        steps = sum(agent.limiter.steps for agent in brain_set.agents())
         if steps >= KILL_AT and not killed:
             victim.kill()
             killed.update(steps=steps, time=time.time())
@@ -52,7 +52,7 @@ def train(build: Path, victim: subprocess.Popen) -> dict:
         trainer.evaluate(brain_set, 10)
         return {
             "killed_at_step": killed["steps"],
-            "steps": sum(agent.schedule.steps for agent in brain_set.agents()),
+            "steps": sum(agent.limiter.steps for agent in brain_set.agents()),
             "notes": [(round(note.created - killed["time"], 1), note.getMessage()) for note in notes.buffer],
             "players": players,
             "greedy": {name: brain["mean"] for name, brain in trainer.evaluation.to_dict()["brains"].items()},

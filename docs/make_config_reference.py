@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from agents import mirror, settings
+from agents import settings
 from trainer.config import BehaviorSettings, RunConfig, SelfPlaySettings, parameters
 from trainer.config.behavior import MODELS
 
@@ -23,8 +23,8 @@ SECTIONS = {
     "`reward_signals.extrinsic`": settings.Extrinsic,
     "`reward_signals.rnd`": settings.RND,
     "`reward_signals.rnd.network_settings`": settings.RNDNetwork,
-    "`mirror`": mirror.Mirror,
-    "A rule in `mirror`": mirror.SensorMirror,
+    "`mirror`": settings.Mirror,
+    "A rule in `mirror`": settings.SensorMirror,
     "`behavioral_cloning`": settings.BehavioralCloning,
     "`self_play`": SelfPlaySettings,
     "The top level": RunConfig,

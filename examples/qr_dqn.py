@@ -23,6 +23,8 @@ class QRSettings(DQNSettings):
 class QuantileNetwork(Network):
     """Called, it gives each action's mean, which is all that acting and the export need."""
 
+    captures = True
+
     def __init__(self, agent: "QRDQNAgent") -> None:
         super().__init__(agent.spec, agent.settings.network_settings, agent.encoders)
         hidden, self.shape = agent.settings.network_settings.hidden_units, (agent.grid.width, agent.quantiles)
@@ -42,6 +44,7 @@ class QuantileNetwork(Network):
 
 
 class QRDQNAgent(DQNAgent):
+    captures = True  # its loss reads only tensors, so it may be traced, which is quicker
     Settings = QRSettings
     fixed_on_resume = (*DQNAgent.fixed_on_resume, "hyperparameters.quantiles")
 

@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def auto_is_the_cpu():
     """Many tests compare to the last digit with the CPU's results. Those that are about a card ask for it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("agents.backend.device.WORTH_A_CARD", math.inf)
+        patch.setattr("agents.compile.device.WORTH_A_GPU", math.inf)
         yield
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from agents.mirror import Mirror
+from agents.settings import Mirror
 from brains.envs.opening import env_path, is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 
 from agents.base import Agent
-from agents.ram import check_memory
+from agents.compile import eager_mode
 from brains.brain import BrainSet
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError, suggest
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
+from brains.ram import check_memory
 from trainer.build import BrainMaker
 from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint
@@ -52,6 +53,8 @@ class Workspace:
                     note_edits(folder.configuration, self._resuming, self.config)
                     note_other_wrappers(self._resuming, wrappers)
                     self.config = _for_wrappers(self.config, wrappers)
+            if not self.config.torch_settings.compile:
+                stack.enter_context(eager_mode())
             seed = self.config.env_settings.seed
             for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
                 seeder(seed)
@@ -117,7 +120,7 @@ class Workspace:
         """Before training: recordings and replays must fit, and the user should know what Unity will not reproduce."""
         self._check_lessons(brain_set)
         for agent in brain_set.agents():
-            agent.open_recordings()
+            agent.prepare()
         for brain in brain_set.brains():
             for agent in brain.agents if len(brain.agents) > 1 else ():
                 agent.forgo_team_credit("each of its bodies has an agent of its own")

@@ -29,6 +29,8 @@ class Choice(NamedTuple):
 
 
 class ActorHead(nn.Module):
+    captures = True
+
     def __init__(self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float) -> None:
         super().__init__()
         self.layers = MLP([*widths, 2 * continuous + choices], layer_norm)
@@ -47,6 +49,8 @@ class ActorHead(nn.Module):
 
 class ActorCritic(Network):
     """A critic takes the continuous actions, and gives a value for each discrete choice, or else just one."""
+
+    captures = True
 
     def __init__(
         self, spec: BrainSpec, settings: NetworkSettings, encoders: Mapping[str | int, Any], alpha: float

@@ -1,18 +1,22 @@
 """What every network starts with, and how weights are copied in and out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.compile.adam import can_learn
 from agents.networks.encoders import Encoder
 from agents.networks.mlp import MLP
 from agents.networks.normalizer import MeanImage, Normalizer
 from agents.settings import NetworkSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
+
+_ONLY_FOR_LEARNING = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd
 
 
 class Network(nn.Module):
@@ -30,7 +34,7 @@ class Network(nn.Module):
             self.normalizers.update({index: MeanImage(s) for index, s in self._cameras.items()})
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
-        self._learning: bool | None = None  # the mode of the last pass
+        self._mode, self._explores = "", False  # that of the last pass, and whether it acts in training
 
     def settings_of(self, weights: Mapping[str, Any]) -> dict[str, bool]:
         """Those that weights bring with them, as they only mean the same with what they were trained with."""
@@ -75,11 +79,36 @@ class Network(nn.Module):
             if isinstance(normalizer, MeanImage) or not only_cameras:
                 normalizer.update(sensors[int(index)])  # type: ignore[operator]
 
+    def layer_buffers(self) -> list[Tensor]:
+        """What a user's layers hold beside float weights, such as batch statistics."""
+        held = self.state_dict(keep_vars=True).items()
+        own = [tensor for name, tensor in held if not name.startswith("normalizers.") and name != "layer_norm"]
+        return [tensor for tensor in own if not (isinstance(tensor, nn.Parameter) and can_learn(tensor))]
+
+    @contextmanager
+    def exploring(self, explores: bool) -> Iterator[None]:
+        self._explores = explores
+        try:
+            yield
+        finally:
+            self._explores = False
+
+    def _enter(self, mode: str) -> None:
+        """Torch's training mode is for the pass that learns, and for exploring, so that noisy layers have noise.
+
+        Dropout and batch statistics are only for learning, and a part whose weights are all frozen stays as it is.
+        """
+        self._mode = mode
+        self.train(mode != "playing")
+        for module in self.modules() if mode != "playing" else ():
+            if _is_frozen(module) or (mode == "exploring" and isinstance(module, _ONLY_FOR_LEARNING)):
+                module.eval()
+
     def prepare(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         """Floats [N, *shape] for each sensor: cameras with white as 1, and then through the normalisers."""
-        if self._learning is not torch.is_grad_enabled():
-            self._learning = torch.is_grad_enabled()
-            self.train(self._learning)  # dropout and batch statistics are for the pass that learns
+        mode = "learning" if torch.is_grad_enabled() else "exploring" if self._explores else "playing"
+        if mode != self._mode:
+            self._enter(mode)
         seen = zip(self.encoder.sensors, sensors, strict=True)
         prepared = [values / s.white if values.dtype == torch.uint8 else values for s, values in seen]
         for index, normalizer in self.normalizers.items():
@@ -90,11 +119,18 @@ class Network(nn.Module):
         """All sensors as one row [N, encoder.width]."""
         if self.encoder.is_plain and not torch.jit.is_tracing():
             # Convolutions are up to twice as fast with the channels last, and bytes are the cheapest to move there.
-            sensors = [x.contiguous(memory_format=torch.channels_last) if _is_picture(x) else x for x in sensors]
+            sensors = [x.contiguous(memory_format=torch.channels_last) if _is_image(x) else x for x in sensors]
         return self.encoder(self.prepare(sensors))
 
 
-def _is_picture(values: Tensor) -> bool:
+def _is_frozen(module: nn.Module) -> bool:
+    if isinstance(module, nn.RNNBase):  # cuDNN passes gradients through one only in training mode
+        return False
+    flags = [parameter.requires_grad for parameter in module.parameters()]
+    return bool(flags) and not any(flags)
+
+
+def _is_image(values: Tensor) -> bool:
     return values.ndim == 4 and values.dtype == torch.uint8 and (values.is_cpu or values.is_cuda)
 
 

@@ -19,6 +19,8 @@ PACE = 2.0  # patterns take the longest to learn, so they move this much quicker
 class Patterns(nn.Module):
     """How well each pattern fits around each move's cell, or at best in its column."""
 
+    captures = True
+
     def __init__(self, planes: int, by_column: bool) -> None:
         super().__init__()
         shape = planes + 1, 2 * REACH + 1, 2 * REACH + 1
@@ -45,6 +47,8 @@ class BoardNetwork(Network):
 
     So what it learns in one place holds in all others.
     """
+
+    captures = True
 
     def __init__(self, spec: BrainSpec, settings: NetworkSettings) -> None:
         (planes, _, width), [moves] = spec.sensors[0].shape, spec.actions.branches

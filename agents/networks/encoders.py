@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.compile import is_traceable
 from brains.errors import UserError
-from brains.imports import import_object
+from brains.imports import import_object, reference_to
 from brains.specs import BrainSpec, Sensor
 
 _claimed: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
@@ -34,6 +35,8 @@ def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
 class EntityEncoder(nn.Module):
     """A buffer sensor's entities, pooled so that neither their order nor the padding matters."""
 
+    captures = True
+
     def __init__(self, shape: tuple[int, ...], width: int = 64) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(shape[1], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
@@ -50,13 +53,15 @@ class Encoder(nn.Module):
     `custom` gives, by sensor name or index, a module, or a class or MODULE:CLASS that makes one from the shape.
     """
 
+    captures = True
+
     def __init__(self, spec: BrainSpec, custom: Mapping[str | int, Any]) -> None:
         super().__init__()
         self.sensors = spec.sensors
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
         self.custom = set(chosen)  # indices of sensors
-        self.is_plain = all(_is_plain(module) for index in chosen for module in self.parts[index].modules())
+        self.is_plain = all(is_traceable(self.parts[index]) for index in chosen)  # so it takes any memory layout
         self.eval()
         if not any(sensor.size for sensor in spec.sensors):
             raise UserError(f"Behaviour {spec.name!r} observes nothing. Use --agent {spec.name}=random.")
@@ -78,12 +83,21 @@ class Encoder(nn.Module):
         return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
 
 
-def _is_plain(module: nn.Module) -> bool:
-    """Whether it runs only torch's own code or ours, and keeps no state, so that the backend may record it."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-    stateless = isinstance(module, nn.Sequential | nn.Linear | nn.Conv2d | nn.Flatten | nn.ReLU)
-    home = module.forward.__module__
-    return not hooked and (home.startswith("agents.networks.") or (stateless and home.startswith("torch.nn.")))
+def by_sensor(spec: BrainSpec, encoder: Any) -> Mapping[str | int, Any]:
+    """An agent's `encoder` keyword as a dict."""
+    if encoder is None or isinstance(encoder, Mapping):
+        return encoder or {}
+    if len(spec.sensors) > 1:
+        raise UserError(f"{spec.name!r} has several sensors, so name the one: encoder={{SENSOR: module}}.")
+    return {0: encoder}
+
+
+def references_to(encoders: Mapping[str | int, Any]) -> dict[str, str]:
+    """Each as the MODULE:CLASS that a config would give."""
+    return {
+        str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
+        for key, made in encoders.items()
+    }
 
 
 def _encoder(sensor: Sensor, custom: Any) -> nn.Module:

@@ -13,6 +13,7 @@ class Keypoints(nn.Module):
     there is one.
     """
 
+    captures = True
     places: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from agents.ram import check_network
+from brains.ram import check_network
 
 GAIN_PACE = 3.0  # a logarithm has orders of magnitude to cross, so it moves this much quicker than a weight
 FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not overshoot rewards of 1
@@ -15,6 +15,8 @@ FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not o
 
 class MLP(nn.Module):
     """Layers of the given widths, with ReLU between them, perhaps after a layer normalisation without weights."""
+
+    captures = True
 
     def __init__(self, widths: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
@@ -43,6 +45,8 @@ class MLP(nn.Module):
 
 class ValueMLP(MLP):
     """Normalised layers cannot grow with the rewards, so with them the output has a learned factor."""
+
+    captures = True
 
     def __init__(self, widths: Sequence[int], layer_norm: bool) -> None:
         super().__init__(widths, layer_norm)

@@ -18,6 +18,7 @@ class Normalizer(nn.Module):
     Its statistics are buffers, so that they travel with a network's weights.
     """
 
+    captures = True
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -61,6 +62,7 @@ class MeanImage(nn.Module):
     Adam moves the weights of a bright background's many pixels all one way, which drowns a small thing in front of it.
     """
 
+    captures = True
     count: Tensor
     mean: Tensor
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agents.grid import ActionGrid
 from agents.networks.base import Network
+from agents.networks.grid import ActionGrid
 from agents.networks.mlp import ValueMLP
 from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
@@ -19,6 +19,7 @@ GATE_PACE = 16
 class Dueling(nn.Module):
     """Q_d = V + gain (A_d - mean(A_d)) for each branch d (Wang et al. 2016), at a cost linear in the choices."""
 
+    captures = True
     means: Tensor
     members: Tensor
 
@@ -35,6 +36,8 @@ class Dueling(nn.Module):
 
 class QHead(ValueMLP):
     """Hidden layers of the given widths, and a value for each column of the grid."""
+
+    captures = True
 
     def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
         super().__init__([*widths, grid.width + dueling], layer_norm)
@@ -60,6 +63,8 @@ class QHead(ValueMLP):
 
 
 class QNetwork(Network):
+    captures = True
+
     def __init__(
         self,
         spec: BrainSpec,

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agents.grid import ActionGrid
 from agents.networks.base import Network
+from agents.networks.grid import ActionGrid
 from agents.networks.mlp import activate
 from agents.networks.q import QHead
-from agents.ram import check_network
 from agents.settings import Memory, NetworkSettings
+from brains.ram import check_network
 from brains.specs import BrainSpec
 
 
@@ -20,6 +20,8 @@ class RecurrentQNetwork(Network):
 
     A recurrent state [N, M] is the LSTM's output and then its cell.
     """
+
+    captures = True
 
     def __init__(
         self,

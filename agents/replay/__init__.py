@@ -1,1 +1,1 @@
-"""The one replay: what was observed, played and paid, and how it gets there."""
+"""The replay buffer: how steps get there, how they are kept, and the batches that are drawn from them."""

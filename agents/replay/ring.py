@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from agents.ram import check_memory
 from agents.replay.sum_tree import SumTree
 from brains.errors import UserError
+from brains.ram import check_memory
 
+DEFAULT_FRAMES, DEFAULT_BYTES = 100_000, 2**30
 PRIORITY_EPSILON = 1e-6
 LINK_BYTES = 18  # a frame's links, item flag and share of the tree
 
@@ -23,6 +24,10 @@ def _unstacked(frame: np.dtype, stacks: Mapping[str, int]) -> np.dtype:
 
 def bytes_for_each(frame: np.dtype, stacks: Mapping[str, int]) -> int:
     return _unstacked(frame, stacks).itemsize + LINK_BYTES
+
+
+def default_capacity(frame: np.dtype, stacks: Mapping[str, int]) -> int:
+    return min(DEFAULT_FRAMES, DEFAULT_BYTES // bytes_for_each(frame, stacks))
 
 
 class Replay:
@@ -44,7 +49,7 @@ class Replay:
     ) -> None:
         self.capacity = capacity
         self.nbytes = capacity * bytes_for_each(frame, stacks)
-        check_memory(self.nbytes, f"A replay of {capacity:,} frames")
+        check_memory(self.nbytes, f"A replay buffer of {capacity:,} steps")
         self.frames = np.zeros(capacity, _unstacked(frame, stacks))
         self.whole_frame, self._stacks = frame, stacks
         self.written = 0

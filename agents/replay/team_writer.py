@@ -81,6 +81,9 @@ class TeamWriter:
         self._free: list[int] = []  # streams
         self._sent = 0  # frames of members
 
+    def age(self, slot: int) -> int:
+        return self._writer.age(slot)
+
     def decide(self, states: States, action: Action) -> list[Chunk]:
         """Take note of decisions. This alone tells of a member that joins, before its first step is complete."""
         chunks, keys = [], [_team_key(states, row) for row in range(len(states))]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.batch import Array
-from agents.mirror import Reflection
+from agents.compile.nests import Array
 from agents.replay.frames import FrameLayout
+from agents.replay.mirror import Reflection
 from agents.replay.ring import Replay
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.ram import check_memory
 from agents.replay.frames import FrameLayout
-from brains.steps import Experience, Extras, States
+from brains.ram import check_memory
+from brains.steps import Action, Experience, Extras, States
 
 CHUNK = 32  # frames handed on at a time: a few numpy calls for a chunk cost less than for each frame
 HELD_BYTES = 2**25  # but many open lives hand theirs on sooner, so that together they hold no more than this
@@ -62,6 +62,10 @@ class TrajectoryWriter:
 
     def age(self, slot: int) -> int:
         return self._lives[slot].age if slot in self._lives else 0
+
+    def decide(self, states: States, action: Action) -> list[Chunk]:
+        """A decision alone completes no step. Only a writer of teams takes note of it."""
+        return []
 
     def write(self, experience: Experience, extras: Mapping[str, np.ndarray]) -> list[Chunk]:
         """Of the extras, `chosen` is the policy's own action, and `memory` its recurrent state after the step."""

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from agents import ApexAgent
-from agents.schedule import ladder_epsilon
+from agents.acting.exploration import ladder_epsilon
 from brains import UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, random_states, sample, unsettle, values_of
 
@@ -59,18 +59,18 @@ def test_get_td_loss_is_the_worked_loss_and_changes_nothing():
     agent, batch = ApexAgent(PLAIN, **SMALL, gamma=0.9), outside_batch()
     unsettle(agent)
     rows, later = np.arange(6), [batch["next_states"].astype(np.float32)]
-    values = values_of(agent.target.network, later)[rows, values_of(agent.network, later).argmax(axis=1)]
+    values = values_of(agent.learner.target.network, later)[rows, values_of(agent.network, later).argmax(axis=1)]
     td = abs(
         batch["rewards"] + 0.9 * ~batch["terminals"] * values - agent.q_values(batch["states"])[rows, batch["actions"]]
     )
     expected = np.where(td < 1, td**2 / 2, td - 0.5)
 
-    before = agent.learner.weights.values.clone()
+    before = agent.learner.optimizers[0].weights.values.clone()
     loss, per_item = agent.get_td_loss(batch)
     assert per_item == pytest.approx(expected, abs=1e-5)
     assert loss == pytest.approx(np.mean(expected * batch["importance_weights"]), abs=1e-5)
     assert agent.get_td_errors(batch) == pytest.approx(td, abs=1e-5)
-    assert torch.equal(agent.learner.weights.values, before) and agent.num_updates == 0
+    assert torch.equal(agent.learner.optimizers[0].weights.values, before) and agent.num_updates == 0
 
     assert agent.update(batch)[0] == loss
     assert agent.num_updates == 1 and agent.get_td_loss(batch)[0] < loss
@@ -82,7 +82,7 @@ def test_the_target_syncs_by_samples_trained_on_and_not_by_steps():
     for size in (6, 6, 6, 6, 30, 2):
         feed(agent, [(0, 30, True)])
         agent.update(outside_batch(size))
-        synced.append(torch.equal(agent.target.weights.values, agent.learner.weights.values))
+        synced.append(torch.equal(agent.learner.target.weights[0].values, agent.learner.optimizers[0].weights.values))
     assert synced == [False, False, False, True, True, False]
 
 
@@ -90,10 +90,10 @@ def test_its_own_batches_can_be_drawn_scored_and_reprioritized_from_outside():
     agent = ApexAgent(RICH, **SMALL, layer_norm=False, store_last_q_table=True)
     feed(agent, [(0, 30, True), (1, 9, False)])
     unsettle(agent)
-    generator = agent.sampler.rng.bit_generator.state
+    generator = agent.buffer.sampler.rng.bit_generator.state
     batch = agent.sample()
     expected, values = agent.get_td_loss(batch), values_of(agent.network, batch["states"].sensors)
-    agent.sampler.rng.bit_generator.state = generator
+    agent.buffer.sampler.rng.bit_generator.state = generator
     loss, per_item = agent.update()
     assert (loss, per_item.tolist()) == (pytest.approx(expected[0]), pytest.approx(expected[1].tolist()))
     assert agent.last_q_table["q_values"] == pytest.approx(values)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent
-from agents.curiosity import Curiosity
+from agents.learning.curiosity import Curiosity
 from agents.networks.base import get_weights
 from agents.settings import RND
 from brains import ActionSpec, BrainSpec, Sensor

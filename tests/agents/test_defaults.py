@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
-from agents.bounds import ValueBounds
 from agents.networks import mlp
 from agents.networks.base import get_weights
 from agents.replay import writer
+from agents.replay.bounds import ValueBounds
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, random_states, sample, unsettle
 from trainer import Trainer
@@ -23,7 +23,7 @@ def test_bounds_follow_a_strength_that_changes_on_resume(then, now):
     for agent in (stored, twin):
         feed(agent, [(0, 30, bool(then))] * 2)
     resumed.load_state_dict(stored.state_dict())
-    assert resumed.bounds.limits == pytest.approx(twin.bounds.limits)
+    assert resumed.buffer.bounds.limits == pytest.approx(twin.buffer.bounds.limits)
 
 
 def test_bounds_by_worked_values():
@@ -51,10 +51,10 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
     for name in [name for name in weights if name.startswith(("head.b", "critics")) and "biases" in name]:
         weights[name] += 30 / mlp.FIRST_GAIN * (len(weights[name]) < 16)
     agent.set_weights(weights)
-    agent.learn_from_replay(1)
+    agent.learn_from_replay(alone=True)
     assert "running away" in caplog.text and ("clip_targets" in caplog.text) != clip
     for _ in range(200):
-        values = agent.learn_from_replay(1).values
+        values = agent.learn_from_replay(alone=True).values
     assert (abs(values.mean()) < 8) == clip
     assert len(caplog.records) == 1
 
@@ -82,7 +82,7 @@ def test_it_plays_and_stores_a_running_mean_of_its_weights(cls):
     feed(agent, [(0, 60, False)])
     means = get_weights(agent.network)
     for earlier in range(60):
-        agent.learn_from_replay(1)
+        agent.learn_from_replay(alone=True)
         online, share = get_weights(agent.network), max(20 / (20 + earlier), 1 / 3)
         means = {name: mean + share * (online[name] - mean) for name, mean in means.items()}
     twin = cls(PLAIN, **TINY, averaged_updates=3)
@@ -93,21 +93,24 @@ def test_it_plays_and_stores_a_running_mean_of_its_weights(cls):
     assert max(abs(means[name] - online[name]).max() for name in means) > 1e-4
 
 
-def test_without_gradients_matrices_decay_and_the_rest_stays():
+def test_matrices_that_have_a_gradient_decay_and_the_rest_stays():
     agent = DQNAgent(PLAIN, **SMALL, weight_decay=0.5)
-    before = get_weights(agent.network)
+    before, optimizer = get_weights(agent.network), agent.learner.optimizers[0]
+    optimizer.weights.gradient.fill_(1e-30)  # too small for a step
+    optimizer.weights.gradients[0].zero_()
     for _ in range(32):
-        agent.learner.optimizer.step(0.01, 0.0)
+        optimizer.adam.step(0.01, 0.0)
     for name, now in get_weights(agent.network).items():
-        assert now == pytest.approx(before[name] * (0.8521 if ".weights." in name else 1), rel=1e-4)  # exp(-0.16)
+        decays = name in ("head.weights.1", "head.weights.2")
+        assert now == pytest.approx(before[name] * (0.8521 if decays else 1), rel=1e-4)  # exp(-0.16)
 
 
 def test_a_clipped_target_by_a_worked_value():
     agent = DQNAgent(PLAIN, **SMALL, dueling=False, gamma=0.99)
     feed(agent, [(0, 9, False)])
-    agent.learner.weights.values.zero_()
-    agent.target.network.head.biases[-1].detach().fill_(1e6)
-    agent.bounds.rewards = [0, 0.03, 0, 2]  # so at most 0.03 / (1 - 0.99) + 2
+    agent.learner.optimizers[0].weights.values.zero_()
+    agent.learner.target.network.head.biases[-1].detach().fill_(1e6)
+    agent.buffer.bounds.rewards = [0, 0.03, 0, 2]  # so at most 0.03 / (1 - 0.99) + 2
     batch = sample(agent, 4)[2]
     assert measure(agent, batch).errors == pytest.approx(abs(batch.r_t + batch.discount_t * 5), rel=1e-5)
 
@@ -131,7 +134,7 @@ def test_early_learning_is_the_same_whatever_the_budget(cls):
         for part in range(3):
             agent.set_progress(30 * part / (budget or 500_000))
             feed(agent, [(0, 30, True)], learn=True)
-        return agent.learner.weights.values
+        return agent.learner.optimizers[0].weights.values
 
     assert torch.equal(weights(200), weights(20_000_000)) and torch.equal(weights(200), weights(None))
     assert not torch.equal(*(weights(budget, learning_rate_schedule="linear") for budget in (200, None)))
@@ -144,8 +147,11 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
             brain_set, seen = BrainSet([Brain("Forager", [agent])]), {}
 
             def note(*_):
-                schedule = agent.schedule
-                seen[schedule.steps] = schedule.learning_rate, schedule.epsilon([]), 1 - schedule.importance_exponent
+                seen[agent.limiter.steps] = (
+                    agent.learning_rate,
+                    agent.limiter.epsilon([]),
+                    1 - agent.importance_exponent,
+                )
 
             for _ in range(calls):
                 trainer.train(brain_set, max_t=5, step_episode_agents_fn=note, steps=1600 // calls)

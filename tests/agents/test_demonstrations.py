@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from agents import DQNAgent, R2D2Agent, SACAgent
-from agents.batch import Recorded
-from agents.demonstrations import Demonstrations, commonest_action, hold_out, matches
+from agents.learning.demonstrations import Demonstrations, commonest_action, hold_out, matches
 from agents.losses import cross_entropy
 from agents.networks.keypoints import Keypoints
+from agents.replay.batch import Recorded
 from brains import Experience, States, UserError
 from brains.recordings import Trajectory, read_recordings
 from brains.specs import ActionSpec, BrainSpec, Sensor
@@ -119,27 +119,27 @@ def test_recordings_leave_the_frames_that_playing_them_would():
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
-    (agent := pupil(cls, lives(9))).open_recordings()
-    batch = agent.imitation.sampler.sample(8)[2]
+    (agent := pupil(cls, lives(9))).prepare()
+    batch = agent.imitation.sampler.sample(8).views[0]
     batch = batch._replace(noise=np.zeros((8, 1), np.float32)) if cls is SACAgent else batch
 
     def loss(*weights):
         recorded = Recorded(*(w if w is None else np.array(w, np.float32) for w in weights)) if weights else None
-        return agent.learner.update(batch._replace(recorded=recorded), None, None).total
+        return agent.learner.measure(batch._replace(recorded=recorded)).total
 
     own, imitation = loss(), loss(None, 1)
-    for weight in (1, 0.5, 0.25, 0):  # the later ones are played from the backend's tape
+    for weight in (1, 0.5, 0.25, 0):  # the later ones are played from a trace
         assert loss(1, weight) == pytest.approx(own + weight * imitation, rel=1e-4)
 
 
-def test_imitation_fades_from_the_first_update_and_recordings_stay(pupil, monkeypatch):
-    agent, weights = pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2}), []
-    monkeypatch.setattr(agent.imitation, "_learn_from", lambda _, recorded: weights.append(float(recorded.imitation)))
-    for agent.schedule.steps, weight, share in [(7000, 2, 1 / 2), (7050, 1, 1 / 4), (7999, 0, 1 / 16)]:
-        weights.clear()
-        for _ in range(2000):
-            agent.imitation.rehearse(agent._coin)
-        assert set(weights) == {weight} and len(weights) / 2000 == pytest.approx(share, rel=0.2)
+def test_imitation_fades_from_the_first_update_and_recordings_stay(pupil):
+    (agent := pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2})).prepare()
+    for steps, weight, share in [(7000, 2, 1 / 2), (7050, 1, 1 / 4), (7999, 0, 1 / 16)]:
+        batches = [
+            each for _ in range(2000) for each in agent.imitation.rehearsal(agent.policy, steps, True, agent.rng)
+        ]
+        assert {float(batch.recorded.imitation) for batch in batches} == {weight}
+        assert len(batches) / 2000 == pytest.approx(share, rel=0.2)
 
 
 def test_agreement_by_worked_values():
@@ -155,13 +155,13 @@ def test_recordings_without_actions_are_not_imitated(tmp_path, caplog):
     (path := tmp_path / "idle.demo").write_bytes(demo(lives=[[[0, 0]] * 9]))
     idle = partial(SACAgent, read_recordings(path)[0].spec, behavioral_cloning={"demo_path": path}, **SMALL)
     agent = idle()
-    for _ in range(20):
-        agent.imitation.rehearse(agent._coin)
-    assert agent.num_updates == 0 and caplog.text.count("never vary") == 1
+    for _ in range(2):
+        agent.prepare()
+    assert not agent.imitation.rehearsal(agent.policy, 0, True, agent.rng) and caplog.text.count("never vary") == 1
     with pytest.raises(UserError, match="hold no actions"):
         next(agent.clone())
     with pytest.raises(UserError, match="hold no actions"):
-        idle(reward_signals={"extrinsic": {"strength": 0}}).open_recordings()
+        idle(reward_signals={"extrinsic": {"strength": 0}}).prepare()
 
 
 def test_what_is_held_out_is_never_taught():

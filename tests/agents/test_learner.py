@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents import ApexAgent, DQNAgent, R2D2Agent
-from agents.backend import capture
-from agents.backend.nests import leaves
+from agents.compile import compiled
+from agents.compile.nests import leaves
 from agents.dqn import DQNHyperparameters
+from agents.learning.limiter import Limiter
+from agents.learning.schedules import importance_exponent
 from agents.losses import n_step, rescale, towards_best, unscale
 from agents.networks.normalizer import Normalizer
-from agents.schedule import Schedule
 from brains import ActionSpec, BrainSpec, Experience, Sensor, States, UserError
 from tests.support.feeding import (
     PLAIN,
@@ -100,8 +101,8 @@ def huber(errors, threshold=1.0):
 
 
 def gradient_of(agent, loss):
-    agent.learner.weights.differentiate(loss)
-    return agent.learner.weights.gradient.numpy().copy()
+    agent.learner.optimizers[0].weights.differentiate(loss)
+    return agent.learner.optimizers[0].weights.gradient.numpy().copy()
 
 
 @settings(max_examples=25)
@@ -129,7 +130,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
         rewards = life.rewards[age : age + n]
         after = life.states[age + len(rewards)]
         online, target = (
-            slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.target.network)
+            slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.learner.target.network)
         )
         y = sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
@@ -149,7 +150,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
     result = measure(agent, batch, weights)
     assert result.total == pytest.approx(total.item(), rel=1e-4)
     assert result.errors == pytest.approx(priorities, abs=1e-4)
-    assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+    assert agent.learner.optimizers[0].weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
 def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
     agent = cls(PLAIN, **SMALL, **keywords)
     feed(agent, PLAN)
-    agent.learner.weights.values.zero_()
+    agent.learner.optimizers[0].weights.values.zero_()
     _, weights, batch = sample(agent, 2)
     batch.r_t[:], batch.discount_t[:] = [4, -100], 0
     assert measure(agent, batch, weights).losses.tolist() == losses
@@ -174,13 +175,13 @@ def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
 def test_tapes_give_the_same_updates_as_plain_torch_which_other_devices_run(cls, spec, monkeypatch):
     weights = []
     for tapes in (64, 0):
-        monkeypatch.setattr(capture, "MAX_TAPES", tapes)
+        monkeypatch.setattr(compiled, "MAX_TRACES", tapes)
         agent = cls(spec, **SMALL, buffer_init_steps=4, rnd={})
         feed(agent, PLAN * 2, learn=True)
         assert agent.num_updates > 1
-        assert bool(agent.policy._run._tapes) == bool(tapes)
-        assert bool(agent.learner._differentiate._tapes) == bool(tapes)
-        weights.append(agent.learner.weights.values)
+        assert bool(agent.policy.compiled.recordings) == bool(tapes)
+        assert bool(agent.learner.optimizers[0].compiled.recordings) == bool(tapes)
+        weights.append(agent.learner.optimizers[0].weights.values)
     assert torch.allclose(*weights, atol=1e-4)
 
 
@@ -213,15 +214,15 @@ def test_an_encoder_that_works_in_place_does_not_change_what_the_target_network_
 
 def test_adam_matches_torchs_with_clipping():
     agent, rng = DQNAgent(PLAIN, **SMALL, max_grad_norm=2.0, adam_epsilon=1e-3), np.random.default_rng(0)
-    twin = agent.learner.weights.values.clone().requires_grad_()
+    twin = agent.learner.optimizers[0].weights.values.clone().requires_grad_()
     optimizer = torch.optim.Adam([twin], lr=0.01, eps=1e-3)
     for scale in (0.01, 1.0, 0.05, 3.0):
         twin.grad = torch.tensor(rng.normal(0, scale, len(twin)), dtype=torch.float32)
-        agent.learner.weights.gradient.copy_(twin.grad)
+        agent.learner.optimizers[0].weights.gradient.copy_(twin.grad)
         norm = torch.nn.utils.clip_grad_norm_([twin], 2.0)
         optimizer.step()
-        agent.learner.optimizer.step(0.01, norm.item())
-    assert torch.allclose(agent.learner.weights.values, twin, atol=1e-6)
+        agent.learner.optimizers[0].adam.step(0.01, norm.item())
+    assert torch.allclose(agent.learner.optimizers[0].weights.values, twin, atol=1e-6)
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
@@ -345,11 +346,13 @@ def test_targets_are_copied_by_period_or_moved_by_tau():
         agent = DQNAgent(PLAIN, **SMALL, **keywords)
         feed(agent, PLAN)
         for share in shares:
-            before = agent.target.weights.values.clone()
-            agent.learn_from_replay(1)
-            assert not torch.equal(before, agent.learner.weights.values)
+            before = agent.learner.target.weights[0].values.clone()
+            agent.learn_from_replay(alone=True)
+            assert not torch.equal(before, agent.learner.optimizers[0].weights.values)
             assert torch.allclose(
-                agent.target.weights.values, before + share * (agent.learner.weights.values - before), atol=1e-7
+                agent.learner.target.weights[0].values,
+                before + share * (agent.learner.optimizers[0].weights.values - before),
+                atol=1e-7,
             )
 
 
@@ -366,10 +369,10 @@ def test_a_non_finite_loss_never_reaches_the_weights(caplog):
     agent = DQNAgent(PLAIN, **SMALL)
     feed(agent, PLAN)
     agent.replay.frames["reward"] = np.inf
-    before = agent.learner.weights.values.clone()
+    before = agent.learner.optimizers[0].weights.values.clone()
     with np.errstate(invalid="ignore"):
-        agent.learn_from_replay(1)
-    assert torch.equal(agent.learner.weights.values, before)
+        agent.learn_from_replay(alone=True)
+    assert torch.equal(agent.learner.optimizers[0].weights.values, before)
     assert np.isfinite(agent.replay._tree.weights).all()
     assert "not finite" in caplog.text
 
@@ -384,14 +387,14 @@ def test_updates_keep_to_their_ratio_and_wait_for_the_first_steps():
 
 def test_linear_exploration_fits_the_budget_and_never_starts_over():
     linear = dict.fromkeys(["exploration_schedule", "importance_schedule"], "linear")
-    schedule = Schedule(DQNHyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)
+    schedule = Limiter(settings := DQNHyperparameters(exploration_final_eps=0.0, **linear), max_steps=1000)
     schedule.steps = 25
     assert schedule.epsilon([]) == pytest.approx(0.75)
     schedule.report(0.05)
     schedule.report(0.01)  # the budget has grown
     assert schedule.epsilon([]) == pytest.approx(0.5)
     schedule.report(1.0)
-    assert (schedule.epsilon([]), schedule.importance_exponent) == (0, 1)
+    assert (schedule.epsilon([]), importance_exponent(settings, schedule.progress)) == (0, 1)
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5))
@@ -422,7 +425,7 @@ def test_the_target_takes_an_encoders_frozen_layers_with_new_weights():
     old, new = (DQNAgent(PLAIN, **SMALL, encoder=torch.nn.Linear(3, 5).requires_grad_(False)) for _ in range(2))
     new.set_weights(old.get_weights())
     sensors = (np.float32([[1, 2, 3]]),)
-    assert np.array_equal(values_of(new.target.network, sensors), values_of(old.network, sensors))
+    assert np.array_equal(values_of(new.learner.target.network, sensors), values_of(old.network, sensors))
 
 
 def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
@@ -432,7 +435,7 @@ def test_a_users_encoder_is_trained_in_place_and_acts_without_dropout():
     state = feed(agent, PLAN, learn=True)[0].states[0]
     assert not torch.equal(encoder.layers[0].weight, before)
     assert np.array_equal(agent.q_values(state), agent.q_values(state))
-    assert np.array_equal(agent.q_values(state), values_of(agent.target.network, state.sensors))
+    assert np.array_equal(agent.q_values(state), values_of(agent.learner.target.network, state.sensors))
     with pytest.raises(UserError, match="another agent"):
         DQNAgent(PLAIN, encoder=encoder)
     with pytest.raises(UserError, match="does not fit"):
@@ -462,7 +465,7 @@ def test_a_restored_or_copied_agent_goes_on_exactly_as_the_original(cls, how):
     for each in (agent, twin):
         feed(each, [(0, 20, True), (1, 7, False)], seed=1, learn=True)
     assert agent.num_updates > updates
-    assert torch.equal(agent.learner.weights.values, twin.learner.weights.values)
+    assert torch.equal(agent.learner.optimizers[0].weights.values, twin.learner.optimizers[0].weights.values)
 
 
 @pytest.mark.parametrize(

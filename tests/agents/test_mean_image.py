@@ -30,7 +30,7 @@ def test_all_its_networks_see_a_picture_less_the_mean_of_those_so_far(cls, white
     for part in np.split(PICTURES, [1, 12]):
         agent.observe([(part,)])
     expected = (PICTURES - PICTURES.mean(axis=0)) / white
-    for network in agent.network, agent.target.network, agent.policy.network, agent.policy.copy().network:
+    for network in agent.network, agent.learner.target.network, agent.policy.network, agent.policy.copy().network:
         np.testing.assert_allclose(seen_by(network), expected, atol=1e-4 * 255 / white)
 
 
@@ -77,7 +77,7 @@ def test_weights_bring_it_with_them_or_their_lack_of_it(on, way, cls, caplog):
     for _ in range(5):  # so that it has recorded how it acts
         taker.policy.act(states)
     taker.set_weights(giver.get_weights()) if way == "weights" else taker.load_state_dict(giver.state_dict())
-    for network in taker.network, taker.target.network, taker.policy.network:
+    for network in taker.network, taker.learner.target.network, taker.policy.network:
         np.testing.assert_allclose(seen_by(network), (PICTURES - on * PICTURES.mean(axis=0)) / 255, atol=1e-4)
     for name, expected in giver.policy.act(states).extras.items():
         np.testing.assert_allclose(taker.policy.act(states).extras[name], expected, atol=1e-5)

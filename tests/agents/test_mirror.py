@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from agents import ApexAgent, DQNAgent, Mirror, R2D2Agent
-from agents.mirror import Reflection
+from agents.replay.mirror import Reflection
 from brains import ActionSpec, BrainSpec, Experience, Sensor, UserError
 from tests.support.feeding import RICH, RICH_MIRROR, SMALL, feed
 
@@ -49,7 +49,7 @@ def test_mirrored_frames_are_those_that_the_mirrored_life_leaves():
         states = other_side(life.states[age]), other_side(life.states[age + 1])
         twin.step(Experience(states[0], action, life.rewards[age], states[1], age == 19))
     rows = np.arange(21)
-    for own, others in zip(agent.sampler.views, reversed(twin.sampler.views), strict=True):
+    for own, others in zip(agent.buffer.sampler.views, reversed(twin.buffer.sampler.views), strict=True):
         np.testing.assert_equal(*([view.sensors(rows), view.masks(rows), view.actions(rows)] for view in (own, others)))
 
 
@@ -67,10 +67,10 @@ def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cl
 
     monkeypatch.setattr(agent, "learn", spy)
     for _ in range(40):
-        agent.learn_from_replay(1)
+        agent.learn_from_replay(alone=True)
         (first, errors), (second, others) = seen[-2:]
         assert first != second
-        larger = dict(zip(agent.sampler._items, np.maximum(errors, others), strict=True))  # an item's last draw counts
+        larger = dict(zip(agent.buffer._items, np.maximum(errors, others), strict=True))  # an item's last draw counts
         assert agent.replay._tree.weights[list(larger)] == pytest.approx(list(larger.values()), abs=1e-4)
     assert agent.num_updates == 80
     assert 10 < sum(plain for plain, _ in seen[::2]) < 30

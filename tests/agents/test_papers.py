@@ -27,13 +27,13 @@ def made(cls, spec=PLAIN, **sizes):
     first, learn = copy.deepcopy(agent.get_weights()), agent.learn
 
     def noted(batch, importance):
-        batch = agent.with_noise(batch) if cls is SACAgent else batch
+        batch = agent.with_noise(batch, agent.rng)
         drawn.append(copy.deepcopy((batch, importance)))
         return learn(batch, importance)
 
     agent.learn = noted
     for _ in range(UPDATES):
-        agent.learn_from_replay(1)
+        agent.learn_from_replay(alone=True)
     return agent, episodes, weights, drawn, first
 
 

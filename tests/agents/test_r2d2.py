@@ -98,7 +98,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     lives = feed(agent, PLAN)
     stored = [slow_memories(agent, life) for life in lives]  # by the weights that acted
     unsettle(agent)
-    state = agent.sampler.rng.bit_generator.state
+    state = agent.buffer.sampler.rng.bit_generator.state
     items, weights, batch = sample(agent, 8)
     forward, back = (h, h_inverse) if switches["value_rescaling"] else (float, float)
 
@@ -107,7 +107,8 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
         life, start = find(lives, batch.sensors[0][batch.start, b])
         memories = stored[lives.index(life)]
         online, target = (
-            slow_unroll(agent, net, life, start, memories, batch, b) for net in (agent.network, agent.target.network)
+            slow_unroll(agent, net, life, start, memories, batch, b)
+            for net in (agent.network, agent.learner.target.network)
         )
         sizes = []
         for age in range(start, min(start + 4, len(life.actions))):
@@ -124,9 +125,9 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     total = sum(losses) / len(losses)
     gradient = gradient_of(agent, total)
 
-    agent.sampler.rng.bit_generator.state = state
-    assert agent.learn_from_replay(1).total == pytest.approx(total.item(), rel=1e-4)
-    assert agent.learner.weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
+    agent.buffer.sampler.rng.bit_generator.state = state
+    assert agent.learn_from_replay(alone=True).total == pytest.approx(total.item(), rel=1e-4)
+    assert agent.learner.optimizers[0].weights.gradient.numpy() == pytest.approx(gradient, abs=1e-4)
     last = dict(zip(items, priorities, strict=True))  # an item's last draw counts
     assert agent.replay._tree.weights[list(last)] == pytest.approx(list(last.values()), abs=1e-4)
 
@@ -147,7 +148,7 @@ def test_garbage_in_the_padding_changes_nothing():
             padding = np.arange(len(batch.r_t))[:, None] >= batch.lengths
             batch.r_t[padding], batch.a_tm1[padding], batch.mask_t[padding] = 1e6, [2, 4, 5], False
         loss = measure(agent, batch, weights)
-        results.append([loss.total, *loss.errors.ravel(), *agent.learner.weights.gradient.numpy()])
+        results.append([loss.total, *loss.errors.ravel(), *agent.learner.optimizers[0].weights.gradient.numpy()])
     assert results[0] == pytest.approx(results[1], abs=1e-7)
 
 
@@ -194,14 +195,14 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
     frames = agent.replay.frames[:10]
     plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (life, mirrored))
     assert frames["memory"][:, 0] == pytest.approx(plain, abs=1e-5)
-    assert agent.sampler.views[1].memory(np.arange(10)) == pytest.approx(twin, abs=1e-5)
+    assert agent.buffer.sampler.views[1].memory(np.arange(10)) == pytest.approx(twin, abs=1e-5)
     assert abs(plain - twin).max() > 0.05
 
 
 def test_first_priorities_are_those_that_the_learner_would_give():
     agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2, leftover_memory=0)
     unsettle(agent)
-    agent.target.sync()
+    agent.learner.target.sync()
     feed(agent, [(0, 90, True), (1, 5, True)])
     items, _weights, batch = sample(agent, 100)
     expected = measure(agent, batch).errors

@@ -31,7 +31,7 @@ def fed(spec, **settings):
     unsettle(agent)
     with torch.no_grad():
         agent.network.actor.temperatures *= torch.tensor(ALPHAS).log() / agent.network.actor.log_alpha
-    agent.average.sync()
+    agent.learner.average.sync()
     return agent, lives
 
 
@@ -75,7 +75,7 @@ def assert_same(learner, outcome, total):
     learner.weights.differentiate(total)
     assert outcome.total == pytest.approx(total.item(), rel=1e-4)
     assert taped.numpy() == pytest.approx(learner.weights.gradient.numpy(), abs=1e-4)
-    assert taped.abs().max() > 0.01 and learner._differentiate._tapes
+    assert taped.abs().max() > 0.01 and learner.compiled.recordings
 
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
@@ -86,7 +86,7 @@ def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
     losses = []
     for b in range(8):
         life, age = find(lives, batch.s_tm1[0][b])
-        rewards, target = life.rewards[age : age + 2], agent.target.network
+        rewards, target = life.rewards[age : age + 2], agent.learner.target.network
         after, y = life.states[age + len(rewards)], sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
             values, continuous, discrete, _ = slow_draw(agent, target, features(target, after), after, batch.noise[b])
@@ -96,14 +96,14 @@ def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
         seen, choices = features(agent.network, life.states[age]), played[:branches].astype(int)
         q = slow_q(agent, agent.network, seen, choices, torch.tensor([scaled], dtype=torch.float32))
         losses.append((q - y).square().sum() / 2)
-    assert_same(agent.learner, outcome, sum(losses) / 8)
+    assert_same(agent.learner.optimizers[0], outcome, sum(losses) / 8)
 
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
     (agent, lives), rng = fed(spec), np.random.default_rng(1)
     for _ in range(3):
-        outcome = agent.actor_learner.update(batch := noisy_sample(agent, rng), None, None)
+        outcome = agent.learner.optimizers[1].update(batch := noisy_sample(agent, rng), None, None)
     losses, log_alpha = [], agent.network.actor.log_alpha
     for b in range(8):
         life, age = find(lives, batch.s_tm1[0][b])
@@ -112,15 +112,15 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
         steering = log_alpha[0] * (continuous.item() + len(spec.actions.ranges))
         steering += log_alpha[1] * (discrete.item() - 0.2 * most)
         losses.append(steering - values.mean() - ALPHAS[0] * continuous - ALPHAS[1] * discrete)
-    assert_same(agent.actor_learner, outcome, sum(losses) / 8)
+    assert_same(agent.learner.optimizers[1], outcome, sum(losses) / 8)
 
 
 def test_each_loss_moves_its_own_weights_only():
     (agent, _), rng = fed(SPECS["hybrid"]), np.random.default_rng(1)
-    for learner, parts in ((agent.actor_learner, {"actor"}), (agent.learner, {"encoder", "critics"})):
+    for learner, parts in ((agent.learner.optimizers[1], {"actor"}), (agent.learner, {"encoder", "critics"})):
         before = agent.get_weights()
         learner.update(noisy_sample(agent, rng), None, 1e-3)
-        agent.average.sync()
+        agent.learner.average.sync()
         assert {name.split(".")[0] for name, now in agent.get_weights().items() if (now != before[name]).any()} == parts
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from agents import ApexAgent, DQNAgent, R2D2Agent, SACAgent
-from agents.migrations import NARROWED, REMOVED
+from agents.settings import NARROWED, REMOVED
 from brains import ActionSpec, BrainSpec, Sensor, UserError
 from tests.support.feeding import PLAIN, feed
 from tests.support.running import plain, refused, run
@@ -125,7 +125,7 @@ def test_a_subclass_resumes_with_its_stored_settings_whatever_the_defaults_have_
     with Trainer("builtin:sides", config=config, run_id="a", results_dir=str(tmp_path), progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=50)
         section = trainer.brain_set.agents()[0].config_section()
-    monkeypatch.setattr("agents.presets.declared_by", lambda *_: ["camera"])
+    monkeypatch.setattr("agents.settings.declared_by", lambda *_: ["camera"])
     assert Fixing(PLAIN).hyperparameters.batch_size == 32
     with Trainer.load(tmp_path / "a", progress=False) as trainer:
         assert trainer.brain_set.agents()[0].config_section() == section

@@ -35,7 +35,7 @@ def test_a_model_is_linear_in_the_choices(dueling):
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_setting_to_lower(cls, spec, keywords, cure, monkeypatch):
-    monkeypatch.setattr("agents.ram.free_bytes", lambda: 2**34)
+    monkeypatch.setattr("brains.ram.free_bytes", lambda: 2**34)
     with pytest.raises(UserError, match=f"GiB of memory.*Lower .*{cure}"):
         cls(spec, **keywords)
 
@@ -43,7 +43,7 @@ def test_what_cannot_fit_is_refused_with_the_setting_to_lower(cls, spec, keyword
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_AS"), reason="this system has no limit on the address space")
 def test_a_limit_on_the_address_space_counts():
     code = (
-        "import psutil; from agents.ram import free_bytes; process = psutil.Process();"
+        "import psutil; from brains.ram import free_bytes; process = psutil.Process();"
         "process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 2**27,) * 2); print(free_bytes())"
     )
     assert 2**26 < int(subprocess.check_output([sys.executable, "-c", code])) <= 2**27

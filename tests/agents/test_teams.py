@@ -14,7 +14,7 @@ from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, S
 from brains.envs.pool import EnvPool
 from brains.loop import Loop
 from brains.loop.rules import Rules
-from tests.support.feeding import PLAIN, measure, unsettle
+from tests.support.feeding import PLAIN, measure, sample, unsettle
 from tests.support.team_games import Crowd
 
 GAMMA = 0.9
@@ -59,7 +59,7 @@ class Script:
 
     def frames(self):
         """Each stored frame of a team, as its reward, its duration, and the (slot, age) of each member."""
-        teams, seen = self.agent.team_sampler.replay, self.agent.replay.frames["sensor0"]
+        teams, seen = self.agent.buffer.sampler.replay, self.agent.replay.frames["sensor0"]
         return [
             (float(frame["reward"]), float(frame["duration"]), [tuple(seen[row, :2]) for row in rows if row >= 0])
             for frame, rows in zip(teams.frames[: len(teams)], teams.members, strict=False)
@@ -116,17 +116,17 @@ def test_members_that_decide_on_different_ticks_and_join():
 def test_curiosity_pays_a_team_by_the_time_that_passes(ticks, duration):
     agent = Script(rnd={}, n_step=1).play({0: START, 1: START}, *ticks * 5).agent
     agent.end_lives([0, 1])
-    agent.curiosity.bonus = lambda sensors, learn: np.full(len(sensors[0]), 3, np.float32)
-    batch = agent.team_sampler.sample(20)[2]
+    agent.buffer.sampler.members.bonus = lambda sensors, learn: np.full(len(sensors[0]), 3, np.float32)
+    batch = sample(agent, 20)[2]
     assert batch.r_t == pytest.approx(3 * duration) and batch.discount_t == pytest.approx(GAMMA**duration)
-    assert agent.bounds.limits == pytest.approx((0, 3 / (1 - GAMMA)))
+    assert agent.buffer.bounds.limits == pytest.approx((0, 3 / (1 - GAMMA)))
 
 
 def test_a_members_time_limit_is_not_the_teams_end_and_a_cut_is():
     script = Script().play({0: START, 1: START}, {0: ("times out", 0, 0), 1: ("acts", 1, 0)}, {1: ("acts", 2, 0)})
     script.agent.end_lives([1])
     assert script.frames() == [(0, 0, [(0, 0), (1, 0)]), (1, 1, [(1, 1)])]
-    assert not script.agent.team_sampler.replay.frames["terminal"].any()
+    assert not script.agent.buffer.sampler.replay.frames["terminal"].any()
 
 
 def test_a_member_can_change_groups():
@@ -179,7 +179,7 @@ class Twin:
         }
 
     def find(self, row):
-        rows = self.agent.team_sampler.replay.members[row]
+        rows = self.agent.buffer.sampler.replay.members[row]
         return self.places[frozenset(self.agent.replay.frames["sensor0"][each].tobytes() for each in rows if each >= 0)]
 
     def unroll(self, network, body):
@@ -195,7 +195,9 @@ class Twin:
         return values
 
     def value(self, body, age):
-        online, target = (self.q(network, body)[age] for network in (self.agent.network, self.agent.target.network))
+        online, target = (
+            self.q(network, body)[age] for network in (self.agent.network, self.agent.learner.target.network)
+        )
         allowed = online.where(torch.tensor(body.seen[age][1]), -math.inf)
         return (target[allowed[:3].argmax()] + target[3 + allowed[3:].argmax()]).item() / 2
 
@@ -211,9 +213,9 @@ class Twin:
 
     @torch.no_grad()
     def check(self, count):
-        agent, teams = self.agent, self.agent.team_sampler.replay
+        agent, teams = self.agent, self.agent.buffer.sampler.replay
         trace, n = agent.windows.trace, agent.windows.n_step
-        items, _, batch = agent.team_sampler.sample(count)
+        items, _, batch = sample(agent, count)
         rows, real = teams.window(items, trace + n - 1, "explored" if not self.recurrent else None)
         losses, compared, outcome = [], [], measure(agent, batch)
         for row, length in zip(rows[0], real.sum(axis=0), strict=True):
@@ -245,7 +247,7 @@ def test_the_loss_is_that_of_the_games_own_record(cls):
     for _ in range(1 if cls is R2D2Agent else 4):  # the backend records it too
         Twin(agent, games).check(32)
     recorded = sum(len(match) - 1 for game in games for match in game.matches)
-    assert 0.9 * recorded < agent.team_sampler.replay.items * agent.windows.period < 1.3 * recorded
+    assert 0.9 * recorded < agent.buffer.sampler.replay.items * agent.windows.period < 1.3 * recorded
 
 
 @pytest.mark.parametrize("prioritized", [True, False])
@@ -254,7 +256,7 @@ def test_no_step_outlives_a_members_frame(prioritized):
     twin, ticks = lambda: Twin(agent, games).check(24), iter(range(10**6))
     play(agent, games, 500, lambda: next(ticks) % 40 == 39 and twin())
     assert agent.replay.written > 5 * 200
-    teams = agent.team_sampler.replay
+    teams = agent.buffer.sampler.replay
     assert 20 < teams.items == teams._is_item.sum()
 
 
@@ -275,7 +277,7 @@ def test_a_stored_replay_keeps_its_teams():
     play(agent, games[:1], 200)
     again = crowd_agent(DQNAgent, buffer_size=300)
     again.load_state_dict(agent.state_dict())
-    assert again.team_sampler.replay.items == agent.team_sampler.replay.items > 0
+    assert again.buffer.sampler.replay.items == agent.buffer.sampler.replay.items > 0
     play(again, games[1:], 40)
     Twin(again, games).check(64)
 
@@ -293,7 +295,7 @@ def test_sacs_critics_add_up():
     agent = script.agent = SACAgent(spec, hidden_units=16, normalize=False, seed=0)
     unsettle(agent)
     script.play({0: START, 1: START}, {0: ("dies", 1, 4), 1: ("dies", 2, 4)})
-    batch = agent.team_sampler.sample(1)[2]
+    batch = sample(agent, 1)[2]
     with torch.no_grad():
         q = agent.network.q(agent.network.features([torch.tensor([[0.0, 0, 0], [1, 0, 0]])]), torch.zeros(2, 0))
     expected = sum((critic[:, 0].sum().item() - 7) ** 2 / 2 for critic in q)
@@ -306,4 +308,4 @@ def test_batches_that_never_repeat_their_shape_are_not_recorded(cls, taped):
     agent = crowd_agent(cls)
     play(agent, [Crowd(0)], 60)
     agent.learn_from_replay()
-    assert bool(agent.learner._differentiate._tapes) == taped
+    assert bool(agent.learner.optimizers[0].compiled.recordings) == taped

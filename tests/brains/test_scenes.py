@@ -3,7 +3,8 @@ import copy
 import numpy as np
 import pytest
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.envs import DECIDES, TERMINATED, TRUNCATED, EnvOptions, Sampler, open_env
 from brains.envs.opening import scene_defaults
 from brains.envs.scenes import SCENES, pond, sparse

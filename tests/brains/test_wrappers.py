@@ -7,7 +7,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.envs import DECIDES, TERMINATED, TRUNCATED, Env, Grey, Resize, Rows, SelectSensors, Tick, open_env
 from brains.envs.wrappers.builtin import (
     ActionRepeat,

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from agents import Action, Agent
-from agents.grid import ActionGrid
+from agents.acting.policies import QPolicy
+from agents.networks.grid import ActionGrid
 from agents.networks.q import QNetwork
-from agents.policy import QPolicy
 from agents.settings import NetworkSettings
 from tests.contract.test_agents import Point, score
 from tests.support.running import plain

@@ -41,6 +41,8 @@ def watching(kind, count):
 
     @functools.wraps(loss)
     def watched(agent, online, target, batch):
+        if not torch.is_grad_enabled():  # it is only tried out
+            return loss(agent, online, target, batch)
         if len(updates) == count:
             raise EnoughUpdates
         result, discounts = loss(agent, online, target, batch), batch.discount_t

@@ -92,7 +92,8 @@ def find(lives, observation):
 
 def sample(agent, count):
     """Some items' rows, their importance weights, and their batch."""
-    return agent.sampler.sample(count)[:3]
+    items, weights, views = agent.buffer.sampler.sample(count, agent.importance_exponent)
+    return items, weights, views[0]
 
 
 def whole_frames(replay, rows):
@@ -104,8 +105,8 @@ def whole_frames(replay, rows):
 
 
 def measure(agent, batch, weights=None):
-    """The loss of a batch. Its gradient is left in `agent.learner.weights.gradient`."""
-    return agent.learner.update(batch, weights, None)
+    """The loss of a batch. Its gradient is left in `agent.learner.optimizers[0].weights.gradient`."""
+    return agent.learner.measure(batch, weights)
 
 
 def values_of(network, sensors):
@@ -116,6 +117,6 @@ def values_of(network, sensors):
 def unsettle(agent, seed=1):
     """Make the target network differ from the online one, and both from zero."""
     rng = np.random.default_rng(seed)
-    for flat in (agent.learner.weights, agent.target.weights):
+    for flat in (agent.learner.optimizers[0].weights, agent.learner.target.weights[0]):
         flat.values.numpy()[:] += rng.normal(0, 0.15, len(flat.values)).astype(np.float32)
-    agent.average.sync()
+    agent.learner.average.sync()

@@ -7,7 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.errors import UserError
 
 

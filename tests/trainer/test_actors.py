@@ -25,7 +25,7 @@ import psutil
 import pytest
 
 from agents import ApexAgent, RandomAgent
-from agents.schedule import Ladder
+from agents.acting.exploration import Ladder
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, EnvError, Sensor, UserError
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.envs.wrappers.base import Wrapper
@@ -240,7 +240,7 @@ def test_the_ratio_and_the_ladder_are_held_and_logged(stand_in, tmp_path):
     with Trainer(Counter, config=config, actors=3, run_id="run", results_dir=str(tmp_path), progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=3000)
         agent, (name,) = the_agent(trainer), trainer.brain_set.names()
-    assert agent.schedule.steps == 3000
+    assert agent.limiter.steps == 3000
     assert agent.num_updates == agent.replay.items // 4
     assert figures(trainer.run_dir, name, "Replay/Samples Per Insert")[:3] == pytest.approx([4] * 3, rel=0.02)
     assert figures(trainer.run_dir, name, "Policy/Epsilon")[0] == pytest.approx((0.4 + 0.4**4.5 + 0.4**8) / 3)
@@ -320,7 +320,7 @@ def test_random_spent_and_per_slot_agents(stand_in, tmp_path):
 
         spent = ApexAgent(trainer.specs["Lifter"], seed=0, max_steps=40, buffer_init_steps=0)
         trainer.train(BrainSet([Brain("Walker", walkers), Brain("Lifter", [spent])]), steps=600)
-        assert 40 <= spent.schedule.steps <= 42
+        assert 40 <= spent.limiter.steps <= 42
         assert spent.num_updates <= 10
 
 
@@ -450,8 +450,8 @@ def an_actors_frames_and_priorities_equal_a_local_runs():
         with Trainer("builtin:pond", 5, config=config, wrappers=[Doubled()], actors=actors, progress=False) as trainer:
             for name, brain in trainer.brain_set if not actors else ():
                 (agent,) = brain.agents
-                agent._actor.exploration = Ladder((0, 1))
-                agent._actor.generator = np.random.default_rng(source.agent_seed(seed, 0, name, 0))
+                agent.exploration.rate = Ladder((0, 1))
+                agent.actor._generator = np.random.default_rng(source.agent_seed(seed, 0, name, 0))
                 agent.explores_forever = False  # no evaluation between its episodes
             trainer.train(trainer.brain_set, max_t=50, step_agents_fn=with_gaps, steps=900)
             replays.append([agent.replay for agent in trainer.brain_set.agents()])

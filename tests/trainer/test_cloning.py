@@ -66,7 +66,7 @@ def test_it_stops_past_its_best_and_keeps_that(monkeypatch):
 
     def clone(agent):
         for updates, agreement in enumerate([0.1, 0.5, 0.9, *[0.8] * 99]):
-            agent.learner.weights.values.add_(1)
+            agent.learner.optimizers[0].weights.values.add_(1)
             weights.append(agent.get_weights())
             yield {"Cloning/Agreement": agreement, "Cloning/Commonest Action": 0.3, "Replay/Updates": updates}
 

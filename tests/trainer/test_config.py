@@ -11,8 +11,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agents.algorithms.r2d2 import R2D2Settings
 from agents.dqn import DQNSettings
-from agents.r2d2 import R2D2Settings
 from brains.envs.base import EnvOptions
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor

@@ -92,22 +92,22 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
     config = {"default_settings": SMALL | {"trainer_type": kind, "self_play": self_play}}
     with Trainer("builtin:duel", config=config, progress=False) as trainer:
         (agent,), asked, taught = trainer.brain_set.agents(), [], []
-        act = type(agent).get_action
+        act = agent.get_action
 
-        def get_action(self, state):
-            if self is agent and self.training:
+        def get_action(state):
+            if agent.training:
                 asked.extend(state.teams)
-            return act(self, state)
+            return act(state)
 
         def step_agents(brain_set, transitions, t):
             taught.extend(transitions["Player"]["states"].teams)
             default_step_agents_fn(brain_set, transitions, t)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(type(agent), "get_action", get_action)
+            patch.setattr(agent, "get_action", get_action)
             trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
         assert len(trainer.workspace.run.league.brains["Player"].pool) == 3
-    assert asked == taught
+    assert sorted(asked) == sorted(taught)  # within a tick, an agent that restarts is asked later
     # A turn is 600 steps, after which its open episodes go on to their end.
     assert set(taught[:600]) == {0} and 600 <= taught.count(1) < 800 and taught[-100:].count(0) > 90
     assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each life's first frame
@@ -145,7 +145,7 @@ def test_by_default_both_sides_learn_within_a_small_budget(version, steps):
     config = {"format_version": version, "default_settings": SMALL | {"self_play": {}}}
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False) as trainer:
         trainer.train(trainer.brain_set, n_episodes=None, steps=1600)
-        learned = [trainer.brain_set[name].agents[0].schedule.steps for name in ("West", "East")]
+        learned = [trainer.brain_set[name].agents[0].limiter.steps for name in ("West", "East")]
     assert learned == pytest.approx(steps, rel=0.2)
 
 

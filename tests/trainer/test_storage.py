@@ -96,7 +96,7 @@ def test_a_script_resumes_into_the_brains_that_it_makes():
             scores = trainer.train(BrainSet([Brain(name, [agent])]), n_episodes=2, **length).scores.scores
             with pytest.raises(UserError, match="holds the run of other brains"):
                 trainer.train(BrainSet([Brain(name, [Echo()])]))
-        return scores, agent.schedule.steps
+        return scores, agent.limiter.steps
 
     (first, steps), (second, more_steps) = script(), script(resume=True)
     assert (second[:2], len(second), more_steps) == (first, 4, 2 * steps)
@@ -112,7 +112,7 @@ def test_resuming_into_other_brains_is_refused_and_loses_nothing():
             trainer.train(echoes("Fish", "Frog"))
         with pytest.raises(UserError, match="lacks: Frog"):
             trainer.train(BrainSet([Brain("Fish", [DQNAgent(trainer.specs["Fish"])])]))
-        assert trainer.brain_set["Fish"].agents[0].schedule.steps > 0
+        assert trainer.brain_set["Fish"].agents[0].limiter.steps > 0
     assert files("results") == before
 
 

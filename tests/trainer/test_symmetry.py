@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.envs import EnvOptions, FrameStack, open_env
 from brains.envs.scenes import Duel, Pond
 from brains.envs.scenes.reach import Reach

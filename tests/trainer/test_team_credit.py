@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from agents import DQNAgent
+from agents import DQNAgent, Loss, R2D2Agent, SACAgent
 from brains import Brain, BrainSet, Experience, States
 from brains.errors import UserError
 from tests.support.feeding import PLAIN
@@ -21,7 +21,19 @@ PAIR = f"--env pettingzoo:mpe2.simple_reference_v3 {QUICK}"
 
 class OwnLoss(DQNAgent):
     def loss(self, online, target, batch):
-        return super().loss(online, target, batch._replace(r_t=batch.r_t * 2))
+        td = online(batch.s_tm1).gather(1, batch.a_tm1)[:, 0] - batch.r_t
+        return Loss(td * td, td.detach().abs())
+
+
+class WithATermForEachRow(DQNAgent):
+    def loss(self, online, target, batch):
+        own = super().loss(online, target, batch)
+        return own._replace(losses=own.losses + online(batch.s_tm1).square().mean(dim=1))
+
+
+class Undeclared(DQNAgent):
+    def loss(self, online, target, batch):
+        return Loss(*super().loss(online, target, batch)[:2])
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +43,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def sizes(agent):
     """The numbers of members that its teams have had."""
-    teams = agent.team_sampler.replay
+    teams = agent.buffer.sampler.replay
     return set((teams.members[: len(teams)] >= 0).sum(axis=1).tolist())
 
 
@@ -46,9 +58,9 @@ def test_it_is_on_for_a_behaviour_that_starts_in_groups(tmp_path, grouped):
 
 def test_an_agent_that_was_stored_without_it_keeps_it_off():
     state, new = DQNAgent(SPEC, team_credit=False).state_dict(), DQNAgent(SPEC)
-    assert new.team_sampler
+    assert new.buffer.of_teams
     new.load_state_dict(state)
-    assert not new.team_sampler and new.config_section()["team_credit"] is False
+    assert not new.buffer.of_teams and new.config_section()["team_credit"] is False
 
 
 @pytest.mark.parametrize(
@@ -68,9 +80,23 @@ def test_poca_turns_it_on(tmp_path, text, layers, expected):
     assert load_config(tmp_path / "config.yaml", **layers).behavior("A").team_credit is expected
 
 
+@pytest.mark.parametrize("base", [DQNAgent, R2D2Agent, SACAgent])
+def test_a_loss_that_passes_on_the_result_of_super_keeps_it(base, caplog):
+    class Doubling(base):
+        def loss(self, online, target, batch):
+            own = super().loss(online, target, batch)
+            return own._replace(losses=2 * own.losses)
+
+    with Trainer(Sacrifice, progress=False) as trainer:
+        agent = Doubling(SPEC, hidden_units=8, buffer_init_steps=50)
+        trainer.train(BrainSet([Brain("Knight", [agent])]), steps=200)
+    assert agent.buffer.of_teams and agent.num_updates and "without team credit" not in caplog.text
+
+
 def test_what_cannot_work_is_refused_if_asked_for_and_else_noted(caplog):
-    def by_loss(**asked):
-        return OwnLoss(SPEC, **asked)
+    def by_loss(cls, **asked):
+        (agent := cls(SPEC, **asked)).prepare()
+        return agent
 
     def by_arrays(**asked):
         agent, seen = DQNAgent(SPEC, **asked), np.zeros((1, 3))
@@ -84,11 +110,12 @@ def test_what_cannot_work_is_refused_if_asked_for_and_else_noted(caplog):
             trainer.train(BrainSet([Brain("Knight", agents)]), steps=10)
         return agents[0]
 
-    for make, reason in {by_loss: "a loss of its own", by_arrays: "arrays", by_bodies: "an agent of its own"}.items():
+    losses = {partial(by_loss, cls): "does not sum" for cls in (OwnLoss, WithATermForEachRow, Undeclared)}
+    for make, reason in {**losses, by_arrays: "arrays", by_bodies: "an agent of its own"}.items():
         with pytest.raises(UserError, match=f"team_credit cannot work, as .*{reason}"):
             make(team_credit=True)
         caplog.clear()
-        assert not make().team_sampler
+        assert not make().buffer.of_teams
         assert "'Knight' learns without team credit" in caplog.text and reason in caplog.text
 
 
@@ -103,7 +130,7 @@ def test_an_agent_that_was_never_asked_for_its_actions_still_finds_its_teams():
     for age in range(3):
         before, after = (States.of(PLAIN, seen, age=each) for each in (age, age + 1))
         agent.step(Experience(before, [0, 0], [1.0, 2.0], after, age == 2))
-    assert agent.team_sampler.replay.frames["reward"][:5].tolist() == [0, 3, 3, 3, 0]
+    assert agent.buffer.sampler.replay.frames["reward"][:5].tolist() == [0, 3, 3, 3, 0]
 
 
 @pytest.mark.parametrize(("section", "expected"), [({}, {2}), ({"self_play": {}}, {1})])
@@ -136,8 +163,8 @@ def test_it_learns_with_a_mirror_curiosity_and_recordings(agent):
     with Trainer(Sacrifice, config={"default_settings": SMALL | section}, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=200)
         (learner,) = trainer.brain_set.agents()
-    assert learner.team_sampler and learner.num_updates > 8
-    assert np.isfinite(learner.curiosity.mean_bonus) and learner.learner.weights.values.isfinite().all()
+    assert learner.buffer.of_teams and learner.num_updates > 8
+    assert np.isfinite(learner.curiosity.mean_bonus) and learner.learner.optimizers[0].weights.values.isfinite().all()
 
 
 def test_a_run_with_copies_is_resumed_exported_and_reported(tmp_path):

@@ -121,7 +121,7 @@ def test_warmup_fills_replay_and_nothing_learns():
         before = plain(agent.get_weights())
         trainer.warmup(brain_set, n_episodes=2, max_t=10)
     assert agent.replay.items == 2 * 10 * 16
-    assert (agent.num_updates, agent.schedule.steps, agent.warming_up) == (0, 0, False)
+    assert (agent.num_updates, agent.limiter.steps, agent.warming_up) == (0, 0, False)
     assert plain(agent.get_weights()) == before
 
 

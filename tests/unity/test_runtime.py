@@ -104,7 +104,7 @@ def test_a_teams_return_in_replay_is_the_score_of_its_match(game):
     build, tallies = game("dungeon")
     with Trainer(build, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=3000)
-        teams = trainer.brain_set["Knight"].agents[0].team_sampler.replay
+        teams = trainer.brain_set["Knight"].agents[0].buffer.sampler.replay
     wins = np.argwhere(teams.frames["terminal"])[-4:]
     lives = [np.union1d(teams.history(win, 60)[0], win) for win in wins]
     (tally,) = tallies()

@@ -6,7 +6,7 @@ import pickle
 import random
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from agents.compile import eager_mode
 from trainer.actors.messages import Job
 from trainer.actors.worker import Worker
 from trainer.training.evaluation import Weights
@@ -69,8 +70,10 @@ class Host:
         """The pickled report of one of the worker's methods. The first call is "open", with the job."""
         arguments = pickle.loads(message)
         if method == "open":
+            self._is_eager = arguments[0].eager
             self._worker, arguments = self._employ(*arguments), ()
-        report = getattr(self._worker, method)(*arguments, *([weights] if weights else []))
+        with eager_mode() if self._is_eager else nullcontext():
+            report = getattr(self._worker, method)(*arguments, *([weights] if weights else []))
         while not self._notes.empty():
             note = self._notes.get()
             report.notes.append((note.levelno, note.getMessage()))

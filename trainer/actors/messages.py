@@ -32,6 +32,7 @@ class Job(NamedTuple):
     env_factory: EnvFactory
     plan: Plan
     asks_for_brains: bool  # the learner can make them for behaviours that appear late
+    eager: bool  # nothing may be traced
 
 
 class Orders(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.compile import is_eager
 from brains.brain import Brain
 from brains.envs.base import Sampler
 from brains.envs.opening import env_path
@@ -95,7 +96,7 @@ class Actors:
         source = env_path(env_factory.source) or env_factory.source
         # Restarts are left to the learner, so that one limit holds for the whole run.
         env_factory = replace(env_factory, source=source, options=options, max_restarts=0)
-        return Job(env_factory, self._plan, self._run.brain_set.factory is not None)
+        return Job(env_factory, self._plan, self._run.brain_set.factory is not None, is_eager())
 
     def _launch(self, number: int) -> Remote:
         name = f"Actor {number}" if number < self._count else "The evaluator"

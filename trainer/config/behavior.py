@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from agents.model import Model
 from agents.registry import AGENTS, choose
-from agents.settings import AgentSettings, like
+from agents.settings import AgentSettings, Model, like
 from brains.errors import suggest
 from brains.specs import BrainSpec
 from brains.trees import Keys, Tree, dotted, find, nest, without

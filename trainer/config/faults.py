@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from agents.migrations import REMOVED
+from agents.settings import REMOVED
 from brains.errors import UserError, suggest
 from brains.trees import Keys, dotted
 from trainer.config.mlagents import foreign_keys

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.migrations import REMOVED
+from agents.settings import REMOVED
 from brains.errors import UserError, suggest
 from brains.recordings import read_recordings
 from brains.trees import Keys, dotted

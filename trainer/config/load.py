@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agents.backend.device import choose_device
-from agents.migrations import NARROWED, upgrade_sections
+from agents.compile.device import choose_device
+from agents.migrations import upgrade_sections
+from agents.settings import NARROWED
 from brains.errors import UserError, suggest
 from brains.trees import Keys, Tree, dotted, find, merge, nest, only_nulls, without
 from trainer.config import mlagents

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from agents.model import Model
+from agents.settings import Model
 from brains.envs.base import Sampler
 
 _SAMPLER_KEYS = {

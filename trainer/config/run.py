@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, PrivateAttr, field_validator
 from pydantic_core import to_jsonable_python
 
-from agents.model import Model
+from agents.settings import Model
 from brains.envs.base import EnvOptions
 from brains.specs import BrainSpec
 from brains.trees import Keys, Tree, dotted, merge, nest, only_nulls, without

@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from agents.model import Model
+from agents.settings import Model
 
 
 class EnvSettings(Model):
@@ -46,6 +46,9 @@ class CheckpointSettings(Model):
 class TorchSettings(Model):
     device: str = Field("auto", description="`auto`, or a torch device such as `cpu` or `cuda:0`.")
     threads: int | None = Field(None, ge=1, le=4096, description="Torch's CPU threads. By default automatic.")
+    compile: bool = Field(
+        True, description="Trace networks and losses, which is quicker. False runs plain eager torch."
+    )
 
 
 class RunSettings(Model):

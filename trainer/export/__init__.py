@@ -83,6 +83,6 @@ def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
         notes.append(f"{name!r} {policy.unity_note}")
     if len(brain.agents) > 1:
         notes.append(f"{name!r} has an agent for each slot. The exported model plays every body as the first does.")
-    if not type(agent).get_action.__module__.startswith("agents."):
+    if not agent.plays_its_policy:
         notes.append(f"{name!r} has its own get_action. The exported model only plays its network's best action.")
     return notes

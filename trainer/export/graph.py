@@ -27,8 +27,7 @@ MODEL_VERSION = 3  # of the contract, since ML-Agents 2.0
 def unity_model(policy: Policy, name: str, opset: int = OPSET, spec: BrainSpec | None = None) -> onnx.ModelProto:
     """`spec` tells of the game that will run the model, where the policy's own does not."""
     module = UnityModule(policy, spec or policy.spec)
-    is_ours = all(type(part).__module__.startswith(("agents.", "torch.")) for part in module.network.modules())
-    model = _trace(module, opset) if is_ours and not module.network.encoder.custom else _trace_own(module, name, opset)
+    model = _checked_trace(module, name, opset)
     _copy_shared_weights(model.graph)
     _declare(model.graph, module, model.opset_import[0].version)
     onnx.checker.check_model(model)
@@ -64,7 +63,7 @@ def _no_graph_dump() -> Iterator[None]:
         torch._C._jit_onnx_log = printer  # type: ignore[attr-defined]
 
 
-def _trace_own(module: UnityModule, name: str, opset: int) -> onnx.ModelProto:
+def _checked_trace(module: UnityModule, name: str, opset: int) -> onnx.ModelProto:
     """A user's code may need newer operators, and may turn the number of bodies into a constant."""
     try:
         model = _trace(module, opset)

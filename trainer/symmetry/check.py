@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.envs.base import Env
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec

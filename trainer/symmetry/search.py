@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.mirror import Mirror
+from agents.settings import Mirror
 from brains.errors import UserError
 from trainer.symmetry.play import Play
 from trainer.symmetry.statistics import moments, reflector

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.mirror import Mirror, Reflection
+from agents.replay.mirror import Reflection
+from agents.settings import Mirror
 from brains.specs import BrainSpec, Sensor
 
 ONE, REWARD, ENDING = 0, 1, 2  # the variables that no mirror moves

@@ -4,10 +4,11 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from agents.compile import eager_mode
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.recordings import read_recordings, recordings_for
@@ -54,7 +55,8 @@ def clone(config: RunConfig) -> str:
     with closing(RunFolder(Path(place.results_dir), str(place.run_id), place.resume, place.force)) as folder:
         config, run = _resume(config, folder) if place.resume else (config, RunState(_new_brains(config), config))
         writer = RunWriter(folder, Saver(run, config, None, run.brain_set.brains()), place.resume)
-        with fitting_threads(run.brain_set.agents(), config.torch_settings.threads):
+        tracing = nullcontext() if config.torch_settings.compile else eager_mode()
+        with fitting_threads(run.brain_set.agents(), config.torch_settings.threads), tracing:
             # Each gives its first figures before it learns, by when all input has proved good.
             lessons = [(stats, stats.brain.agents[0].clone()) for stats in run.all_stats()]
             firsts = [next(tests) for _, tests in lessons]

@@ -1,0 +1,1 @@
+"""Choosing actions: policies, exploration, and the actor that writes down what comes of them."""

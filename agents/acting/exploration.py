@@ -1,0 +1,87 @@
+"""Random actions: how often, and for how long."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from brains.steps import States
+
+
+class Epsilon(Protocol):
+    def epsilon(self, slots: list[int]) -> float | np.ndarray:
+        """The share of actions that are random: one for all, or [N] for the given slots."""
+
+
+def ladder_epsilon(rung: int, rungs: int) -> float:
+    """Ape-X's fixed exploration for actor i of N: 0.4^(1 + 7 i / (N - 1))."""
+    return 0.4 ** (1 + 7 * rung / max(rungs - 1, 1))
+
+
+class Ladder:
+    """One `rung` (i, N) of Ape-X's ladder, or without one all of it, spread over the slots that have been seen."""
+
+    def __init__(self, rung: tuple[int, int] | None = None) -> None:
+        self._rung = rung
+        self._by_slot: dict[int, float] = {}
+
+    def epsilon(self, slots: list[int]) -> float | np.ndarray:
+        if self._rung or not (slots or self._by_slot):
+            return ladder_epsilon(*self._rung or (0, 1))
+        if not self._by_slot.keys() >= set(slots):
+            known = sorted({*self._by_slot, *slots})
+            self._by_slot = {slot: ladder_epsilon(rung, len(known)) for rung, slot in enumerate(known)}
+        return np.array([self._by_slot[slot] for slot in slots or self._by_slot])
+
+
+class Exploration:
+    """Epsilon-greedy, with a random action held for n steps at a chance that falls as 1 / n^2 (Dabney et al. 2021).
+
+    That gets far from the start, where a fresh action on each step only trembles. `persistence` is the largest n.
+    """
+
+    def __init__(self, rate: Epsilon, persistence: int) -> None:
+        self.rate = rate
+        lengths = np.arange(1.0, persistence + 1)
+        chances = lengths**-2
+        self._durations = np.cumsum(chances / chances.sum())
+        self._mean_duration = float(lengths @ chances / chances.sum())
+        self._left: dict[int, int] = {}  # by slot, the random steps that are still to come
+        self._held: dict[int, np.ndarray] = {}  # by slot, the action [width]
+
+    def overrule(
+        self, actions: np.ndarray, state: States, draw: Callable[[], np.ndarray], rng: np.random.Generator
+    ) -> bool:
+        """Put random ones among actions [N, width], and say whether any may have changed. `draw` gives N of them."""
+        epsilon = self.rate.epsilon(state.slots)
+        # They start this rarely so that epsilon is the share of steps that are random.
+        chance, numbers = epsilon / (epsilon + self._mean_duration * (1 - epsilon)), rng.random(len(state.slots))
+        starts = (
+            [each < chance for each in numbers.tolist()] if isinstance(chance, float) else (numbers < chance).tolist()
+        )
+        if not (self._left or True in starts):
+            return False
+        fresh = None
+        for row, slot in enumerate(state.slots):
+            left, held = self._left.pop(slot, 0), self._held.pop(slot, None)
+            if not (left or starts[row]):
+                continue
+            if held is None or not (state.ages[row] and _is_allowed(held, state, row)):
+                fresh = draw() if fresh is None else fresh
+                held = fresh[row]
+            actions[row] = held
+            left = left - 1 if left else int(self._durations[:-1].searchsorted(rng.random()))
+            if left:
+                self._left[slot], self._held[slot] = left, held
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"holds": dict(self._left)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._left, self._held = {int(slot): max(int(left), 0) for slot, left in state["holds"].items()}, {}
+
+
+def _is_allowed(action: np.ndarray, state: States, row: int) -> bool:
+    choices = zip(state.spec.actions.spans, action, strict=False)
+    return state.masks is None or all(state.masks[row, span.start + int(choice)] for span, choice in choices)

@@ -1,0 +1,108 @@
+"""A Q-policy that remembers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.acting.policies import QPolicy
+from agents.networks.grid import ActionGrid
+from agents.policy import Decision, allowed_only, one_hot_of_best
+from agents.replay.mirror import Reflection
+from brains.errors import UserError
+from brains.specs import BrainSpec
+from brains.steps import Action, States
+
+
+@dataclass(slots=True)
+class _Step:
+    """A slot's last decision."""
+
+    age: int
+    inputs: tuple[np.ndarray, np.ndarray | None]  # the recurrent state [views, M] and action [D] before it
+    state: np.ndarray  # [views, M] after it
+    action: np.ndarray | None
+
+
+class RecurrentPolicy(QPolicy):
+    """Keeps each episode's recurrent state and previous action. With a mirror, a twin state sees the mirrored one.
+
+    Its exported memory is the recurrent state and then the previous action, one-hot, so that zeros start an episode.
+    """
+
+    captures = True
+
+    def __init__(
+        self, spec: BrainSpec, network: Any, grid: ActionGrid, reflection: Reflection | None, unscale: Callable
+    ) -> None:
+        self._reflection, self._unscale = reflection, unscale
+        self.memory_size = 2 * network.width
+        self.exported_memory_size = self.memory_size + grid.width
+        self._blank = np.zeros((2 if reflection else 1, self.memory_size), np.float32), None
+        if network.previous_reward:
+            self.unity_note = (
+                "takes its previous reward as an input, which Unity cannot feed. The exported model always "
+                "sees 0 there. Set hyperparameters.previous_reward to false for a model that plays as it was trained."
+            )
+        super().__init__(spec, network, grid)
+
+    def _bind(self) -> None:
+        super()._bind()
+        self._last: dict[int, _Step] = {}
+
+    def _inputs(self, slot: int, age: int) -> tuple[np.ndarray, np.ndarray | None]:
+        last = self._last.get(slot)
+        if last is None or age == 0:
+            return self._blank
+        # Asking twice about one observation must not advance the state twice.
+        return last.inputs if last.age == age else (last.state, last.action)
+
+    def values(self, states: States, explores: bool = False) -> np.ndarray:
+        count, none = len(states), np.zeros(len(self.grid.sizes))
+        inputs = [self._inputs(slot, age) for slot, age in zip(states.slots, states.ages, strict=True)]
+        memory = np.array([state for state, _ in inputs]).swapaxes(0, 1).reshape(-1, self.memory_size)
+        actions = np.array([none if action is None else action for _, action in inputs])
+        sensors, views = states.sensors, len(memory) // count
+        if reflection := self._reflection:  # the twins ride along as N more rows
+            sensors = reflection.with_mirrored(sensors)
+            actions = np.concatenate([actions, reflection.actions(actions)])
+        previous = self.grid.one_hot(actions) * np.array([[action is not None] for _, action in inputs] * views)
+        rewards = np.array(states.rewards * views, np.float32)[:, None]
+        q, memory = self._run(sensors, previous, rewards, memory, explores=explores)
+        self._memory = memory.reshape(views, count, -1).swapaxes(0, 1)
+        for slot, age, before, after in zip(states.slots, states.ages, inputs, self._memory, strict=True):
+            self._last[slot] = _Step(age, before, after, self._last[slot].action if slot in self._last else None)
+        return self.grid.forbid(self._unscale(q[:count]), states.masks)
+
+    def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
+        action = super().act(self.states_of(states), rng)
+        self.played(states.slots, action.value)
+        return Action(action.value, (action.extras or {}) | {"memory": self._memory})
+
+    def states_of(self, state: Any) -> States:
+        if not isinstance(state, States):
+            raise UserError(
+                "R2D2 must know where an episode starts: pass States.of(spec, observations, age=t), not an array."
+            )
+        return state
+
+    def one_hot(self, actions: np.ndarray) -> np.ndarray:
+        return self.grid.one_hot(actions)
+
+    def played(self, slots: Sequence[int], actions: np.ndarray) -> None:
+        for slot, action in zip(slots, actions, strict=True):
+            if slot in self._last:
+                self._last[slot].action = action
+
+    def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
+        assert memory is not None
+        state, previous = memory[:, : self.memory_size], memory[:, self.memory_size :]
+        q, state = self.network(sensors, previous, previous[:, :1] * 0, state)
+        chosen = []
+        for branch, (span, size) in enumerate(zip(self.grid.spans, self.grid.sizes, strict=True)):
+            masked = masks is not None and branch < len(self.spec.actions.branches)
+            chosen.append(one_hot_of_best(allowed_only(q[:, span], masks[:, span]) if masked else q[:, span], size))  # type: ignore[index]
+        return self._decision(q)._replace(memory=torch.cat([state, *chosen], dim=1))

@@ -1,0 +1,111 @@
+"""Deep Q-learning, on which Ape-X and R2D2 build."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from agents.acting.policies import QPolicy
+from agents.losses import Loss, cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
+from agents.networks.base import Network
+from agents.networks.board import BoardNetwork
+from agents.networks.grid import ActionGrid
+from agents.networks.q import QNetwork
+from agents.off_policy import OffPolicyAgent
+from agents.presets import is_board
+from agents.replay.batch import Batch
+from agents.settings import AgentSettings, Hyperparameters, NetworkSettings, Scheduled, like
+from brains.errors import UserError
+from brains.steps import States
+
+IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
+
+
+class QHyperparameters(Hyperparameters):
+    target_update_period: int = Field(50, ge=1, description="Updates between two copies into the target network.")
+    double: bool = Field(True, description="The online network picks the next action; the target values it.")
+    dueling: bool = Field(True, description="Q = V + A - mean(A).")
+    huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
+    huber_threshold: float = Field(1.0, gt=0, description="A larger TD error pulls no harder than this one.")
+    action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
+
+    @property
+    def threshold(self) -> float | None:
+        return self.huber_threshold if self.huber else None
+
+
+class QNetworkSettings(NetworkSettings):
+    board: bool = Field(
+        False, description="Value each cell or column of a grid by the same layers. The preset `board` sets it."
+    )
+
+
+class DQNHyperparameters(Scheduled, QHyperparameters):
+    huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
+    cut_at_exploration: bool = Field(
+        True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
+    )
+    advantage_learning: float = Field(0.0, ge=0, lt=1, description="Widens the best action's lead by 1 / (1 - this).")
+
+
+class DQNSettings(AgentSettings):
+    algorithm = "dqn"
+    hyperparameters: DQNHyperparameters = DQNHyperparameters()
+    network_settings: QNetworkSettings = QNetworkSettings()
+
+
+class DQNAgent(OffPolicyAgent):
+    """Double, dueling, n-step and prioritized unless switched off."""
+
+    captures = True
+    Settings: ClassVar[type[AgentSettings]] = DQNSettings
+    hyperparameters: QHyperparameters
+    policy: QPolicy
+    fixed_on_resume = (*OffPolicyAgent.fixed_on_resume, "hyperparameters.action_bins", "hyperparameters.dueling")
+
+    @cached_property
+    def grid(self) -> ActionGrid:
+        return ActionGrid(self.spec, self.hyperparameters.action_bins)
+
+    def make_network(self) -> Network:
+        spec, settings = self.spec, self.settings.network_settings
+        board = getattr(settings, "board", False)
+        if board and (self.encoders or not is_board(spec)):
+            raise UserError(
+                "network_settings.board needs one grid with no encoder of your own, and one branch with a choice for "
+                f"each cell or column. {spec.name!r} has {spec}."
+            )
+        if board:
+            return BoardNetwork(spec, settings)
+        return QNetwork(spec, settings, self.encoders, self.grid, self.hyperparameters.dueling)
+
+    def samples_per_sync(self) -> int:
+        return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
+
+    def make_policy(self) -> QPolicy:
+        return QPolicy(self.spec, self.network, self.grid)
+
+    def loss(self, online: Network, target: Network, batch: Batch) -> Loss:
+        """L(Q(s_tm1, a_tm1) - y), with y = r_t + discount_t Q_target(s_t, argmax_a Q(s_t, a))."""
+        with torch.no_grad():
+            q_t = target(batch.s_t)
+            v_t = greedy_value(
+                online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
+            )
+            y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
+        alpha = getattr(self.hyperparameters, "advantage_learning", 0.0)
+        q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, alpha)
+        q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
+        return Loss(
+            *td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()), sums_over_members=True
+        )
+
+    def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
+        return cross_entropy(online(batch.s_tm1), batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
+
+    def q_values(self, state: Any) -> np.ndarray:
+        """The values [N, A] of each branch's choices, minus infinity where forbidden."""
+        return self.policy.values(States.of(self.spec, state))

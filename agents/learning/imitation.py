@@ -1,0 +1,82 @@
+"""Learning from recordings: beside play, or from them alone."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from agents.learning.demonstrations import Demonstrations, commonest_action, matches
+from agents.policy import Policy
+from agents.replay.batch import Recorded
+from agents.replay.sampler import Sampler
+from agents.settings import BehavioralCloning
+from brains.recordings import Trajectory
+
+RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
+
+
+class Imitation:
+    """Gives batches of recorded steps, each marked with the weights of imitation and of the algorithm's own loss."""
+
+    def __init__(self, settings: BehavioralCloning | None, batch_size: int) -> None:
+        self.settings = settings or BehavioralCloning()
+        self.demonstrations: Demonstrations | None = None  # kept only once it learns, so that playing needs no file
+        self.first_step: int | None = None  # of the first update, from which imitation fades
+        self._batch_size = batch_size
+
+    def keep(self, episodes: Sequence[Trajectory], like: Sampler) -> Demonstrations:
+        """Their batches will be made as those of `like` are."""
+        self.demonstrations = Demonstrations(episodes, like.layout, like.windows.period)
+        self.sampler = replace(like, replay=self.demonstrations.replay)
+        return self.demonstrations
+
+    def rehearsal(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
+        """What follows a batch of the replay buffer: now and then one of recordings, in each of its views.
+
+        Unless their `rewards_count`, they are only imitated.
+        """
+        if not self.demonstrations:
+            return []
+        if self.first_step is None:
+            self.first_step = steps
+        fade = self.settings.steps
+        left = max(1 - (steps - self.first_step) / fade, 0) if fade else 1
+        weight, (most, least) = self.settings.strength * left, RECORDED_SHARES
+        if coin.random() >= max(most * left, least) or not (rewards_count or weight):
+            return []
+        own = np.array(1, np.float32) if rewards_count else None
+        return self._views(policy, Recorded(own, np.array(weight, np.float32)), coin)
+
+    def clone(
+        self, held_out: Sequence[Trajectory], policy: Policy, learn: Callable[[Any], float], coin: np.random.Generator
+    ) -> Iterator[dict[str, float]]:
+        """Has `learn` imitate what is kept, without end. Gives metrics at the start, and after about each pass."""
+        assert self.demonstrations
+        actions, period = policy.spec.actions, self.sampler.windows.period
+        tested = Demonstrations(held_out, self.sampler.layout, period)
+        commonest = matches(commonest_action(self.demonstrations.actions, actions), tested.actions, actions)  # [N]
+        batches = max(len(self.demonstrations) // (self._batch_size * period), 20)
+        only_imitation = Recorded(None, np.array(1, np.float32))
+        metrics = {"Cloning/Commonest Action": float(commonest.mean())}
+        while True:
+            own = matches(tested.play_along(policy)["chosen"], tested.actions, actions)  # [N]
+            yield metrics | {
+                "Cloning/Agreement": float(own.mean()),
+                "Cloning/Standard Error": float((own - commonest).std() / np.sqrt(len(own))),
+            }
+            losses = [learn(view) for _ in range(batches) for view in self._views(policy, only_imitation, coin)]
+            metrics["Cloning/Loss"] = float(np.mean(losses))
+
+    def _views(self, policy: Policy, recorded: Recorded, coin: np.random.Generator) -> list:
+        assert self.demonstrations
+        self.demonstrations.keep_states_fresh(policy, self._batch_size * self.sampler.windows.trace)
+        views = self.sampler.sample(self._batch_size).views
+        coin.shuffle(views)  # or an actor that learns on every second update would see one side only
+        return [view._replace(recorded=recorded) for view in views]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"imitating_since": self.first_step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.first_step = None if state["imitating_since"] is None else int(state["imitating_since"])

@@ -1,0 +1,55 @@
+"""The replay ratio: how many steps have been made, and how many batches are due for them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents.learning import schedules
+from agents.learning.schedules import Progress
+from agents.settings import DEFAULT_MAX_STEPS, Hyperparameters
+
+
+class Limiter:
+    def __init__(self, settings: Hyperparameters, max_steps: int | None) -> None:
+        self.steps = 0
+        self.pending = 0.0  # batches
+        self._settings = settings
+        self._budget = max_steps or DEFAULT_MAX_STEPS
+        self._reported: float | None = None  # the spent share of the budget, once a trainer has told it
+        self._furthest = 0.0
+
+    @property
+    def progress(self) -> Progress:
+        share = min(self.steps / self._budget if self._reported is None else self._reported, 1.0)
+        return Progress(self.steps, share, max(self._furthest, share))
+
+    def report(self, share: float) -> None:
+        """A trainer knows of limits beside `max_steps`."""
+        self._furthest, self._reported = self.progress.furthest, float(share)
+
+    def count(self, steps: int, inserted: int, may_learn: bool) -> None:
+        """`steps` were made, and gave the replay buffer `inserted` items."""
+        settings = self._settings
+        self.steps += steps
+        if may_learn and (ratio := getattr(settings, "samples_per_insert", None)):
+            self.pending += inserted * ratio / settings.batch_size
+        elif may_learn:
+            self.pending += steps / settings.steps_per_update
+
+    def take(self) -> bool:
+        """Whether a batch is due, which then counts as learned."""
+        is_due = self.pending > 1 - 1e-9  # fractions of a batch may add up to just under one
+        self.pending -= is_due
+        return is_due
+
+    def epsilon(self, slots: list[int]) -> float:
+        """As an actor asks for it, for an algorithm whose exploration is `Scheduled`."""
+        return schedules.epsilon(self._settings, self.progress)  # type: ignore[arg-type]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "pending": self.pending, "reported": self._reported, "furthest": self._furthest}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not -1 <= state["pending"] <= 2**62:
+            raise ValueError(f"it cannot have {state['pending']} updates pending")
+        self.steps, self.pending, self._furthest = state["steps"], state["pending"], state["furthest"]
+        self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)

@@ -1,0 +1,79 @@
+"""The values that the rewards seen so far allow."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+log = logging.getLogger(__name__)
+
+REWARDS_TO_KNOW = 100
+
+
+class ValueBounds:
+    """No return exceeds r_on / (1 - gamma) + r_end, for the largest rewards of steps that go on and of those that end.
+
+    Both count as 0 at least, and the same holds for the smallest. The rewards are those that are learned from: the
+    game's, times `strength`. With `clips`, batches carry the bounds.
+    """
+
+    def __init__(self, gamma: float, strength: float = 1.0, clips: bool = True) -> None:
+        self.rewards = [0.0] * 4  # the smallest and largest that go on, and that end
+        self._gamma, self._strength, self._clips = gamma, strength, clips
+        self._rewarded_steps = 0
+        self._is_pretrained = False
+        self._has_warned = False
+
+    def see(self, rewards: np.ndarray, ends: bool = False) -> None:
+        """With `ends`, the last of rewards [K] terminated an episode."""
+        going, seen = rewards[: len(rewards) - ends].tolist(), self.rewards
+        last = rewards[len(going) :].tolist()
+        self.rewards = [min([seen[0], *going]), max([seen[1], *going]), min([seen[2], *last]), max([seen[3], *last])]
+
+    def count(self, rewarded_steps: int) -> None:
+        self._rewarded_steps += rewarded_steps
+
+    def expect_pretrained(self) -> None:
+        """Weights from elsewhere have learned from rewards that may not have been seen here yet."""
+        self._is_pretrained = True
+
+    @property
+    def are_known(self) -> bool:
+        return not self._is_pretrained or self._rewarded_steps >= REWARDS_TO_KNOW
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        low, high, last_low, last_high = self.rewards
+        horizon = 1 / (1 - self._gamma) if self._gamma < 1 else math.inf
+        return (low and low * horizon) + last_low, (high and high * horizon) + last_high
+
+    def for_batch(self, count: int) -> Any:
+        """The limits as two arrays [count], or None if targets are not to be clipped."""
+        if self._clips and self.are_known:
+            return tuple([np.full(count, limit, np.float32) for limit in self.limits])
+
+    def check(self, value: float, brain: str) -> None:
+        """Say once that a batch's mean value is far outside. The slack is for an untrained network's noise."""
+        low, high = self.limits
+        slack = (high - low) / 2 + 1
+        if self.are_known and not (low - slack <= value <= high + slack or self._has_warned):
+            self._has_warned = True
+            cure = "a lower learning_rate, or `normalize: true`" if self._clips else "`clip_targets: true`"
+            log.warning(
+                "The values of %r are running away: they average %.3g, and its rewards allow %.3g to %.3g. "
+                "Stop the run, and start or resume it with %s.",
+                *(brain, value, low, high, cure),
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        seen = {"rewards": self.rewards, "strength": self._strength, "rewarded_steps": self._rewarded_steps}
+        return seen | {"is_pretrained": self._is_pretrained}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The rewards were seen at the strength of their time."""
+        self._is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
+        factor = self._strength / state["strength"] if state["strength"] else 1
+        scaled = [reward * factor for reward in state["rewards"]]
+        self.rewards = sorted(scaled[:2]) + sorted(scaled[2:])
