@@ -40,10 +40,13 @@ class EntityEncoder(nn.Module):
     def __init__(self, shape: tuple[int, ...], width: int = 64) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(shape[1], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+        self._sizes = (*shape, width)
 
     def forward(self, entities: Tensor) -> Tensor:  # [N, entities, features] -> [N, 2 width]
         present = (entities.abs().amax(dim=2, keepdim=True) > 0).float()  # [N, entities, 1]
-        embedded = self.layers(entities) * present
+        # Barracuda's CPU backend mixes agents up in a product of rank 3, so the layers get a row for each entity.
+        count, features, width = self._sizes
+        embedded = self.layers(entities.reshape(-1, features)).reshape(-1, count, width) * present
         return torch.cat([embedded.amax(dim=1), embedded.mean(dim=1)], dim=1)
 
 
