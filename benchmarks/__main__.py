@@ -14,7 +14,7 @@ NAMES = [
     "classic",
     "defaults",
     "cameras",
-    "backends",
+    "kernels",
     "turns",
     "teams",
     "mirrors",
