@@ -209,6 +209,16 @@ def test_the_graph_avoids_what_unitys_importers_get_wrong(spec, opset):
     assert "Identity" not in {node.op_type for node in makers}
 
 
+@pytest.mark.parametrize(("spec", "settings"), [(SPECS["hybrid"], {}), (BOARDS["cells"], {"board": True})])
+def test_no_layer_reads_a_tensor_that_shares_its_array(spec, settings):
+    """Barracuda's CPU device then mixes up agents. It reshapes inside a product of rank 3 too."""
+    graph = onnx.shape_inference.infer_shapes(unity_model(lively(DQNAgent, spec, **settings).policy, "A")).graph
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
+    assert {ranks[node.output[0]] for node in graph.node if node.op_type in ("MatMul", "Gemm")} == {2}
+    reshaped = {node.output[0] for node in graph.node if node.op_type == "Reshape"}
+    assert {node.op_type for node in graph.node if reshaped & set(node.input)} == {"Clip"}
+
+
 def test_a_previous_reward_is_exported_as_zero_and_a_mirror_as_its_plain_side(tmp_path):
     mirror = {"observations": {"body": {"negate": [0]}}, "discrete_actions": {0: {"swap": [[1, 2]]}}}
     agent = lively(R2D2Agent, SPECS["discrete"], previous_reward=True, mirror=mirror)

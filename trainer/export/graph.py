@@ -29,6 +29,8 @@ def unity_model(policy: Policy, name: str, opset: int = OPSET, spec: BrainSpec |
     module = UnityModule(policy, spec or policy.spec)
     model = _checked_trace(module, name, opset)
     _copy_shared_weights(model.graph)
+    if model.opset_import[0].version == OPSET:
+        _copy_reshaped(model)
     _declare(model.graph, module, model.opset_import[0].version)
     onnx.checker.check_model(model)
     if unknown := sorted({node.op_type for node in model.graph.node} - SENTIS):
@@ -91,6 +93,21 @@ def _copy_shared_weights(graph: onnx.GraphProto) -> None:
     for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in weights]:
         graph.initializer.append(numpy_helper.from_array(weights[node.input[0]], node.output[0]))
         graph.node.remove(node)
+
+
+def _copy_reshaped(model: onnx.ModelProto) -> None:
+    """Follows each Reshape of floats by a Clip that changes nothing. The importer would drop a plainer copy.
+
+    A reshaped tensor shares its array with its source. On Barracuda's CPU device, that array can enter the pool of free
+    buffers twice, and later layers then overwrite each other's results.
+    """
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+    floats = {value.name for value in inferred if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    largest = float(np.finfo(np.float32).max)
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Reshape" and (name := node.output[0]) in floats:
+            node.output[0] = f"{name}_shared"
+            model.graph.node.insert(index + 1, helper.make_node("Clip", node.output, [name], min=-largest, max=largest))
 
 
 def _declare(graph: onnx.GraphProto, module: UnityModule, model_opset: int) -> None:

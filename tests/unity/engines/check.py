@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 ENGINES = ("barracuda-2.0.0", "sentis-2.1.0", "inference-2.2.1", "inference-2.4.0")
-BATCHES = (1, 24)
+BATCHES = (1, 2, 3, 4, 5, 6, 7, 24)  # on one worker, as what it has cached from other sizes can change a result
 TOLERANCE = 1e-3
 TIMEOUT_SECONDS = 300
 DOTNET_ENV = {

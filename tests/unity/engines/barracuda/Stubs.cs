@@ -1,4 +1,4 @@
-// Stand-ins for the Barracuda files that the kit leaves out: logging, GPU and Burst types, and the choice of backend.
+// Stand-ins for the Barracuda files that the kit leaves out: logging, GPU types, and the choice of backend.
 using UnityEngine;
 
 namespace Unity.Barracuda;
@@ -26,17 +26,6 @@ public class TextureAsTensorData : ArrayTensorData
     public TextureAsTensorData(Texture[] t, int c) : base(new TensorShape(1, 1)) { }
 }
 
-public class BurstTensorData : UnsafeArrayTensorData
-{
-    public Unity.Jobs.JobHandle fence, reuse;
-    public BurstTensorData() : base(1) { }
-}
-
-public class BurstCPUOps : UnsafeArrayCPUOps
-{
-    public BurstCPUOps(ITensorAllocator a = null) : base(a) { }
-}
-
 public class ComputeShaderSingleton
 {
     public static ComputeShaderSingleton Instance = new();
@@ -60,7 +49,12 @@ static class BarracudaBackendsFactory
     {
         var storage = new DefaultVars();
         var memory = storage.GetAllocator();
-        IOps ops = type == WorkerFactory.Type.CSharpRef ? new ReferenceCPUOps(memory) : new UnsafeArrayCPUOps(memory);
+        IOps ops = type switch
+        {
+            WorkerFactory.Type.CSharpRef => new ReferenceCPUOps(memory),
+            WorkerFactory.Type.CSharpBurst => new BurstCPUOps(memory),
+            _ => new UnsafeArrayCPUOps(memory),
+        };
         return new GenericWorker(model, ops, storage, false);
     }
 }
