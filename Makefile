@@ -13,7 +13,7 @@ test: $(VENV)/.with-test
 
 # Unity's own C#, outside the engine. See tests/unity/README.md.
 unity: $(if $(UNITY_KITS),$(VENV)/.with-test)
-	$(if $(UNITY_KITS),,$(error Set UNITY_KITS to the folder that holds the built runtime/ and engines/. See tests/unity/README.md))
+	$(if $(UNITY_KITS),,$(error Set UNITY_KITS to the folder that holds the built runtime/, engines/ and runners/. See tests/unity/README.md))
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/unity
 
 lint: $(VENV)/.with-lint

@@ -1,11 +1,14 @@
-"""The two kits that run Unity's own C#. They are built beforehand, into the folder that UNITY_KITS names."""
+"""The kits that run Unity's own C#. They are built beforehand, into the folder that UNITY_KITS names."""
 
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+
+from tests.unity.runner.scripts import RUNNERS, Playthrough
 
 
 def kit(name, needed):
@@ -48,3 +51,9 @@ def check_engines():
         return {engine: reason for engine, reason in check(folder, Path(model), engines).items() if reason}
 
     return check_engines
+
+
+@pytest.fixture(params=RUNNERS)
+def play(request):
+    """`play(script, model=None)` gives a `Playthrough`, in each version of ML-Agents in turn."""
+    return partial(Playthrough, kit("runners", ["dotnet", f"{request.param}/runner.dll"]), request.param)
