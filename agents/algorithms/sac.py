@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with discrete branches by expectation (Christodoulou 2019)."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -59,15 +59,21 @@ class SACPolicy(Policy):
         super().__init__(spec, network)
 
     @torch.no_grad()
-    def _forward(self, *inputs: Any) -> tuple[Tensor, Tensor]:
+    def _forward(self, *inputs: Any) -> tuple[Tensor, ...]:
         sensors, noise = inputs
-        choice = self.network(sensors)
+        return self._squashed(self.network(sensors), noise)
+
+    def _squashed(self, choice: Choice, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The continuous actions [N, C] in -1..1, and the logits."""
         return torch.tanh(choice.mean + choice.log_std.exp() * noise), choice.logits
+
+    def _outputs(self, states: States, *inputs: np.ndarray, explores: bool) -> list[np.ndarray]:
+        return self._run(states.sensors, *inputs, explores=explores)
 
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
         shape = len(states), len(self._radii)
         noise = rng.standard_normal(shape, np.float32) if rng else np.zeros(shape, np.float32)
-        squashed, logits = self._run(states.sensors, noise, explores=rng is not None)
+        squashed, logits = self._outputs(states, noise, explores=rng is not None)
         chosen = np.minimum(np.maximum(squashed * self._radii + self._centres, self._lows), self._highs)
         if self._branches:
             scores = logits + rng.gumbel(size=logits.shape) if rng else logits
@@ -77,7 +83,9 @@ class SACPolicy(Policy):
         return Action(chosen.copy(), {"chosen": chosen})
 
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
-        choice = self.network(sensors)
+        return self._decision(self.network(sensors))
+
+    def _decision(self, choice: Choice) -> Decision:
         scaled = choice.mean.tanh() * torch.tensor(self._radii[None]) + torch.tensor(self._centres[None])
         return Decision(choice.logits if self._branches else None, scaled if len(self._radii) else None)
 
@@ -96,10 +104,13 @@ class _Draw(NamedTuple):
 
 
 class SACAgent(OffPolicyAgent):
-    """Only the critics' loss trains the encoder."""
+    """Only the critics' loss trains the encoder.
+
+    Each loss first makes features of the sensors. The rest of it is a method of its own, which serves sequences too.
+    """
 
     captures = True
-    Settings = SACSettings
+    Settings: ClassVar[type[AgentSettings]] = SACSettings
     hyperparameters: SACHyperparameters
     network: ActorCritic
 
@@ -110,7 +121,7 @@ class SACAgent(OffPolicyAgent):
         return SACPolicy(self.spec, self.network)
 
     def objectives(self) -> list[Objective]:
-        critics = Objective(nn.ModuleList([self.network.encoder, self.network.critics]), self._loss)
+        critics = Objective(nn.ModuleList([*self.network.trunk, self.network.critics]), self._loss)
         return [critics, Objective(self.network.actor, self.actor_loss, self.hyperparameters.actor_update_period)]
 
     def with_noise(self, batch: Batch, rng: np.random.Generator) -> Batch:
@@ -126,23 +137,40 @@ class SACAgent(OffPolicyAgent):
         return _Draw([(pi * each).sum(dim=1) / len(spans) for each in q], torch.stack([-log_pi, entropy], dim=1))
 
     def loss(self, online: ActorCritic, target: ActorCritic, batch: Batch) -> Loss:
-        """sum_i (Q_i(s_tm1, a_tm1) - y)^2 / 2, with y = r_t + discount_t (min_i Q'_i(s_t, a) - alpha log pi(a))."""
         with torch.no_grad():
-            draw = self._draw(online(batch.s_t), target, target.features(batch.s_t), batch.mask_t, batch.noise)
+            x_t, target_x_t = online.features(batch.s_t), target.features(batch.s_t)
+        return self._critic_loss(online, target, batch, online.features(batch.s_tm1), x_t, target_x_t)
+
+    def actor_loss(self, network: ActorCritic, target: ActorCritic, batch: Batch) -> Loss:
+        with torch.no_grad():
+            features = network.features(batch.s_tm1)
+        return self._actor_loss(network, batch, features)
+
+    def imitation_loss(self, online: ActorCritic, batch: Batch) -> Tensor:
+        return self._cloning_loss(online(batch.s_tm1), batch)
+
+    def _critic_loss(
+        self, online: ActorCritic, target: ActorCritic, batch: Batch, x_tm1: Tensor, x_t: Tensor, target_x_t: Tensor
+    ) -> Loss:
+        """sum_i (Q_i(s_tm1, a_tm1) - y)^2 / 2, with y = r_t + discount_t (min_i Q'_i(s_t, a) - alpha log pi(a)).
+
+        Each x [N, F] holds the features of those states: by the online network, and the last by the target network.
+        """
+        with torch.no_grad():
+            draw = self._draw(online.actor(x_t), target, target_x_t, batch.mask_t, batch.noise)
             v_t = torch.minimum(*draw.values) + (draw.entropy * online.actor.log_alpha.exp()).sum(dim=1)
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
         branches = len(self.spec.actions.branches)
-        q = online.q(online.features(batch.s_tm1), batch.a_tm1[:, branches:])
+        q = online.q(x_tm1, batch.a_tm1[:, branches:])
         q1, q2 = (over_branches(each.gather(1, batch.a_tm1[:, :branches].long()) if branches else each) for each in q)
         q1, q2 = over_members(q1, batch.members_tm1), over_members(q2, batch.members_tm1)
         td1, td2 = q1 - y, q2 - y
         return Loss((td1 * td1 + td2 * td2) / 2, td1.detach().abs(), q1, sums_over_members=True)
 
-    def actor_loss(self, network: ActorCritic, target: ActorCritic, batch: Batch) -> Loss:
+    def _actor_loss(self, network: ActorCritic, batch: Batch, features: Tensor) -> Loss:
         """-(mean_i Q_i(s, a) + alpha H), with a drawn afresh, and log alpha (H - H_target), which steers alpha."""
         hyper, actions = self.hyperparameters, self.spec.actions
         with torch.no_grad():
-            features = network.features(batch.s_tm1)
             most: Any = 0.0  # entropy of the branches, at which all allowed choices are as likely
             if actions.spans:
                 most = masked_softmax(
@@ -158,9 +186,9 @@ class SACAgent(OffPolicyAgent):
         )
         return Loss((torch.stack(excess, dim=1) * log_alpha).sum(dim=1) - soft_value, continuous + discrete)
 
-    def imitation_loss(self, online: ActorCritic, batch: Batch) -> Tensor:
+    def _cloning_loss(self, choice: Choice, batch: Batch) -> Tensor:
         """-log of the recorded action's likelihood, under a Gaussian around the actor's best and under its softmax."""
-        choice, spans = online(batch.s_tm1), self.spec.actions.spans
+        spans = self.spec.actions.spans
         misses = (choice.mean.tanh() - batch.a_tm1[:, len(spans) :]) / IMITATION_DEVIATION  # [B, C]
         losses = (misses * misses).sum(dim=1) / 2
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses

@@ -53,13 +53,24 @@ class ActorCritic(Network):
     captures = True
 
     def __init__(
-        self, spec: BrainSpec, settings: NetworkSettings, encoders: Mapping[str | int, Any], alpha: float
+        self,
+        spec: BrainSpec,
+        settings: NetworkSettings,
+        encoders: Mapping[str | int, Any],
+        alpha: float,
+        width: int | None = None,
     ) -> None:
+        """`width` is that of the features which the actor and the critics take. By default it is the encoder's."""
         super().__init__(spec, settings, encoders)
-        width, continuous, choices = self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
+        width, continuous, choices = width or self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
         hidden, norm = [settings.hidden_units] * settings.num_layers, settings.layer_norm
         self.critics = nn.ModuleList(ValueMLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
         self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha)
+
+    @property
+    def trunk(self) -> list[nn.Module]:
+        """The layers that make the features."""
+        return [self.encoder]
 
     def forward(self, sensors: list[Tensor]) -> Choice:
         return self.actor(self.features(sensors))
