@@ -1,5 +1,6 @@
-"""A Q-policy that remembers."""
+"""Policies that remember."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from agents.acting.policies import QPolicy
 from agents.networks.grid import ActionGrid
-from agents.policy import Decision, allowed_only, one_hot_of_best
+from agents.policy import Decision, Policy, allowed_only, one_hot_of_best
 from agents.replay.mirror import Reflection
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -27,27 +28,32 @@ class _Step:
     action: np.ndarray | None
 
 
-class RecurrentPolicy(QPolicy):
+class RecurrentPolicy(Policy):
     """Keeps each episode's recurrent state and previous action. With a mirror, a twin state sees the mirrored one.
 
-    Its exported memory is the recurrent state and then the previous action, one-hot, so that zeros start an episode.
+    Its exported memory is the recurrent state and then the previous action, encoded, so that zeros start an episode.
+    It stands before a policy without memory among a class's bases, and `arguments` are the rest of that one's.
     """
 
-    captures = True
-
-    def __init__(
-        self, spec: BrainSpec, network: Any, grid: ActionGrid, reflection: Reflection | None, unscale: Callable
-    ) -> None:
-        self._reflection, self._unscale = reflection, unscale
+    def __init__(self, spec: BrainSpec, network: Any, reflection: Reflection | None, *arguments: Any) -> None:
+        self._reflection = reflection
         self.memory_size = 2 * network.width
-        self.exported_memory_size = self.memory_size + grid.width
+        self.exported_memory_size = self.memory_size + network.action_width
         self._blank = np.zeros((2 if reflection else 1, self.memory_size), np.float32), None
         if network.previous_reward:
             self.unity_note = (
                 "takes its previous reward as an input, which Unity cannot feed. The exported model always "
                 "sees 0 there. Set hyperparameters.previous_reward to false for a model that plays as it was trained."
             )
-        super().__init__(spec, network, grid)
+        super().__init__(spec, network, *arguments)
+
+    @abstractmethod
+    def encode_previous(self, actions: np.ndarray) -> np.ndarray:
+        """Played actions [..., width] as the LSTM takes them: float32 [..., A], and never all zeros."""
+
+    @abstractmethod
+    def _exported(self, outputs: Any, masks: Tensor | None) -> tuple[Decision, list[Tensor]]:
+        """The decision for the network's outputs, and in plain torch the parts of its `encode_previous`."""
 
     def _bind(self) -> None:
         super()._bind()
@@ -60,8 +66,9 @@ class RecurrentPolicy(QPolicy):
         # Asking twice about one observation must not advance the state twice.
         return last.inputs if last.age == age else (last.state, last.action)
 
-    def values(self, states: States, explores: bool = False) -> np.ndarray:
-        count, none = len(states), np.zeros(len(self.grid.sizes))
+    def _outputs(self, states: States, *more: np.ndarray, explores: bool) -> list[np.ndarray]:
+        """One step of `_forward`, whose last result is the next state. Returns the others, [N, ...] each."""
+        count, none = len(states), np.zeros(self.spec.actions.width)
         inputs = [self._inputs(slot, age) for slot, age in zip(states.slots, states.ages, strict=True)]
         memory = np.array([state for state, _ in inputs]).swapaxes(0, 1).reshape(-1, self.memory_size)
         actions = np.array([none if action is None else action for _, action in inputs])
@@ -69,28 +76,26 @@ class RecurrentPolicy(QPolicy):
         if reflection := self._reflection:  # the twins ride along as N more rows
             sensors = reflection.with_mirrored(sensors)
             actions = np.concatenate([actions, reflection.actions(actions)])
-        previous = self.grid.one_hot(actions) * np.array([[action is not None] for _, action in inputs] * views)
+        previous = self.encode_previous(actions) * np.array([[action is not None] for _, action in inputs] * views)
         rewards = np.array(states.rewards * views, np.float32)[:, None]
-        q, memory = self._run(sensors, previous, rewards, memory, explores=explores)
+        *outputs, memory = self._run(sensors, previous, rewards, memory, *more, explores=explores)
         self._memory = memory.reshape(views, count, -1).swapaxes(0, 1)
         for slot, age, before, after in zip(states.slots, states.ages, inputs, self._memory, strict=True):
             self._last[slot] = _Step(age, before, after, self._last[slot].action if slot in self._last else None)
-        return self.grid.forbid(self._unscale(q[:count]), states.masks)
+        return [each[:count] for each in outputs]
 
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
-        action = super().act(self.states_of(states), rng)
+        action = super().act(self.states_of(states), rng)  # type: ignore[safe-super]
         self.played(states.slots, action.value)
         return Action(action.value, (action.extras or {}) | {"memory": self._memory})
 
     def states_of(self, state: Any) -> States:
         if not isinstance(state, States):
             raise UserError(
-                "R2D2 must know where an episode starts: pass States.of(spec, observations, age=t), not an array."
+                "An agent with a memory must know where an episode starts: "
+                "pass States.of(spec, observations, age=t), not an array."
             )
         return state
-
-    def one_hot(self, actions: np.ndarray) -> np.ndarray:
-        return self.grid.one_hot(actions)
 
     def played(self, slots: Sequence[int], actions: np.ndarray) -> None:
         for slot, action in zip(slots, actions, strict=True):
@@ -100,9 +105,37 @@ class RecurrentPolicy(QPolicy):
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
         assert memory is not None
         state, previous = memory[:, : self.memory_size], memory[:, self.memory_size :]
-        q, state = self.network(sensors, previous, previous[:, :1] * 0, state)
+        outputs, state = self.network(sensors, previous, previous[:, :1] * 0, state)
+        decision, chosen = self._exported(outputs, masks)
+        return decision._replace(memory=torch.cat([state, *chosen], dim=1))
+
+    def _best_choices(self, scores: Tensor, masks: Tensor | None, spans: Sequence[slice]) -> list[Tensor]:
+        """For each span of scores [N, A], its best column, one-hot. Only the game's own branches have masks."""
         chosen = []
-        for branch, (span, size) in enumerate(zip(self.grid.spans, self.grid.sizes, strict=True)):
-            masked = masks is not None and branch < len(self.spec.actions.branches)
-            chosen.append(one_hot_of_best(allowed_only(q[:, span], masks[:, span]) if masked else q[:, span], size))  # type: ignore[index]
-        return self._decision(q)._replace(memory=torch.cat([state, *chosen], dim=1))
+        for branch, span in enumerate(spans):
+            own = scores[:, span]
+            if masks is not None and branch < len(self.spec.actions.branches):
+                own = allowed_only(own, masks[:, span])
+            chosen.append(one_hot_of_best(own, span.stop - span.start))
+        return chosen
+
+
+class RecurrentQPolicy(RecurrentPolicy, QPolicy):
+    """The previous action is one-hot over the columns of `grid`."""
+
+    captures = True
+
+    def __init__(
+        self, spec: BrainSpec, network: Any, grid: ActionGrid, reflection: Reflection | None, unscale: Callable
+    ) -> None:
+        self._unscale = unscale
+        super().__init__(spec, network, reflection, grid)
+
+    def values(self, states: States, explores: bool = False) -> np.ndarray:
+        return self.grid.forbid(self._unscale(self._outputs(states, explores=explores)[0]), states.masks)
+
+    def encode_previous(self, actions: np.ndarray) -> np.ndarray:
+        return self.grid.one_hot(actions)
+
+    def _exported(self, outputs: Tensor, masks: Tensor | None) -> tuple[Decision, list[Tensor]]:
+        return self._decision(outputs), self._best_choices(outputs, masks, self.grid.spans)

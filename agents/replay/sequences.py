@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from agents.compile.nests import Array
-from agents.replay.batch import Recorded
+from agents.replay.batch import Batch, Recorded
 from agents.replay.sampler import ActionCoding, Sampler
 from agents.replay.view import View
 
@@ -28,12 +28,13 @@ class Sequences(NamedTuple):
     """B windows of L frames, each after H frames of history. Step t of the first T leads from frame t to the next."""
 
     sensors: tuple[Array, ...]  # [H + L, B, *shape] each
-    previous_actions: Array  # [H + L, B, A] one-hot
+    previous_actions: Array  # [H + L, B, A] as the LSTM takes them
     previous_rewards: Array  # [H + L, B, 1]
     state: Array  # [B, M] the actor's, before the first real frame
     burn_ins: tuple[Array, ...]  # [h, B] for each length h of real history, rising to H: true for the windows with it
     lengths: Array  # [B] real steps; the rest is padding
     timed_out: Array | None  # [B] the frames hold a whole life, which met a time limit; None if none does
+    mask_tm1: Array | None  # [T, B, A]
     a_tm1: Array  # [T, B, D]
     r_t: Array  # [T, B] the discounted rewards up to each step's end
     discount_t: Array  # [T, B]
@@ -41,6 +42,7 @@ class Sequences(NamedTuple):
     mask_t: Array | None  # [T, B, A] of that frame
     bounds: tuple[Array, Array] | None  # [B] each
     leftover: Leftover | None = None
+    noise: Array | None = None  # as in `Batch`, with a row for each of the flat `ends`
     recorded: Recorded | None = None
     # With team credit the windows are those of members, while r_t, discount_t, bounds and these are of B' teams.
     members_tm1: Array | None = None  # [T' x B', M] the rows of each step's members in the flat [T, B], as in `Batch`
@@ -51,9 +53,20 @@ class Sequences(NamedTuple):
     def start(self) -> int:
         return len(self.burn_ins[-1]) if self.burn_ins else 0
 
+    def flat(self) -> Batch:
+        """Its steps one after another, [T x B] rows of tensors, padding included. The sensors are left out."""
+
+        def rows(values: Array | None) -> Any:
+            return None if values is None else values.flatten(0, 1)
+
+        bounds: Any = self.bounds and tuple(rows(each.expand_as(self.r_t)) for each in self.bounds)
+        starts, ends = ((), rows(self.mask_tm1), rows(self.a_tm1)), ((), rows(self.mask_t))
+        returns, teams = (rows(self.r_t), rows(self.discount_t)), (self.members_tm1, self.members_t)
+        return Batch(*starts, *returns, *ends, bounds, self.noise, self.recorded, *teams)
+
 
 class SequenceCoding(ActionCoding, Protocol):
-    def one_hot(self, actions: np.ndarray) -> np.ndarray:
+    def encode_previous(self, actions: np.ndarray) -> np.ndarray:
         """Played actions [..., width] as the recurrent core takes the previous one: float32 [..., A]."""
 
 
@@ -87,13 +100,14 @@ class SequenceSampler(Sampler):
                 leftover = Leftover(tuple(map(_blanked, view.sensors(strays), kept)), applies)
             return Sequences(
                 view.sensors(seen),
-                self.coding.one_hot(actions) * (~first | applies[:, None]),
+                self.coding.encode_previous(actions) * (~first | applies[:, None]),
                 r_t,
                 # A short history is padded in front with its first frame, so row 0 always holds the stored state.
                 view.memory(seen[0]) * windows.stored_state,
                 burn_ins,
                 lengths,
                 timed_out if timed_out.any() else None,
+                self.coding.encode_masks(view.masks(rows[:steps])),
                 self.coding.encode(actions[start + 1 : start + 1 + steps]),
                 returns,
                 discounts,
