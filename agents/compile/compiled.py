@@ -70,13 +70,14 @@ class Compiled:
         self._function, self._device, self._name = function, device, name
         self._traces_more = trace
         self.recordings: dict[tuple, Recording] = {}  # by the arguments' structure, shapes and types
+        self._doubted: set[tuple] = set()  # the keys of those that failed their last check
 
     def evict(self) -> None:
         """Drop the recordings, as the function has changed or their memory is needed."""
-        self.recordings = {}
+        self.recordings, self._doubted = {}, set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"recordings": {}}  # they point into the original's memory
+        return self.__dict__ | {"recordings": {}, "_doubted": set()}  # they point into the original's memory
 
     def __call__(self, *arguments: Any, meanwhile: Callable[[], Any] | None = None) -> list[np.ndarray]:
         """`meanwhile` is called once the device has been given all the work, and before its results are awaited."""
@@ -88,12 +89,13 @@ class Compiled:
         for memory, array in zip(inputs, arrays, strict=False):
             memory[...] = array
         program.play()
-        if program.plays > 1 and program.plays.bit_count() == 1:  # ever more rarely, see that it has missed nothing
+        is_due = program.plays > 1 and program.plays.bit_count() == 1  # ever more rarely
+        if is_due or key in self._doubted:  # see that it has missed nothing
             program.wait()
             if not _agree([output.copy() for output in outputs], self._run_eagerly(arguments)):
-                self.evict()
-                self._fall_back("its trace gave another result. It may read a Python value that changes")
+                self._doubt(key)
                 return self._run_eagerly(arguments, meanwhile)
+            self._doubted.discard(key)
             program.play(counted=False)  # so that what it writes in place is the trace's too, to the last digit
         if meanwhile:
             meanwhile()
@@ -120,6 +122,14 @@ class Compiled:
             return None
         self.recordings[key] = recording
         return recording
+
+    def _doubt(self, key: tuple) -> None:
+        """Rounding alone can tip an argmax between two near ties, so only a second failure in a row counts."""
+        if key in self._doubted:
+            self.evict()
+            self._fall_back("its trace gave another result. It may read a Python value that changes")
+        else:
+            self._doubted.add(key)
 
     def _fall_back(self, reason: str) -> None:
         self._traces_more = False

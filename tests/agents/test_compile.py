@@ -68,7 +68,7 @@ def test_a_trace_repeats_values_and_gradients(name):
     [lambda x: x if x.sum() > 0 else -x, lambda x: x[x > 0], lambda x: torch.tensor(np.sin(x.numpy())) + x],
     ids=["branches", "varies in shape", "leaves torch"],
 )
-def test_what_a_trace_cannot_repeat_runs_as_written(function):
+def test_what_a_trace_cannot_repeat_runs_in_eager_mode(function):
     traced = compile(function, CPU)
     for x in np.float32([[1, 2], [-1, -3], [4, -1], [-5, 1]]):
         np.testing.assert_array_equal(traced(x)[0], function(torch.tensor(x)))
@@ -170,9 +170,9 @@ def test_each_pass_of_an_lstm_is_differentiated_from_its_own_workspace():
 @pytest.mark.parametrize("count", [1, 9])
 def test_a_camera_with_its_channels_last_has_the_values_of_plain_floats(shape, count):
     agent = DQNAgent(BrainSpec("A", (Sensor("x", shape, "camera"),), ActionSpec((3,))), buffer_size=16)
-    for pictures in np.random.default_rng(0).integers(256, size=(3, count, *shape), dtype=np.uint8):
-        expected = agent.network([torch.tensor(pictures) / 255]).detach()
-        np.testing.assert_allclose(agent.q_values(pictures), expected, atol=1e-5)
+    for images in np.random.default_rng(0).integers(256, size=(3, count, *shape), dtype=np.uint8):
+        expected = agent.network([torch.tensor(images) / 255]).detach()
+        np.testing.assert_allclose(agent.q_values(images), expected, atol=1e-5)
     assert agent.policy.compiled.recordings
 
 
@@ -182,6 +182,15 @@ def test_the_length_of_a_large_gradient_is_exact():
     weights = Flat([torch.nn.Parameter(torch.zeros(2_000_000))])
     squared = weights.differentiate(weights.parameters[0] @ slopes)
     assert squared.item() == pytest.approx(slopes.double().square().sum().item(), rel=2e-4)
+
+
+@pytest.mark.parametrize(("wrong_at", "is_kept"), [({4}, True), ({4, 8}, True), ({4, 5}, False)])
+def test_a_trace_is_dropped_only_if_it_fails_two_checks_in_a_row(wrong_at, is_kept):
+    traced = compile(lambda x: x * factor, CPU)
+    for call in range(1, 12):
+        factor = 2 if call in wrong_at else 1
+        assert traced(np.ones(1, np.float32))[0] == factor
+    assert bool(traced.recordings) == is_kept
 
 
 def test_random_numbers_stay_fresh():
@@ -206,7 +215,7 @@ def test_a_subclass_that_wraps_acting_is_no_actor_unless_it_makes_one():
         assert Willing(PLAIN, **SMALL).make_actor(0, rung).acting_policy()
 
 
-def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypatch, caplog):
+def test_auto_falls_back_from_a_gpu_that_is_listed_but_cannot_compute(monkeypatch, caplog):
     def ones(*_, device):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore.")
 
@@ -219,7 +228,7 @@ def test_auto_falls_back_from_a_card_that_is_listed_but_cannot_compute(monkeypat
 @pytest.mark.parametrize(
     ("cls", "shape", "asks"), [(DQNAgent, (37,), False), (SACAgent, (37,), True), (DQNAgent, (3, 84, 84), True)]
 )
-def test_auto_looks_for_a_card_only_for_a_large_update(cls, shape, asks, monkeypatch):
+def test_auto_looks_for_a_gpu_only_for_a_large_update(cls, shape, asks, monkeypatch):
     asked = []
     monkeypatch.setattr(device, "WORTH_A_GPU", WORTH_A_GPU)
     monkeypatch.setattr(device, "_automatic", lambda: asked.append(True) or CPU)
@@ -227,17 +236,17 @@ def test_auto_looks_for_a_card_only_for_a_large_update(cls, shape, asks, monkeyp
     assert bool(asked) == asks
 
 
-def test_a_trace_repeats_large_results_and_the_gradients_of_stacked_pictures():
+def test_a_trace_repeats_large_results_and_the_gradients_of_stacked_images():
     layers = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.ReLU(inplace=True), torch.nn.Linear(30, 30))
 
-    def function(pictures):
-        y = layers(pictures.float().div_(255))
+    def function(images):
+        y = layers(images.float().div_(255))
         y = torch.cat([y.tanh() * 2 - y, y.sigmoid() / 3 + y.exp()])
         return y, *torch.autograd.grad((y * y).mean(), list(layers.parameters()))
 
     traced, direct = compile(function, CPU), compile(function, CPU, trace=False)
-    for pictures in np.random.default_rng(0).integers(256, size=(3, 5, 4, 32, 32), dtype=np.uint8):
-        for ours, theirs in zip(traced(pictures), direct(pictures), strict=True):
+    for images in np.random.default_rng(0).integers(256, size=(3, 5, 4, 32, 32), dtype=np.uint8):
+        for ours, theirs in zip(traced(images), direct(images), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
     assert traced.recordings
 
@@ -254,12 +263,12 @@ def test_a_trace_repeats_large_results_and_the_gradients_of_stacked_pictures():
         {"bias": False},
     ],
 )
-def test_a_trace_repeats_the_convolution_of_a_few_small_pictures(shape, order):
+def test_a_trace_repeats_the_convolution_of_a_few_small_images(shape, order):
     layer = torch.nn.Conv2d(3, 5, (3, 2), **shape)
-    traced = compile(lambda pictures: layer(pictures.contiguous(memory_format=order)), CPU)
-    for pictures in np.random.default_rng(0).normal(size=(4, 2, 3, 7, 9)).astype(np.float32):
+    traced = compile(lambda images: layer(images.contiguous(memory_format=order)), CPU)
+    for images in np.random.default_rng(0).normal(size=(4, 2, 3, 7, 9)).astype(np.float32):
         layer.weight.detach().add_(0.1)
-        np.testing.assert_allclose(traced(pictures)[0], layer(torch.tensor(pictures)).detach(), atol=1e-5)
+        np.testing.assert_allclose(traced(images)[0], layer(torch.tensor(images)).detach(), atol=1e-5)
     assert traced.recordings
 
 
@@ -324,7 +333,7 @@ def test_a_trace_repeats_large_products(name, capability, used, monkeypatch):
         (4, 40, {"kernel_size": 4, "stride": 2, "groups": 2}, False),
     ],
 )
-def test_a_trace_repeats_the_convolution_of_a_batch_of_large_pictures(channels, width, shape, folds, used):
+def test_a_trace_repeats_the_convolution_of_a_batch_of_large_images(channels, width, shape, folds, used):
     layer = torch.nn.Conv2d(channels, 32, **shape)
     inputs = np.random.default_rng(0).normal(size=(4, 16, 40, width, channels)).astype(np.float32)
     assert_repeated(lambda x: layer(x.permute(0, 3, 1, 2)), list(layer.parameters()), inputs)
