@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from agents.compile import Compiled, eager_mode, kernels, large, trace
+from agents.compile import Compiled, eager_mode, kernels
 from agents.compile.adam import Adam
 from benchmarks.cameras import Catch
 from benchmarks.harness import need
@@ -35,26 +35,10 @@ UNTIMED_ROUNDS = 3  # in which the traces are recorded, and are checked most oft
 ROUNDS = 24
 
 
-def without_numpy_for(*names: str) -> AbstractContextManager:
-    usual = kernels._in_numpy
-    return patch.object(kernels, "_in_numpy", lambda name, *rest: None if name in names else usual(name, *rest))
-
-
-def without_kernel_for(*names: str) -> AbstractContextManager:
-    def kernel(operator, arguments, keywords, result):
-        if operator.overloadpacket.__name__ not in names:
-            return usual(operator, arguments, keywords, result)
-        call = partial(operator._op, *arguments, **keywords)
-        return [call if operator._schema.is_mutable else partial(large.copy_results, call, result)]
-
-    usual = trace.kernel
-    return patch.object(trace, "kernel", kernel)
-
-
-def copying_lstm_kernel(call, _):
-    if call.operator.overloadpacket.__name__ == "mkldnn_rnn_layer":
-        return [torch.set_grad_enabled(call.result[-1] is not None)(step) for step in kernels.kernel(*call)]
-    return None
+def layer_norm_by_torch(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndarray, epsilon: float) -> list:
+    rows, *results = map(torch.from_numpy, (x, out, mean, scale))
+    normalize = partial(torch.ops.aten.native_layer_norm.default._op, rows, x.shape[1:], None, None, epsilon)
+    return [partial(kernels._copy_results, normalize, results)]
 
 
 VARIANTS: dict[str, Callable[[], AbstractContextManager]] = {
@@ -62,21 +46,7 @@ VARIANTS: dict[str, Callable[[], AbstractContextManager]] = {
     "everything again": nullcontext,  # shows the noise
     "eager mode": eager_mode,
     "no numpy": lambda: patch.object(kernels, "_in_numpy", lambda *_: None),
-    "no layer norm": partial(without_kernel_for, "native_layer_norm"),
-    "no small convolution": partial(without_numpy_for, "convolution"),
-    "no bytes": lambda: patch.object(kernels, "_on_bytes", lambda *_: None),
-    "no folded convolution": lambda: patch.object(large, "_folds", lambda *_: False),
-    "no LSTM workspace": lambda: patch.object(trace, "lstm_kernel", copying_lstm_kernel),
-    "no huber": partial(without_numpy_for, "huber_loss", "huber_loss_backward"),
-    "no tanh gradient": partial(without_numpy_for, "tanh_backward"),
-    "no softplus": partial(without_numpy_for, "softplus", "softplus_backward"),
-    "no relu gradient": partial(without_numpy_for, "threshold_backward"),
-    "no slice gradient": partial(without_numpy_for, "slice_backward"),
-    "no gather and scatter": partial(without_numpy_for, "gather", "scatter_add"),
-    "no count of Adam's steps": partial(without_kernel_for, "_foreach_add_"),
-    "no results in place": lambda: patch.object(kernels, "_WITH_OUT", ()),
-    "no dropped repeats": lambda: patch.object(trace, "without_repeats", lambda calls, _: calls),
-    "no shared buffers": lambda: patch.object(trace, "share_buffers", lambda calls, _: calls),
+    "no layer norm": lambda: patch.object(kernels, "_layer_norm", layer_norm_by_torch),
 }
 
 

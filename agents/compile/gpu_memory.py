@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 class Cache(Protocol):
     def evict(self) -> None:
-        """Let go of the GPU's memory, and carry on without it."""
+        """Free its GPU memory, and carry on without it."""
 
 
 caches: WeakSet[Cache] = WeakSet()

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from agents.compile.nests import copied_to, leaves
-from agents.compile.sharing import map_tensors
+from agents.compile.nests import copied_to, leaves, map_tensors
 from agents.compile.trace import Untraceable
 
 

@@ -52,6 +52,15 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return nest._make(items) if hasattr(nest, "_make") else tuple(items)
 
 
+def map_tensors(function: Callable[[Tensor], Any], nest: Any) -> Any:
+    """As `map_leaves`, for an operator's arguments, which also hold numbers and keywords. Tuples become lists."""
+    if isinstance(nest, tuple | list):
+        return [map_tensors(function, item) for item in nest]
+    if isinstance(nest, dict):
+        return {key: map_tensors(function, item) for key, item in nest.items()}
+    return function(nest) if isinstance(nest, Tensor) else nest
+
+
 def on_host(array: np.ndarray | Tensor) -> np.ndarray:
     return array.detach().cpu().numpy() if isinstance(array, Tensor) else array
 

@@ -1,7 +1,7 @@
 """What a CUDA graph is to a GPU, for the CPU: a function's operators, with the memory that each reads and writes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,9 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.compile.kernels import kernel
-from agents.compile.lstm import Workspaces, lstm_kernel
-from agents.compile.nests import leaves
-from agents.compile.sharing import Call, map_tensors, share_buffers, storages, without_repeats
+from agents.compile.nests import leaves, map_tensors
 
 MAX_BYTES = 2**27  # held by all traces of one function. Larger work is bound by its maths anyway.
 _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
@@ -20,6 +18,13 @@ _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
 
 class Untraceable(Exception):
     """A function cannot be repeated from a recording. The message says why, and follows an "as"."""
+
+
+class Call(NamedTuple):
+    operator: Any
+    arguments: list
+    keywords: dict[str, Any]
+    result: Any
 
 
 class Trace(TorchDispatchMode):
@@ -39,7 +44,7 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         result = operator(*arguments, **keywords or {})
         self.obstacle = self.obstacle or _obstacle_in(operator, arguments, result)
-        if self.nbytes > 2 * MAX_BYTES:  # sharing would not halve it
+        if self.nbytes > MAX_BYTES:
             self.obstacle = self.obstacle or "its trace would take too much memory"
         if self.obstacle:
             self.calls = []
@@ -48,16 +53,12 @@ class Trace(TorchDispatchMode):
                 self.calls.append(Call(torch.ops.aten.clone.default, [result.detach().clone()], {}, result.detach()))
         elif not (operator.is_view or Tag.inplace_view in operator.tags or operator.__name__.startswith("_unsafe_v")):
             self.calls.append(Call(operator, *map_tensors(Tensor.detach, (arguments, keywords or {}, result))))
-            self.nbytes += 0 if operator._schema.is_mutable else sum(storages(result).values())
+            self.nbytes += 0 if operator._schema.is_mutable else _bytes_of(result)
         return result
 
-    def close(self, results: Sequence[Tensor] = ()) -> None:
-        """Turn the calls into steps, which leave these `results` where they are."""
-        calls = list(share_buffers(list(without_repeats(self.calls, results)), results))
-        self.nbytes = sum(storages([call.result for call in calls if not call.operator._schema.is_mutable]).values())
-        workspaces: Workspaces = {}
-        self.steps = [step for call in calls for step in lstm_kernel(call, workspaces) or kernel(*call)]
-        self.steps.append(workspaces.clear)  # or the next ones would take fresh pages from the system
+    def close(self) -> None:
+        """Turn the calls into the steps that repeat them."""
+        self.steps = [step for call in self.calls for step in kernel(*call)]
         self.calls = []
 
     @np.errstate(all="ignore")  # torch divides by zero without a word
@@ -76,9 +77,13 @@ def trace_on_cpu(function: Callable[..., Any], tensors: tuple) -> tuple[Trace, l
         results = leaves(function(*tensors))
     if exits.found or trace.obstacle:
         raise Untraceable(trace.obstacle or "it takes values out of torch")
-    trace.close(results)
+    trace.close()
     inputs, outputs = ([each.detach().numpy() for each in side] for side in (leaves(tensors), results))
     return trace, inputs, outputs
+
+
+def _bytes_of(result: Any) -> int:
+    return sum(each.nbytes for each in leaves(result) if isinstance(each, Tensor))
 
 
 def _obstacle_in(operator: Any, arguments: tuple, result: Any) -> str | None:

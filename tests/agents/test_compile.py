@@ -8,10 +8,9 @@ import torch
 from torch.nn import functional
 
 from agents import DQNAgent, Experience, Network, R2D2Agent, SACAgent
-from agents.compile import compile, device, large
+from agents.compile import compile, device
 from agents.compile.adam import Flat
 from agents.compile.device import WORTH_A_GPU
-from agents.compile.sharing import share_buffers, without_repeats
 from agents.compile.trace import Trace
 from brains import ActionSpec, BrainSpec, Sensor, UserError
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, measure, sample
@@ -54,7 +53,7 @@ def test_a_trace_repeats_values_and_gradients(name):
         return y, *torch.autograd.grad((y * y).mean(), [x, WEIGHT], materialize_grads=True)
 
     traced, direct, rng = compile(function, CPU), compile(function, CPU, trace=False), np.random.default_rng(0)
-    for rows in (4, 4, 2, 4, 4, 2, 60, 60, 60):  # the last are large enough to share memory
+    for rows in (4, 4, 2, 4, 4, 2, 60, 60, 60):
         x = rng.normal(size=(rows, 5)).astype(np.float32)
         WEIGHT.detach().copy_(torch.tensor(rng.normal(size=(5, 5))))
         for ours, theirs in zip(traced(x), direct(x), strict=True):
@@ -100,31 +99,6 @@ def test_a_second_derivative_is_right():
     traced = compile(penalty, CPU)
     for x in np.float32([[1, 2], [-1, -3], [4, -1]]):
         assert traced(x)[0] == pytest.approx(8 * x)
-
-
-def test_a_trace_reuses_the_memory_of_results_that_are_spent():
-    def function(x):
-        kept = x.exp()[1:]  # a view, which is read again at the very end
-        for _ in range(20):
-            x = (x * 0.5).sin()
-        return x[1:] + kept
-
-    ones = torch.ones(1000)
-    with Trace() as trace:
-        result = function(ones)
-    calls = list(share_buffers(trace.calls, [result]))
-    assert len(calls) == 42 and len({call.result.data_ptr() for call in calls}) == 4
-    traced = compile(function, CPU)
-    for x in np.random.default_rng(0).normal(size=(3, 1000)).astype(np.float32):
-        np.testing.assert_allclose(traced(x)[0], function(torch.tensor(x)), rtol=1e-5)
-
-
-def test_a_trace_works_out_neither_a_constant_nor_the_same_thing_twice():
-    x = torch.ones(3)
-    with Trace() as trace:
-        result = (x * 2).exp() * torch.arange(3).float().sqrt() + (x * 2).exp()
-    names = [call.operator.overloadpacket.__name__ for call in without_repeats(trace.calls, [result])]
-    assert names == ["mul", "exp", "mul", "add"]
 
 
 def test_a_recording_that_grows_too_large_lets_go_of_what_it_holds(monkeypatch):
@@ -251,27 +225,6 @@ def test_a_trace_repeats_large_results_and_the_gradients_of_stacked_images():
     assert traced.recordings
 
 
-@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize(
-    "shape",
-    [
-        {},
-        {"stride": (2, 3), "padding": (1, 2)},
-        {"stride": (2,)},
-        {"padding": "valid"},
-        {"dilation": 2},
-        {"bias": False},
-    ],
-)
-def test_a_trace_repeats_the_convolution_of_a_few_small_images(shape, order):
-    layer = torch.nn.Conv2d(3, 5, (3, 2), **shape)
-    traced = compile(lambda images: layer(images.contiguous(memory_format=order)), CPU)
-    for images in np.random.default_rng(0).normal(size=(4, 2, 3, 7, 9)).astype(np.float32):
-        layer.weight.detach().add_(0.1)
-        np.testing.assert_allclose(traced(images)[0], layer(torch.tensor(images)).detach(), atol=1e-5)
-    assert traced.recordings
-
-
 def assert_repeated(function, weights, inputs):
     """Values and gradients, with weights that move. Plays are counted, as a trace that is wrong gets thrown away."""
 
@@ -286,58 +239,6 @@ def assert_repeated(function, weights, inputs):
         for ours, theirs in zip(traced(x), direct(x), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
     assert sum(trace.plays for trace, _, _ in traced.recordings.values()) >= len(inputs) - 1
-
-
-@pytest.fixture
-def used(monkeypatch):
-    """The names of the helpers of `large` that have run."""
-    names = set()
-    for name in ("_product", "_folded"):
-        helper = getattr(large, name)
-        monkeypatch.setattr(large, name, lambda *given, name=name, helper=helper: names.add(name) or helper(*given))
-    return names
-
-
-PRODUCTS = {
-    "a layer": lambda x, weight: torch.addmm(weight[0], x, weight),
-    "weights that are transposed": lambda x, weight: functional.linear(x, weight, weight[:, 0]),
-    "rows with gaps": lambda x, weight: x[:, 1:] @ weight[1:],
-    "weights with gaps": lambda x, weight: x @ weight[:, ::2].tanh() @ weight[::2],
-    "a bias for each row": lambda x, weight: torch.addmm(x, x, weight),
-    "a bias of one number": lambda x, weight: torch.addmm(weight[0, :1], x, weight),
-    "a row that is repeated": lambda x, weight: x[:1].expand(x.shape) @ weight,
-}
-
-
-@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_a_trace_repeats_large_products(name, capability, used, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)  # both ways, on any processor
-    weight = (torch.randn(200, 200, generator=torch.Generator().manual_seed(0)) / 15).requires_grad_()
-    inputs = np.random.default_rng(0).normal(size=(4, 250, 200)).astype(np.float32)
-    assert_repeated(lambda x: PRODUCTS[name](x, weight), [weight], inputs)
-    assert ("_product" in used) == large.has_wide_onednn()
-
-
-@pytest.mark.parametrize(
-    ("channels", "width", "shape", "folds"),
-    [
-        (4, 84, {"kernel_size": 8, "stride": 4}, True),
-        (1, 48, {"kernel_size": (3, 6), "stride": (2, 3), "bias": False}, True),
-        (3, 40, {"kernel_size": 3}, True),
-        (3, 40, {"kernel_size": (4, 40), "stride": (1, 40)}, True),
-        (3, 85, {"kernel_size": 8, "stride": 4}, False),
-        (3, 40, {"kernel_size": 3, "stride": 2}, False),
-        (3, 40, {"kernel_size": 4, "stride": 2, "padding": 1}, False),
-        (3, 40, {"kernel_size": 4, "stride": 2, "dilation": 2}, False),
-        (4, 40, {"kernel_size": 4, "stride": 2, "groups": 2}, False),
-    ],
-)
-def test_a_trace_repeats_the_convolution_of_a_batch_of_large_images(channels, width, shape, folds, used):
-    layer = torch.nn.Conv2d(channels, 32, **shape)
-    inputs = np.random.default_rng(0).normal(size=(4, 16, 40, width, channels)).astype(np.float32)
-    assert_repeated(lambda x: layer(x.permute(0, 3, 1, 2)), list(layer.parameters()), inputs)
-    assert ("_folded" in used) == folds
 
 
 @pytest.mark.parametrize("count", [1, 4])
