@@ -47,6 +47,7 @@ VARIANTS: dict[str, Callable[[], AbstractContextManager]] = {
     "eager mode": eager_mode,
     "no numpy": lambda: patch.object(kernels, "_in_numpy", lambda *_: None),
     "no layer norm": lambda: patch.object(kernels, "_layer_norm", layer_norm_by_torch),
+    "no bytes": lambda: patch.object(kernels, "_on_bytes", lambda *_: None),
 }
 
 

@@ -29,6 +29,9 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     types: set[torch.dtype] = set()
     map_tensors(lambda tensor: types.add(tensor.dtype), [arguments, result])
     is_plain = torch.bfloat16 not in types and not keywords.keys() & {"alpha", "beta", "rounding_mode", "out"}
+    on_bytes = is_plain and name in ("clone", "div") and arguments[0].dtype == torch.uint8
+    if on_bytes and (steps := _on_bytes(result, *arguments)):
+        return steps
     if is_plain and isinstance(result, Tensor) and 0 < result.numel() <= SMALL:
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
         if steps := _in_numpy(name, given, result.numpy()):
@@ -70,6 +73,26 @@ def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndar
         *(partial(np.add, scale, offset, scale), partial(np.power, scale, power, scale)),
         by_rows(np.multiply, torch.mul, out, scale),
     ]
+
+
+def _on_bytes(out: Tensor, x: Tensor, divisor: Any = None) -> Steps | None:
+    """Images, copied with their channels last, or made floats."""
+    if isinstance(divisor, int | float) and x.ndim:
+        rows = max(CACHED // max(x[:1].numel(), 1), 1)  # so that each part is still in the cache when it is divided
+        parts = [
+            (out[start : start + rows].numpy(), x[start : start + rows].numpy()) for start in range(0, len(x), rows)
+        ]
+        by = out.new_tensor(divisor).numpy()
+        return [
+            step
+            for floats, part in parts
+            for step in (partial(floats.__setitem__, ..., part), partial(np.divide, floats, by, floats))
+        ]
+    if divisor is None and x.ndim == 4 and out.stride(1) == 1 and x.numel() > SMALL:
+        # One call would loop over a pixel's few channels innermost, at thrice the cost.
+        planes = zip(out.numpy().swapaxes(0, 1), x.numpy().swapaxes(0, 1), strict=True)
+        return [partial(plane.__setitem__, ..., source) for plane, source in planes]
+    return None
 
 
 def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
