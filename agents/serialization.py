@@ -61,8 +61,6 @@ def decode(stored: Any, present: Any = None, place: str = "", load: Callable[[di
             kind, content = "dict", stored.items()
         case list():
             kind, content = "list", stored
-        case tuple():  # a hook agent's attribute, as release 1 stored it
-            kind, content = stored
         case _:
             return stored
     if kind == "bytes":

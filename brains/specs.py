@@ -131,17 +131,17 @@ class BrainSpec:
                 item["name"],
                 tuple(item["shape"]),
                 item["kind"],
-                float(item.get("white", 255)),
-                int(item.get("stack", 1)),
-                bool(item.get("floats")),
-                float(item.get("gain", 1)),
+                float(item["white"]),
+                int(item["stack"]),
+                bool(item["floats"]),
+                float(item["gain"]),
             )
             for item in data["sensors"]
         )
         actions = data["actions"]
         ranges = tuple((low, high) for low, high in actions["ranges"])
         action_spec = ActionSpec(tuple(actions["branches"]), ranges, actions["masked"])
-        grouped, takes_turns, version = data.get("grouped"), bool(data.get("takes_turns")), data.get("ml_agents")
+        grouped, takes_turns, version = data["grouped"], bool(data["takes_turns"]), data["ml_agents"]
         return cls(data["name"], sensors, action_spec, grouped, takes_turns, ml_agents=version and str(version))
 
     def __str__(self) -> str:

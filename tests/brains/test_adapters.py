@@ -165,12 +165,12 @@ def test_what_a_network_sees_does_not_depend_on_the_dtype(shape, high, largest, 
     np.testing.assert_allclose(seen[1], expected / divisor)
 
 
-def test_a_stored_sensor_keeps_its_scale_and_one_of_release_1_is_divided_by_255():
+def test_a_stored_sensor_keeps_its_scale_and_fits_one_of_another():
     spec = BrainSpec("Board", (Sensor("cells", (1, 7, 7), "camera", white=1),), ActionSpec((2,)))
     stored = spec.to_dict()
     assert BrainSpec.from_dict(stored) == spec
-    del stored["sensors"][0]["white"]
-    assert BrainSpec.from_dict(stored).sensors[0].white == 255
+    stored["sensors"][0]["white"] = 255
+    assert BrainSpec.from_dict(stored) != spec
     assert BrainSpec.from_dict(stored).fits(spec)
 
 

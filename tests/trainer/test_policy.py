@@ -152,7 +152,7 @@ def test_it_takes_the_usual_forms_of_an_observation(tmp_path, described):
     file = trained(tmp_path, wrappers=["frame_stack"])
     if not described:  # as in release 1
         tree = copy.deepcopy(read_checkpoint(file))
-        del tree["brains"][0]["interface"]
+        tree["brains"][0]["interface"] = None
         write_checkpoint(file, tree)
     log = evaluated(file, Noise(), record=tmp_path / "steps.npz")
 

@@ -189,7 +189,7 @@ def _tidy(tree: Tree, places: Places) -> Tree:
         if behaviors.setdefault(name, settings) != settings:
             raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
     default = behavior(tree.get("default_settings"), "default_settings")
-    if version in (1, 2):
+    if version in range(1, FORMAT_VERSION):
         default, behaviors = upgrade_sections(default, behaviors, version)
         tree = tree | {"format_version": FORMAT_VERSION}
     return {key: value for key, value in tree.items() if value is not None or key not in RunConfig.model_fields} | {

@@ -13,9 +13,10 @@ from brains.specs import BrainSpec
 from trainer.config.agents import describe_agent
 from trainer.display.progress import printable
 from trainer.report.diagnosis import diagnose
-from trainer.report.runs import ScoreRange, by_brain, with_continuous_tags
+from trainer.report.runs import ScoreRange, by_brain
 from trainer.scores import figure
 from trainer.storage.metrics import read_rows
+from trainer.storage.upgrade import upgrade_rows
 from trainer.training.evaluation import Evaluation
 from trainer.training.state import RunState
 
@@ -59,7 +60,7 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
         name, spec = stats.brain.name, stats.brain.agents[0].spec
         own, (first, last, _, last_greedy, _) = logged.get(name, []), scores[name]
         rows.append([name, f"{stats.steps:,}", *map(figure, [first, last, *[last_greedy] * greedy])])
-        own = with_continuous_tags(own, spec) if isinstance(spec, BrainSpec) else own
+        own = upgrade_rows(own, spec) if isinstance(spec, BrainSpec) else own
         findings = [scores[name].caveat, *(diagnose(own, config) if stats.can_learn else [])]
         notes += [printable(f"{name}: {finding}") for finding in findings if finding]
     # A run counts one episode for each agent, which is far fewer than were played. It is shown where it is a limit.

@@ -14,9 +14,10 @@ from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.trees import Tree, without
 from trainer.config.reader import read
-from trainer.storage.file_format import read_checkpoint
+from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.metrics import GREEDY_SCORE, SCORE, UNFINISHED, read_rows
-from trainer.storage.run_folder import find_checkpoint, is_mlagents_run
+from trainer.storage.run_folder import is_mlagents_run
+from trainer.storage.upgrade import upgrade_rows
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
@@ -103,23 +104,9 @@ def action_shares(rows: Sequence[Row], kind: str = "Branch") -> dict[int, dict[i
     return shares
 
 
-def with_continuous_tags(rows: Sequence[Row], spec: BrainSpec) -> list[Row]:
-    """Releases 1.0 and 1.1 logged each continuous action as one more branch, after the discrete ones."""
-    discrete = len(spec.actions.branches)
-
-    def renamed(tag: str) -> str:
-        match = re.fullmatch(r"Actions/Branch (\d+)/(\d+)", tag)
-        return (
-            f"Actions/Continuous {int(match[1]) - discrete}/{match[2]}" if match and int(match[1]) >= discrete else tag
-        )
-
-    return [{**row, "values": {renamed(tag): value for tag, value in row["values"].items()}} for row in rows]
-
-
 def _stored_specs(folder: Path) -> dict[str, BrainSpec]:
-    with suppress(UserError, LookupError, TypeError, ValueError):  # a report does without a sound checkpoint
-        brains = read_checkpoint(find_checkpoint(folder), replay=False)["brains"]
-        return {brain["name"]: BrainSpec.from_dict(brain["spec"]) for brain in brains if brain["spec"]}
+    with suppress(UserError):  # a report does without a sound checkpoint
+        return Checkpoint(folder).specs
     return {}
 
 
@@ -155,7 +142,7 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
         rows = by_brain(read_rows(metrics, strict=True))
         for brain, spec in _stored_specs(folder).items():
             if brain in rows:
-                rows[brain] = with_continuous_tags(rows[brain], spec)
+                rows[brain] = upgrade_rows(rows[brain], spec)
         if not config.is_file():
             return LoggedRun(name, "", {}, rows)
         return LoggedRun(name, config.read_text(encoding="utf-8-sig", errors="replace"), read(config)[0], rows)

@@ -41,6 +41,9 @@ class Checkpoint:
             self.config = self.run_config.to_dict()  # as a base for the config of a run that carries on
             self.config.pop("checkpoint_settings", None)
             self._brains = {brain["name"]: brain for brain in self._tree["brains"]}
+            self.specs = {
+                name: BrainSpec.from_dict(each["spec"]) for name, each in self._brains.items() if each["spec"]
+            }
             self.steps, self.best = self._tree["run"]["steps"], self._tree["run"]["best"]
 
     def check_images(self, specs: Mapping[str, BrainSpec]) -> None:
@@ -81,7 +84,7 @@ class Checkpoint:
     def interface(self, name: str) -> Interface | None:
         """How the brain's game puts observations and actions. Release 1 did not store that."""
         with self._blamed():
-            if not (described := self._brains[name].get("interface")):
+            if not (described := self._brains[name]["interface"]):
                 return None
             spec = BrainSpec.from_dict(described["spec"])
             if not described["spaces"]:

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from filelock import FileLock, Timeout
 
 from brains.errors import UserError, suggest
+from trainer.storage.upgrade import is_model_of_1_0
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.I)
 _NUMBERED = re.compile(r"step-(\d+)\.ckpt")
@@ -64,9 +65,7 @@ def is_ours(path: Path, kind: str = "") -> bool:
         model = onnx.load_from_string(path.read_bytes())
     except DecodeError:
         return False
-    # Release 1 left torch as the producer. Only its models end in a node without a name.
-    last = model.graph.node[-1:]
-    return model.producer_name == PRODUCER or any(not n.name and "deterministic_" in str(n.output) for n in last)
+    return model.producer_name == PRODUCER or is_model_of_1_0(model)
 
 
 def check_replaceable(path: Path, kind: str = "") -> None:

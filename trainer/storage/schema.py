@@ -36,6 +36,7 @@ class _Spec(_Part):
 class _Brain(_Part):
     name: str
     spec: _Spec | None
+    interface: dict[str, Any] | None
     agents: list[_Agent] = Field(min_length=1)
 
 
@@ -48,7 +49,7 @@ class _Curriculum(_Part):
     lessons: dict[str, _Count]
     smoothed: dict[str, float]
     scores: dict[str, list[float]]
-    group_scores: dict[str, list[float]] = {}
+    group_scores: dict[str, list[float]]
 
 
 class _Snapshot(_Part):
@@ -58,7 +59,7 @@ class _Snapshot(_Part):
 
 class _SelfPlay(_Part):
     elo: float
-    handicaps: dict[int, float] = {}
+    handicaps: dict[int, float]
     pool: list[_Snapshot] = Field(min_length=1)
     opponent: _Count | None
     since: _TwoCounts

@@ -126,7 +126,6 @@ class Curriculum:
             if stored >= len(lessons):
                 log.warning("Parameter %r was in lesson %d, which is gone. It goes on in its last.", name, stored)
         self._forget_scores()
-        for behavior in self._scores:
-            groups = itertools.chain(state.get("group_scores", {}).get(behavior, ()), itertools.repeat(0.0))
-            for own, group in zip(state["scores"].get(behavior, ()), groups, strict=False):
+        for behavior, scores in state["scores"].items():
+            for own, group in zip(scores, state["group_scores"][behavior], strict=True):
                 self.record(behavior, own, group)

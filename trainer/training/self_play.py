@@ -255,5 +255,5 @@ class League:
             member.pool.clear()
             member.pool.extend(snapshots)
             member.current.elo, (member.since_save, member.since_swap) = state["elo"], state["since"]
-            member.handicaps.update(state.get("handicaps", {}))
+            member.handicaps.update(state["handicaps"])
             member.face(member.current if state["opponent"] is None else snapshots[state["opponent"]])
