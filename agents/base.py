@@ -1,21 +1,23 @@
-"""The agent contract."""
+"""The agent contract: what every `Agent` has, and small protocols for what only some have.
+
+A class meets a protocol by writing its methods. `isinstance` with one is slow, so ask once, and not at each step.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 from agents.policy import Policy
 from agents.settings import AgentSettings
-from brains.errors import UserError
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
 
 class Agent(ABC):
-    """Drives the bodies of a brain. A subclass needs only `get_action` and `step`."""
+    """Plays for the agents of one behaviour, and learns. A subclass needs only `get_action` and `step`."""
 
     # Class-level defaults, so that a subclass works without calling this constructor.
     spec: BrainSpec | None = None
@@ -26,7 +28,7 @@ class Agent(ABC):
     explores_forever = False  # if so, its training scores understate it, and the run is scored by greedy play
     takes_spec = True  # as its constructor's first argument
     has_budget = True  # a run goes on until it is spent
-    follows_slots = False  # it tells lives apart by slot alone, so two brains cannot share it
+    follows_slots = False  # it tells episodes apart by slot alone, so two brains cannot share it
     plays_its_policy = False  # its `get_action` adds nothing to its policy but exploration, so an export plays alike
     Settings: ClassVar[type[AgentSettings] | None] = None  # if it has such, it also takes `seed` and `device`
     fixed_on_resume: tuple[str, ...] = ()  # the starts of dotted keys that its stored state was shaped by
@@ -68,13 +70,13 @@ class Agent(ABC):
         """Takes the place of `step` in evaluation and once the budget is spent. It must not learn."""
 
     def end_lives(self, slots: Sequence[int]) -> None:  # noqa: B027 - optional
-        """The lives in these slots were cut between two rows, so no `Experience` will report their end."""
+        """The episodes in these slots were cut between two rows, so no `Experience` will report their end."""
 
     def set_progress(self, progress: float) -> None:  # noqa: B027 - optional
         """This share of the run's budget, 0 to 1, is spent."""
 
     def metrics(self) -> dict[str, float]:
-        """Figures to log, by TensorBoard tag, for the time since the last call."""
+        """Metrics to log, by TensorBoard tag, for the time since the last call."""
         return {}
 
     def keywords(self) -> dict[str, Any]:
@@ -85,56 +87,100 @@ class Agent(ABC):
         """The keys of a behaviour's config that make it again, whatever a later release takes as its defaults."""
         return {"hyperparameters": self.keywords()}
 
-    def about(self) -> str:
-        """What the opening message of a run adds to its name."""
-        return ""
-
-    def bytes_to_come(self) -> int:
-        """The memory that it will yet fill."""
-        return 0
-
-    def forgo_team_credit(self, reason: str) -> None:  # noqa: B027 - optional
-        """Team credit cannot work here. If it was asked for, that is an error."""
-
-    def prepare(self) -> None:  # noqa: B027 - optional
-        """Training is about to start, so this is the time to refuse recordings that do not fit."""
-
-    def clone(self) -> Iterator[dict[str, float]]:
-        """Learn from its recordings alone, without end. Gives figures at the start, and then now and again."""
-        raise UserError(f"{type(self).__name__} cannot learn from recordings. Use dqn, r2d2 or sac.")
-
-    def acting_policy(self) -> Policy | None:
-        """Whoever has one can be exported and frozen as an opponent. Its state then holds its `weights`."""
-        return None
-
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Take those of another agent's policy."""
-        if policy := self.acting_policy():
-            policy.set_weights(weights)
-
-    def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> "Agent | None":
-        """What plays in its place, if anything can: as an opponent, or pickled, as remote actor `rung` (i of N)."""
-        return None
-
-    def forget_actors(self) -> None:  # noqa: B027 - optional
-        """Its remote actors have stopped."""
-
-    def take_chunks(self) -> tuple[list, int]:
-        """As a remote actor: what it has for the learner since the last call, and the steps that it was taught."""
-        return [], 0
-
-    def receive(self, chunks: Sequence, steps: int, source: Hashable = None) -> None:  # noqa: B027 - optional
-        """Learn from what `take_chunks` gave on the actor `source`."""
-
-    def catch_up(self, postpone: bool = False) -> None:  # noqa: B027 - optional
-        """Make the updates that are owed. With `postpone`, the next ones may wait for the next call."""
-
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps: dicts and lists of numpy arrays, tensors, numbers and text."""
         return {"rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
+
+
+@runtime_checkable
+class HasPolicy(Protocol):
+    """It can be exported, and frozen as an opponent. Its state holds its policy's `weights`."""
+
+    def acting_policy(self) -> Policy | None: ...
+
+
+@runtime_checkable
+class TakesWeights(Protocol):
+    """It has more to set than its policy, such as a target network."""
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Take those of another agent's policy."""
+
+
+@runtime_checkable
+class MakesActors(Protocol):
+    def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent | None:
+        """What plays in its place, if anything can: as an opponent, or pickled, as remote actor `rung` (i of N)."""
+
+
+@runtime_checkable
+class SendsChunks(Protocol):
+    """A remote actor that collects steps for its learner."""
+
+    def take_chunks(self) -> tuple[list, int]:
+        """What it has collected since the last call, and the number of steps that it was taught."""
+
+
+@runtime_checkable
+class ReceivesChunks(Protocol):
+    def receive(self, chunks: Sequence, steps: int, source: Hashable = None) -> None:
+        """Learn from what `take_chunks` gave on the actor `source`."""
+
+
+@runtime_checkable
+class FollowsSource(Protocol):
+    """It adapts to where its steps come from: a game in another process, or remote actors."""
+
+    def catch_up(self, postpone: bool = False) -> None:
+        """Make the pending updates. With `postpone`, the next ones may wait for the next call."""
+
+    def forget_actors(self) -> None:
+        """Its remote actors have stopped."""
+
+
+@runtime_checkable
+class Prepares(Protocol):
+    """It has something to settle, and to tell, before training starts."""
+
+    def prepare(self) -> None:
+        """The time to refuse recordings or teams that do not fit. It may be called again."""
+
+    def forgo_team_credit(self, reason: str) -> None:
+        """Team credit cannot work here. If it was asked for, that is an error."""
+
+    def bytes_to_come(self) -> int:
+        """The memory that it will yet fill."""
+
+    def about(self) -> str:
+        """What the opening message of a run adds to its name."""
+
+
+@runtime_checkable
+class Clones(Protocol):
+    def clone(self) -> Iterator[dict[str, float]]:
+        """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
+
+
+def policy_of(agent: Agent) -> Policy | None:
+    return agent.acting_policy() if isinstance(agent, HasPolicy) else None
+
+
+def actor_of(agent: Agent, seed: int, rung: tuple[int, int] | None = None) -> Agent | None:
+    """See `MakesActors`. An opponent has no `rung`."""
+    if not isinstance(agent, MakesActors):
+        return None
+    return agent.make_actor(seed, rung) if rung else agent.make_actor(seed=seed)
+
+
+def give_weights(agent: Agent, weights: Mapping[str, Any]) -> None:
+    """Those of another agent's policy."""
+    if isinstance(agent, TakesWeights):
+        agent.set_weights(weights)
+    elif policy := policy_of(agent):
+        policy.set_weights(weights)
 
 
 class RandomAgent(Agent):

@@ -18,14 +18,18 @@ from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.recordings import describe_recordings
 from brains.specs import BrainSpec
 from brains.trees import find
+from trainer.cloning import clone
 from trainer.config import RunConfig, load_config, starter_config
+from trainer.config.load import ConfigFile, whereabouts
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
 from trainer.config.sections import RunSettings
 from trainer.display import messages
+from trainer.restore import brains_to_play
+from trainer.resuming import is_cloning, resumed_config
+from trainer.session import Session
 from trainer.storage import trust
-from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.resuming import newest_whole, resumed_config
+from trainer.storage.checkpoint import Checkpoint, newest_whole
 from trainer.storage.run_folder import (
     check_replaceable,
     file_name,
@@ -37,7 +41,6 @@ from trainer.storage.run_folder import (
 )
 from trainer.symmetry.check import STEPS, MirrorVerdict, check_mirror, find_mirror
 from trainer.trainer import Trainer
-from trainer.training.cloning import clone, demo_paths, is_cloning
 from trainer.training.evaluation import Evaluation
 from trainer.training.state import RunState
 
@@ -51,28 +54,23 @@ def training_config(
     flags: Mapping[str, Any] = {},
     demos: Sequence[str] = (),
 ) -> RunConfig:
-    """The file and the flags as one config with a run id. `Trainer` lays it over that of a resumed run."""
-    run_sets = [text for text in sets if text.startswith(("checkpoint_settings.", "env_settings."))]
-    whereabouts = _config_without_agents(path, flags, run_sets)
-    place, base = whereabouts.checkpoint_settings, None
-    recorded = [*demos, *(paths[0] for paths in demo_paths(whereabouts).values())]
-    run_id = _default_run_id(whereabouts, recorded) if place.run_id is None else place.run_id
+    """The file and the flags as one config with a run id. A `Session` lays it over that of a resumed run."""
+    file = ConfigFile.read(path) if path else None
+    where = whereabouts(file, sets, flags)
+    place, base = where.checkpoint_settings, None
+    recorded = [*demos, *(str(paths[0]) for paths in where.demo_paths().values())]
+    run_id = _default_run_id(where, recorded) if place.run_id is None else place.run_id
     if place.resume:  # which keys are valid depends on the run's agents
         stored = newest_whole(run_path(Path(place.results_dir), run_id))
         base = _agent_types(stored.config)
         # These types will pass for the user's own from here on, so those that the user does not name are checked now.
         named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
-        named |= trust.launches(read(path)[0]) if path else set()
+        named |= trust.launches(file.tree) if file else set()
         trust.check(stored.path, trust.launches(base) - named, place.trust)
-    elif not (whereabouts.env_settings.env_path or recorded) and (path or place.run_id):  # mlagents-learn's Editor
+    elif not (where.env_settings.env_path or recorded) and (path or place.run_id):  # mlagents-learn's Editor
         log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
     flags = {**flags, "checkpoint_settings.run_id": run_id}
-    return load_config(path, base=base, agents=agents, sets=sets, flags=flags, demos=demos)
-
-
-def _config_without_agents(path: Path | None, flags: Mapping[str, Any], sets: Sequence[str] = ()) -> RunConfig:
-    """For when only the environment and the run's place matter, and a file for PPO will do."""
-    return load_config(path, agents=["dqn"], sets=sets, flags=flags, notes=False)
+    return load_config(file, base=base, agents=agents, sets=sets, flags=flags, demos=demos)
 
 
 def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,7 +111,7 @@ def config_text(config: RunConfig) -> str:
     place, source = config.checkpoint_settings, config.env_settings.env_path
     if place.resume:
         stored = newest_whole(Path(place.results_dir) / str(place.run_id))
-        config, source = resumed_config(stored, config, DEFAULT_ENV if is_cloning(config) else source)
+        config, source = resumed_config(stored, config, source, needs_env=not is_cloning(config, stored))
     if config.default_settings.get("trainer_type", "auto") == "auto" and not place.resume:
         log.info("`auto` is shown as for discrete actions. For continuous ones it is sac: add --agent sac to see that.")
     source = source or DEFAULT_ENV
@@ -123,30 +121,35 @@ def config_text(config: RunConfig) -> str:
 
 def train(config: RunConfig, show: Callable[[str], None]) -> None:
     """Train as the config says. `show` gets the closing table, also after Ctrl-C."""
-    if is_cloning(config):
-        return show(clone(config))
-    with Trainer(config=config) as trainer:
-        workspace, settings, folder = trainer.workspace, trainer.config.run_settings, trainer.run_dir
-        if folder is None:
-            raise UserError("Give the run a checkpoint_settings.run_id, as training_config does.")
-        run = workspace.own_run()
-        brain_set = run.brain_set
-        log.info("%s", messages.opening(workspace.runner, run, folder))
-        steps = settings.steps and settings.steps - run.steps
-        episodes = settings.episodes and settings.episodes - run.episodes
-        before = run.steps
-        try:
-            if settings.warmup_episodes and not run.resumed:
-                trainer.warmup(brain_set, settings.warmup_episodes, settings.max_t)
-            window = settings.sliding_window_size
-            trainer.train(brain_set, settings.solved_score, episodes, settings.max_t, window, steps=steps)
-        except KeyboardInterrupt:
-            if workspace.writer and workspace.writer.is_open:
-                show(messages.closing(run, folder, interrupted=True))
-            raise
-        if run.steps == before:
-            log.warning("%s", _spent(settings, run))
-        show(messages.closing(run, folder, interrupted=False))
+    if config.checkpoint_settings.run_id is None:
+        raise UserError("Give the run a checkpoint_settings.run_id, as training_config does.")
+    with closing(Session(config, config.env_settings.env_path, may_clone=True)) as session, session.in_use():
+        if session.is_cloning:
+            show(clone(session))
+        else:
+            _train_in_environment(session, show)
+
+
+def _train_in_environment(session: Session, show: Callable[[str], None]) -> None:
+    trainer, settings = Trainer(session), session.config.run_settings
+    run, folder = session.run_to_train(trainer.brain_set), trainer.run_dir
+    assert folder
+    log.info("%s", messages.opening(session.runner, run, folder))
+    steps = settings.steps and settings.steps - run.steps
+    episodes = settings.episodes and settings.episodes - run.episodes
+    before = run.steps
+    try:
+        if settings.warmup_episodes and not run.resumed:
+            trainer.warmup(run.brain_set, settings.warmup_episodes, settings.max_t)
+        window = settings.sliding_window_size
+        trainer.train(run.brain_set, settings.solved_score, episodes, settings.max_t, window, steps=steps)
+    except KeyboardInterrupt:
+        if session.writer and session.writer.is_open:
+            show(messages.closing(run, folder, interrupted=True))
+        raise
+    if run.steps == before:
+        log.warning("%s", _spent(settings, run))
+    show(messages.closing(run, folder, interrupted=False))
 
 
 def _spent(settings: RunSettings, run: RunState) -> str:
@@ -172,8 +175,8 @@ def evaluate(
     """Score a checkpoint in the environment that it names, or in that of `flags`."""
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
-        file, steps = find_checkpoint(checkpoint, best), trainer.workspace.own_run().steps
-        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.workspace.runner.name)
+        file, steps = find_checkpoint(checkpoint, best), trainer.session.run_of().steps
+        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.session.runner.name)
         trainer.evaluate(
             trainer.brain_set,
             episodes,
@@ -193,11 +196,11 @@ def export(
     from trainer.export import export_brain, unity_notes
 
     stored = Checkpoint(checkpoint, best)
-    brain_set, paths = stored.brains_to_play("cpu", trust), []
+    brain_set, paths = brains_to_play(stored, "cpu", trust), []
     for name in brain_set.names():
         check_replaceable(path_for(output, name, ".onnx"))
     for brain in brain_set.brains():
-        for note in unity_notes(brain, make_wrappers(stored.config.get("env_wrappers"))):
+        for note in unity_notes(brain, make_wrappers(stored.run_config.env_wrappers)):
             log.warning("%s", note)
         paths += export_brain(brain, output, ml_agents)
     if not paths:
@@ -234,7 +237,7 @@ def inspect(
         raise UserError("--mirror-steps does nothing by itself. Add --check-mirror CONFIG or --find-mirror.")
     if write_config and write_config.exists():
         raise UserError(f"{write_config} exists already. Choose another name, or delete it first.")
-    config = _config_without_agents(mirrors_in, flags)
+    config = load_config(mirrors_in, agents=["dqn"], flags=flags, notes=False)  # no agent is made, so any will do
     source = config.env_settings.env_path or DEFAULT_ENV
     with closing(Runner(EnvFactory(source, config.env_options(), make_wrappers(config.env_wrappers)))) as runner:
         runner.expect(config.named_behaviors())

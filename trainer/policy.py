@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.base import Agent
+from agents.base import Agent, policy_of
 from agents.registry import AGENTS
 from brains.envs.base import DECIDES, Env, Rows, Tick
 from brains.envs.interface import Interface
@@ -18,6 +18,7 @@ from brains.errors import UserError, suggest
 from brains.loop.rows import as_actions, join_rows
 from brains.specs import BrainSpec
 from brains.steps import Experience, States
+from trainer.restore import brains_to_play
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.record import values_and_memory
 
@@ -46,19 +47,19 @@ def load_policy(
     name = names[0] if brain is None and names else str(brain)
     if name not in names:
         raise UserError(f"{stored.path} has no brain {name!r}. {suggest(name, names)}")
-    brain_set = stored.brains_to_play(device, trust, only=name)
+    brain_set = brains_to_play(stored, device, trust, only=name)
     if name not in brain_set:
         raise UserError(f"{name!r} never appeared in the game of {stored.path}, so it has learned nothing.")
     agents = brain_set[name].agents
     if not isinstance(slot, int | np.integer) or slot < 0 or 1 < len(agents) <= slot:
         raise UserError(f"slot must be a whole number from 0, and {name!r} has {len(agents)} agents, not {slot!r}.")
     agent = agents[slot if len(agents) > 1 else 0]
-    if type(agent) in AGENTS.values() and agent.acting_policy():  # a user's class may act by more than its policy
+    if type(agent) in AGENTS.values() and policy_of(agent):  # a user's class may act by more than its policy
         agent = agent.make_actor(0)  # which holds that policy, and no learner
 
     if wrappers is not None and not wrappers:
         return LoadedPolicy(agent, Interface(agent.spec), [], slot)
-    own = make_wrappers(stored.config.get("env_wrappers")) if wrappers is None else wrappers
+    own = make_wrappers(stored.run_config.env_wrappers) if wrappers is None else wrappers
     if not all(isinstance(wrapper, Wrapper) for wrapper in own):
         raise UserError(f"wrappers must be a list of Wrapper objects, such as [FrameStack(4)], not {own!r}.")
     own = [wrapper for wrapper in own if wrapper.applies_to(name)]

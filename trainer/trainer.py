@@ -36,16 +36,15 @@ from trainer.config import RunConfig
 from trainer.config.load import configure
 from trainer.display.progress import Progress, forgiving_terminal
 from trainer.scores import Scores
+from trainer.session import Session
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.record import Record
-from trainer.storage.resuming import resumed_config
 from trainer.training.evaluation import Evaluation, mode, play_greedily
 from trainer.training.loop import Training
 from trainer.training.match import Match, make_opponents, play_match
 from trainer.training.sources import LocalPlay, Plan, Source
 from trainer.training.state import Budget, RunState
 from trainer.training.threads import fitting_threads
-from trainer.workspace import Workspace
 
 
 class _Default(int):
@@ -81,10 +80,13 @@ class Trainer:
         progress: bool = True,
         **settings: Any,
     ) -> None:
-        self.workspace = Workspace(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
-        self.config = self.workspace.config
+        if isinstance(env, Session):  # `load` and the commands open their own
+            self.session = env
+        else:
+            self.session = Session(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
+        self.config = self.session.config
         self.evaluation: Evaluation | None = None  # the details of the last `evaluate`
-        self._runner = self.workspace.runner
+        self._runner = self.session.runner
         self._manual = ManualPlay(self._runner.loop)
         self._shows_progress = progress
         self._entered = ExitStack()
@@ -102,16 +104,16 @@ class Trainer:
     @property
     def brain_set(self) -> BrainSet:
         """The brains that were last trained or loaded, or else those that the config describes."""
-        return self.workspace.own_run().brain_set
+        return self.session.run_of().brain_set
 
     @property
     def scores(self) -> Scores:
         """Those of the last `train`, or of the loaded checkpoint."""
-        return self.workspace.run.scores if self.workspace.run else Scores()
+        return self.session.run.scores if self.session.run else Scores()
 
     @property
     def run_dir(self) -> Path | None:
-        return self.workspace.folder.path if self.workspace.folder else None
+        return self.session.folder.path if self.session.folder else None
 
     def warmup(
         self,
@@ -125,7 +127,7 @@ class Trainer:
         """Fill the agents' memories by random legal actions. Nothing learns."""
         rules = Rules(_limit(max_t), True, True, preprocess_brain_actions_for_env_fn, end_episode_criteria)
         self._manual.forget()
-        self.workspace.admit(brain_set)
+        self.session.admit(brain_set)
         steps = self._runner.loop.play(brain_set, rules, n_episodes)
         with mode(brain_set, training=True, warmup=True), closing(steps):
             for step in steps:
@@ -159,7 +161,7 @@ class Trainer:
             raise UserError(f"on_summary must be a function of (brain, step, figures), not {on_summary!r}.")
         started = time.monotonic()
         self._manual.forget()
-        run = self.workspace.run_of(brain_set)
+        run = self.session.run_to_train(brain_set)
         run.scores = Scores(sliding_window_size, run.scores.scores if run.resumed else ())
         run.resumed = run.solved = False
         episodes_before = run.episodes
@@ -182,16 +184,14 @@ class Trainer:
 
         with ExitStack() as stack:
             stack.enter_context(forgiving_terminal())
-            if self.workspace.folder:
-                stack.enter_context(self.workspace.folder.in_use())
+            stack.enter_context(self.session.in_use())
             stack.enter_context(mode(brain_set, training=True))
-            self.workspace.check_ready(brain_set)
             source = self._source(run, plan, stack)
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
             progress = Progress(self._shows_progress)
             Training(
-                run, source, self.workspace.writer, budget, goal, *callbacks, progress, on_summary, rules.has_own_score
+                run, source, self.session.writer, budget, goal, *callbacks, progress, on_summary, rules.has_own_score
             ).go()
         return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
 
@@ -233,7 +233,7 @@ class Trainer:
             _limit(max_t), False, False, preprocess_brain_actions_for_env_fn, end_episode_criteria, *accumulators
         )
         self._manual.forget()
-        self.workspace.admit(brain_set)
+        self.session.admit(brain_set)
         self.evaluation = evaluation = (Evaluation if opponent is None else Match)(Scores(sliding_window_size))
         with ExitStack() as stack:
             progress = stack.enter_context(closing(Progress(self._shows_progress)))
@@ -292,7 +292,7 @@ class Trainer:
 
     def save(self, path: str | Path | None = None, brain_set: BrainSet | None = None) -> Path:
         """Write all that `load` needs to carry on: into the file `path`, or else into the run folder."""
-        return self.workspace.save(path, brain_set)
+        return self.session.save(path, brain_set)
 
     @classmethod
     def load(
@@ -305,33 +305,30 @@ class Trainer:
         """
         path = Path(path)
         if learning and not best and "run_id" not in settings and (path / "configuration.yaml").is_file():
-            stored, folder = None, path.resolve()
+            folder = path.resolve()
             trainer = cls(env, results_dir=str(folder.parent), run_id=folder.name, resume=True, **settings)
-        else:
-            stored = Checkpoint(path, best, replay=learning)
-            own = {key: settings.pop(key) for key in ("wrappers", "render", "progress") if key in settings}
-            config, source = resumed_config(stored, *configure(env, settings.pop("config", None), settings), learning)
-            trainer = cls(source, config=config, **own)
-        with ExitStack() as stack:
-            stack.callback(trainer.close)
-            if stored:
-                trainer.workspace.restore(stored, learning=learning)
-            trainer.workspace.own_run()
-            stack.pop_all()
-        return trainer
+            with ExitStack() as stack:
+                stack.callback(trainer.close)
+                trainer.session.run_of()
+                stack.pop_all()
+            return trainer
+        stored = Checkpoint(path, best, replay=learning)
+        progress = settings.pop("progress", True)
+        options = {key: settings.pop(key) for key in ("wrappers", "render") if key in settings}
+        config, source = configure(env, settings.pop("config", None), settings)
+        return cls(Session.from_checkpoint(stored, config, source, learning, **options), progress=progress)
 
     def restore(self, path: str | Path, brain_set: BrainSet, *, best: bool = False) -> None:
         """Load a checkpoint into brains that you made, for agents that it cannot make by itself."""
         self._manual.forget()
-        self.workspace.restore(Checkpoint(path, best, replay=True), brain_set)
+        self.session.restore(Checkpoint(path, best, replay=True), brain_set)
 
     def close(self) -> None:
         """Stop the environment and free the run folder."""
-        self.workspace.close()
+        self.session.close()
 
     def __enter__(self) -> "Trainer":
-        if self.workspace.folder:
-            self._entered.enter_context(self.workspace.folder.in_use())
+        self._entered.enter_context(self.session.in_use())
         return self
 
     def __exit__(self, *_: object) -> None:

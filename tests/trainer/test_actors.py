@@ -36,6 +36,7 @@ from tests.support.running import run as command
 from trainer import Trainer
 from trainer.actors import cluster, host, source, worker
 from trainer.config import load_config
+from trainer.restore import fill
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.metrics import read_rows
 
@@ -340,7 +341,7 @@ def test_best_holds_the_weights_that_were_evaluated(stand_in, tmp_path, monkeypa
         trainer.train(trainer.brain_set, steps=2000)
         agent = the_agent(trainer)
         (second,), (last,), final = evaluated[1].values(), evaluated[-1].values(), agent.get_weights()
-        Checkpoint(trainer.run_dir, best=True).fill(trainer.brain_set)
+        fill(Checkpoint(trainer.run_dir, best=True), trainer.brain_set)
     np.testing.assert_equal(agent.get_weights(), second)
     np.testing.assert_equal(last, final)
     assert any((second[key] != final[key]).any() for key in final)

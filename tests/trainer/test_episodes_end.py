@@ -124,7 +124,7 @@ def test_the_resets_of_lessons_wait_for_an_episode_of_each_agent(runs_on):
     env = Arenas(8, lambda agent, tick: (40 + agent, 1), runs_on)
     with Trainer(env, config=lessons_by_progress({"trainer_type": "random"}), progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=1600)
-        assert trainer.workspace.run.curriculum.lessons() == {"wall": 9}
+        assert trainer.session.run.curriculum.lessons() == {"wall": 9}
     assert (env.resets, len(env.log)) == (5, 32)
 
 
@@ -134,7 +134,7 @@ def test_they_wait_on_actors_too():
     with Trainer(game, config=lessons_by_progress(IDLE), actors=2, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=3200)
         assert trainer.brain_set.agents()[0].replay.frames["reward"].sum() >= 48
-        assert trainer.workspace.run.stats_of("A").scoreboard.episodes >= 48
+        assert trainer.session.run.stats_of("A").scoreboard.episodes >= 48
 
 
 def test_a_lesson_that_requires_a_reset_gets_it_at_once_if_episodes_do_end():

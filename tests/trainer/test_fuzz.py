@@ -76,7 +76,7 @@ def checkpoints(rng):
     settings = {"hyperparameters": learning, "network_settings": {"hidden_units": 4}, "self_play": {"save_steps": 20}}
     with Trainer("builtin:duel", config={"default_settings": settings}, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=50)
-        trainer.workspace.run.seconds = 1.0
+        trainer.session.run.seconds = 1.0
         good = trainer.save("good.ckpt")
     with zipfile.ZipFile(good) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

@@ -24,7 +24,7 @@ def train(env, folder, steps, period, more=None, **settings):
     config = {"default_settings": {"trainer_type": "random", "summary_freq": period}, **(more or {})}
     with Trainer(env, config=config, run_id="run", results_dir=folder, **settings) as trainer:
         trainer.train(trainer.brain_set, steps=steps)
-        return trainer.workspace.run, closing(trainer.workspace.run, folder / "run", False)
+        return trainer.session.run, closing(trainer.session.run, folder / "run", False)
 
 
 def stuck_or_quick(chance, seed=0):

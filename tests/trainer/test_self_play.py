@@ -106,7 +106,7 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(agent, "get_action", get_action)
             trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
-        assert len(trainer.workspace.run.league.brains["Player"].pool) == 3
+        assert len(trainer.session.run.league.brains["Player"].pool) == 3
     assert sorted(asked) == sorted(taught)  # within a tick, an agent that restarts is asked later
     # A turn is 600 steps, after which its open episodes go on to their end.
     assert set(taught[:600]) == {0} and 600 <= taught.count(1) < 800 and taught[-100:].count(0) > 90
@@ -123,8 +123,8 @@ def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):
     assert 400 <= stored["ledgers"]["East"]["steps"] < 600  # one turn and the rest of its episodes, between two others
     assert curve(tmp_path / "run", "West", "Self-play/ELO")[-1][1] == stored["league"]["clubs"]["West"]["elo"] != 1200
     with Trainer.load(tmp_path / "run", progress=False) as trainer:
-        league = trainer.workspace.run.league
-        trainer.workspace.runner.loop.attach(league.field(trainer.brain_set))
+        league = trainer.session.run.league
+        trainer.session.runner.loop.attach(league.field(trainer.brain_set))
         assert league.brains.keys() == {"West", "East"}
         assert plain(league.state_dict()) == plain(stored["league"])
         trainer.train(trainer.brain_set)
@@ -170,7 +170,7 @@ def test_a_group_is_rated_once_for_its_match_though_members_were_knocked_out():
         Replayed(KNOCKED_OUT), config={"default_settings": {"self_play": self_play}}, progress=False
     ) as trainer:
         trainer.train(trainer.brain_set, n_episodes=1)
-        member = trainer.workspace.run.league.brains["A"]
+        member = trainer.session.run.league.brains["A"]
     assert (member.current.elo, member.opponent.elo) == (1200.5, 1199.5)  # one win against an equal
 
 
@@ -181,7 +181,7 @@ def test_a_side_that_has_not_had_its_turn_is_told_so_and_gets_no_model(tmp_path)
     )
     with Trainer("builtin:duel", config=config, env_args=["opposed=true"], progress=False, **place) as trainer:
         trainer.train(trainer.brain_set, steps=64)
-        text = closing(trainer.workspace.run, trainer.run_dir, False)
+        text = closing(trainer.session.run, trainer.run_dir, False)
     for shown in text, write_report([trainer.run_dir], tmp_path / "report.html").read_text(encoding="utf-8"):
         assert shown.count("has not had its turn") == 1 and "no steps" not in shown
     assert "East.onnx" not in text and [path.name for path in trainer.run_dir.glob("*.onnx")] == ["West.onnx"]
@@ -207,7 +207,7 @@ def test_the_final_agent_beats_random_play_and_its_early_snapshots():
     self_play = {"save_steps": 2500, "team_change": 20_000, "window": 100}
     with Trainer("builtin:duel", config={"default_settings": {"self_play": self_play}}, progress=False) as trainer:
         trainer.train(trainer.brain_set, n_episodes=None)
-        (final,), member = trainer.brain_set.agents(), trainer.workspace.run.league.brains["Player"]
+        (final,), member = trainer.brain_set.agents(), trainer.session.run.league.brains["Player"]
     early = [DQNAgent(final.spec) for _ in range(2)]
     for agent, snapshot in zip(early, member.pool, strict=False):
         agent.set_weights(snapshot.weights)

@@ -497,7 +497,7 @@ def test_a_callback_may_print_to_a_closed_terminal(monkeypatch):
 
 def test_a_kill_before_the_first_checkpoint_leaves_a_folder_that_starts(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("trainer.storage.run_writer.write_checkpoint", lambda *_: sys.exit(9))
+        patch.setattr("trainer.training.saving.write_checkpoint", lambda *_: sys.exit(9))
         run("train --steps 20", code=9)
     assert Path("results/pond/configuration.yaml").exists()
     assert "Start it without --resume" in refused("train --resume")

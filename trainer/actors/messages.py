@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agents.base import Agent
+from agents.base import Agent, policy_of
 from agents.policy import Policy
 from brains.brain import Brain, BrainSet
 from brains.envs.base import Sampler
@@ -23,7 +23,7 @@ def agents_of(brain_set: BrainSet) -> dict[Key, Agent]:
 
 
 def policies_of(brain_set: BrainSet) -> dict[Key, Policy]:
-    return {key: policy for key, agent in agents_of(brain_set).items() if (policy := agent.acting_policy())}
+    return {key: policy for key, agent in agents_of(brain_set).items() if (policy := policy_of(agent))}
 
 
 class Job(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.base import FollowsSource, ReceivesChunks, actor_of
 from agents.compile import is_eager
 from brains.brain import Brain
 from brains.envs.base import Sampler
@@ -20,7 +21,7 @@ from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.cluster import import_ray, running_ray
 from trainer.actors.host import Home
-from trainer.actors.messages import Job, Orders, Report, policies_of
+from trainer.actors.messages import Job, Key, Orders, Report, policies_of
 from trainer.actors.remote import Remote, dismiss, pack, poll
 from trainer.config import RunConfig
 from trainer.training.evaluation import Allowance, Evaluation, Weights
@@ -47,6 +48,7 @@ class Actors:
         """Returns once all have opened their environments, so that a run that cannot start overwrites nothing."""
         self._runner, self._run, self._plan = runner, run, plan
         self._count = config.run_settings.actors
+        self._learners: dict[Key, ReceivesChunks] = {}
         self._failures = 0
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
@@ -82,7 +84,8 @@ class Actors:
 
     def _release_agents(self) -> None:
         for agent in self._run.brain_set.agents():
-            agent.forget_actors()
+            if isinstance(agent, FollowsSource):
+                agent.forget_actors()
 
     def _seed(self, launch: int) -> int:
         """Neither a restart nor a second `train` plays the same episodes again."""
@@ -106,11 +109,13 @@ class Actors:
         rung, agents = (min(number, self._count - 1), self._count), []
         for index, agent in enumerate(brain.agents):
             seed = agent_seed(self._seed(launch), number, brain.name, index)
-            if not (actor := agent.make_actor(seed, rung)):
+            if not (actor := actor_of(agent, seed, rung)):
                 raise UserError(
                     f"Brain {brain.name!r} has a {type(agent).__name__}, which cannot act on --actors. "
                     "Choose another agent, as with --agent apex, or use --num-envs in place of --actors."
                 )
+            if isinstance(agent, ReceivesChunks):
+                self._learners[brain.name, index] = agent
             agents.append(actor)
         return Brain(brain.name, agents)
 
@@ -151,8 +156,8 @@ class Actors:
         self._reports += bool(report.deliveries)
         for step, delivered in report.deliveries:
             for (name, number), chunks, steps in delivered:
-                if (brain := self._run.brain_set[name]).learning:
-                    brain.agents[number].receive(chunks, steps, (remote.number, remote.launch, name))
+                if self._run.brain_set[name].learning and (learner := self._learners.get((name, number))):
+                    learner.receive(chunks, steps, (remote.number, remote.launch, name))
             outdated = lesson != self._lesson  # an easier lesson's scores must not complete this one
             step.finished = [
                 life._replace(slot=self._slot(remote.number, life.slot), outdated=life.outdated or outdated)

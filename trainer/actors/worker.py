@@ -7,12 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 
+from agents.base import SendsChunks
 from brains.brain import BrainSet
 from brains.errors import EnvError
 from brains.loop.acting import Step
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
-from trainer.actors.messages import Delivery, Job, Orders, Report, agents_of, policies_of
+from trainer.actors.messages import Delivery, Job, Key, Orders, Report, agents_of, policies_of
 from trainer.training.evaluation import Allowance, Weights
 from trainer.training.sources import LocalPlay
 
@@ -31,7 +32,7 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._brain_set = BrainSet(factory=self._meet if job.asks_for_brains else None)
-        self._agents = agents_of(self._brain_set)
+        self._senders: dict[Key, SendsChunks] = {}
         self._unclaimed: set[str] = set()
         self._new_spec: BrainSpec | None = None
         self._orders = Orders({}, {}, {}, 0)
@@ -112,7 +113,8 @@ class Worker:
                 self._brain_set.add(brain)
             else:
                 self._unclaimed.add(name)
-        self._agents, policies = agents_of(self._brain_set), policies_of(self._brain_set)
+        agents, policies = agents_of(self._brain_set), policies_of(self._brain_set)
+        self._senders = {key: agent for key, agent in agents.items() if isinstance(agent, SendsChunks)}
         for key, arrays in (weights or {}).items():
             policies[key].set_weights(arrays)
         for name, brain in self._brain_set:
@@ -133,7 +135,7 @@ class Worker:
             raise _NewBehaviour
 
     def _deliver(self, step: Step, report: Report) -> None:
-        chunks = [(key, *taken) for key, agent in self._agents.items() if any(taken := agent.take_chunks())]
+        chunks = [(key, *taken) for key, agent in self._senders.items() if any(taken := agent.take_chunks())]
         if chunks or step.counts or step.lives or step.finished or step.results or step.stats:
             report.deliveries.append(Delivery(replace(step, experiences={}, infos={}), chunks))
 

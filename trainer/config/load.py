@@ -1,15 +1,15 @@
-"""Lays a stored config, a file and the flags over one another."""
+"""Makes a config: read the file, translate mlagents-learn's keys, merge the layers, validate."""
 
+import copy
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from agents.compile.device import choose_device
 from agents.migrations import upgrade_sections
 from agents.settings import NARROWED
 from brains.errors import UserError, suggest
@@ -53,12 +53,23 @@ def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunCo
     place = config.checkpoint_settings
     if place.resume and place.run_id is None:
         raise UserError("Resuming needs the run_id of the run.")
-    choose_device(config.torch_settings.device)
     return config, config.env_settings.env_path if env is None else env
 
 
+class ConfigFile(NamedTuple):
+    """A file as it was written, and the line of each key."""
+
+    path: Path
+    tree: Tree
+    lines: Mapping[Keys, int]
+
+    @classmethod
+    def read(cls, path: Path | str) -> "ConfigFile":
+        return cls(Path(path), *read(Path(path)))
+
+
 def load_config(
-    path: Path | str | None = None,
+    path: Path | str | ConfigFile | None = None,
     *,
     base: Mapping[str, Any] | None = None,
     agents: Sequence[str] = (),
@@ -73,70 +84,107 @@ def load_config(
     `KEY=VALUE`. `flags` has dotted keys from the top, such as `env_settings.seed`; its None values say nothing.
     Each of `demos` is `PATH` or `BRAIN=PATH`.
     """
-    places: Places = {}
-    tree = _tidy(to_jsonable_python(dict(base or {})), places)
-    foreign: list[str] = []
-    remarks: list[str] = []
-    owner = "mlagents-learn's trainers"
-    doubtful: dict[str, list[str]] = {}
-    poca: list[Keys] = []
-    if path is not None:
-        written, lines = read(Path(path))
-        places |= {_without_team(keys): f"{path}, line {line}" for keys, line in lines.items()}
-        mlagents.refuse_flat_layout(written, RunConfig.model_fields, path)
-        if notes and not written:
-            log.warning("%s is empty, so it changes no setting.", path)
-        written = _tidy(written, places)
-        _require_known_types(written, places)
-        doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
-        written, foreign, remarks = mlagents.translate(written, partial(_is_replaced, tree, agents))
-        for root, section in _sections(written).items():
-            if section.get("trainer_type") == mlagents.THEIR_SAC:
-                owner = "SAC, which another agent replaces, or to mlagents-learn's trainers"
-            poca += [root] * (section.get("trainer_type") == "poca" and base is None)
-            if section.get("trainer_type") in mlagents.FOREIGN_TRAINERS and base is not None:
-                del section["trainer_type"]  # the stored run has its agents already
-            elif section.get("trainer_type") in mlagents.FOREIGN_TRAINERS:
-                section["trainer_type"] = "auto"
-        parameters = tree["environment_parameters"] | written["environment_parameters"]  # each is replaced whole
-        tree = merge(tree, written) | {"environment_parameters": parameters}
-
-    overrides = [*agent_overrides(agents), *demo_overrides(demos)]
-    named = [override.keys[1] for override in overrides if override.keys[0] == "behaviors"]
-    overrides += set_overrides(sets, [*tree["behaviors"], *named])
-    overrides += [
-        Override(tuple(key.split(".")), to_jsonable_python(value), "The arguments")
-        for key, value in flags.items()
-        if value is not None
-    ]
-    switched = _drop_free_form_keys(tree, _override(tree, overrides, {}))
-    tree = _override(tree, overrides, places)
-    for root in poca:  # unless the user says otherwise, or brings a class that may know nothing of it
-        said = merge(tree["default_settings"], own := _sections(tree)[root])
-        if said.get("team_credit") is None and not is_custom(said.get("trainer_type")):
-            own["team_credit"] = True
-    config = _validate(tree, places)
-    config._cleared = _cleared(tree, overrides)
-    if path is not None and not any(keys[-1] == "run_id" for keys, *_ in overrides):
-        _refuse_another_runs_place(Path(path), config)
-    if not notes:
-        return config
-
-    if foreign:
-        log.warning("Left out of %s, as they apply only to %s: %s.", path, owner, ", ".join(foreign))
-    for remark in remarks:
-        log.warning("%s", remark)
-    for name, keys in doubtful.items():
-        if keys:
-            log.warning("%s has keys of PPO. Remove %s too, if they hold PPO's values.", name, ", ".join(keys))
-    if switched:
-        log.warning("Left out, as they were written for another agent class: %s.", ", ".join(switched))
-    _note_unused(config)
+    file = path if isinstance(path, ConfigFile | None) else ConfigFile.read(path)
+    draft = _Draft(base)
+    if file:
+        draft.add_file(file, agents)
+    overrides = draft.add_flags(agents, demos, sets, flags)
+    config = _validate(draft.tree, draft.places)
+    for name in (None, *config.behaviors):
+        config.resolve(name)
+    config._cleared = _cleared(draft.tree, overrides)
+    if file:
+        _refuse_another_runs_place(file.path, config, overrides)
+    if notes:
+        for note in draft.notes:
+            log.warning("%s", note)
+        _note_unused(config)
     return config
 
 
-def _refuse_another_runs_place(path: Path, config: RunConfig) -> None:
+def whereabouts(file: ConfigFile | None, sets: Sequence[str], flags: Mapping[str, Any]) -> RunConfig:
+    """Only to say where a run lies and plays. Its behaviours are unchecked, as a resumed run decides their agents."""
+    draft = _Draft(None)
+    if file:
+        draft.add_file(file, ())
+    own = [text for text in sets if text.startswith(("checkpoint_settings.", "env_settings."))]
+    overrides = draft.add_flags((), (), own, flags)
+    config = _validate(draft.tree, draft.places)
+    if file:
+        _refuse_another_runs_place(file.path, config, overrides)
+    return config
+
+
+class _Draft:
+    """The layers so far as one tree, where each key was written, and what the user should hear of."""
+
+    def __init__(self, base: Mapping[str, Any] | None) -> None:
+        self.places: Places = {}
+        self.tree = _tidy(to_jsonable_python(dict(base or {})), self.places)
+        self.notes: list[str] = []
+        self._has_base = base is not None
+        self._poca: list[Keys] = []  # the sections that asked for that trainer
+
+    def add_file(self, file: ConfigFile, agents: Sequence[str]) -> None:
+        self.places |= {_without_team(keys): f"{file.path}, line {line}" for keys, line in file.lines.items()}
+        mlagents.refuse_flat_layout(file.tree, RunConfig.model_fields, file.path)
+        if not file.tree:
+            self.notes.append(f"{file.path} is empty, so it changes no setting.")
+        written = _tidy(copy.deepcopy(file.tree), self.places)
+        _require_known_types(written, self.places)
+        written = self._translate(written, file.path, agents)
+        parameters = self.tree["environment_parameters"] | written["environment_parameters"]  # each is replaced whole
+        self.tree = merge(self.tree, written) | {"environment_parameters": parameters}
+
+    def _translate(self, written: Tree, path: Path, agents: Sequence[str]) -> Tree:
+        """From mlagents-learn's keys and trainers to ours."""
+        doubtful = {root[-1]: mlagents.half_converted(section) for root, section in _sections(written).items()}
+        written, foreign, remarks = mlagents.translate(written, partial(_is_replaced, self.tree, agents))
+        owner = "mlagents-learn's trainers"
+        for root, section in _sections(written).items():
+            kind = section.get("trainer_type")
+            if kind == mlagents.THEIR_SAC:
+                owner = "SAC, which another agent replaces, or to mlagents-learn's trainers"
+            if kind == "poca" and not self._has_base:
+                self._poca.append(root)
+            if kind in mlagents.FOREIGN_TRAINERS and self._has_base:
+                del section["trainer_type"]  # the stored run has its agents already
+            elif kind in mlagents.FOREIGN_TRAINERS:
+                section["trainer_type"] = "auto"
+        if foreign:
+            self.notes.append(f"Left out of {path}, as they apply only to {owner}: {', '.join(foreign)}.")
+        self.notes += remarks
+        for name, keys in doubtful.items():
+            if keys:
+                self.notes.append(f"{name} has keys of PPO. Remove {', '.join(keys)} too, if they hold PPO's values.")
+        return written
+
+    def add_flags(
+        self, agents: Sequence[str], demos: Sequence[str], sets: Sequence[str], flags: Mapping[str, Any]
+    ) -> list[Override]:
+        """The last layer. Returns the keys that it set."""
+        overrides = [*agent_overrides(agents), *demo_overrides(demos)]
+        named = [override.keys[1] for override in overrides if override.keys[0] == "behaviors"]
+        overrides += set_overrides(sets, [*self.tree["behaviors"], *named])
+        overrides += [
+            Override(tuple(key.split(".")), to_jsonable_python(value), "The arguments")
+            for key, value in flags.items()
+            if value is not None
+        ]
+        if switched := _drop_free_form_keys(self.tree, _override(self.tree, overrides, {})):
+            self.notes.append(f"Left out, as they were written for another agent class: {', '.join(switched)}.")
+        self.tree = _override(self.tree, overrides, self.places)
+        for root in self._poca:  # unless the user says otherwise, or brings a class that may know nothing of it
+            said = merge(self.tree["default_settings"], own := _sections(self.tree)[root])
+            if said.get("team_credit") is None and not is_custom(said.get("trainer_type")):
+                own["team_credit"] = True
+        return overrides
+
+
+def _refuse_another_runs_place(path: Path, config: RunConfig, overrides: list[Override]) -> None:
     """The config in a run's folder still names the original, once that folder is copied or renamed."""
+    if any(keys[-1] == "run_id" for keys, *_ in overrides):
+        return
     place, home = config.checkpoint_settings, path.absolute().parent
     is_record = path.name == "configuration.yaml" and (home / "checkpoints").is_dir()
     if is_record and (place.resume or place.force) and place.run_id is not None:
@@ -258,8 +306,6 @@ def _validate(tree: Tree, places: Places) -> RunConfig:
         parameters[name] = given
     config = validate(RunConfig, tree | {"environment_parameters": parameters}, places)
     config._places = places
-    for name in (None, *config.behaviors):
-        config.resolve(name)
     return config
 
 

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from agents.settings import Model
 from brains.envs.base import EnvOptions
 from brains.specs import BrainSpec
-from brains.trees import Keys, Tree, dotted, merge, nest, only_nulls, without
+from brains.trees import Keys, Tree, dotted, find, merge, nest, only_nulls, without
 from trainer.config.behavior import AGENT_SECTIONS, BehaviorSettings, free_form_keys, is_custom, resolve
 from trainer.config.faults import Places
 from trainer.config.parameters import Lessons, behavior_name
@@ -90,6 +90,12 @@ class RunConfig(Model):
             name: f"{dotted(keys)} ({self._places[keys]})" if keys in self._places else dotted(keys)
             for name, keys in mentions.items()
         }
+
+    def demo_paths(self) -> dict[str, list[str]]:
+        """By the name of each behaviour that has recordings. The name "" stands for all others."""
+        sections = {name: merge(self.default_settings, own) for name, own in {"": {}, **self.behaviors}.items()}
+        given = {name: find(section, ("behavioral_cloning", "demo_path")) for name, section in sections.items()}
+        return {name: paths if isinstance(paths, list) else [paths] for name, paths in given.items() if paths}
 
     def env_options(self) -> EnvOptions:
         """The options of the first copy."""

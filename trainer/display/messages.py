@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from agents.base import Prepares
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config.agents import describe_agent
@@ -41,7 +42,7 @@ def opening(runner: Runner, run: RunState, folder: Path) -> str:
     lines = [f"{start} in {runner.name}{copies}. The run is in {folder}."]
     for name, brain in run.brain_set:
         agent = brain.agents[0]
-        about = describe_agent(agent)["trainer_type"] + agent.about()
+        about = describe_agent(agent)["trainer_type"] + (agent.about() if isinstance(agent, Prepares) else "")
         lines += [f"  {name}: {about}", f"    {agent.spec}"]
     return "\n".join(map(printable, lines))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agents.base import policy_of
 from brains.brain import Brain
 from brains.envs.wrappers.base import Wrapper
 from brains.specs import BrainSpec
@@ -25,7 +26,7 @@ def export_brain(brain: Brain, folder: str | Path, ml_agents: str | None = None)
     if ml_agents is not None:
         check_version(ml_agents)
     agent = brain.agents[0]
-    if not (policy := agent.acting_policy()):
+    if not (policy := policy_of(agent)):
         if agent.has_budget:
             log.info(
                 "%r gets no ONNX file: only an agent with a network of ours exports, not %s.",
@@ -76,7 +77,7 @@ def _note_layout(path: Path, spec: BrainSpec) -> None:
 def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
     """The ways in which the exported model would play differently from the brain."""
     agent, name = brain.agents[0], brain.name
-    if not (policy := agent.acting_policy()):
+    if not (policy := policy_of(agent)):
         return []
     notes = [note for wrapper in wrappers if (note := wrapper.unity_note(name))]
     if policy.unity_note:

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 
+from agents.base import give_weights
 from trainer.callbacks import Goal
 from trainer.storage.metrics import GREEDY_SCORE
-from trainer.storage.run_writer import RunWriter
 from trainer.training.evaluation import Allowance, Evaluation, Weights
 from trainer.training.interrupts import Interrupts
+from trainer.training.saving import RunWriter
 from trainer.training.sources import Source
 from trainer.training.state import Budget, RunState
 
@@ -136,7 +137,7 @@ class Evaluator:
         run.solved = self._goal.is_met(evaluation.episodes)
         if run.solved:  # keep the weights that solved it
             for (name, number), weights in evaluation.weights.items():
-                run.brain_set[name].agents[number].set_weights(weights)
+                give_weights(run.brain_set[name].agents[number], weights)
         self._rank(evaluation.mean, evaluation.weights)
 
     def _rank(self, score: float, weights: Weights | None = None) -> None:

@@ -2,26 +2,36 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from brains.brain import BrainSet
 from brains.loop.episode import Running
 from brains.loop.step import Step
 from trainer.callbacks import Goal, default_end_of_episode_score_display_fn
-from trainer.display.progress import Progress
 from trainer.scores import Scores
 from trainer.storage.file_format import SaveError
-from trainer.storage.run_writer import RunWriter
 from trainer.training.evaluation import Cuts
 from trainer.training.evaluator import Evaluator
 from trainer.training.interrupts import Interrupts
+from trainer.training.saving import RunWriter
+from trainer.training.scoreboard import Standing
 from trainer.training.sources import Source
 from trainer.training.state import BrainStats, Budget, RunState
 
 CHECK_STEPS = 32  # between two looks at what is due
+
+
+class ProgressLine(Protocol):
+    """What shows how a run goes. `trainer.display` has the one for a terminal."""
+
+    @property
+    def is_due(self) -> bool: ...
+    def show(self, display: Callable[..., str | None], episode: int, score: float, scores: Scores) -> None: ...
+    def update(self, share: float, steps: int, standings: Mapping[str, Standing], lessons: Sequence[str]) -> None: ...
+    def close(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -33,7 +43,7 @@ class Training:
     goal: Goal
     step_episode_agents: Callable[[BrainSet, int], Any]
     display: Callable[[int, float, Scores], str | None]
-    progress: Progress
+    progress: ProgressLine
     on_summary: Callable[[str, int, dict[str, float]], Any] | None = None
     has_own_score: bool = False  # a user's callback scores the rounds
 

@@ -18,6 +18,7 @@ from brains.loop.rows import as_actions, note_extras
 from brains.loop.rules import Rules, as_score, join_actions
 from brains.steps import Action, Experience, States, take_extras
 from trainer.config import RunConfig
+from trainer.restore import brains_to_play
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.evaluation import Evaluation, play_greedily
 from trainer.training.referee import Referee, Side
@@ -79,7 +80,7 @@ def make_opponents(opponent: Any, loop: Loop, config: RunConfig) -> BrainSet:
         return _random_players(loop, config.env_settings.seed)
     if not isinstance(opponent, str | Path):
         raise UserError(f"An opponent is a BrainSet, 'random' or a run's path, not a {type(opponent).__name__}.")
-    return Checkpoint(opponent).brains_to_play(config.torch_settings.device, config.checkpoint_settings.trust)
+    return brains_to_play(Checkpoint(opponent), config.torch_settings.device, config.checkpoint_settings.trust)
 
 
 def play_match(

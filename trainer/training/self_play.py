@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.base import actor_of, policy_of
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.acting import Step
@@ -36,8 +37,8 @@ class SelfPlayBrain(Brain):
     """Stands in for a brain in the acting loop, and gives the rows of the sides that do not learn to an opponent."""
 
     def __init__(self, brain: Brain, settings: SelfPlaySettings, league: "League") -> None:
-        frozen = brain.agents[0].make_actor(seed=0)
-        if len(brain.agents) > 1 or not (frozen and frozen.acting_policy()):
+        frozen = actor_of(brain.agents[0], seed=0)
+        if len(brain.agents) > 1 or not (frozen and (frozen_policy := policy_of(frozen))):
             raise UserError(
                 f"Self-play needs {brain.name!r} to have one agent with a network, such as dqn, for all its bodies."
             )
@@ -50,7 +51,7 @@ class SelfPlayBrain(Brain):
         self.since_save = self.since_swap = 0  # its own steps, and its opponent's
         self.learning_slots: dict[int, int] = {}  # those whose latest episode learns, each with its team
         self._league = league
-        self._frozen = frozen
+        self._frozen, self._frozen_policy = frozen, frozen_policy
         self._frozen.set_mode("eval")
         self.save()
 
@@ -65,7 +66,7 @@ class SelfPlayBrain(Brain):
 
     def face(self, opponent: Snapshot) -> None:
         self.opponent = opponent
-        self._frozen.acting_policy().set_weights(opponent.weights or self.agents[0].acting_policy().get_weights())
+        self._frozen_policy.set_weights(opponent.weights or self.agents[0].acting_policy().get_weights())
 
     def get_actions(self, states: States, random: bool = False) -> list[Action]:
         if 0 in states.ages:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from agents.base import FollowsSource
 from brains.brain import BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
@@ -62,6 +63,8 @@ class LocalPlay:
         self._plan = plan
         self._result: Evaluation | None = None
         self._is_playing = False
+        self._known_brains = 0
+        self._postponing: list[FollowsSource] = []
 
     def steps(self) -> Generator[Step, None, None]:
         brain_set, league, step_agents = self._brain_set, self._league, self._plan.step_agents
@@ -81,7 +84,10 @@ class LocalPlay:
             steps.close()
 
     def _catch_up(self, postpone: bool = True) -> None:
-        for agent in self._brain_set.agents():
+        if self._known_brains != len(self._brain_set):  # a behaviour may appear at any step
+            self._known_brains = len(self._brain_set)
+            self._postponing = [agent for agent in self._brain_set.agents() if isinstance(agent, FollowsSource)]
+        for agent in self._postponing:
             agent.catch_up(postpone)
 
     def is_waiting(self) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from agents.base import policy_of
+
 LARGE = 400_000  # multiply-adds for an observation; below that, waking a second thread costs more than it brings
 
 
@@ -14,7 +16,7 @@ LARGE = 400_000  # multiply-adds for an observation; below that, waking a second
 def fitting_threads(agents: Sequence[Any], threads: int | None) -> Iterator[None]:
     """Torch gets the cores. Numpy only does small work, and two pools that spin at once slow each other."""
     before = torch.get_num_threads()
-    policies = [policy for agent in agents if (policy := agent.acting_policy())]
+    policies = [policy for agent in agents if (policy := policy_of(agent))]
     large = any(policy.network.work > LARGE for policy in policies)
     torch.set_num_threads(threads or (before if large or not policies else 1))
     try:

@@ -1,4 +1,4 @@
-"""Which checkpoint a run resumes from, and which settings it may change."""
+"""The config of a run that carries on from a checkpoint, and which settings it may change."""
 
 import logging
 from collections.abc import Sequence
@@ -19,18 +19,24 @@ from trainer.config.agents import agent_class
 from trainer.config.reader import read
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.file_format import DamagedError
-from trainer.storage.metrics import read_rows
-from trainer.storage.run_folder import checkpoints_in
 
 log = logging.getLogger(__name__)
 
 
-def resumed_config(stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True) -> tuple[RunConfig, Any]:
+def is_cloning(config: RunConfig, stored: Checkpoint | None) -> bool:
+    """Whether a run has recordings, and no environment. `stored` is the checkpoint that it resumes from."""
+    if stored and not config.env_settings.env_path:
+        config = stored.run_config
+    return config.env_settings.env_path is None and bool(config.demo_paths())
+
+
+def resumed_config(
+    stored: Checkpoint, new: RunConfig, source: Any, learning: bool = True, needs_env: bool = True
+) -> tuple[RunConfig, Any]:
     """The stored config with what `new` sets on top, and the environment. A change that cannot apply is refused."""
     base, given, before = without(stored.config, new.cleared), new.to_dict(), stored.run_config
     environment = base.get("env_settings", {}) | {"env_path": before.env_settings.env_path}
-    is_named = source is not None
+    is_named = source is not None or not needs_env
     if not is_named and (source := environment.get("env_path")) is None:
         cure = "Name an environment with --env, or pass `env`."
         raise UserError(f"{stored.path} was trained on an environment object, or on recordings alone. {cure}")
@@ -131,27 +137,3 @@ def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bo
         return False
     launch = trust.Launch("starts", path, tuple(environment["env_args"]))
     return not is_build(source) or trust.is_recorded(launch) or new.checkpoint_settings.trust
-
-
-def newest_whole(run: Path, replay: bool = False) -> Checkpoint:
-    """The checkpoint to resume from. With `replay`, a note says what was lost if that is not the latest."""
-    paths, faults = checkpoints_in(run), []
-    whole: list[Checkpoint] = []
-    for path in paths:
-        if not whole or (path.name == "best.ckpt" and whole[0].path.name != "latest.ckpt"):  # the best may be newer
-            try:
-                whole.append(Checkpoint(path, replay=replay))
-            except DamagedError as error:
-                faults.append(error)
-    if faults and not whole:
-        raise UserError(f"No checkpoint of the run is whole. {paths[0]} is damaged ({faults[0].__cause__}).")
-    stored = max(whole or [Checkpoint(run)], key=lambda checkpoint: checkpoint.steps)  # which says why there is none
-    if replay and stored.path.name != "latest.ckpt":
-        reached = max((row["total_steps"] for row in read_rows(run / "metrics.jsonl")), default=0)
-        log.warning(
-            "The run's latest.ckpt is %s, so it resumes from %s. Its replay is lost, and the %s steps logged since.",
-            "damaged" if paths[0].name == "latest.ckpt" else "missing",
-            stored.path,
-            f"{max(reached - stored.steps, 0):,}",
-        )
-    return stored

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from agents.base import policy_of
 from agents.registry import AGENTS
 from brains.brain import Brain
 from brains.envs.interface import describe_interface
@@ -61,7 +62,7 @@ class Saver:
                     {
                         "section": describe_agent(agent) if len(brain.agents) > 1 else None,  # else the config has it
                         "settings": settings_of_subclass(agent),
-                        "has_replay": agent.acting_policy() is not None,
+                        "has_replay": policy_of(agent) is not None,
                         "own_rescaling": getattr(agent, "own_rescaling", None) is not None,
                         "state": agent.state_dict(),
                     }
@@ -101,6 +102,16 @@ class Saver:
                 warn_of_lost_arguments(agent, name)
         self._described = brain_set.brains(), load_config(base=tree, notes=False)
         return self._described[1]
+
+
+def restore_run(stored: Checkpoint, run: RunState, generators: bool) -> None:
+    """The counters, scores, lessons and opponents, and the global generators that users' agents may draw from."""
+    with stored.blamed():
+        run.load_state_dict(stored.run)
+        if generators:
+            random.setstate(stored.run["generators"]["python"])
+            np.random.set_state(stored.run["generators"]["numpy"])
+            torch.set_rng_state(stored.run["generators"]["torch"])
 
 
 class RunWriter:
