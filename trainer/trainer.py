@@ -84,6 +84,7 @@ class Trainer:
             self.session = env
         else:
             self.session = Session(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
+        self.workspace = self.session
         self.config = self.session.config
         self.evaluation: Evaluation | None = None  # the details of the last `evaluate`
         self._runner = self.session.runner

@@ -89,8 +89,8 @@ class EnvOptions:
     capture_frame_rate: int | None = None
     log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
     pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
-    legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
     reset_each_episode: bool = False  # also where lives could run on
+    legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
 
 
 class Env(ABC):

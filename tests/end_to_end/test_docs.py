@@ -91,6 +91,9 @@ def test_the_logged_tags_are_the_documented_ones(tmp_path):
     config = {"default_settings": {"hyperparameters": {"buffer_init_steps": 50}}}
     with Trainer(Grouped, config=config, **place | {"run_id": "sac"}) as trainer:
         trainer.train(trainer.brain_set, steps=100)
+    config["default_settings"]["trainer_type"] = "apex"  # the duel's episodes are too long for a greedy evaluation
+    with Trainer(Point, config=config, **place | {"run_id": "evaluated"}) as trainer:
+        trainer.train(trainer.brain_set, steps=400)
     logged = {tag for path in tmp_path.glob("*/metrics.jsonl") for row in read_rows(path) for tag in row["values"]}
     documented = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8"), re.M)
     patterns = [re.sub(r"<\w+>", "[^/]+", tag) for tag in documented]
