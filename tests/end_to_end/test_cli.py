@@ -43,7 +43,7 @@ def test_a_run_says_what_it_found_and_what_comes_next(trained):
     folder, result = trained
     assert f"Training in builtin:pond. The run is in {folder}." in result.stderr
     assert re.search(
-        r"Fish: dqn on \w+.*; replay of [\d,]+ frames \(\d+ MiB\)\n +sensors eyes .*actions", result.stderr
+        r"Fish: dqn on \w+.*; replay buffer of [\d,]+ steps \(\d+ MiB\)\n +sensors eyes .*actions", result.stderr
     )
     assert re.search(r"^100% \d\d:\d\d \| Fish \S+ \| Frog \S+ \| 1,5\d\d steps", result.stderr, re.M)
     assert not set("\r\x1b") & set(result.stderr)

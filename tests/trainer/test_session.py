@@ -1,5 +1,6 @@
 """A run opens once, and asks of each agent only what its class has written."""
 
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -20,6 +21,12 @@ def results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def team():
+    game = Grouped()
+    game.specs = {name: replace(spec, grouped=True) for name, spec in game.specs.items()}
+    return game
+
+
 class Alone(DQNAgent):
     """Its loss does not say that it sums over a team's members."""
 
@@ -29,7 +36,7 @@ class Alone(DQNAgent):
 
 @pytest.mark.parametrize(("agent", "has_team_credit"), [("dqn", True), (f"{__name__}:Alone", False)])
 def test_the_opening_message_tells_of_team_credit_only_if_it_stays_on(agent, has_team_credit):
-    notes = run(f"train --env python:{__name__}:{Grouped.__name__} --agent {agent} --steps 20").stderr
+    notes = run(f"train --env python:{__name__}:team --agent {agent} --steps 20").stderr
     assert (", with team credit" in notes) == has_team_credit
     assert ("learns without team credit" in notes) != has_team_credit
 
