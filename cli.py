@@ -176,7 +176,7 @@ main.command_class = Command
     "agents",
     multiple=True,
     metavar="[BRAIN=]TYPE",
-    help="auto (default), dqn, apex, r2d2, sac, random, MODULE:CLASS.",
+    help="auto (default), dqn, apex, r2d2, sac, recurrent_sac, random, MODULE:CLASS.",
 )
 @click.option("--set", "sets", multiple=True, metavar="[BRAIN.]KEY=VALUE", help="Change one key of the config.")
 @click.option(

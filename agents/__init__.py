@@ -3,6 +3,7 @@
 from agents.algorithms.apex import ApexAgent
 from agents.algorithms.dqn import DQNAgent
 from agents.algorithms.r2d2 import R2D2Agent
+from agents.algorithms.recurrent_sac import RecurrentSACAgent
 from agents.algorithms.sac import SACAgent
 from agents.base import Agent, RandomAgent
 from agents.hooks.agent import HookAgent
@@ -27,6 +28,7 @@ __all__ = [
     "Network",
     "R2D2Agent",
     "RandomAgent",
+    "RecurrentSACAgent",
     "SACAgent",
     "State",
     "Transitions",

@@ -5,7 +5,7 @@ actions or entries there are, or on the rewards.
 """
 
 from brains.specs import BrainSpec
-from brains.trees import Tree, merge
+from brains.trees import Tree, merge, without
 
 # What the four algorithms have here and not in their papers.
 _UNADORNED: Tree = {
@@ -75,6 +75,8 @@ _PAPERS: dict[str, Tree] = {
         "network_settings": {"hidden_units": 256},
     },
 }
+# No paper has a recurrent SAC, so it takes SAC's values. Its batches are of sequences, so their size stays.
+_PAPERS["recurrent_sac"] = without(_PAPERS["sac"], {"hyperparameters": {"batch_size": None}})
 
 # Greedy players repeat a few games with each other, and are lost when a stranger plays another.
 _TURNS: Tree = {"hyperparameters": {"exploration_final_eps": 0.25}}
@@ -86,7 +88,7 @@ PRESETS: dict[str, dict[str, Tree]] = {
     # With images, half the batch learns a little less from a step, and more in a second.
     "camera": {algorithm: {"hyperparameters": {"batch_size": 32}} for algorithm in ("dqn", "apex", "sac")},
     "teams": {"*": {"team_credit": True}},
-    "turns": {"dqn": _TURNS, "r2d2": _TURNS, "sac": _TURNS},
+    "turns": {"dqn": _TURNS, "r2d2": _TURNS, "sac": _TURNS, "recurrent_sac": _TURNS},
     # On a board, most moves change the outcome little, and noise would hide which is the best.
     "board": {"dqn": merge(_BOARD, {"hyperparameters": {"advantage_learning": 0.7}}), "apex": _BOARD},
 }

@@ -11,15 +11,16 @@ AGENTS: dict[str, type[Agent]] = {
     "apex": resolve_name("agents.algorithms.apex:ApexAgent"),
     "r2d2": resolve_name("agents.algorithms.r2d2:R2D2Agent"),
     "sac": resolve_name("agents.algorithms.sac:SACAgent"),
+    "recurrent_sac": resolve_name("agents.algorithms.recurrent_sac:RecurrentSACAgent"),
     "random": resolve_name("agents.base:RandomAgent"),
 }
 
 
 def choose(asked: str, spec: BrainSpec | None, memory: bool, fitting: Collection[str]) -> str:
     """The agent for a behaviour. Its config says `asked`, may have a `memory`, and only has keys of the `fitting`."""
-    if memory and asked in ("auto", "sac"):  # SAC is not recurrent
-        return "r2d2"
-    if asked != "auto":
-        return asked
-    continuous = bool(spec.actions.ranges) if spec else "dqn" not in fitting
-    return "sac" if continuous and "sac" in fitting else "dqn"
+    if asked == "auto":
+        continuous = bool(spec.actions.ranges) if spec else "dqn" not in fitting
+        if not (continuous and "sac" in fitting):
+            return "r2d2" if memory else "dqn"
+        asked = "sac"
+    return "recurrent_sac" if asked == "sac" and memory else asked

@@ -59,7 +59,7 @@ class Hyperparameters(Model):
         1000, ge=1, description="The weights that play are the mean of about so many updates' weights, at most."
     )
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
-    batch_size: int = Field(64, ge=1, le=65_536, description="Steps in an update; sequences for R2D2.")
+    batch_size: int = Field(64, ge=1, le=65_536, description="Steps in an update; sequences with a memory.")
     buffer_size: int | None = Field(
         None, ge=16, description="Steps in the replay buffer. By default 100,000, or as many as fit in 1 GiB."
     )
@@ -104,7 +104,9 @@ class Distributed(Model):
 
 
 class Memory(Model):
-    sequence_length: int = Field(128, ge=1, le=1024, description="Steps trained on in one sequence.")
+    sequence_length: int = Field(
+        128, ge=1, le=1024, description="Steps trained on in one sequence. For recurrent SAC the default is 32."
+    )
     memory_size: int = Field(
         128, ge=2, le=16_384, multiple_of=2, description="Hidden plus cell state: twice the LSTM's width."
     )
@@ -112,7 +114,7 @@ class Memory(Model):
 
 class NetworkSettings(Model):
     hidden_units: int = Field(128, ge=1, le=16_384, description="The width of each hidden layer.")
-    num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. For R2D2 the LSTM follows the first.")
+    num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. R2D2's LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
     subtract_mean_image: bool = Field(
         True, description="Subtract its running mean from a camera that has the default encoder."
@@ -259,7 +261,9 @@ class AgentSettings(Model):
 
 _ADVICE = REMOVED | NARROWED | {"board": "This agent has no network for boards. DQNAgent and ApexAgent have"}
 _ADVICE |= dict.fromkeys(Scheduled.model_fields, "Remove it. Ape-X always has priorities, and its exploration is fixed")
-_ADVICE |= dict.fromkeys(["memory", *Memory.model_fields], "This agent has no memory. R2D2Agent has")
+_ADVICE |= dict.fromkeys(
+    ["memory", *Memory.model_fields], "This agent has no memory. R2D2Agent and RecurrentSACAgent have"
+)
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from brains.envs.opening import env_path, is_build
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
-from brains.trees import dotted, leaves, merge, without
+from brains.trees import Tree, dotted, leaves, merge, without
 from trainer.config import BehaviorSettings, RunConfig, load_config
 from trainer.config.agents import agent_class
 from trainer.config.reader import read
@@ -62,7 +62,8 @@ def resumed_config(
     stored_sections = base.get("behaviors", {}).items()
     base["behaviors"] = {name: without(own, given.get("default_settings", {})) for name, own in stored_sections}
     parameters = base.get("environment_parameters", {}) | given["environment_parameters"]
-    config = load_config(base=merge(base, given) | {"environment_parameters": parameters}, notes=False)
+    tree = merge(merge(base, given), {"behaviors": _kept_as_r2d2(stored, given)})
+    config = load_config(base=tree | {"environment_parameters": parameters}, notes=False)
     stored.check_trust(without(base, given), new.checkpoint_settings.trust)  # what the user names is theirs
     if learning:
         changes = [
@@ -79,6 +80,18 @@ def resumed_config(
                 "which --initialize-from can give the old one's weights."
             )
     return config, source
+
+
+def _kept_as_r2d2(stored: Checkpoint, given: Tree) -> Tree:
+    """Releases 1.0 and 1.1 ran `sac` with a memory as R2D2. Such a run still resumes with the config that began it."""
+    kept = {}
+    for name in stored.names():
+        asked = merge(given.get("default_settings", {}), given.get("behaviors", {}).get(name, {}))
+        own = stored.config["behaviors"].get(name, {})
+        if (own.get("trainer_type"), asked.get("trainer_type")) == ("r2d2", "sac"):
+            log.warning("%r was trained by R2D2, so it goes on as R2D2, with its stored hyperparameters.", name)
+            kept[name] = {key: own[key] for key in ("trainer_type", "hyperparameters") if key in own}
+    return kept
 
 
 def note_edits(file: Path, stored: Checkpoint, resumed: RunConfig) -> None:

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
-from agents import DQNAgent, R2D2Agent, SACAgent
+from agents import DQNAgent, R2D2Agent, RecurrentSACAgent, SACAgent
 from agents.learning.demonstrations import Demonstrations, commonest_action, hold_out, matches
 from agents.losses import cross_entropy
 from agents.networks.keypoints import Keypoints
@@ -63,7 +63,7 @@ def test_cross_entropy_by_worked_values():
     assert loss.item() == pytest.approx(0.5 * (math.log(4 / 3) + math.log(3)) / 2)
 
 
-@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent, RecurrentSACAgent])
 def test_a_clone_plays_unseen_steps_as_its_teacher_does(cls, pupil):
     agent = pupil(cls, lives(100))
     assert agreement(agent, lives(50)) < 0.5 < 0.85 < agreement(agent, lives(50), 8)

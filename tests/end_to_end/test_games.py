@@ -200,6 +200,7 @@ def test_unitys_own_configs_train_with_or_without_an_agent_flag(file, names, dat
     Path("unity.yaml").write_text(text)
     build, written = make_build(tmp_path), yaml.safe_load(text)
     chosen = "r2d2" if "memory" in written["behaviors"]["Walker"]["network_settings"] else "dqn"
+    chosen = "recurrent_sac" if written["behaviors"]["Walker"]["trainer_type"] == "sac" else chosen
     assert f"Walker: {chosen}" in run("train unity.yaml --run-id auto --steps 50 --env", build).stderr
     result = run("train unity.yaml --agent dqn --steps 300 --env", build)
     assert result.stderr.count("Left out of unity.yaml") == 1

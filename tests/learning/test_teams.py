@@ -11,7 +11,8 @@ from trainer import Trainer
 
 def wins(agent, steps, section=(), **game):
     """The share of greedy matches that are won after training."""
-    network = {"hidden_units": 32} | ({"memory": {"sequence_length": 8, "memory_size": 16}} if agent == "r2d2" else {})
+    memory = {"memory": {"sequence_length": 8, "memory_size": 16}} if agent in ("r2d2", "recurrent_sac") else {}
+    network = {"hidden_units": 32} | memory
     settings = {"trainer_type": agent, "network_settings": network, "reward_signals": {"extrinsic": {"gamma": 0.9}}}
     config, field = {"default_settings": settings | dict(section)}, Sacrifice(**game)
     with Trainer(partial(Sacrifice, **game), config=config, progress=False) as trainer:
@@ -21,7 +22,10 @@ def wins(agent, steps, section=(), **game):
     return np.mean(field.wins)
 
 
-@pytest.mark.parametrize(("agent", "game"), [("dqn", {}), ("r2d2", {}), ("sac", {"continuous": True})])
+@pytest.mark.parametrize(
+    ("agent", "game"),
+    [("dqn", {}), ("r2d2", {}), ("sac", {"continuous": True}), ("recurrent_sac", {"continuous": True})],
+)
 def test_the_sacrifice_is_learned_only_with_team_credit(agent, game):
     assert wins(agent, 3000, **game) == 1
     assert wins(agent, 3000, {"team_credit": False}, **game) == 0

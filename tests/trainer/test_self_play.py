@@ -86,7 +86,7 @@ def test_opposed_behaviours_rate_each_other_and_take_turns(teams):
     assert league.learners("A", teams[:1]) + league.learners("B", teams[1:]) == [False, True]
 
 
-@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2", "sac"])
+@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2", "sac", "recurrent_sac"])
 def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
     self_play = {"save_steps": 100, "team_change": 600, "swap_steps": 100, "window": 3}
     config = {"default_settings": SMALL | {"trainer_type": kind, "self_play": self_play}}

@@ -44,7 +44,7 @@ def pond(**settings):
     return Trainer("builtin:pond", config={"default_settings": SMALL | settings}, run_id="pond", progress=False)
 
 
-@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2", "sac"])
+@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2", "sac", "recurrent_sac"])
 def test_load_brings_back_all_that_save_wrote(kind):
     network = {"hidden_units": 16, "normalize": True}
     settings = SMALL | {"trainer_type": kind, "network_settings": network, "reward_signals": {"rnd": {}}}

@@ -150,7 +150,7 @@ def test_in_self_play_only_the_learning_sides_groups_are_teams():
     assert len(agent.replay) < 2 * 400
 
 
-@pytest.mark.parametrize("agent", ["dqn", "apex", "r2d2", "sac"])
+@pytest.mark.parametrize("agent", ["dqn", "apex", "r2d2", "sac", "recurrent_sac"])
 def test_it_learns_with_a_mirror_curiosity_and_recordings(agent):
     with Trainer(Sacrifice, config={"default_settings": {"trainer_type": "random"}}, progress=False) as trainer:
         trainer.evaluate(trainer.brain_set, 1, record="steps.npz")

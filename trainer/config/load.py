@@ -290,11 +290,11 @@ def _require_known_types(tree: Tree, places: Places) -> None:
             raise blame(places, [root], ("trainer_type",), message)
 
 
-def _is_replaced(stored: Tree, agents: Sequence[str], name: str | None) -> bool:
-    """Whether a flag or a stored run gives this behaviour, or with None all, another agent than SAC."""
+def _is_replaced(stored: Tree, agents: Sequence[str], name: str | None, sac: str) -> bool:
+    """Whether a flag or a stored run gives this behaviour, or with None all, another agent than its kind of `sac`."""
     tree = _override(stored, list(agent_overrides(agents)), {})
     kind = find(tree["behaviors"].get(name), ("trainer_type",)) or tree["default_settings"].get("trainer_type")
-    return kind not in (None, "sac")
+    return kind not in (None, "sac", sac)
 
 
 def _validate(tree: Tree, places: Places) -> RunConfig:

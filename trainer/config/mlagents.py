@@ -66,10 +66,10 @@ def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) ->
         )
 
 
-def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tree, list[str], list[str]]:
+def translate(tree: Tree, is_replaced: Callable[[str | None, str], bool]) -> tuple[Tree, list[str], list[str]]:
     """A file's sections without what only mlagents-learn knows, the keys that were left out, and further notes.
 
-    SAC's own values carry over, unless it has a memory, or `is_replaced` says that a behaviour gets another agent.
+    SAC's own values carry over, unless `is_replaced` says that a behaviour gets another agent than the one named.
     """
     left_out: set[str] = set()
     place = tree.get("checkpoint_settings")
@@ -82,10 +82,15 @@ def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tr
     default, behaviors = tree["default_settings"], tree["behaviors"]
     default_type = _trainer_type(default)
     types = {name: _trainer_type(section, default_type) for name, section in behaviors.items()}
+    recurrent = []
     for name, section in {None: {}, **behaviors}.items():
         remembers = find(merge(default, section), ("network_settings", "memory")) is not None
-        if types.get(name, default_type) == "sac" and (remembers or is_replaced(name)):  # type: ignore[arg-type]
+        if types.get(name, default_type) != "sac":  # type: ignore[arg-type]
+            continue
+        if is_replaced(name, "recurrent_sac" if remembers else "sac"):
             types, default_type = (types, THEIR_SAC) if name is None else (types | {name: THEIR_SAC}, default_type)
+        elif remembers:
+            recurrent.append(name)
     if default_type is None and types and all(kind in FOREIGN_TRAINERS for kind in types.values()):
         default_type = min(types.values())  # it was written for these behaviours; SAC, which keeps the most, is last
 
@@ -98,6 +103,8 @@ def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tr
     default, behaviors = tree["default_settings"], tree["behaviors"]
     tree["default_settings"] = _behavior(default, default_type, is_record, left_out)
     tree["behaviors"] = {name: _behavior(own, types[name], is_record, left_out) for name, own in behaviors.items()}
+    for name in recurrent:
+        tree, notes = _without_batch_size(tree, name, notes)
     for name, kind in types.items():
         if kind in FOREIGN_TRAINERS:
             tree["behaviors"][name]["trainer_type"] = kind
@@ -106,10 +113,26 @@ def translate(tree: Tree, is_replaced: Callable[[str | None], bool]) -> tuple[Tr
     return tree, [f"{key} ({_REMARKS[key]})" if key in _REMARKS else key for key in sorted(left_out)], notes
 
 
+def _without_batch_size(tree: Tree, name: str | None, notes: list[str]) -> tuple[Tree, list[str]]:
+    """For a behaviour, or with None all, whose SAC has a memory. Its batch counts steps there, and sequences here."""
+    root = ("default_settings",) if name is None else ("behaviors", name)
+    keys = ("hyperparameters", "batch_size")
+    if find(merge(tree["default_settings"], find(tree, root)), keys) is None:
+        return tree, notes
+    tree = without(tree, nest((*root, *keys), None))
+    if find(tree["default_settings"], keys) is not None:  # which the behaviour would inherit
+        tree = merge(tree, nest((*root, *keys), None))
+    note = (
+        f"{dotted((*root, *keys))} is left out: for `sac` it counts steps, but SAC with a memory learns from whole "
+        "sequences. To set their number, write `trainer_type: recurrent_sac`."
+    )
+    return tree, [*notes, note]
+
+
 def half_converted(section: Tree) -> list[str]:
     """What may still have PPO's value in a section whose `trainer_type` alone was changed to one of ours."""
     if (
-        section.get("trainer_type") not in ("dqn", "apex", "r2d2", "sac")
+        section.get("trainer_type") not in ("dqn", "apex", "r2d2", "sac", "recurrent_sac")
         or _trainer_type(section | {"trainer_type": None}) is None
     ):
         return []

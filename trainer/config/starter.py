@@ -24,7 +24,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
         lines += [
             f"  {_quoted(name)}:",
             f"    # {described}",
-            "    trainer_type: auto  # sac for continuous actions, else dqn; r2d2 if it must remember",
+            "    trainer_type: auto  # sac for continuous actions, else dqn; with a memory, recurrent_sac or r2d2",
             f"    # max_steps: {DEFAULT_MAX_STEPS}",
             "    hyperparameters:",
             f"      # learning_rate: {agent.hyperparameters.learning_rate}",
