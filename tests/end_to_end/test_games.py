@@ -205,8 +205,8 @@ def test_unitys_own_configs_train_with_or_without_an_agent_flag(file, names, dat
     result = run("train unity.yaml --agent dqn --steps 300 --env", build)
     assert result.stderr.count("Left out of unity.yaml") == 1
     used = yaml.safe_load(Path("results/Game/configuration.yaml").read_text())["behaviors"]["Walker"]
-    assert (
-        used["network_settings"]["hidden_units"] == written["behaviors"]["Walker"]["network_settings"]["hidden_units"]
-    )
+    theirs = written["behaviors"]["Walker"]
+    width = 128 if theirs["trainer_type"] in ("ppo", "poca") else theirs["network_settings"]["hidden_units"]
+    assert used["network_settings"]["hidden_units"] == width
     assert dict(read_tally(build)[0].parameters).keys() == written.get("environment_parameters", {}).keys()
     assert "Resuming" in run("train unity.yaml --run-id Game --resume --steps 350").stderr

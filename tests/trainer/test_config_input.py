@@ -124,7 +124,7 @@ def test_what_means_the_same_carries_over_from_ppo(load, caplog):
     assert jumper.agent_keywords() == {
         "max_steps": 100_000_000,
         "hyperparameters": {"batch_size": 8},
-        "network_settings": {"hidden_units": 256, "memory": {"sequence_length": 8}},
+        "network_settings": {"memory": {"sequence_length": 8}},
         "reward_signals": {
             "extrinsic": {"gamma": 0.9},
             "rnd": {"network_settings": {"hidden_units": 32}},
@@ -211,7 +211,10 @@ def test_unitys_own_configs_load(data_dir):
             plugin = written["trainer_type"] == "dqn"
             keywords = load_config(path, agents=[] if plugin else ["r2d2"]).behavior(name).agent_keywords()
             assert keywords["max_steps"] == written["max_steps"]
-            assert keywords["network_settings"]["hidden_units"] == written["network_settings"]["hidden_units"]
+            is_on_policy = written["trainer_type"] in ("ppo", "poca")
+            for key in ("hidden_units", "num_layers", "normalize"):
+                expected = None if is_on_policy else written["network_settings"].get(key)
+                assert keywords.get("network_settings", {}).get(key) == expected
             assert keywords["reward_signals"]["extrinsic"] == written["reward_signals"]["extrinsic"]
             if written["trainer_type"] != "sac":
                 assert keywords.get("hyperparameters") == (written["hyperparameters"] if plugin else None)

@@ -35,7 +35,10 @@ _RND = ("reward_signals", "rnd")
 # Hyperparameters that are spelt like ours, but mean something else there or were tuned for another algorithm.
 _TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update", "init_entcoef"}
 _REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these carry over from SAC
+# What a network needs depends on the algorithm. With PPO's, PushBlock takes twice the steps.
+_SIZED_FOR_PPO = {"hidden_units", "num_layers", "normalize"}
 _REMARKS = {
+    "network_settings.hidden_units": "chosen for PPO; to insist, use --set",
     "reward_signals.gail": "GAIL itself is not run; see behavioral_cloning",
     "reward_signals.curiosity": "see reward_signals.rnd",
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
@@ -158,6 +161,7 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
         foreign[("hyperparameters",)] = (
             _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == THEIR_SAC else _REPLAY)
         )
+        foreign[("network_settings",)] = _NETWORK | (set() if trainer_type == THEIR_SAC else _SIZED_FOR_PPO)
     elif ":" in str(trainer_type):
         foreign = defaultdict(
             set, {keys: _IN_BEHAVIOR[keys] for keys in [(), ("behavioral_cloning",)]}
