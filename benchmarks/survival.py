@@ -53,7 +53,7 @@ def _train(config: dict, place: dict, steps: int, sender) -> None:
     try:
         with Trainer(config=config, progress=False, **place) as trainer:
             trainer.brain_set  # noqa: B018 - made or restored here
-            sender.send(trainer.workspace.run.steps)
+            sender.send(trainer.session.run.steps)
             while True:
                 trainer.train(trainer.brain_set, steps=steps, max_t=50)
     except UserError as error:
@@ -198,7 +198,7 @@ def flat_memory(usual: int, frames: int) -> dict:
     ):
 
         def display(*_) -> None:
-            if trainer.workspace.run.steps >= usual * (len(resident) + 1):
+            if trainer.session.run.steps >= usual * (len(resident) + 1):
                 resident.append(round(psutil.Process().memory_info().rss / MIB, 1))
 
         brain_set = trainer.brain_set

@@ -345,7 +345,7 @@ def test_a_graph_outlives_those_that_were_recorded_before_it():
 def test_an_update_never_empties_the_cards_queue(cls):
     agent = make(cls, STACKED, "cuda", mirror=STACKED_MIRROR)
     feed(agent, [(0, 300, True)])
-    for _ in range(30):
+    for _ in range(35):
         agent.learn_from_replay()
     torch.cuda.set_sync_debug_mode("error")
     try:

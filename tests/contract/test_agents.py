@@ -103,7 +103,7 @@ def test_it_freezes_as_an_opponent(name):
         [agent] = trainer.brain_set.agents()
         first = copy.deepcopy(agent.get_weights())
         trainer.train(trainer.brain_set, steps=300)
-        member = trainer.workspace.run.league.brains["Pointer"]
+        member = trainer.session.run.league.brains["Pointer"]
     assert agent.replay.items == 300 and len(member.pool) == 2
     assert plain(member._frozen.acting_policy().get_weights()) == plain(first) != plain(agent.get_weights())
 

@@ -83,7 +83,7 @@ def test_it_plays_against_its_snapshots():
     self_play = {"self_play": {"save_steps": 100, "swap_steps": 50, "team_change": 10**6}}
     with trainer_for(lambda: Point(teams=2), self_play) as trainer:
         trainer.train(trainer.brain_set, steps=150)
-        first, second = trainer.workspace.run.league.brains["Pointer"].pool
+        first, second = trainer.session.run.league.brains["Pointer"].pool
     assert plain(first.weights) != plain(second.weights)
 
 

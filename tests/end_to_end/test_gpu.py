@@ -1,10 +1,10 @@
-"""Whole runs on a graphics card."""
+"""Whole runs on a GPU."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.agents.test_card import needs_card
+from tests.agents.test_gpu import needs_card
 from tests.support.player import make_build
 from tests.support.running import QUICK, latest, plain, run
 
