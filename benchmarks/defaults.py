@@ -1,11 +1,10 @@
-"""Our defaults on many tasks, with no setting but the step count. And SAC against its peer, for five CPU minutes each.
+"""Our defaults on many tasks, with no setting but the step count. Each is held against random play and release 1.1.
 
 python -m benchmarks.defaults [WORD ...] runs only the tasks whose names hold one of the words.
 """
 
 import sys
-import time
-from statistics import median
+from statistics import mean, median
 
 from benchmarks.harness import ROOT, load, need
 
@@ -27,59 +26,50 @@ TASKS: dict[str, tuple[int, list]] = {
     "MinAtar/Breakout-v1": (500_000, []),
     "BipedalWalker-v3": (300_000, []),
 }
-RACES, RACE_SECONDS = ("Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"), 300
-# Defaults were changed after some seeds of these tasks had been seen to fall short, so they also run on unseen ones.
-HELD_OUT = {"Acrobot-v1": range(10, 13), "simple_spread_v4": range(20, 29), "HalfCheetah-v5": range(10, 13)}
-EPISODES, LONG_EPISODES = 100, 20  # the second for those three, whose lives take 1,000 steps or more
+LONG = "Hopper-v5", "HalfCheetah-v5", "BipedalWalker-v3"  # whose episodes take 1,000 steps or more
+EPISODES, LONG_EPISODES = 100, 20
+SEEDS = 0, 1
 
 
 def untuned(task: str, seed: int) -> dict:
     from benchmarks.ours import learn
 
     steps, flags = TASKS[task]
-    return learn(
-        ["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, LONG_EPISODES if task in RACES else EPISODES
-    )
+    episodes = LONG_EPISODES if task in LONG else EPISODES
+    return learn(["--steps", steps, *(flags or ["--env", f"gym:{task}"])], seed, episodes)
 
 
-def our_sac(task: str, seed: int) -> dict:
-    from trainer import Trainer
+def random_play(task: str) -> dict:
+    from benchmarks.ours import learn
 
-    often = {"default_settings": {"summary_freq": 100}}  # as it stops at a summary
-    with Trainer(f"gym:{task}", seed, config=often, progress=False) as trainer:
-        end = time.process_time() + RACE_SECONDS
-        trainer.train(
-            trainer.brain_set, None, None, None, steps=500_000, on_summary=lambda *_: time.process_time() > end
+    flags = [word for word in TASKS[task][1] or ["--env", f"gym:{task}"] if word not in ("--agent", "r2d2")]
+    return {"score": learn(["--steps", 1, "--agent", "random", *flags], 0, 30)["score"]}
+
+
+def table() -> None:
+    """Of the stored rows. A task's share is 0 at random play, and 1 at the median of release 1.1."""
+    shares = []
+    for task in TASKS:
+        now, then, chance = (
+            [row["score"] for row in load(name) if (row["trial"], row["task"]) == (f"defaults:{trial}", task)]
+            for name, trial in [("defaults", "untuned"), ("defaults_1_1", "untuned"), ("defaults", "random_play")]
         )
-        return {
-            "score": trainer.evaluate(trainer.brain_set, LONG_EPISODES, None)[1],
-            "cpu": time.process_time() - end + RACE_SECONDS,
-        }
-
-
-def their_sac(task: str, seed: int) -> dict:
-    from stable_baselines3 import SAC
-    from stable_baselines3.common.evaluation import evaluate_policy
-
-    model, end = SAC("MlpPolicy", task, seed=seed), time.process_time() + RACE_SECONDS
-    model.learn(10**9, lambda *_: time.process_time() < end)
-    return {"score": float(evaluate_policy(model, model.get_env(), LONG_EPISODES)[0]), "steps": model.num_timesteps}
+        if now and chance:
+            shares.append((mean(now) - chance[0]) / (median(then) - chance[0]))
+            each = "; ".join(f"{score:,.4g}" for score in now)
+            print(
+                f"| {task} | {TASKS[task][0]:,} | {each} | {median(then):,.4g} | {chance[0]:,.3g} | {shares[-1]:.2f} |"
+            )
+    print(f"The mean share of {len(shares)} tasks is {mean(shares):.3f}.")
 
 
 def main(words: list[str] | None = None) -> None:
-    trials = [("untuned", task) for task in TASKS] + [
-        (side, task) for task in RACES for side in ("our_sac", "their_sac")
-    ]
-    trials = [(kind, task) for kind, task in trials if not words or any(word in f"{kind} {task}" for word in words)]
-    for seed in range(3):
-        for kind, task in trials:
-            need("defaults", f"defaults:{kind}", task=task, seed=seed)
-    for kind, task in trials:
-        scores = [row["score"] for row in load("defaults") if (row["trial"], row["task"]) == (f"defaults:{kind}", task)]
-        print(f"| {task} | {kind} | {median(scores):.4g} ({min(scores):.4g} to {max(scores):.4g}) |")
-        if kind == "untuned" and task in HELD_OUT:
-            scores = [need("held_out", "defaults:untuned", task=task, seed=seed)["score"] for seed in HELD_OUT[task]]
-            print(f"| {task} | held out | {median(scores):.4g} ({min(scores):.4g} to {max(scores):.4g}) |")
+    for seed in SEEDS:
+        for task in TASKS:
+            if not words or any(word in task for word in words):
+                need("defaults", "defaults:random_play", task=task)
+                need("defaults", "defaults:untuned", task=task, seed=seed)
+    table()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.cartpole_speed import STEPS
 from benchmarks.classic import CLASSIC
-from benchmarks.defaults import RACES
+from benchmarks.defaults import LONG
 from benchmarks.harness import ROOT, load
 
 POND_SCORES = (10, 11)
@@ -70,7 +70,7 @@ def learning() -> None:
 
 def defaults() -> None:
     untuned = grouped([row for row in load("defaults") if row["trial"] == "defaults:untuned"], "task")
-    for name, agent, tasks in ("classic", "DQN", CLASSIC), ("sac", "SAC", RACES):
+    for name, agent, tasks in ("classic", "DQN", CLASSIC), ("sac", "SAC", LONG):
         draw(name, {task: {f"{agent}, untuned": curves(untuned[task,])} for task in tasks})
     for key, rows in grouped(load("defaults") + load("classic"), "trial", "task", "name").items():
         print(f"| {key} | {len(rows)} | {spread([row['score'] for row in rows])} |")
