@@ -63,7 +63,7 @@ THEIR_FLAGS = {
         "--inference": "To watch a run play, use `trainer evaluate --checkpoint results/RUN_ID`.",
         "--load": "Use --resume.",
         "--train": "Leave it out: `trainer train` always trains.",
-        "--deterministic": "Leave it out: `trainer evaluate` and exported models always play their best action.",
+        "--deterministic": "Training needs to explore. `trainer evaluate` takes this flag.",
         "--torch --tensorflow": "Leave it out: this trainer always uses torch.",
         "--no-graphics-monitor": "Use --no-graphics, and watch with `trainer evaluate` meanwhile.",
         "--restarts-rate-limit-n --restarts-rate-limit-period-s": "Use --max-lifetime-restarts.",
@@ -215,6 +215,7 @@ def train(
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
 @click.option("--record", metavar="FILE.npz", type=click.Path(dir_okay=False, path_type=Path), help="Save every step.")
 @click.option("--opponent", metavar="random|RUN_OR_FILE", help="Play --episodes on each side against it; count wins.")
+@click.option("--deterministic", is_flag=True, help="Always take the best action, as with Deterministic Inference.")
 @config_flags("env_settings", "engine_settings", "torch_settings", "max_t", "trust")
 def evaluate(
     checkpoint: str,
@@ -224,9 +225,10 @@ def evaluate(
     video: Path | None,
     opponent: str | None,
     record: Path | None,
+    deterministic: bool,
     **flags: Any,
 ) -> None:
-    """Score a checkpoint by greedy play, in the environment that it was trained in.
+    """Score a checkpoint as its exported model plays, in the environment that it was trained in.
 
     \b
     Examples:
@@ -236,7 +238,7 @@ def evaluate(
     from trainer import commands
     from trainer.display import messages
 
-    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent, record)
+    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent, record, deterministic)
     click.echo(json.dumps(evaluation.to_dict()) if as_json else messages.evaluation_table(evaluation))
 
 

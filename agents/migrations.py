@@ -22,6 +22,13 @@ _UNUSED = {  # by algorithm, the hyperparameters that it stored and has no longe
     "sac": ["samples_per_insert"],
 }
 # Where a release's defaults differ from today's.
+_EXPLORATION_1_1 = {"exploration_persistence": 1, "exploration_half_life": 2000}
+_DEFAULTS_1_1: dict[str, Tree] = {
+    "*": {"hyperparameters": {"scale_rewards": False}},
+    "dqn": {"hyperparameters": {"draw_temperature": 0.0, **_EXPLORATION_1_1}},
+    "apex": {"hyperparameters": {"draw_temperature": 0.0}},
+    "r2d2": {"hyperparameters": _EXPLORATION_1_1},
+}
 _DEFAULTS_1_0: Tree = {
     "team_credit": False,
     "hyperparameters": {
@@ -58,6 +65,7 @@ def upgrade_section(own: Tree, inherited: Tree, version: int, algorithm: str | N
     algorithm = algorithm or said.get("trainer_type")
     if algorithm in _UNUSED:
         defaults = merge(_DEFAULTS_1_0, _R2D2_1_0 if algorithm == "r2d2" else {}) if is_1_0 else {}
+        defaults = merge(merge(_DEFAULTS_1_1["*"], _DEFAULTS_1_1.get(algorithm, {})), defaults)
         own = merge(own, without(defaults, said))
         if find(said, ("behavioral_cloning", "demo_path")) and find(said, ("behavioral_cloning", "steps")) is None:
             own = merge(own, {"behavioral_cloning": {"steps": 20_000}})
@@ -172,6 +180,7 @@ def upgrade_state(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
     return without(state, dict.fromkeys(["format_version", "horizon", *moved])) | {
         "target": learner["target"],
         "samples": learner["samples"],
+        "unit": None,
         "optimizers": [learner["optimizer"], *([state["actor_optimizer"]] if "actor_optimizer" in state else [])],
         "limiter": limiter,
         "bounds": bounds,

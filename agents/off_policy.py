@@ -67,9 +67,10 @@ class OffPolicyAgent(Agent):
         "team_credit",
         "network_settings.",
         "reward_signals.rnd.network_settings.",
-        *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent")),
+        *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent", "scale_rewards")),
     )
     captures = False  # True asks for its losses to be traced. A subclass does not inherit that.
+    knows_unit = False  # True beside a `loss` says that it is a squared TD error, and that its errors are TD errors
     prioritizes_first = False  # its actors give steps their first priorities
     sampler_class = Sampler
 
@@ -101,9 +102,10 @@ class OffPolicyAgent(Agent):
 
         self.network = self._network_on(device)
         self.policy = self.make_policy()
+        self._settle_scaling()
         self.layout = FrameLayout(spec, self.policy.memory_size, bool(self.reflection))
         objectives, period, trace = self.objectives(), self.samples_per_sync(), asks_for_tracing(self)
-        self.learner = Learner(self.network, objectives, self._imitation_loss, hyper, period, trace)
+        self.learner = Learner(self.network, objectives, self._imitation_loss, self.hyperparameters, period, trace)
         self.limiter = Limiter(hyper, self.max_steps)
         self.exploration = Exploration(self.make_exploration(), hyper.exploration_persistence)
         self.imitation = Imitation(self.settings.behavioral_cloning, hyper.batch_size)
@@ -198,6 +200,15 @@ class OffPolicyAgent(Agent):
         self.settings = self.settings.changed(values)
         self.hyperparameters = self.settings.hyperparameters
 
+    def _settle_scaling(self) -> None:
+        """A user's loss and errors may be in any scale, and a user's network may be unable to follow the rewards."""
+        author = next(each for each in type(self).__mro__ if "loss" in vars(each))
+        knows_unit = vars(author).get("knows_unit")
+        if not (knows_unit and self.network.value_heads()):
+            self._settle({"hyperparameters": {"scale_rewards": False}})
+        if not knows_unit and hasattr(self.hyperparameters, "draw_temperature"):
+            self._settle({"hyperparameters": {"draw_temperature": 0.0}})
+
     def _connect(self, of_teams: bool, coin: np.random.Generator) -> None:
         """Make the buffer and the actor that feeds it. The stored frames stay, and no episode is open."""
         self._settle({"team_credit": of_teams})
@@ -282,6 +293,17 @@ class OffPolicyAgent(Agent):
     def replay(self) -> Replay:
         return self.buffer.replay
 
+    @property
+    def unit(self) -> float:
+        """The size of a large reward as the network sees it, or 1 without `scale_rewards`."""
+        return self.learner.unit
+
+    def _follow_rewards(self) -> None:
+        if self.hyperparameters.scale_rewards:
+            bounds = self.buffer.bounds
+            largest, one = self.windows.rescale(np.array([bounds.largest_reward, 1.0]))
+            self.learner.follow_rewards(float(largest / one), bounds.is_pretrained)
+
     def prepare(self) -> None:
         """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
         if self.buffer.of_teams and not self._loss_sums_over_members():
@@ -297,6 +319,7 @@ class OffPolicyAgent(Agent):
         inserted = 0
         if chunks:
             inserted = self.buffer.add(chunks, source)
+            self._follow_rewards()
             self.stats.add_chunks(chunks, source, self.buffer.of_teams)
             self.observe([self.layout.sensors(chunk.frames) for chunk in chunks if chunk.members is None])
         if self.warming_up:
@@ -374,6 +397,7 @@ class OffPolicyAgent(Agent):
             self.buffer.bounds.see(self.windows.rewards(episode.rewards), episode.terminated)
             if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
                 self.observe([episode.sensors])
+        self._follow_rewards()
 
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
@@ -464,6 +488,7 @@ class OffPolicyAgent(Agent):
         own = self.settings.network_settings
         changes = {key: on for key, on in self.network.settings_of(weights).items() if on != getattr(own, key)}
         self._settle({"network_settings": changes})
+        self._settle_scaling()
         self._point_policies()
         return changes
 

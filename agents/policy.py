@@ -31,6 +31,7 @@ class Policy(ABC):
     memory_size = 0  # of the recurrent state that replay keeps
     exported_memory_size = 0
     captures = False  # True asks for its forward pass to be traced. A subclass does not inherit that.
+    deterministic = False  # it plays its best whatever its temperature, as with Unity's Deterministic Inference
     unity_note: str | None = None  # how its exported model would play differently
 
     def __init__(self, spec: BrainSpec, network: Network) -> None:
@@ -68,6 +69,15 @@ class Policy(ABC):
     @abstractmethod
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
         """Its own choice: the best, or with `rng` a draw if it is stochastic. The extras repeat it as `chosen`."""
+
+    @property
+    def temperature(self) -> float:
+        """Of the softmax over a decision's scores, from which it draws in play. At 0 it takes the highest."""
+        return self.network.draw_temperature.item()
+
+    def play(self, states: States, rng: np.random.Generator) -> Action:
+        """What its exported model does: the best choice or, with a temperature, a draw among those close to it."""
+        return self.act(states)
 
     @abstractmethod
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:

@@ -16,6 +16,7 @@ _UNADORNED: Tree = {
         "averaged_updates": 1,
         "max_grad_norm": 1e30,
         "clip_targets": False,
+        "scale_rewards": False,
         "importance_schedule": "constant",
         "exploration_persistence": 1,
     },
@@ -28,6 +29,7 @@ _PAPERS: dict[str, Tree] = {
             "learning_rate": 2.5e-4,
             "batch_size": 32,
             "target_update_period": 10_000,
+            "draw_temperature": 0.0,
             "n_step": 1,
             "double": False,
             "dueling": False,
@@ -44,6 +46,7 @@ _PAPERS: dict[str, Tree] = {
             "max_grad_norm": 40.0,
             "batch_size": 512,
             "target_update_period": 2500,
+            "draw_temperature": 0.0,
         },
     },
     "r2d2": {  # Kapturowski et al. 2019

@@ -72,12 +72,15 @@ class Hyperparameters(Model):
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     clip_targets: bool = Field(True, description="Bootstrap only from values that the rewards seen so far allow.")
+    scale_rewards: bool = Field(
+        True, description="Count losses in a unit that follows the largest reward, so that its scale does not matter."
+    )
     priority_exponent: Fraction = Field(0.6, description="Alpha of prioritized replay.")
     importance_exponent: Fraction = Field(0.4, description="Beta of prioritized replay, at the start.")
     importance_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay", description="Beta rises to 1: as the learning rate would fall under the schedule of this name."
     )
-    exploration_persistence: int = Field(1, ge=1, description="The most steps for which a random action is held.")
+    exploration_persistence: int = Field(100, ge=1, description="The most steps for which a random action is held.")
 
 
 class Scheduled(Model):
@@ -87,7 +90,7 @@ class Scheduled(Model):
     exploration_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay", description="`decay` falls with the steps made, `linear` over a tenth of the budget."
     )
-    exploration_half_life: float = Field(2000, gt=0, description="With `decay`, the steps until it is halfway down.")
+    exploration_half_life: float = Field(5000, gt=0, description="With `decay`, the steps until it is halfway down.")
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")
     exploration_steps: int | None = Field(

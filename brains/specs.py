@@ -28,6 +28,7 @@ class Sensor:
     floats: bool = False  # an image whose values need not fit into bytes; its `white` is 1
     gain: float = 1.0  # what a network sees where the game has 1. Up to 1.1, it was a third in a grid with one tag
     blind: bool = field(default=False, compare=False)  # a camera in a game that was started without rendering
+    goal: bool = field(default=False, compare=False)  # a vector that says what the agent is to do now
 
     @cached_property
     def size(self) -> int:
@@ -135,6 +136,7 @@ class BrainSpec:
                 int(item["stack"]),
                 bool(item["floats"]),
                 float(item["gain"]),
+                goal=bool(item["goal"]),
             )
             for item in data["sensors"]
         )

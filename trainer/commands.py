@@ -171,6 +171,7 @@ def evaluate(
     flags: Mapping[str, Any] = {},
     opponent: str | None = None,
     record: Path | None = None,
+    deterministic: bool = False,
 ) -> Evaluation:
     """Score a checkpoint in the environment that it names, or in that of `flags`."""
     config = load_config(flags=flags)
@@ -184,6 +185,7 @@ def evaluate(
             video=video,
             opponent=opponent,
             record=record,
+            deterministic=deterministic,
         )
         assert trainer.evaluation
         return trainer.evaluation

@@ -34,11 +34,13 @@ def load_policy(
     wrappers: Sequence[Wrapper] | None = None,
     device: str = "cpu",
     trust: bool = False,
+    deterministic: bool = False,
 ) -> "LoadedPolicy":
     """One brain of a run or checkpoint, for one body. No game is started and no replay is read.
 
     `slot` picks the agent of a brain that has one for each. `wrappers` take the place of the run's; with none, it
     takes observations as the brain sees them, and as a record holds them. `trust` runs code that came with the file.
+    With `deterministic` it always takes its best action.
     """
     stored = Checkpoint(run_or_file, best)
     names = stored.names()
@@ -56,6 +58,8 @@ def load_policy(
     agent = agents[slot if len(agents) > 1 else 0]
     if type(agent) in AGENTS.values() and policy_of(agent):  # a user's class may act by more than its policy
         agent = agent.make_actor(0)  # which holds that policy, and no learner
+    if policy := policy_of(agent):
+        policy.deterministic = deterministic
 
     if wrappers is not None and not wrappers:
         return LoadedPolicy(agent, Interface(agent.spec), [], slot)
@@ -82,7 +86,7 @@ def _guessed_interface(seen: BrainSpec, wrappers: Sequence[Wrapper]) -> Interfac
 
 
 class LoadedPolicy:
-    """Plays one body greedily, as an evaluation would.
+    """Plays one agent, as an evaluation would.
 
     After `act`, `values` [choices] and `memory` [size] are those of its decision, or None if the agent has none.
     """

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agents.base import policy_of
 from brains.brain import BrainSet
 from brains.envs.opening import scene_defaults
 from brains.envs.wrappers.base import Wrapper
@@ -84,7 +85,6 @@ class Trainer:
             self.session = env
         else:
             self.session = Session(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
-        self.workspace = self.session
         self.config = self.session.config
         self.evaluation: Evaluation | None = None  # the details of the last `evaluate`
         self._runner = self.session.runner
@@ -221,11 +221,13 @@ class Trainer:
         video: str | Path | None = None,
         opponent: BrainSet | str | Path | None = None,
         record: str | Path | None = None,
+        deterministic: bool = False,
     ) -> tuple[BrainSet, float]:
-        """Play greedily, and return the mean score. The agents stay as they are. `video` names a GIF to record.
+        """Play as the exported models would, and return the mean score. The agents stay as they are.
 
         With an `opponent` (brains, "random", or a run or checkpoint), they play `n_episodes` on each side against it.
-        `record` names an .npz file that gets every step.
+        `video` names a GIF to record, and `record` an .npz file that gets every step. With `deterministic`, the brains
+        always take their best action.
         """
         if n_episodes < 1:
             raise UserError(f"An evaluation needs at least one episode, not {n_episodes}.")
@@ -239,6 +241,9 @@ class Trainer:
         with ExitStack() as stack:
             progress = stack.enter_context(closing(Progress(self._shows_progress)))
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
+            for policy in filter(None, map(policy_of, brain_set.agents())):
+                stack.callback(setattr, policy, "deterministic", policy.deterministic)
+                policy.deterministic = deterministic
             film = None
             if video:
                 from trainer.display.video import Film

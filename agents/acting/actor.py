@@ -30,6 +30,7 @@ class Actor(Agent):
         super().__init__(policy.spec)
         self.policy, self.explorer, self.exploration = policy, explorer or policy, exploration
         self._writer, self._generator = writer, generator
+        self._play_generator = generator.spawn(1)[0]  # so that an evaluation leaves training as it would have been
         self._chunks: list[Chunk] = []
         self._steps = 0
 
@@ -38,7 +39,7 @@ class Actor(Agent):
 
     def get_action(self, state: States) -> Action:
         if not self.training:
-            return self.policy.act(state)
+            return self.policy.play(state, self._play_generator)
         rng = self._generator
         action = self.explorer.act(state, rng)
         if self.exploration.overrule(action.value, state, partial(self.policy.random_actions, state, rng), rng):

@@ -38,14 +38,14 @@ class Exploration:
     """Epsilon-greedy, with a random action held for n steps at a chance that falls as 1 / n^2 (Dabney et al. 2021).
 
     That gets far from the start, where a fresh action on each step only trembles. `persistence` is the largest n.
+    Once less than half of the actions are random, it falls with epsilon: a long run of them would ruin a good episode.
     """
 
     def __init__(self, rate: Epsilon, persistence: int) -> None:
         self.rate = rate
         lengths = np.arange(1.0, persistence + 1)
-        chances = lengths**-2
-        self._durations = np.cumsum(chances / chances.sum())
-        self._mean_duration = float(lengths @ chances / chances.sum())
+        self._odds = np.cumsum(lengths**-2)  # [persistence] of the durations up to each
+        self._means = np.cumsum(1 / lengths) / self._odds  # [persistence] the mean duration, if each were the longest
         self._left: dict[int, int] = {}  # by slot, the random steps that are still to come
         self._held: dict[int, np.ndarray] = {}  # by slot, the action [width]
 
@@ -54,8 +54,10 @@ class Exploration:
     ) -> bool:
         """Put random ones among actions [N, width], and say whether any may have changed. `draw` gives N of them."""
         epsilon = self.rate.epsilon(state.slots)
+        longest = self._longest(epsilon.max() if isinstance(epsilon, np.ndarray) else epsilon)
         # They start this rarely so that epsilon is the share of steps that are random.
-        chance, numbers = epsilon / (epsilon + self._mean_duration * (1 - epsilon)), rng.random(len(state.slots))
+        chance = epsilon / (epsilon + self._means.item(longest - 1) * (1 - epsilon))
+        numbers = rng.random(len(state.slots))
         starts = (
             [each < chance for each in numbers.tolist()] if isinstance(chance, float) else (numbers < chance).tolist()
         )
@@ -70,10 +72,13 @@ class Exploration:
                 fresh = draw() if fresh is None else fresh
                 held = fresh[row]
             actions[row] = held
-            left = left - 1 if left else int(self._durations[:-1].searchsorted(rng.random()))
+            left = left - 1 if left else int(self._odds.searchsorted(rng.random() * self._odds[longest - 1]))
             if left:
                 self._left[slot], self._held[slot] = left, held
         return True
+
+    def _longest(self, epsilon: float) -> int:
+        return max(round(len(self._odds) * min(2 * epsilon, 1)), 1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"holds": dict(self._left)}

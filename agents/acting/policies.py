@@ -27,6 +27,14 @@ class QPolicy(Policy):
         chosen = self.grid.best(q)
         return Action(chosen.copy(), {"chosen": chosen, "values": q})
 
+    def play(self, states: States, rng: np.random.Generator) -> Action:
+        best, temperature = self.act(states), self.temperature
+        if self.deterministic or not (temperature and best.extras):
+            return best
+        scores, choices = best.extras["values"].astype(float), sum(self.spec.actions.branches)
+        scores[:, :choices] += temperature * rng.gumbel(size=(len(scores), choices))
+        return Action(self.grid.best(scores), best.extras)
+
     def values(self, states: States, explores: bool = False) -> np.ndarray:
         """[N, A], minus infinity where forbidden."""
         return self.grid.forbid(self._run(states.sensors, explores=explores)[0], states.masks)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from agents.acting.exploration import Ladder
-from agents.algorithms.dqn import DQNAgent, QHyperparameters, QNetworkSettings
+from agents.algorithms.dqn import DQNAgent, Drawing, QHyperparameters, QNetworkSettings
 from agents.compile.nests import on_host
 from agents.learning.optimizer import Outcome
 from agents.replay.batch import Batch
@@ -19,9 +19,8 @@ from brains.steps import States
 BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "importance_weights")
 
 
-class ApexHyperparameters(Distributed, QHyperparameters):
+class ApexHyperparameters(Drawing, Distributed, QHyperparameters):
     learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
-    exploration_persistence: int = like(QHyperparameters, "exploration_persistence", 100)
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
     )

@@ -17,7 +17,7 @@ from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.presets import is_board
 from agents.replay.batch import Batch
-from agents.settings import AgentSettings, Hyperparameters, NetworkSettings, Scheduled, like
+from agents.settings import AgentSettings, Hyperparameters, Model, NetworkSettings, Scheduled, like
 from brains.errors import UserError
 from brains.steps import States
 
@@ -29,12 +29,16 @@ class QHyperparameters(Hyperparameters):
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
     huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
-    huber_threshold: float = Field(1.0, gt=0, description="A larger TD error pulls no harder than this one.")
+    huber_threshold: float = Field(1.0, gt=0, description="A TD error of more units pulls no harder than this one.")
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
-    @property
-    def threshold(self) -> float | None:
-        return self.huber_threshold if self.huber else None
+
+class Drawing(Model):
+    """Not for a recurrent network, whose model must note the action that was played, and cannot know which that is."""
+
+    draw_temperature: float = Field(
+        0.2, ge=0, description="Trained play draws from a softmax of the values, at this times the median TD error."
+    )
 
 
 class QNetworkSettings(NetworkSettings):
@@ -43,7 +47,7 @@ class QNetworkSettings(NetworkSettings):
     )
 
 
-class DQNHyperparameters(Scheduled, QHyperparameters):
+class DQNHyperparameters(Drawing, Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
     cut_at_exploration: bool = Field(
         True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
@@ -60,7 +64,7 @@ class DQNSettings(AgentSettings):
 class DQNAgent(OffPolicyAgent):
     """Double, dueling, n-step and prioritized unless switched off."""
 
-    captures = True
+    captures = knows_unit = True
     Settings: ClassVar[type[AgentSettings]] = DQNSettings
     hyperparameters: QHyperparameters
     policy: QPolicy
@@ -69,6 +73,10 @@ class DQNAgent(OffPolicyAgent):
     @cached_property
     def grid(self) -> ActionGrid:
         return ActionGrid(self.spec, self.hyperparameters.action_bins)
+
+    @property
+    def threshold(self) -> float | None:
+        return self.hyperparameters.huber_threshold * self.unit if self.hyperparameters.huber else None
 
     def make_network(self) -> Network:
         spec, settings = self.spec, self.settings.network_settings
@@ -99,12 +107,10 @@ class DQNAgent(OffPolicyAgent):
         alpha = getattr(self.hyperparameters, "advantage_learning", 0.0)
         q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, alpha)
         q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
-        return Loss(
-            *td_loss(q_tm1, y, self.hyperparameters.threshold), over_branches(q_tm1.detach()), sums_over_members=True
-        )
+        return Loss(*td_loss(q_tm1, y, self.threshold), over_branches(q_tm1.detach()), sums_over_members=True)
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
-        return cross_entropy(online(batch.s_tm1), batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
+        return cross_entropy(online(batch.s_tm1) / self.unit, batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
 
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""

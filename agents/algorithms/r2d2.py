@@ -54,7 +54,7 @@ class R2D2Settings(AgentSettings):
 class R2D2Agent(RecurrentAgent, DQNAgent):
     """DQN on sequences, with rescaled values."""
 
-    captures = True
+    captures = knows_unit = True
     Settings = R2D2Settings
     settings: R2D2Settings
     hyperparameters: R2D2Hyperparameters
@@ -103,13 +103,13 @@ class R2D2Agent(RecurrentAgent, DQNAgent):
             v_t = windows.unscale(over_members(v_t, batch.members_t).view(steps, count))
             y = windows.rescale(batch.r_t + batch.discount_t * Batch.clip(batch, v_t)).flatten()
         q_tm1 = over_members(q.gather(1, batch.a_tm1.flatten(0, 1)), batch.members_tm1)
-        losses, errors = td_loss(q_tm1, y, self.hyperparameters.threshold)
+        losses, errors = td_loss(q_tm1, y, self.threshold)
         values = windows.unscale(q_tm1[:count].detach().mean(1))
         return self._by_sequence(Loss(losses, errors, values, sums_over_members=True), batch)
 
     def imitation_loss(self, online: Any, batch: Any) -> Tensor:
         q = unroll(online, batch)[0]
-        losses = cross_entropy(q, batch.a_tm1.flatten(0, 1), self.grid.spans, IMITATION_TEMPERATURE)
+        losses = cross_entropy(q / self.unit, batch.a_tm1.flatten(0, 1), self.grid.spans, IMITATION_TEMPERATURE)
         return sum_by_sequence(losses, batch.lengths)
 
 

@@ -72,7 +72,7 @@ class RecurrentSACPolicy(RecurrentPolicy, SACPolicy):
 class RecurrentSACAgent(RecurrentAgent, SACAgent):
     """SAC's losses on each real step of a sequence. Only the critics' loss trains the LSTM, which the actor shares."""
 
-    captures = True
+    captures = knows_unit = True
     Settings = RecurrentSACSettings
     settings: RecurrentSACSettings
     hyperparameters: RecurrentSACHyperparameters

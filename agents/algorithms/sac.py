@@ -33,9 +33,10 @@ class SACHyperparameters(Scheduled, Hyperparameters):
         1.0, ge=0, le=4, description="Without priorities, favours new steps. At 1, half come from the newest quarter."
     )
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
+    exploration_half_life: float = like(Scheduled, "exploration_half_life", 2000)
     exploration_final_eps: Fraction = like(Scheduled, "exploration_final_eps", 0.0)
     exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 16)
-    init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start.")
+    init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start, in units.")
     target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
@@ -109,7 +110,7 @@ class SACAgent(OffPolicyAgent):
     Each loss first makes features of the sensors. The rest of it is a method of its own, which serves sequences too.
     """
 
-    captures = True
+    captures = knows_unit = True
     Settings: ClassVar[type[AgentSettings]] = SACSettings
     hyperparameters: SACHyperparameters
     network: ActorCritic
@@ -122,7 +123,7 @@ class SACAgent(OffPolicyAgent):
 
     def objectives(self) -> list[Objective]:
         critics = Objective(nn.ModuleList([*self.network.trunk, self.network.critics]), self._loss)
-        return [critics, Objective(self.network.actor, self.actor_loss, self.hyperparameters.actor_update_period)]
+        return [critics, Objective(self.network.actor, self.actor_loss, self.hyperparameters.actor_update_period, 0)]
 
     def with_noise(self, batch: Batch, rng: np.random.Generator) -> Batch:
         shape = len(batch.a_tm1), len(self.spec.actions.ranges)
@@ -158,7 +159,7 @@ class SACAgent(OffPolicyAgent):
         """
         with torch.no_grad():
             draw = self._draw(online.actor(x_t), target, target_x_t, batch.mask_t, batch.noise)
-            v_t = torch.minimum(*draw.values) + (draw.entropy * online.actor.log_alpha.exp()).sum(dim=1)
+            v_t = torch.minimum(*draw.values) + (draw.entropy * (online.actor.log_alpha.exp() * self.unit)).sum(dim=1)
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
         branches = len(self.spec.actions.branches)
         q = online.q(x_tm1, batch.a_tm1[:, branches:])
@@ -168,7 +169,10 @@ class SACAgent(OffPolicyAgent):
         return Loss((td1 * td1 + td2 * td2) / 2, td1.detach().abs(), q1, sums_over_members=True)
 
     def _actor_loss(self, network: ActorCritic, batch: Batch, features: Tensor) -> Loss:
-        """-(mean_i Q_i(s, a) + alpha H), with a drawn afresh, and log alpha (H - H_target), which steers alpha."""
+        """-(mean_i Q_i(s, a) + alpha H), with a drawn afresh, and log alpha (H - H_target), which steers alpha.
+
+        Q counts in units, so alpha does too.
+        """
         hyper, actions = self.hyperparameters, self.spec.actions
         with torch.no_grad():
             most: Any = 0.0  # entropy of the branches, at which all allowed choices are as likely
@@ -179,7 +183,7 @@ class SACAgent(OffPolicyAgent):
         draw = self._draw(network.actor(features), network, features, batch.mask_tm1, batch.noise)
         log_alpha, (continuous, discrete) = network.actor.log_alpha, draw.entropy.detach().unbind(dim=1)
         value = torch.minimum(*draw.values) if hyper.actor_follows == "min" else (draw.values[0] + draw.values[1]) / 2
-        soft_value = value + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
+        soft_value = value / self.unit + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
         excess = (
             continuous - hyper.target_entropy * len(actions.ranges),
             discrete - hyper.discrete_target_entropy * most,
@@ -194,7 +198,7 @@ class SACAgent(OffPolicyAgent):
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
     def metrics(self) -> dict[str, float]:
-        alpha = self.network.actor.log_alpha.exp()[int(not self.spec.actions.ranges)].item()
+        alpha = self.network.actor.log_alpha.exp()[int(not self.spec.actions.ranges)].item() * self.unit
         metrics = super().metrics() | {"Policy/Entropy Coeff": alpha}
         if last := self.learner.outcomes[1]:
             metrics["Policy/Entropy"] = float(last.errors.mean())

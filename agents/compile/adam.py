@@ -122,6 +122,11 @@ class Adam:
             except Untraceable:  # the step was made all the same
                 self._records = False
 
+    def scale_gradients(self, factor: float) -> None:
+        """As if all gradients so far had been so many times as large."""
+        self._moments[0] *= factor
+        self._moments[1] *= factor**2
+
     def forget_frozen(self) -> None:
         """Or their momentum would move them on."""
         for parameter, span in zip(self._weights.parameters, self._weights.spans, strict=True):

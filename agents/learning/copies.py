@@ -13,8 +13,8 @@ class NetworkCopy:
     """`sync` moves it towards the online network: the `tracked` weights by a share, and the buffers at once."""
 
     def __init__(self, online: Network, tracked: Sequence[Flat]) -> None:
-        shared = {id(online.normalizers): online.normalizers}  # both see the same inputs
-        self.network = copy.deepcopy(online, shared)
+        shared = online.normalizers, online.draw_temperature  # statistics, which are no better for lagging
+        self.network = copy.deepcopy(online, {id(each): each for each in shared})
         twins = dict(zip(online.parameters(), self.network.parameters(), strict=True))
         self.weights = [Flat(twins[each] for each in flat.parameters) for flat in tracked]
         self._pairs = list(zip(self.weights, tracked, strict=True))

@@ -16,6 +16,8 @@ from agents.networks.base import Network, get_weights, set_weights
 from agents.settings import Hyperparameters
 from brains.errors import UserError
 
+ERROR_PERIOD, ERROR_MEMORY = 8, 256  # updates between two looks at the errors, and over which they are averaged
+
 
 class Objective(NamedTuple):
     """A loss of (online network, target network, batch), and the part of the online network that it trains."""
@@ -23,12 +25,16 @@ class Objective(NamedTuple):
     module: nn.Module
     loss: Callable[[Any, Any, Any], Loss]
     period: int = 1  # it is followed on every so many updates
+    power: int = 2  # the loss grows as this power of the rewards
 
 
 class Learner:
     """The first objective learns the values: the target network follows its weights, and its errors are the outcome.
 
     The averaged weights (Polyak) have the skill of the last updates without their noise, so they play.
+
+    Losses count in a `unit` that follows the largest reward, so that a game learns alike at any scale of its rewards.
+    Values stay in the game's own scale.
     """
 
     def __init__(
@@ -42,6 +48,7 @@ class Learner:
     ) -> None:
         self.network = network
         self.samples = 0  # trained on so far, in which the target's period is counted
+        self._unit: float | None = None  # until a reward has been seen
         self.outcomes: list[Outcome | None] = [None] * len(objectives)  # the last of each
         self._objectives, self._imitation_loss = objectives, imitation_loss
         self._settings, self._samples_per_sync, self._may_trace = settings, samples_per_sync, trace
@@ -52,13 +59,36 @@ class Learner:
         settings, self._traces = self._settings, self._may_trace and is_traceable(self.network)
         adam = {"epsilon": settings.adam_epsilon, "max_norm": settings.max_grad_norm, "decay": settings.weight_decay}
         self.optimizers = [
-            Optimizer(objective.module, partial(self._loss, objective.loss), self._traces, **adam)
+            Optimizer(objective.module, partial(self._loss, objective), self._traces, **adam)
             for objective in self._objectives
         ]
         weights = [optimizer.weights for optimizer in self.optimizers]
         self.target = NetworkCopy(self.network, weights[:1])
         self.average = NetworkCopy(self.network, weights) if settings.averaged_updates > 1 else None
         self._parameters = list(self.network.parameters())
+        self._set_unit(self._unit, convert=False)
+
+    @property
+    def unit(self) -> float:
+        return self._unit or 1.0
+
+    def _set_unit(self, unit: float | None, convert: bool) -> None:
+        self._unit = unit
+        for optimizer, objective in zip(self.optimizers, self._objectives, strict=True):
+            optimizer.set_unit(self.unit**objective.power, convert)
+
+    def follow_rewards(self, largest: float, is_pretrained: bool) -> None:
+        """The unit only grows, and by at least a factor of 2, as each change traces the losses again."""
+        if not largest > 2 * (self._unit or 0):
+            return
+        is_blank = not (is_pretrained or (self._unit and self.updates))  # its values so far know of no reward
+        growth = largest / self.unit
+        networks = {self.network, self.target.network, self.playing_network}
+        for heads in zip(self.network.value_heads(), *(each.value_heads() for each in networks), strict=True):
+            factor = growth if is_blank else max(min(growth, largest / heads[0].size), 1)
+            for head in heads[1:]:
+                head.resize(factor, keep_values=not is_blank)
+        self._set_unit(largest, convert=not is_blank)
 
     @property
     def playing_network(self) -> Network:
@@ -68,14 +98,14 @@ class Learner:
     def updates(self) -> int:
         return self.optimizers[0].adam.steps
 
-    def _loss(self, own_loss: Callable[[Any, Any, Any], Loss], batch: Any) -> Loss:
-        """`own_loss`, with imitation on top if the batch is of recordings."""
+    def _loss(self, objective: Objective, batch: Any) -> Loss:
+        """Its loss, with imitation on top if the batch is of recordings."""
         if (recorded := batch.recorded) is None:
-            return own_loss(self.network, self.target.network, batch)
-        imitation = self._imitation_loss(self.network, batch) * recorded.imitation
+            return objective.loss(self.network, self.target.network, batch)
+        imitation = self._imitation_loss(self.network, batch) * (recorded.imitation * self.unit**objective.power)
         if recorded.own is None:
             return Loss(imitation, imitation.detach())
-        own = own_loss(self.network, self.target.network, batch)
+        own = objective.loss(self.network, self.target.network, batch)
         return own._replace(losses=own.losses * recorded.own + imitation)
 
     def update(
@@ -93,7 +123,19 @@ class Learner:
             self.target.sync()
         if self.average:
             self.average.sync(averaging_share(self.updates, self._settings.averaged_updates))
+        if self.updates % ERROR_PERIOD == 1:
+            self._follow_errors(outcome.errors)
         return outcome
+
+    def _follow_errors(self, errors: np.ndarray) -> None:
+        """Values that differ by far less than they err are as good as tied, so play draws among them.
+
+        Always taking the highest would repeat a chance ranking for ever, as in turning left and right on one spot.
+        """
+        if (factor := getattr(self._settings, "draw_temperature", None)) is not None and np.isfinite(errors).all():
+            share = max(1 / (1 + self.updates // ERROR_PERIOD), ERROR_PERIOD / ERROR_MEMORY)
+            temperature = self.network.draw_temperature
+            temperature.mul_(1 - share if factor else 0).add_(share * factor * float(np.median(errors)))
 
     def measure(self, batch: Any, weights: np.ndarray | None = None) -> Outcome:
         """What `update` would return. Nothing changes but the gradient."""
@@ -131,6 +173,7 @@ class Learner:
             "online": get_weights(self.network) if self.average else None,
             "target": get_weights(self.target.network),
             "samples": self.samples,
+            "unit": self._unit,
             "optimizers": [optimizer.adam.state_dict() for optimizer in self.optimizers],
         }
 
@@ -138,7 +181,10 @@ class Learner:
         self.set_weights(state["weights"])
         set_weights(self.target.network, state["target"])
         set_weights(self.network, state["online"] or state["weights"])
-        set_weights(self.playing_network, state["weights"])  # last, as all three share the normalisers
+        set_weights(self.playing_network, state["weights"])  # last, as all three share the statistics
         self.samples = state["samples"]
+        if state["unit"] is not None and not 1e-45 < state["unit"] < 1e39:  # as float32 rewards can be
+            raise ValueError(f"its rewards cannot have a unit of {state['unit']}")
+        self._set_unit(state["unit"] and float(state["unit"]), convert=False)
         for optimizer, stored in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.adam.load_state_dict(stored)

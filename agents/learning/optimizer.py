@@ -34,16 +34,25 @@ class Optimizer:
         self.adam = Adam(self.weights, **adam)
         self._loss = loss
         self._has_warned = False
+        self._unit = 1.0
         self.set_tracing(trace)
 
     def set_tracing(self, trace: bool) -> None:
         self.compiled = compile(self._gradient, self.weights.values.device, trace, "loss")
 
+    def set_unit(self, unit: float, convert: bool) -> None:
+        """Minimise the loss over `unit`. With `convert`, Adam's memory is taken to be in the unit so far."""
+        if convert:
+            self.adam.scale_gradients(self._unit / unit)
+        self._unit = unit
+        self.compiled.evict()
+
     def _gradient(self, batch: Any, weights: Tensor | None) -> tuple[Tensor | None, ...]:
         with torch.enable_grad():
             loss = self._loss(batch)
             total = (loss.losses if weights is None else loss.losses * weights).mean()
-        squared_norm = self.weights.differentiate(total)
+            minimised = total if self._unit == 1 else total / self._unit
+        squared_norm = self.weights.differentiate(minimised)
         if self.adam.queues:
             self.adam.see(squared_norm, total)
         return squared_norm, total, loss.losses, loss.errors, loss.values

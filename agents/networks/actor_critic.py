@@ -31,9 +31,11 @@ class Choice(NamedTuple):
 class ActorHead(nn.Module):
     captures = True
 
-    def __init__(self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float) -> None:
+    def __init__(
+        self, widths: list[int], continuous: int, choices: int, layer_norm: bool, alpha: float, goals: list[slice]
+    ) -> None:
         super().__init__()
-        self.layers = MLP([*widths, 2 * continuous + choices], layer_norm)
+        self.layers = MLP([*widths, 2 * continuous + choices], layer_norm, goals)
         self.temperatures = nn.Parameter(torch.full((2,), math.log(alpha) / GAIN_PACE))
         self._continuous = continuous
 
@@ -62,10 +64,13 @@ class ActorCritic(Network):
     ) -> None:
         """`width` is that of the features which the actor and the critics take. By default it is the encoder's."""
         super().__init__(spec, settings, encoders)
+        goals = [] if width else self.encoder.goals
         width, continuous, choices = width or self.encoder.width, len(spec.actions.ranges), sum(spec.actions.branches)
         hidden, norm = [settings.hidden_units] * settings.num_layers, settings.layer_norm
-        self.critics = nn.ModuleList(ValueMLP([width + continuous, *hidden, choices or 1], norm) for _ in range(2))
-        self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha)
+        self.critics = nn.ModuleList(
+            ValueMLP([width + continuous, *hidden, choices or 1], norm, goals) for _ in range(2)
+        )
+        self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha, goals)
 
     @property
     def trunk(self) -> list[nn.Module]:

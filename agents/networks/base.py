@@ -9,24 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile.adam import can_learn
+from agents.networks.context import Context
 from agents.networks.encoders import Encoder
-from agents.networks.mlp import MLP
+from agents.networks.mlp import MLP, ValueMLP
 from agents.networks.normalizer import MeanImage, Normalizer
 from agents.settings import NetworkSettings
 from brains.errors import UserError
 from brains.specs import BrainSpec
 
+_NOT_OF_LAYERS = "normalizers", "layer_norm", "draw_temperature"
 _ONLY_FOR_LEARNING = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd
 
 
 class Network(nn.Module):
     """Sensors -> normalisers -> encoders. A subclass adds the layers that follow, and a `forward`."""
 
+    draw_temperature: Tensor  # [] of the softmax from which its choices are drawn in play. At 0 the best is played
+
     def __init__(self, spec: BrainSpec, settings: NetworkSettings, encoders: Mapping[str | int, Any] = {}) -> None:
         super().__init__()
         vectors = {index: s for index, s in enumerate(spec.sensors) if s.kind == "vector" and s.size}
         normalized = vectors if settings.normalize else {}
-        self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape) for index, s in normalized.items()})
+        self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape, True) for index, s in normalized.items()})
         self.encoder = Encoder(spec, {**settings.encoders, **encoders})
         cameras = {index: s for index, s in enumerate(spec.sensors) if s.kind == "camera" and s.size}
         self._cameras = {str(index): s for index, s in cameras.items() if index not in self.encoder.custom}
@@ -34,6 +38,7 @@ class Network(nn.Module):
             self.normalizers.update({index: MeanImage(s) for index, s in self._cameras.items()})
         # Layer normalisation has no weights, so this marks the weights that were trained with it.
         self.register_buffer("layer_norm", torch.ones(()) if settings.layer_norm else None)
+        self.register_buffer("draw_temperature", torch.zeros(()))
         self._mode, self._explores = "", False  # that of the last pass, and whether it acts in training
 
     def settings_of(self, weights: Mapping[str, Any]) -> dict[str, bool]:
@@ -43,17 +48,24 @@ class Network(nn.Module):
         return marked | ({"subtract_mean_image": any(means)} if means else {})
 
     def differs_from(self, weights: Mapping[str, Any]) -> bool:
-        return weights.keys() != self.state_dict().keys()
+        return weights.keys() | {"draw_temperature"} != self.state_dict().keys()
 
     def adopt(self, weights: Mapping[str, Any]) -> "Network":
         """Take on the form that these weights were trained in."""
         one, brought = next(self.parameters()).new_ones(()), self.settings_of(weights)
         subtract_mean_image = brought.get("subtract_mean_image")
+        for place, module in list(self.named_modules()):
+            if isinstance(module, Context):
+                for key in [key for key in module if f"{place}.{key}.weight" not in weights]:
+                    del module[key]
         if "layer_norm" in brought:
             self.layer_norm = one if brought["layer_norm"] else None
             for place, module in self.named_modules():
                 if isinstance(module, MLP):
                     module.adopt([name.removeprefix(f"{place}.") for name in weights], brought["layer_norm"])
+        for index, normalizer in self.normalizers.items():
+            if isinstance(normalizer, Normalizer):
+                normalizer.set_squashing(f"normalizers.{index}.squashes" in weights)
         for index, camera in self._cameras.items():
             if subtract_mean_image and index not in self.normalizers:
                 self.normalizers[index] = MeanImage(camera).to(one.device)
@@ -79,10 +91,14 @@ class Network(nn.Module):
             if isinstance(normalizer, MeanImage) or not only_cameras:
                 normalizer.update(sensors[int(index)])  # type: ignore[operator]
 
+    def value_heads(self) -> list[ValueMLP]:
+        """Those whose outputs have a learned size, which can be fitted to the rewards."""
+        return [module for module in self.modules() if isinstance(module, ValueMLP) and module.layer_norm]
+
     def layer_buffers(self) -> list[Tensor]:
         """What a user's layers hold beside float weights, such as batch statistics."""
         held = self.state_dict(keep_vars=True).items()
-        own = [tensor for name, tensor in held if not name.startswith("normalizers.") and name != "layer_norm"]
+        own = [tensor for name, tensor in held if name.split(".")[0] not in _NOT_OF_LAYERS]
         return [tensor for tensor in own if not (isinstance(tensor, nn.Parameter) and can_learn(tensor))]
 
     @contextmanager
@@ -139,7 +155,8 @@ def get_weights(module: nn.Module) -> dict[str, np.ndarray]:
 
 
 def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
-    """Copy the weights in, all or none."""
+    """Copy the weights in, all or none. Without a temperature they play their best."""
+    weights = {"draw_temperature": 0.0, **weights} if isinstance(module, Network) else weights
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
     given = {name: tuple(np.shape(array)) for name, array in weights.items()}
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):

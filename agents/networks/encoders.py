@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile import is_traceable
+from agents.networks.context import Context
 from brains.errors import UserError
 from brains.imports import import_object, reference_to
 from brains.specs import BrainSpec, Sensor
@@ -33,21 +35,39 @@ def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
 
 
 class EntityEncoder(nn.Module):
-    """A buffer sensor's entities, pooled so that neither their order nor the padding matters."""
+    """A buffer sensor's entities, pooled so that neither their order nor the padding matters.
+
+    Before that, each is compared with the agent's `own` vectors, which scale and shift its first layer (FiLM), and with
+    the other entities, whose strongest features enter its second.
+    """
 
     captures = True
 
-    def __init__(self, shape: tuple[int, ...], width: int = 64) -> None:
+    def __init__(self, shape: tuple[int, ...], own: int, width: int = 64) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(shape[1], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+        self.context = Context({"others": nn.Linear(width, width)})
+        if own:
+            self.context.update({"scale": nn.Linear(own, width), "shift": nn.Linear(own, width)})
         self._sizes = (*shape, width)
 
-    def forward(self, entities: Tensor) -> Tensor:  # [N, entities, features] -> [N, 2 width]
-        present = (entities.abs().amax(dim=2, keepdim=True) > 0).float()  # [N, entities, 1]
-        # Barracuda's CPU backend mixes agents up in a product of rank 3, so the layers get a row for each entity.
+    def forward(self, entities: Tensor, own: Tensor | None) -> Tensor:  # [N, entities, features], [N, own]
         count, features, width = self._sizes
-        embedded = self.layers(entities.reshape(-1, features)).reshape(-1, count, width) * present
-        return torch.cat([embedded.amax(dim=1), embedded.mean(dim=1)], dim=1)
+        present = (entities.abs().amax(dim=2, keepdim=True) > 0).float()  # [N, entities, 1]
+
+        def for_all(name: str, values: Tensor | None) -> Tensor:  # [N, 1, width]
+            return self.context[name](values).reshape(-1, 1, width)
+
+        # Barracuda's CPU backend mixes agents up in a product of rank 3, so the layers get a row for each entity.
+        first = self.layers[0](entities.reshape(-1, features)).reshape(-1, count, width)
+        if "scale" in self.context:
+            first = first * (for_all("scale", own) + 1) + for_all("shift", own)
+        first = first.relu() * present
+        second = self.layers[2](first.reshape(-1, width)).reshape(-1, count, width)
+        if "others" in self.context:
+            second = second + for_all("others", first.amax(dim=1))
+        second = second.relu() * present
+        return torch.cat([second.amax(dim=1), second.mean(dim=1)], dim=1)  # [N, 2 width]
 
 
 class Encoder(nn.Module):
@@ -62,7 +82,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.sensors = spec.sensors
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
-        self.parts = nn.ModuleList(_encoder(sensor, chosen.get(index)) for index, sensor in enumerate(spec.sensors))
+        self._vectors = [index for index, s in enumerate(spec.sensors) if s.kind in ("vector", "one_hot") and s.size]
+        own = sum(spec.sensors[index].size for index in self._vectors)
+        self.parts = nn.ModuleList(_encoder(s, chosen.get(index), own) for index, s in enumerate(spec.sensors))
         self.custom = set(chosen)  # indices of sensors
         self.is_plain = all(is_traceable(self.parts[index]) for index in chosen)  # so it takes any memory layout
         self.eval()
@@ -70,20 +92,33 @@ class Encoder(nn.Module):
             raise UserError(f"Behaviour {spec.name!r} observes nothing. Use --agent {spec.name}=random.")
         with torch.no_grad():
             try:
-                self.width = self([torch.zeros(2, *sensor.shape) for sensor in spec.sensors]).shape[1]
+                rows = self._rows([torch.zeros(2, *sensor.shape) for sensor in spec.sensors])
             except (RuntimeError, TypeError) as error:
                 raise UserError(f"An encoder does not fit {spec.name!r}, with {spec}: {error}") from error
+        edges = list(accumulate((row.shape[1] for row in rows), initial=0))
+        spans = zip([sensor for sensor in spec.sensors if sensor.size], pairwise(edges), strict=True)
+        self.width, self.goals = edges[-1], [slice(*span) for sensor, span in spans if sensor.goal]  # their columns
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:
         """[N, width] from float [N, *shape] each, with cameras in 0..1."""
+        return _side_by_side(self._rows(sensors))
+
+    def _rows(self, sensors: Sequence[Tensor]) -> list[Tensor]:
         rows = []
         for part, sensor, values in zip(self.parts, self.sensors, sensors, strict=True):
-            if sensor.size:
+            if isinstance(part, EntityEncoder):
+                own = [sensors[index].reshape(-1, self.sensors[index].size) for index in self._vectors]
+                rows.append(part(values, _side_by_side(own) if own else None))
+            elif sensor.size:
                 # A user's encoder may work in place, on tensors that other passes still need.
                 encoded = part(values.clone() if self.custom and sensor.dtype != np.uint8 else values)
                 # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
                 rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
-        return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
+        return rows
+
+
+def _side_by_side(rows: list[Tensor]) -> Tensor:
+    return torch.cat(rows, dim=1) if len(rows) > 1 else rows[0]
 
 
 def by_sensor(spec: BrainSpec, encoder: Any) -> Mapping[str | int, Any]:
@@ -103,11 +138,11 @@ def references_to(encoders: Mapping[str | int, Any]) -> dict[str, str]:
     }
 
 
-def _encoder(sensor: Sensor, custom: Any) -> nn.Module:
+def _encoder(sensor: Sensor, custom: Any, own: int) -> nn.Module:
     if custom is None:
         if sensor.kind == "camera" and sensor.size:
             return camera_encoder(sensor.shape)
-        return EntityEncoder(sensor.shape) if sensor.kind == "buffer" and sensor.size else nn.Identity()
+        return EntityEncoder(sensor.shape, own) if sensor.kind == "buffer" and sensor.size else nn.Identity()
     place = f"network_settings.encoders.{sensor.name}"
     if isinstance(custom, str):
         custom = import_object(custom, place, nn.Module)

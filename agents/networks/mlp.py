@@ -7,18 +7,22 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from agents.networks.context import GoalGate
 from brains.ram import check_network
 
 GAIN_PACE = 3.0  # a logarithm has orders of magnitude to cross, so it moves this much quicker than a weight
-FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not overshoot rewards of 1
+FIRST_GAIN = 0.25  # so that the first updates, which all push one way, do not overshoot the largest reward
 
 
 class MLP(nn.Module):
-    """Layers of the given widths, with ReLU between them, perhaps after a layer normalisation without weights."""
+    """Layers of the given widths, with ReLU between them, perhaps after a layer normalisation without weights.
+
+    `goals` are the columns of the inputs that hold goal signals.
+    """
 
     captures = True
 
-    def __init__(self, widths: Sequence[int], layer_norm: bool = False) -> None:
+    def __init__(self, widths: Sequence[int], layer_norm: bool = False, goals: Sequence[slice] = ()) -> None:
         super().__init__()
         check_network(sum(inputs * outputs for inputs, outputs in pairwise(widths)))
         self.layer_norm, self._widths = layer_norm, list(widths)
@@ -27,6 +31,7 @@ class MLP(nn.Module):
             bound = 1 / math.sqrt(max(inputs, 1))  # as nn.Linear has it
             self.weights.append(torch.empty(inputs, outputs).uniform_(-bound, bound))
             self.biases.append(torch.empty(outputs).uniform_(-bound, bound))
+        self.goal_gate = GoalGate(goals if len(widths) > 2 else (), widths[1])
 
     def adopt(self, names: Collection[str], layer_norm: bool) -> None:
         """Become the layers that weights of these names were trained in."""
@@ -40,7 +45,7 @@ class MLP(nn.Module):
         return outputs
 
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:  # [N, widths[1]]
-        return hidden
+        return self.goal_gate(hidden, x)
 
 
 class ValueMLP(MLP):
@@ -48,9 +53,21 @@ class ValueMLP(MLP):
 
     captures = True
 
-    def __init__(self, widths: Sequence[int], layer_norm: bool) -> None:
-        super().__init__(widths, layer_norm)
+    def __init__(self, widths: Sequence[int], layer_norm: bool, goals: Sequence[slice] = ()) -> None:
+        super().__init__(widths, layer_norm, goals)
         self.gain = nn.ParameterDict({"logarithm": torch.full((1,), math.log(FIRST_GAIN) / GAIN_PACE)})
+
+    @property
+    def size(self) -> float:
+        """The reward that its factor suits: 1 at the start."""
+        return math.exp(self.gain["logarithm"].item() * GAIN_PACE) / FIRST_GAIN
+
+    @torch.no_grad()
+    def resize(self, factor: float, keep_values: bool) -> None:
+        """With `keep_values` the last layer makes up for it, and only the pace of learning changes (PopArt)."""
+        self.gain["logarithm"].add_(math.log(factor) / GAIN_PACE)
+        if keep_values:
+            self.weights[-1].div_(factor), self.biases[-1].div_(factor)
 
     def forward(self, x: Tensor) -> Tensor:
         values = super().forward(x)

@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 from brains.specs import Sensor
 
-LIMIT = 5.0  # deviations
+LIMIT = 5.0  # deviations, at which values are clipped
+KNEE = 4.0  # deviations, beyond which squashed values grow as a square root
 SETTLED = 100_000  # pictures, after which their mean stays as it is
 
 
 class Normalizer(nn.Module):
-    """Standardises values [N, *shape] by the mean and deviation of all that it has been shown, and clips them.
+    """Standardises values [N, *shape] by the mean and deviation of all that it has been shown, and tames outliers.
 
-    Its statistics are buffers, so that they travel with a network's weights.
+    A clip would make all rare readings alike, so a network's inputs are squashed: x / sqrt(1 + |x| / KNEE). The
+    statistics and that choice are buffers, so that they travel with a network's weights.
     """
 
     captures = True
@@ -23,13 +25,17 @@ class Normalizer(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], squashes: bool = False) -> None:
         super().__init__()
+        self.set_squashing(squashes)
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_load_state_dict_post_hook(_refresh)
         self.shift, self.scale = torch.zeros(shape), torch.ones(shape)  # float32, made from the buffers
+
+    def set_squashing(self, squashes: bool) -> None:
+        self.register_buffer("squashes", torch.ones(()) if squashes else None)
 
     def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Normalizer":
         """The buffers stay on the host, as not every device has float64."""
@@ -46,7 +52,8 @@ class Normalizer(nn.Module):
         _refresh(self)
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.shift) * self.scale).clamp(-LIMIT, LIMIT)
+        x = (values - self.shift) * self.scale
+        return x.clamp(-LIMIT, LIMIT) if self.squashes is None else x / (x.abs() * (1 / KNEE) + 1).sqrt()
 
 
 def _refresh(normalizer: Normalizer, *_: object) -> None:

@@ -39,8 +39,10 @@ class QHead(ValueMLP):
 
     captures = True
 
-    def __init__(self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool) -> None:
-        super().__init__([*widths, grid.width + dueling], layer_norm)
+    def __init__(
+        self, widths: Sequence[int], grid: ActionGrid, dueling: bool, layer_norm: bool, goals: Sequence[slice] = ()
+    ) -> None:
+        super().__init__([*widths, grid.width + dueling], layer_norm, goals)
         self.gate = nn.ParameterDict()  # empty, unless stored weights bring one
         self.dueling = Dueling(grid) if dueling else None
 
@@ -54,7 +56,7 @@ class QHead(ValueMLP):
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
         """A gate multiplies it by a linear function of the inputs."""
         if not (self.gate and self.layer_norm):
-            return hidden
+            return super()._first_hidden(hidden, x)
         return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(self._widths[0], 1))) + 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -75,7 +77,7 @@ class QNetwork(Network):
     ) -> None:
         super().__init__(spec, settings, encoders)
         widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
-        self.head = QHead(widths, grid, dueling, settings.layer_norm)
+        self.head = QHead(widths, grid, dueling, settings.layer_norm, self.encoder.goals)
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
         return self.head(self.features(sensors))

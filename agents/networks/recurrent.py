@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.networks.base import Network
+from agents.networks.context import GoalGate
 from agents.networks.grid import ActionGrid
 from agents.networks.mlp import activate
 from agents.networks.q import QHead
@@ -26,6 +27,7 @@ class RecurrentNetwork(Network):
         self.width, self.action_width, self.previous_reward = memory.memory_size // 2, action_width, previous_reward
         check_network(self.encoder.width * hidden + 4 * self.width * (hidden + action_width + self.width))
         self.embed = nn.Linear(self.encoder.width, hidden)
+        self.goal_gate = GoalGate(self.encoder.goals, hidden)
         self.lstm = nn.LSTM(hidden + action_width + previous_reward, self.width)
         # Forget gates that start open, over spans of 1 to `length` steps, let gradients cross a delay (chrono init).
         with torch.no_grad():
@@ -38,7 +40,8 @@ class RecurrentNetwork(Network):
 
     def inputs(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding [N, hidden] and the LSTM's input, given the last actions, encoded, and rewards [N, 1]."""
-        embedded = activate(self.embed(self.features(sensors)), self.embed.out_features, self.layer_norm is not None)
+        features, width = self.features(sensors), self.embed.out_features
+        embedded = self.goal_gate(activate(self.embed(features), width, self.layer_norm is not None), features)
         return embedded, torch.cat([embedded, a_tm1, r_t][: 2 + self.previous_reward], dim=1)
 
     def forward(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor, state: Tensor) -> tuple[Any, Tensor]:
@@ -108,7 +111,7 @@ class RecurrentActorCritic(RecurrentNetwork, ActorCritic):
 
     @property
     def trunk(self) -> list[nn.Module]:
-        return [*super().trunk, self.embed, self.lstm]
+        return [*super().trunk, self.embed, self.goal_gate, self.lstm]
 
     def forward(self, *inputs: Any) -> tuple[Choice, Tensor]:  # type: ignore[override]
         features, state = super().forward(*inputs)

@@ -23,7 +23,7 @@ class ValueBounds:
         self.rewards = [0.0] * 4  # the smallest and largest that go on, and that end
         self._gamma, self._strength, self._clips = gamma, strength, clips
         self._rewarded_steps = 0
-        self._is_pretrained = False
+        self.is_pretrained = False
         self._has_warned = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:
@@ -37,11 +37,15 @@ class ValueBounds:
 
     def expect_pretrained(self) -> None:
         """Weights from elsewhere have learned from rewards that may not have been seen here yet."""
-        self._is_pretrained = True
+        self.is_pretrained = True
 
     @property
     def are_known(self) -> bool:
-        return not self._is_pretrained or self._rewarded_steps >= REWARDS_TO_KNOW
+        return not self.is_pretrained or self._rewarded_steps >= REWARDS_TO_KNOW
+
+    @property
+    def largest_reward(self) -> float:
+        return max(map(abs, self.rewards))
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -57,7 +61,7 @@ class ValueBounds:
     def check(self, value: float, brain: str) -> None:
         """Say once that a batch's mean value is far outside. The slack is for an untrained network's noise."""
         low, high = self.limits
-        slack = (high - low) / 2 + 1
+        slack = (high - low) / 2 + max(self.largest_reward, 1)
         if self.are_known and not (low - slack <= value <= high + slack or self._has_warned):
             self._has_warned = True
             cure = "a lower learning_rate, or `normalize: true`" if self._clips else "`clip_targets: true`"
@@ -69,11 +73,11 @@ class ValueBounds:
 
     def state_dict(self) -> dict[str, Any]:
         seen = {"rewards": self.rewards, "strength": self._strength, "rewarded_steps": self._rewarded_steps}
-        return seen | {"is_pretrained": self._is_pretrained}
+        return seen | {"is_pretrained": self.is_pretrained}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The rewards were seen at the strength of their time."""
-        self._is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
+        self.is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
         factor = self._strength / state["strength"] if state["strength"] else 1
         scaled = [reward * factor for reward in state["rewards"]]
         self.rewards = sorted(scaled[:2]) + sorted(scaled[2:])

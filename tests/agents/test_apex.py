@@ -41,7 +41,7 @@ def test_the_ladder_spreads_over_the_slots():
 
 
 def test_first_priorities_are_the_td_errors_of_the_acting_values():
-    agent = ApexAgent(RICH, **SMALL, priority_exponent=1.0)
+    agent = ApexAgent(RICH, **SMALL, priority_exponent=1.0, scale_rewards=False)
     feed(agent, [(0, 80, True), (1, 2, True), (1, 40, True)])
     items, weights, batch = sample(agent, 200)
     loss = measure(agent, batch, weights)
@@ -49,7 +49,7 @@ def test_first_priorities_are_the_td_errors_of_the_acting_values():
     # The actor takes the mean over branches before the absolute value, which is the same where their signs agree.
     assert (first <= errors + 1e-4).all()
     assert np.mean(abs(first - errors) < 1e-4) > 0.8
-    agent = ApexAgent(PLAIN, **SMALL, priority_exponent=1.0)
+    agent = ApexAgent(PLAIN, **SMALL, priority_exponent=1.0, scale_rewards=False)
     feed(agent, [(0, 80, True), (1, 2, True)])
     items, weights, batch = sample(agent, 200)
     assert agent.replay._tree.weights[items] == pytest.approx(measure(agent, batch, weights).errors, abs=1e-4)

@@ -60,7 +60,7 @@ def test_values_that_ran_away_are_reported_at_once_and_clipped_targets_bring_the
 
 
 def taught_a_large_reward(gain, monkeypatch):
-    agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01)
+    agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01, scale_rewards=False)
     if not gain:
         monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
     lives = feed(agent, [(0, 1, True)] * 30)
@@ -87,6 +87,7 @@ def test_it_plays_and_stores_a_running_mean_of_its_weights(cls):
         means = {name: mean + share * (online[name] - mean) for name, mean in means.items()}
     twin = cls(PLAIN, **TINY, averaged_updates=3)
     twin.load_state_dict(agent.state_dict())
+    means["draw_temperature"] = online["draw_temperature"]  # a statistic, which is not averaged again
     for name, played in twin.acting_policy().get_weights().items():
         assert played == pytest.approx(means[name], abs=1e-5)
         assert np.array_equal(get_weights(twin.network)[name], online[name])

@@ -101,7 +101,7 @@ def huber(errors, threshold=1.0):
 
 
 def gradient_of(agent, loss):
-    agent.learner.optimizers[0].weights.differentiate(loss)
+    agent.learner.optimizers[0].weights.differentiate(loss / agent.unit**2)
     return agent.learner.optimizers[0].weights.gradient.numpy().copy()
 
 
@@ -139,7 +139,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
             )
         q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
         errors = slow_errors(agent, q, life.actions[age], y)
-        loss = huber(errors, threshold) if switches["huber"] else errors.square().mean() / 2
+        loss = huber(errors, threshold * agent.unit) if switches["huber"] else errors.square().mean() / 2
         losses.append(loss * (weights[b] if switches["prioritized"] else 1))
         priorities.append(errors.abs().mean().item())
     total = sum(losses) / 8
@@ -163,7 +163,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
     ],
 )
 def test_the_worked_losses_of_errors_4_and_100(cls, keywords, losses):
-    agent = cls(PLAIN, **SMALL, **keywords)
+    agent = cls(PLAIN, **SMALL, **keywords, scale_rewards=False)
     feed(agent, PLAN)
     agent.learner.optimizers[0].weights.values.zero_()
     _, weights, batch = sample(agent, 2)
@@ -178,6 +178,7 @@ def test_tapes_give_the_same_updates_as_plain_torch_which_other_devices_run(cls,
         monkeypatch.setattr(compiled, "MAX_TRACES", tapes)
         agent = cls(spec, **SMALL, buffer_init_steps=4, rnd={})
         feed(agent, PLAN * 2, learn=True)
+        agent.learn_from_replay()  # a new unit may just have dropped the traces
         assert agent.num_updates > 1
         assert bool(agent.policy.compiled.recordings) == bool(tapes)
         assert bool(agent.learner.optimizers[0].compiled.recordings) == bool(tapes)

@@ -119,7 +119,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
                     agent, lives, back(slow_value(agent, online[end], target[end], life.states[end]))
                 )
             errors = slow_errors(agent, online[age], life.actions[age], forward(y))
-            losses.append(huber(errors) * weights[b])
+            losses.append(huber(errors, agent.unit) * weights[b])
             sizes.append(errors.abs().mean().item())
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
     total = sum(losses) / len(losses)
@@ -200,7 +200,7 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
 
 
 def test_first_priorities_are_those_that_the_learner_would_give():
-    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2, leftover_memory=0)
+    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2, leftover_memory=0, scale_rewards=False)
     unsettle(agent)
     agent.learner.target.sync()
     feed(agent, [(0, 90, True), (1, 5, True)])

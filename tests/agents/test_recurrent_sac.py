@@ -108,7 +108,7 @@ def test_the_critics_loss_priorities_and_gradient_match_a_slow_version(spec):
     agent, lives, batch, windows = fed(spec)
     for _ in range(3):  # so that it is traced
         outcome = measure(agent, batch)
-    losses, priorities, alpha = [], [], agent.network.actor.log_alpha.exp()
+    losses, priorities, alpha = [], [], agent.network.actor.log_alpha.exp() * agent.unit
     for b, (life, start, online, target) in enumerate(windows):
         sizes = []
         for age in range(start, min(start + TRACE, len(life.actions))):
@@ -125,7 +125,7 @@ def test_the_critics_loss_priorities_and_gradient_match_a_slow_version(spec):
             sizes.append(abs(errors[0].item()))
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
     assert outcome.errors == pytest.approx(priorities, abs=1e-4)
-    assert_same(agent.learner.optimizers[0], outcome, sum(losses) / len(losses))
+    assert_same(agent.learner.optimizers[0], outcome, sum(losses) / len(losses), agent.unit)
 
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
@@ -140,7 +140,7 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
             values, entropies, most = slow_draw(agent, seen, agent.network, seen, life.states[age], noise)
             wanted = torch.tensor([hyper.target_entropy * len(RANGES), hyper.discrete_target_entropy * most])
             steering = log_alpha @ (entropies.detach() - wanted)
-            losses.append(steering - values.mean() - log_alpha.detach().exp() @ entropies)
+            losses.append(steering - values.mean() / agent.unit - log_alpha.detach().exp() @ entropies)
     assert_same(agent.learner.optimizers[1], outcome, sum(losses) / len(losses))
 
 

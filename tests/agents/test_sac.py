@@ -70,9 +70,9 @@ def slow_draw(agent, critics, seen_by_critics, state, noise):
     return values, -log_pi, entropy, sum(math.log(len(own)) for own in allowed)
 
 
-def assert_same(learner, outcome, total):
+def assert_same(learner, outcome, total, unit=1):
     taped = learner.weights.gradient.clone()
-    learner.weights.differentiate(total)
+    learner.weights.differentiate(total / unit**2)
     assert outcome.total == pytest.approx(total.item(), rel=1e-4)
     assert taped.numpy() == pytest.approx(learner.weights.gradient.numpy(), abs=1e-4)
     assert taped.abs().max() > 0.01 and learner.compiled.recordings
@@ -90,13 +90,16 @@ def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
         after, y = life.states[age + len(rewards)], sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
             values, continuous, discrete, _ = slow_draw(agent, target, features(target, after), after, batch.noise[b])
-            y += 0.9 ** len(rewards) * (values.min() + ALPHAS[0] * continuous + ALPHAS[1] * discrete).item()
+            y += (
+                0.9 ** len(rewards)
+                * (values.min() + agent.unit * (ALPHAS[0] * continuous + ALPHAS[1] * discrete)).item()
+            )
         played = life.actions[age]
         scaled = [2 * (x - low) / (high - low) - 1 for x, (low, high) in zip(played[branches:], RANGES, strict=False)]
         seen, choices = features(agent.network, life.states[age]), played[:branches].astype(int)
         q = slow_q(agent, agent.network, seen, choices, torch.tensor([scaled], dtype=torch.float32))
         losses.append((q - y).square().sum() / 2)
-    assert_same(agent.learner.optimizers[0], outcome, sum(losses) / 8)
+    assert_same(agent.learner.optimizers[0], outcome, sum(losses) / 8, agent.unit)
 
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
@@ -111,7 +114,7 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
         values, continuous, discrete, most = slow_draw(agent, agent.network, seen, life.states[age], batch.noise[b])
         steering = log_alpha[0] * (continuous.item() + len(spec.actions.ranges))
         steering += log_alpha[1] * (discrete.item() - 0.2 * most)
-        losses.append(steering - values.mean() - ALPHAS[0] * continuous - ALPHAS[1] * discrete)
+        losses.append(steering - values.mean() / agent.unit - ALPHAS[0] * continuous - ALPHAS[1] * discrete)
     assert_same(agent.learner.optimizers[1], outcome, sum(losses) / 8)
 
 

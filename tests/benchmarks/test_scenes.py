@@ -120,3 +120,8 @@ def test_a_goal_at_half_time_gives_its_group_half_a_point(scorer, rewards):
 def test_unitys_own_model_plays_well(data_dir, scene, arenas, least):
     kind = PlusOnly if scene == "GridWorld" else SCENES[scene]
     assert play(SceneEnv(kind(0, arenas)), unity_policy(scene))["score"] >= least
+
+
+def test_a_goal_signal_is_read_from_unitys_message_and_a_stored_spec_keeps_it():
+    spec = make("GridWorld").specs["GridWorld"]
+    assert [sensor.goal for sensor in spec.from_dict(spec.to_dict()).sensors] == [False, True]

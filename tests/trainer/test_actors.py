@@ -250,7 +250,8 @@ def test_the_ratio_and_the_ladder_are_held_and_logged(stand_in, tmp_path):
 
 
 def test_each_actor_explores_on_its_own_rung(stand_in):
-    with Trainer(Counter, config={"default_settings": IDLE}, actors=2, progress=False) as trainer:
+    unheld = IDLE | {"hyperparameters": IDLE["hyperparameters"] | {"exploration_persistence": 1}}  # for a steady count
+    with Trainer(Counter, config={"default_settings": unheld}, actors=2, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=4000)
     before, after = steps_in(the_agent(trainer).replay)
     strayed = the_agent(trainer).q_values(before["sensor0"]).argmax(axis=1) != after["action"][:, 0]

@@ -432,11 +432,11 @@ def test_a_runs_model_plays_the_stand_in_game_as_its_brain_does(scene, kind, tmp
 
         def compare(states):
             action = choose(states)
-            same.extend((unity.act(states) == action.value).all(axis=1))
+            same.extend((unity.act(states, "deterministic_") == action.value).all(axis=1))
             return action
 
         agent.get_action = compare
-        trainer.evaluate(brain_set, n_episodes=3)
+        trainer.evaluate(brain_set, n_episodes=3, deterministic=True)
     assert len(same) > 40 and all(same)
 
 

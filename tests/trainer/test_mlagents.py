@@ -99,7 +99,7 @@ def test_its_files_are_named_for_what_they_are(line, words):
         ("--inference", "trainer evaluate"),
         ("--load", "--resume"),
         ("--train", "Leave it out"),
-        ("--deterministic", "Leave it out"),
+        ("--deterministic", "trainer evaluate"),
         ("--torch", "Leave it out"),
         ("--tensorflow", "Leave it out"),
         ("--no-graphics-monitor", "Use --no-graphics"),

@@ -41,14 +41,19 @@ def game(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def check_engines():
+def engines_kit():
+    from tests.unity.engines.check import ENGINES
+
+    return kit("engines", ["dotnet", *(f"{engine}/engine.dll" for engine in ENGINES)])
+
+
+@pytest.fixture
+def check_engines(engines_kit):
     """`check_engines(model, engines=ENGINES)` gives, for each engine in which an ONNX file fails, the reason."""
     from tests.unity.engines.check import ENGINES, check
 
-    folder = kit("engines", ["dotnet", *(f"{engine}/engine.dll" for engine in ENGINES)])
-
     def check_engines(model, engines=ENGINES):
-        return {engine: reason for engine, reason in check(folder, Path(model), engines).items() if reason}
+        return {engine: reason for engine, reason in check(engines_kit, Path(model), engines).items() if reason}
 
     return check_engines
 

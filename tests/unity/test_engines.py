@@ -1,13 +1,16 @@
 """Every kind of sensor, action and agent, in Unity's own importers and CPU backends."""
 
+import numpy as np
 import pytest
 from torch import nn
 
 from agents.networks.keypoints import Keypoints
 from agents.registry import AGENTS
 from brains import ActionSpec, BrainSpec, Sensor
+from tests.trainer.test_drawn_actions import SPEC as TWO_BRANCHES
+from tests.trainer.test_drawn_actions import valuing
 from tests.trainer.test_export import BOARDS, CAMERA, SPECS, VECTOR, Normed, lively
-from tests.unity.engines.check import ENGINES
+from tests.unity.engines.check import ENGINES, run
 from trainer.export.graph import unity_model
 
 PICTURES = Sensor("large", (1, 40, 44), "camera"), Sensor("grid", (4, 5, 5), "camera"), VECTOR, CAMERA
@@ -43,3 +46,21 @@ def test_a_users_encoder_runs_too_where_the_engine_has_its_operators(check_engin
     encoder = Normed(VECTOR.shape).layers  # without its reshaping by x.shape[0]
     encoder[-1] = nn.ReLU()  # in place of GELU
     assert check_engines(model_file(lively(AGENTS["dqn"], ALL["discrete"], encoder=encoder), 9, tmp_path)) == {}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_drawn_actions_follow_the_softmax_and_the_masks(engine, engines_kit, tmp_path):
+    agent = valuing(TWO_BRANCHES, [0, 0.5 * np.log(3), 9, 0.5 * np.log(4), 0], 0.5)
+    inputs = {"obs_0": np.zeros((500, 1), np.float32), "action_masks": np.tile(np.float32([1, 1, 0, 1, 1]), (500, 1))}
+    cases = [(inputs, dict.fromkeys(["discrete_actions", "deterministic_discrete_actions"]))] * 2
+    reply = run(engines_kit, engine, model_file(agent, 9, tmp_path), cases)
+    assert reply["Backends"] and not reply["Errors"]
+    for results in reply["Backends"].values():
+        drawn, best = (np.reshape([each[name]["Values"] for each in results], (2, 500, 2)) for name in cases[0][1])
+        assert drawn[..., 0].max() == 1 and (drawn[0] != drawn[1]).any() and (best == [1, 0]).all()
+        assert drawn.mean(axis=(0, 1)) == pytest.approx([3 / 4, 1 / 5], abs=0.07)
+
+
+def test_so_does_one_with_a_goal_signal(check_engines, tmp_path):
+    spec = BrainSpec("A", (CAMERA, Sensor("goal", (2,), goal=True)), ActionSpec((3,), masked=True))
+    assert check_engines(model_file(lively(AGENTS["dqn"], spec), 9, tmp_path)) == {}

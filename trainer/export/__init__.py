@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def export_brain(brain: Brain, folder: str | Path, ml_agents: str | None = None) -> list[Path]:
-    """Write the brain's greedy policy into `folder`. Returns the file, or none if the brain has no `Policy`.
+    """Write the brain's policy into `folder`. Returns the file, or none if the brain has no `Policy`.
 
     `ml_agents` is the version of the Unity package that will load it, by default the one that the game reported.
     """
@@ -85,5 +85,5 @@ def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
     if len(brain.agents) > 1:
         notes.append(f"{name!r} has an agent for each slot. The exported model plays every body as the first does.")
     if not agent.plays_its_policy:
-        notes.append(f"{name!r} has its own get_action. The exported model only plays its network's best action.")
+        notes.append(f"{name!r} has its own get_action. The exported model only plays by its network.")
     return notes

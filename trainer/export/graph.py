@@ -124,7 +124,8 @@ def _declare(graph: onnx.GraphProto, module: UnityModule, model_opset: int) -> N
     actions = module.spec.actions
     for kind, sizes in (("continuous", [len(actions.ranges)]), ("discrete", [actions.branches])):
         if (name := f"{kind}_actions") in module.outputs:
-            _add_twin(graph, name, module.outputs[name][0], model_opset)
+            if f"deterministic_{name}" not in module.outputs:
+                _add_twin(graph, name, module.outputs[name][0], model_opset)
             graph.output.append(_batch(name, module.outputs[name]))
             add_constant(f"{kind}_action_output_shape", sizes)
             graph.output.append(_batch(f"deterministic_{name}", module.outputs[name]))

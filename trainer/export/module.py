@@ -27,6 +27,8 @@ class UnityModule(nn.Module):
         if actions.branches:
             self.inputs["action_masks"] = (sum(actions.branches),)
             self.outputs["discrete_actions"] = (len(actions.branches),)
+            if policy.temperature:
+                self.outputs["deterministic_discrete_actions"] = (len(actions.branches),)
         if self.memory_size:
             self.inputs["recurrent_in"] = self.outputs["recurrent_out"] = (1, self.memory_size)
         self.eval()
@@ -41,8 +43,11 @@ class UnityModule(nn.Module):
 
         outputs = [] if continuous is None else [continuous]
         if scores is not None and masks is not None:
-            allowed = allowed_only(scores, masks)
-            outputs.append(torch.cat([allowed[:, span].argmax(1, True) for span in self.spec.actions.spans], dim=1))
+            allowed, spans = allowed_only(scores, masks), self.spec.actions.spans
+            if self.policy.temperature:
+                logits = allowed_only(scores * (1 / self.policy.temperature), masks)
+                outputs.append(torch.cat([logits[:, span].softmax(1).multinomial(1) for span in spans], dim=1))
+            outputs.append(torch.cat([allowed[:, span].argmax(1, True) for span in spans], dim=1))
         if memory is not None and next_memory is not None:
             outputs.append(next_memory.reshape(-1, 1, self.memory_size))
         return tuple(outputs)

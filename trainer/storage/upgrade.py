@@ -15,7 +15,7 @@ from trainer.storage.file_format import FORMAT_VERSION
 
 # What holds where a release did not store the key.
 _SPEC = {"grouped": None, "takes_turns": False, "ml_agents": None}
-_SENSOR = {"white": 255.0, "stack": 1, "floats": False, "gain": 1.0}
+_SENSOR = {"white": 255.0, "stack": 1, "floats": False, "gain": 1.0, "goal": False}
 
 
 def upgrade(tree: Tree) -> Tree:

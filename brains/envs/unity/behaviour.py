@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _CHANNELS_FIRST = [1, 2, 2]
 _VARIABLE_SIZE = 4
 
+_GOAL_SIGNAL = 1
 _LAST_MISLAID = (4, 0, 0)  # the last package to write floats channels-last whatever it declares
 
 
@@ -37,7 +38,7 @@ def read_spec(name: str, parameters: Any, agent: Any, legacy_images: bool = Fals
         elif len(shape) == 2 and properties[:1] == [_VARIABLE_SIZE]:
             sensors.append(Sensor(label, shape, "buffer"))
         else:
-            sensors.append(Sensor(label, shape))
+            sensors.append(Sensor(label, shape, goal=observation.observation_type == _GOAL_SIGNAL))
 
     branches, continuous = parameters.action_spec.discrete_branch_sizes, parameters.action_spec.num_continuous_actions
     if not branches and not continuous:  # before protocol 1.3

@@ -1,0 +1,33 @@
+"""Layers by which one input changes what another means."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Context(nn.ModuleDict):
+    """Layers that a network can do without. It drops those that the weights which it is given were trained without."""
+
+    captures = True
+
+
+class GoalGate(Context):
+    """A goal signal scales each unit of a hidden layer, so that one sight can mean opposite things for two goals.
+
+    `goals` are their columns among that layer's inputs. With none, it changes nothing.
+    """
+
+    captures = True
+
+    def __init__(self, goals: Sequence[slice], width: int) -> None:
+        super().__init__()
+        self._goals = list(goals)
+        if goals:
+            self["scale"] = nn.Linear(sum(span.stop - span.start for span in goals), width, bias=False)
+
+    def forward(self, hidden: Tensor, inputs: Tensor) -> Tensor:  # [N, width], [N, ...] -> [N, width]
+        if "scale" not in self:
+            return hidden
+        goals = [inputs[:, span] for span in self._goals]
+        return hidden * (self["scale"](torch.cat(goals, dim=1) if len(goals) > 1 else goals[0]) + 1)

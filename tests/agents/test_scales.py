@@ -1,0 +1,122 @@
+"""Neither the scale of a game's rewards nor the rarity of a reading may decide whether it is learned."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from agents import DQNAgent
+from agents.losses import Loss
+from agents.networks.mlp import GAIN_PACE
+from agents.networks.normalizer import Normalizer
+from brains.specs import ActionSpec, BrainSpec, Sensor
+from trainer import Trainer
+
+SPEC = BrainSpec("Brain", (Sensor("view", (2,)),), ActionSpec((3,)))
+SMALL = {"hidden_units": 32, "buffer_init_steps": 100}
+
+
+class Walk(gym.Env):
+    """Walk across a yard of 5 x 5 to a parcel, for `scale`, at a cost of a hundredth of that for each step."""
+
+    observation_space, action_space = Box(-1, 1, (2,)), Discrete(4)
+
+    def __init__(self, scale):
+        self.scale = scale
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age, (self.at, self.goal) = 0, np.transpose(divmod(self.np_random.choice(25, 2, replace=False), 5))
+        return np.float32((self.goal - self.at) / 4), {}
+
+    def step(self, action):
+        self.age, self.at = self.age + 1, np.clip(self.at + [(0, 1), (0, -1), (1, 0), (-1, 0)][action], 0, 4)
+        there = bool((self.at == self.goal).all())
+        return np.float32((self.goal - self.at) / 4), self.scale * (1 if there else -0.01), there, self.age == 20, {}
+
+
+def walked(scale, algorithm="dqn", steps=3000, **hyperparameters):
+    """The score over `scale`, and the agent."""
+    hyperparameters |= {"steps_per_update": 8} if algorithm == "r2d2" else {}  # as the run is short
+    config = {"default_settings": {"trainer_type": algorithm, "hyperparameters": hyperparameters}}
+    with Trainer(lambda: Walk(scale), config=config, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=steps, n_episodes=None)
+        return trainer.evaluate(trainer.brain_set, n_episodes=40)[1] / scale, *trainer.brain_set.agents()
+
+
+@pytest.mark.parametrize(("algorithm", "scale"), [("dqn", 1e-4), ("dqn", 1e4), ("apex", 1e4), ("r2d2", 1e-4)])
+def test_a_game_is_learned_at_any_scale_of_its_rewards(algorithm, scale):
+    score, agent = walked(scale, algorithm)
+    assert score > 0.85
+    assert agent.unit == pytest.approx(scale, rel=0.01) or algorithm == "r2d2"  # which learns h(Q)
+
+
+def test_tiny_rewards_are_lost_without_the_scaling():
+    assert walked(1e-4, scale_rewards=False)[0] < 0.6
+
+
+def test_sacs_first_updates_are_the_same_at_any_scale():
+    small, large = (walked(scale, "sac", 1040)[1].get_weights() for scale in (2**-10, 2**10))
+    for name in small:
+        shift = np.log(2**20) / GAIN_PACE * name.endswith("gain.logarithm")
+        assert small[name] + shift == pytest.approx(large[name], abs=2e-3), name
+
+
+def test_so_are_dqns():
+    small, large = (walked(scale, steps=560, prioritized=False)[1] for scale in (2**-10, 2**10))
+    states = np.float32([[0.25, 0], [-1, 0.5]])
+    assert small.num_updates > 5
+    assert small.q_values(states) * 2**20 == pytest.approx(large.q_values(states), rel=0.01, abs=1)
+
+
+def test_a_larger_reward_changes_no_value_and_its_unit_is_stored():
+    _, agent = walked(0.01, steps=800)
+    states, head = np.float32([[0.25, 0], [-1, 0.5]]), agent.network.head
+    before, size = agent.q_values(states), head.size
+    agent.learner.follow_rewards(0.015, is_pretrained=False)
+    assert agent.unit == pytest.approx(0.01)
+    agent.learner.follow_rewards(5.0, is_pretrained=False)
+    assert agent.q_values(states) == pytest.approx(before, rel=1e-4)
+    assert (agent.unit, head.size) == (5, pytest.approx(min(500 * size, 5), rel=1e-4))
+    (twin := DQNAgent(agent.spec)).load_state_dict(agent.state_dict())
+    assert twin.unit == 5
+
+
+def test_pretrained_weights_keep_their_values_at_the_first_reward():
+    agent, states = DQNAgent(SPEC, **SMALL), np.ones((1, 2), np.float32)
+    before = agent.q_values(states)
+    agent.learner.follow_rewards(0.001, is_pretrained=True)
+    assert agent.q_values(states) == pytest.approx(before)
+
+
+def test_a_users_loss_keeps_the_games_own_scale_unless_it_says_otherwise():
+    class Own(DQNAgent):
+        def loss(self, online, target, batch):
+            return Loss(*super().loss(online, target, batch)[:2])
+
+    class Knowing(DQNAgent):
+        knows_unit, loss = True, Own.loss
+
+    class Plain(DQNAgent):
+        pass
+
+    assert [kind(SPEC).hyperparameters.scale_rewards for kind in (Own, Knowing, Plain)] == [False, True, True]
+    assert not DQNAgent(SPEC, layer_norm=False).hyperparameters.scale_rewards
+
+
+def test_rare_readings_stay_apart():
+    """One in 600 steps each, they lie 6.495, 13.056 and 19.617 deviations out."""
+    readings = np.zeros((600, 1), np.float32)
+    readings[:3, 0] = 1, 2, 3
+    squashing, clipping = Normalizer((1,), squashes=True), Normalizer((1,))
+    squashing.update(readings), clipping.update(readings)
+    assert squashing(torch.tensor(readings[:3]))[:, 0].tolist() == pytest.approx([4.01, 6.32, 8.07], abs=0.01)
+    assert clipping(torch.tensor(readings[:3]))[:, 0].tolist() == [5, 5, 5]
+
+
+def test_weights_that_were_trained_with_a_clip_keep_it():
+    agent, far = DQNAgent(SPEC, **SMALL), np.float32([[6, 0], [9, 0]])
+    assert np.ptp(agent.q_values(far), axis=0).all()
+    agent.set_weights({name: each for name, each in agent.get_weights().items() if "squashes" not in name})
+    assert not np.ptp(agent.q_values(far), axis=0).any()
