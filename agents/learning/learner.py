@@ -16,6 +16,7 @@ from agents.networks.base import Network, get_weights, set_weights
 from agents.settings import Hyperparameters
 from brains.errors import UserError
 
+UNITS = 1e-18, 1e18  # the least and most, whose squares float32 can hold
 ERROR_PERIOD, ERROR_MEMORY = 8, 256  # updates between two looks at the errors, and over which they are averaged
 
 
@@ -79,7 +80,8 @@ class Learner:
 
     def follow_rewards(self, largest: float, is_pretrained: bool) -> None:
         """The unit only grows, and by at least a factor of 2, as each change traces the losses again."""
-        if not largest > 2 * (self._unit or 0):
+        largest = min(largest, UNITS[1])
+        if not largest > 2 * (self._unit or UNITS[0]):
             return
         is_blank = not (is_pretrained or (self._unit and self.updates))  # its values so far know of no reward
         growth = largest / self.unit
@@ -183,7 +185,7 @@ class Learner:
         set_weights(self.network, state["online"] or state["weights"])
         set_weights(self.playing_network, state["weights"])  # last, as all three share the statistics
         self.samples = state["samples"]
-        if state["unit"] is not None and not 1e-45 < state["unit"] < 1e39:  # as float32 rewards can be
+        if state["unit"] is not None and not UNITS[0] < state["unit"] <= UNITS[1]:
             raise ValueError(f"its rewards cannot have a unit of {state['unit']}")
         self._set_unit(state["unit"] and float(state["unit"]), convert=False)
         for optimizer, stored in zip(self.optimizers, state["optimizers"], strict=True):
