@@ -298,11 +298,11 @@ class OffPolicyAgent(Agent):
         """The size of a large reward as the network sees it, or 1 without `scale_rewards`."""
         return self.learner.unit
 
-    def _follow_rewards(self) -> None:
+    def _follow_rewards(self, has_learned: bool = False) -> None:
         if self.hyperparameters.scale_rewards:
             bounds = self.buffer.bounds
             largest, one = self.windows.rescale(np.array([bounds.largest_reward, 1.0]))
-            self.learner.follow_rewards(float(largest / one), bounds.is_pretrained)
+            self.learner.follow_rewards(float(largest / one), has_learned or bounds.is_pretrained)
 
     def prepare(self) -> None:
         """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
@@ -511,5 +511,6 @@ class OffPolicyAgent(Agent):
         for part in (self.buffer, self.exploration, self.imitation):
             part.load_state_dict(state)
         self.limiter.load_state_dict(state["limiter"])
+        self._follow_rewards(has_learned=self.num_updates > 0)  # it may have done so without `scale_rewards`
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])

@@ -159,7 +159,7 @@ class SACAgent(OffPolicyAgent):
         """
         with torch.no_grad():
             draw = self._draw(online.actor(x_t), target, target_x_t, batch.mask_t, batch.noise)
-            v_t = torch.minimum(*draw.values) + (draw.entropy * (online.actor.log_alpha.exp() * self.unit)).sum(dim=1)
+            v_t = torch.minimum(*draw.values) + (draw.entropy * online.actor.log_alpha.exp()).sum(dim=1)
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
         branches = len(self.spec.actions.branches)
         q = online.q(x_tm1, batch.a_tm1[:, branches:])
@@ -171,7 +171,7 @@ class SACAgent(OffPolicyAgent):
     def _actor_loss(self, network: ActorCritic, batch: Batch, features: Tensor) -> Loss:
         """-(mean_i Q_i(s, a) + alpha H), with a drawn afresh, and log alpha (H - H_target), which steers alpha.
 
-        Q counts in units, so alpha does too.
+        The first term counts in units, as the second has none.
         """
         hyper, actions = self.hyperparameters, self.spec.actions
         with torch.no_grad():
@@ -183,12 +183,12 @@ class SACAgent(OffPolicyAgent):
         draw = self._draw(network.actor(features), network, features, batch.mask_tm1, batch.noise)
         log_alpha, (continuous, discrete) = network.actor.log_alpha, draw.entropy.detach().unbind(dim=1)
         value = torch.minimum(*draw.values) if hyper.actor_follows == "min" else (draw.values[0] + draw.values[1]) / 2
-        soft_value = value / self.unit + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
+        soft_value = value + (draw.entropy * log_alpha.detach().exp()).sum(dim=1)
         excess = (
             continuous - hyper.target_entropy * len(actions.ranges),
             discrete - hyper.discrete_target_entropy * most,
         )
-        return Loss((torch.stack(excess, dim=1) * log_alpha).sum(dim=1) - soft_value, continuous + discrete)
+        return Loss((torch.stack(excess, dim=1) * log_alpha).sum(dim=1) - soft_value / self.unit, continuous + discrete)
 
     def _cloning_loss(self, choice: Choice, batch: Batch) -> Tensor:
         """-log of the recorded action's likelihood, under a Gaussian around the actor's best and under its softmax."""
@@ -198,7 +198,7 @@ class SACAgent(OffPolicyAgent):
         return losses + cross_entropy(choice.logits, batch.a_tm1[:, : len(spans)].long(), spans) if spans else losses
 
     def metrics(self) -> dict[str, float]:
-        alpha = self.network.actor.log_alpha.exp()[int(not self.spec.actions.ranges)].item() * self.unit
+        alpha = self.network.actor.log_alpha.exp()[int(not self.spec.actions.ranges)].item()
         metrics = super().metrics() | {"Policy/Entropy Coeff": alpha}
         if last := self.learner.outcomes[1]:
             metrics["Policy/Entropy"] = float(last.errors.mean())

@@ -17,7 +17,8 @@ from agents.settings import Hyperparameters
 from brains.errors import UserError
 
 UNITS = 1e-18, 1e18  # the least and most, whose squares float32 can hold
-ERROR_PERIOD, ERROR_MEMORY = 8, 256  # updates between two looks at the errors, and over which they are averaged
+ERROR_PERIOD = 7  # updates between two looks at the errors: a prime, as batches of several kinds take turns
+ERROR_MEMORY = 256  # updates over which they are averaged
 
 
 class Objective(NamedTuple):
@@ -86,10 +87,14 @@ class Learner:
         is_blank = not (is_pretrained or (self._unit and self.updates))  # its values so far know of no reward
         growth = largest / self.unit
         networks = {self.network, self.target.network, self.playing_network}
-        for heads in zip(self.network.value_heads(), *(each.value_heads() for each in networks), strict=True):
-            factor = growth if is_blank else max(min(growth, largest / heads[0].size), 1)
-            for head in heads[1:]:
-                head.resize(factor, keep_values=not is_blank)
+        if is_blank:
+            for network in networks:
+                network.scale_values(growth)
+        else:
+            for heads in zip(self.network.value_heads(), *(each.value_heads() for each in networks), strict=True):
+                factor = max(min(growth, largest / heads[0].size), 1)
+                for head in heads[1:]:
+                    head.resize(factor, keep_values=True)
         self._set_unit(largest, convert=not is_blank)
 
     @property
@@ -125,7 +130,7 @@ class Learner:
             self.target.sync()
         if self.average:
             self.average.sync(averaging_share(self.updates, self._settings.averaged_updates))
-        if self.updates % ERROR_PERIOD == 1:
+        if self.updates % ERROR_PERIOD == 1 and batch.recorded is None:  # imitation's errors are no TD errors
             self._follow_errors(outcome.errors)
         return outcome
 

@@ -77,6 +77,10 @@ class ActorCritic(Network):
         """The layers that make the features."""
         return [self.encoder]
 
+    def scale_values(self, factor: float) -> None:
+        super().scale_values(factor)
+        self.actor.temperatures.detach().add_(math.log(factor) / GAIN_PACE)
+
     def forward(self, sensors: list[Tensor]) -> Choice:
         return self.actor(self.features(sensors))
 

@@ -95,6 +95,11 @@ class Network(nn.Module):
         """Those whose outputs have a learned size, which can be fitted to the rewards."""
         return [module for module in self.modules() if isinstance(module, ValueMLP) and module.layer_norm]
 
+    def scale_values(self, factor: float) -> None:
+        """Multiply all that is in the scale of the rewards."""
+        for head in self.value_heads():
+            head.resize(factor, keep_values=False)
+
     def layer_buffers(self) -> list[Tensor]:
         """What a user's layers hold beside float weights, such as batch statistics."""
         held = self.state_dict(keep_vars=True).items()

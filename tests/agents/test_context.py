@@ -6,6 +6,7 @@ import torch
 
 from agents import DQNAgent, R2D2Agent, RecurrentSACAgent, SACAgent
 from brains import ActionSpec, BrainSpec, Sensor
+from brains.envs import FrameStack
 from tests.support.feeding import feed
 
 ENTITIES = BrainSpec("A", (Sensor("others", (5, 2), "buffer"), Sensor("own", (1,))), ActionSpec((2,)))
@@ -81,3 +82,7 @@ def test_every_algorithm_trains_its_goal_gates(kind):
     before = {name: each for name, each in agent.get_weights().items() if "goal_gate" in name}
     feed(agent, [(0, 12, True)] * 2, learn=True)
     assert before and all((agent.get_weights()[name] != each).any() for name, each in before.items())
+
+
+def test_stacked_frames_of_a_goal_signal_are_one_too():
+    assert [sensor.goal for sensor in FrameStack(2).spec(GOAL).sensors] == [False, True]

@@ -108,7 +108,7 @@ def test_the_critics_loss_priorities_and_gradient_match_a_slow_version(spec):
     agent, lives, batch, windows = fed(spec)
     for _ in range(3):  # so that it is traced
         outcome = measure(agent, batch)
-    losses, priorities, alpha = [], [], agent.network.actor.log_alpha.exp() * agent.unit
+    losses, priorities, alpha = [], [], agent.network.actor.log_alpha.exp()
     for b, (life, start, online, target) in enumerate(windows):
         sizes = []
         for age in range(start, min(start + TRACE, len(life.actions))):
@@ -140,7 +140,7 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
             values, entropies, most = slow_draw(agent, seen, agent.network, seen, life.states[age], noise)
             wanted = torch.tensor([hyper.target_entropy * len(RANGES), hyper.discrete_target_entropy * most])
             steering = log_alpha @ (entropies.detach() - wanted)
-            losses.append(steering - values.mean() / agent.unit - log_alpha.detach().exp() @ entropies)
+            losses.append(steering - (values.mean() + log_alpha.detach().exp() @ entropies) / agent.unit)
     assert_same(agent.learner.optimizers[1], outcome, sum(losses) / len(losses))
 
 

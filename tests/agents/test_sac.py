@@ -90,10 +90,7 @@ def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
         after, y = life.states[age + len(rewards)], sum(0.9**k * reward for k, reward in enumerate(rewards))
         if not (life.terminal and after is life.states[-1]):
             values, continuous, discrete, _ = slow_draw(agent, target, features(target, after), after, batch.noise[b])
-            y += (
-                0.9 ** len(rewards)
-                * (values.min() + agent.unit * (ALPHAS[0] * continuous + ALPHAS[1] * discrete)).item()
-            )
+            y += 0.9 ** len(rewards) * (values.min() + ALPHAS[0] * continuous + ALPHAS[1] * discrete).item()
         played = life.actions[age]
         scaled = [2 * (x - low) / (high - low) - 1 for x, (low, high) in zip(played[branches:], RANGES, strict=False)]
         seen, choices = features(agent.network, life.states[age]), played[:branches].astype(int)
@@ -114,7 +111,7 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
         values, continuous, discrete, most = slow_draw(agent, agent.network, seen, life.states[age], batch.noise[b])
         steering = log_alpha[0] * (continuous.item() + len(spec.actions.ranges))
         steering += log_alpha[1] * (discrete.item() - 0.2 * most)
-        losses.append(steering - values.mean() / agent.unit - ALPHAS[0] * continuous - ALPHAS[1] * discrete)
+        losses.append(steering - (values.mean() + ALPHAS[0] * continuous + ALPHAS[1] * discrete) / agent.unit)
     assert_same(agent.learner.optimizers[1], outcome, sum(losses) / 8)
 
 

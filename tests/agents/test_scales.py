@@ -11,6 +11,7 @@ from agents.losses import Loss
 from agents.networks.mlp import GAIN_PACE
 from agents.networks.normalizer import Normalizer
 from brains.specs import ActionSpec, BrainSpec, Sensor
+from brains.steps import States
 from trainer import Trainer
 
 SPEC = BrainSpec("Brain", (Sensor("view", (2,)),), ActionSpec((3,)))
@@ -59,7 +60,7 @@ def test_tiny_rewards_are_lost_without_the_scaling():
 def test_sacs_first_updates_are_the_same_at_any_scale():
     small, large = (walked(scale, "sac", 1040)[1].get_weights() for scale in (2**-10, 2**10))
     for name in small:
-        shift = np.log(2**20) / GAIN_PACE * name.endswith("gain.logarithm")
+        shift = np.log(2**20) / GAIN_PACE * name.endswith(("gain.logarithm", "temperatures"))
         assert small[name] + shift == pytest.approx(large[name], abs=2e-3), name
 
 
@@ -88,6 +89,22 @@ def test_pretrained_weights_keep_their_values_at_the_first_reward():
     before = agent.q_values(states)
     agent.learner.follow_rewards(0.001, is_pretrained=True)
     assert agent.q_values(states) == pytest.approx(before)
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "sac"])
+@pytest.mark.parametrize("take", ["state", "weights"])
+def test_what_was_learned_without_the_scaling_keeps_its_meaning(algorithm, take):
+    old = walked(100, algorithm, 1100, scale_rewards=False)[1]
+    new = type(old)(old.spec)
+    new.load_state_dict(old.state_dict()) if take == "state" else new.set_weights(old.get_weights())
+    new.buffer.bounds.see(np.float32([100]))
+    new._follow_rewards()
+    states = States.of(old.spec, np.float32([[0.25, 0], [-1, 0.5]]))
+    assert new.unit == 100
+    if algorithm == "dqn":
+        assert new.q_values(states) == pytest.approx(old.q_values(states), rel=1e-4)
+    else:
+        assert torch.equal(new.policy.network.actor.log_alpha, old.policy.network.actor.log_alpha)
 
 
 def test_a_users_loss_keeps_the_games_own_scale_unless_it_says_otherwise():

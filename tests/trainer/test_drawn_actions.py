@@ -72,3 +72,14 @@ def test_a_chance_ranking_is_a_loop_only_in_deterministic_play(tmp_path):
         assert {int(policy.act([0.0])) for _ in range(40)} == ({0} if fixed else {0, 1})
         flags = ["evaluate", "--checkpoint", str(file), "--json", "--trust", *["--deterministic"] * fixed]
         assert json.loads(CliRunner().invoke(cli.main, flags, catch_exceptions=False).stdout)["mean"] == (not fixed)
+
+
+def test_a_clone_plays_its_best_as_imitation_tells_nothing_of_td_errors(tmp_path):
+    with Trainer(Door, config={"default_settings": {"trainer_type": "random"}}, progress=False) as trainer:
+        trainer.evaluate(trainer.brain_set, 30, record=tmp_path / "steps.npz")
+        [spec] = trainer.specs.values()
+    agent = DQNAgent(spec, hidden_units=8, behavioral_cloning={"demo_path": str(tmp_path / "steps.npz")})
+    passes = agent.clone()
+    while agent.num_updates < 10:
+        next(passes)
+    assert agent.policy.temperature == 0
