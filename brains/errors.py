@@ -12,6 +12,10 @@ class EnvError(RuntimeError):
     """A running environment crashed or hung. Starting it again may help."""
 
 
+class EditorStopped(EnvError):
+    """The Unity Editor has left Play mode. That is no crash: its user will press Play again."""
+
+
 def suggest(name: object, known: Iterable[object]) -> str:
     """The sentences that follow "unknown X": the nearest known name, and what exists."""
     names = sorted(str(option) for option in known)

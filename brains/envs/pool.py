@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from brains.envs.base import Env, Sampler, Tick
-from brains.errors import EnvError, UserError
+from brains.errors import EditorStopped, EnvError, UserError
 from brains.specs import BrainSpec
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,10 @@ class EnvPool:
         self.restarts = 0
         self.exchanging = False  # while it is, no agent is halfway through anything
         self.meanwhile: Callable[[], None] | None = None  # work for the time in which copies step on their threads
+        self.on_stop: Callable[[], None] | None = None  # called before the wait for the Editor's next Play
         self.envs: list[Env] = []
+        self._plays = 0  # of the Editor, after its first
+        self._awaits_play = False
         self._open_copy = open_copy
         self._max_restarts = max_restarts
         self._parameters: dict[str, float | Sampler] = {}
@@ -89,6 +92,8 @@ class EnvPool:
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
         """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
+        if self._awaits_play and requests:
+            self._await_play()
         if self.external:
             self._running |= {self._threads.submit(self._serve, copy, asked): copy for copy, asked in requests.items()}
             if self.meanwhile:
@@ -98,6 +103,20 @@ class EnvPool:
         self.exchanging = True
         try:
             return self._collect(everyone) if self.external else self._in_turn(requests)
+        finally:
+            self.exchanging = False
+
+    def _await_play(self) -> None:
+        """On the caller's thread, so that Ctrl-C ends the wait."""
+        if self.on_stop:
+            self.on_stop()
+        self.exchanging = True
+        try:
+            while self._awaits_play:
+                self._plays += 1
+                with suppress(EditorStopped):  # again, before its first step
+                    self._reopen(0, self._plays)
+                    self._awaits_play = False
         finally:
             self.exchanging = False
 
@@ -128,7 +147,12 @@ class EnvPool:
                 env.set_parameters(dict(self._parameters))
             tick = env.reset(request) if isinstance(request, bool) else env.step(request)
         except EnvError as error:
-            self._restart(copy, error)
+            if isinstance(error, EditorStopped) and self._max_restarts:
+                log.warning("%s", error)
+                self.envs[copy].close()
+                self._awaits_play = True
+            else:
+                self._restart(copy, error)
             return None
         if self._checked.get(copy) != (env, len(env.specs)):
             self._check_specs(copy, env)

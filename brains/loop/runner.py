@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,7 +51,8 @@ class EnvFactory:
                 raise UserError(
                     f"The environment cannot be copied ({error}). Pass a function that makes it."
                 ) from error
-        env = open_env(source, replace(self.options, seed=seed, copy=number))
+        timeout = math.inf if launch and source == "editor" else self.options.timeout_wait  # its user is editing
+        env = open_env(source, replace(self.options, seed=seed, copy=number, timeout_wait=timeout))
         try:
             return wrap(env, self.wrappers)
         except BaseException:

@@ -1,11 +1,15 @@
 """Whole runs against Unity's own ML-Agents runtime, held to the tally that the game keeps for itself."""
 
 import json
+import time
 
 import numpy as np
+import psutil
 import pytest
 
 from brains.loop import Loop
+from tests.brains.test_unity_player import eventually
+from tests.end_to_end.test_editor import check_the_day, stop_twice_then_interrupt
 from tests.support.running import curve, run
 from trainer import Trainer
 
@@ -121,3 +125,19 @@ def test_a_teams_return_in_replay_is_the_score_of_its_match(game):
         sizes = [3, 2, 0] if outlived else [3, 0]
         # A knight who comes back to life may decide a step before the others.
         assert list(dict.fromkeys(present)) in (sizes, [1, *sizes])
+
+
+def test_stop_saves_and_the_next_play_carries_on_through_a_pause(game, tmp_path):
+    build = game("corridor")[0]
+
+    def press_play_pause_and_stop(port):
+        editor = psutil.Popen([build, "--mlagents-port", str(port), "--stop-after", "400"])
+        eventually(lambda: any(path.stat().st_size for path in tmp_path.glob(f"tally-{editor.pid}.jsonl")))
+        editor.suspend()
+        time.sleep(11)
+        editor.resume()
+        editor.wait(120)
+
+    code, output, seen = stop_twice_then_interrupt(tmp_path, press_play_pause_and_stop, "--timeout-wait", "10")
+    check_the_day(code, output, seen)
+    assert "is paused" in output

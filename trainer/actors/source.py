@@ -132,7 +132,7 @@ class Actors:
     def _snapshot(self) -> Weights:
         return {key: policy.get_weights() for key, policy in policies_of(self._run.brain_set).items()}
 
-    def steps(self) -> Generator[Step, None, None]:
+    def steps(self, on_stop: Callable[[], None]) -> Generator[Step, None, None]:
         while True:
             for remote in self._remotes[:-1]:
                 self._keep_busy(remote)

@@ -52,7 +52,10 @@ class Worker:
         """Explore for a while. The running episodes go on from one call to the next."""
         with self._reporting() as report:
             self._obey(orders, weights)
-            steps, self._steps = self._steps or self._play.steps(), None  # an exception finishes the generator
+            steps, self._steps = (
+                self._steps or self._play.steps(on_stop=lambda: None),
+                None,
+            )  # an exception finishes the generator
             end, count = time.monotonic() + REPORT_SECONDS, 0
             for step in steps:
                 self._deliver(step, report)

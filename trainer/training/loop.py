@@ -1,5 +1,6 @@
 """One call of `Trainer.train`: consumes steps, and does what falls due until the run is solved or spent."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ from trainer.training.saving import RunWriter
 from trainer.training.scoreboard import Standing
 from trainer.training.sources import Source
 from trainer.training.state import BrainStats, Budget, RunState
+
+log = logging.getLogger(__name__)
 
 CHECK_STEPS = 32  # between two looks at what is due
 
@@ -71,7 +74,7 @@ class Training:
         self._pace()
         if self._is_over():
             return
-        with closing(self.source.steps()) as steps:
+        with closing(self.source.steps(self._save_at_stop)) as steps:
             try:
                 self._follow(steps)
             finally:
@@ -94,6 +97,17 @@ class Training:
                     break
                 next_check = run.steps + self._steps_until_due()
             check_interrupts()
+
+    def _save_at_stop(self) -> None:
+        """The next Play may never come, and the user may want to try the model first."""
+        if self.writer and self._begun:
+            self._read_clock()
+            self.writer.save_latest()
+            self.writer.export_models()
+            log.warning(
+                "Saved and exported step %s to %s. Ctrl-C ends the run.", f"{self.run.steps:,}", self.writer.folder.path
+            )
+        self._interrupts.check()
 
     def _look_at_episodes(self) -> Running:
         """Note those that are still running. After an error the source has none, and the last sight of them stays."""

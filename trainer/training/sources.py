@@ -29,8 +29,11 @@ class Plan:
 class Source(Protocol):
     evaluates_greedily: bool  # whatever the agents are
 
-    def steps(self) -> Generator[Step, None, None]:
-        """Steps without end, each of which the agents have already learned from. Closing it ends the open lives."""
+    def steps(self, on_stop: Callable[[], None]) -> Generator[Step, None, None]:
+        """Steps without end, each of which the agents have already learned from. Closing it ends the open episodes.
+
+        `on_stop` is called between two steps, once the Editor has left Play mode.
+        """
 
     def is_waiting(self) -> bool:
         """Whether it waits for another process now, so that an exception would leave the agents whole."""
@@ -66,11 +69,11 @@ class LocalPlay:
         self._known_brains = 0
         self._postponing: list[FollowsSource] = []
 
-    def steps(self) -> Generator[Step, None, None]:
+    def steps(self, on_stop: Callable[[], None]) -> Generator[Step, None, None]:
         brain_set, league, step_agents = self._brain_set, self._league, self._plan.step_agents
         steps, pool = self._runner.loop.play(self._players, self._plan.rules), self._runner.pool
         if pool.external:  # the game and the networks then work at the same time
-            pool.meanwhile = self._catch_up
+            pool.meanwhile, pool.on_stop = self._catch_up, on_stop
         self._is_playing = True
         try:
             for step in steps:
@@ -79,7 +82,7 @@ class LocalPlay:
                 step.teach(brain_set, step_agents)
                 yield step
         finally:
-            pool.meanwhile, self._is_playing = None, False
+            pool.meanwhile, pool.on_stop, self._is_playing = None, None, False
             self._catch_up(postpone=False)
             steps.close()
 

@@ -1,5 +1,6 @@
 """The conversation with one player or the Editor, and the ways in which it fails."""
 
+import itertools
 import logging
 import threading
 from pathlib import Path
@@ -11,7 +12,7 @@ from brains.envs.unity.builds import find_program
 from brains.envs.unity.player import Player
 from brains.envs.unity.protocols import MESSAGE_BY_METHOD, OK
 from brains.envs.unity.server import Server
-from brains.errors import EnvError, UserError
+from brains.errors import EditorStopped, EnvError, UserError
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +52,25 @@ class Link:
         self._server.answers.put(answer)
 
     def receive(self) -> Any:
-        """The player's next message."""
+        """The player's next message. Once the Editor plays, its silence is a pause or a breakpoint, and may last."""
         if self._failure:
             raise self._failure
-        naps = 0
-        while naps * _NAP < self._timeout:
+        may_pause = self._player is None and bool(self.method)
+        for naps in itertools.count():
+            if (naps - 1) * _NAP < self._timeout <= naps * _NAP and may_pause:
+                log.warning("%s is paused, or no agent requests decisions. Waiting for it.", self.name)
+            elif self._timeout <= naps * _NAP and not may_pause:
+                break
             try:
                 call = self._server.calls.get(timeout=_NAP)
             except Empty:
-                naps += 1
                 continue
             if call is not None:
                 self.method, data = call
                 message = MESSAGE_BY_METHOD[self.method].FromString(data)
-                if message.header.status == OK:
+                # An Editor that crashed or recompiled said no goodbye, and now greets us in a new Play.
+                greets_again = may_pause and message.unity_output.rl_initialization_output.communication_version
+                if message.header.status == OK and not greets_again:
                     self.our_turn = True
                     return message
             self._server.dismiss()
@@ -77,7 +83,7 @@ class Link:
         if self._closed.locked():
             return EnvError(f"{self.name} was closed.")
         if self._player is None:
-            return EnvError(f"{self.name} left Play mode.")
+            return EditorStopped(f"{self.name} left Play mode.")
         if self._player.has_ended(patience=3):
             return self._player.exit_error()
         return EnvError(f"{self.name} ended the connection.{self._player.log_tail()}")

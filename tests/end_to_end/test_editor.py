@@ -1,0 +1,83 @@
+"""A day in the Editor: Play, pause, Stop, and Play again. The stand-in player dials in, as the Editor does."""
+
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psutil
+import pytest
+
+from brains.envs.base import EnvOptions
+from brains.errors import EditorStopped
+from brains.loop.runner import EnvFactory
+from tests.brains.test_unity_player import ACTIONS, eventually, free_port
+from tests.support.player import make_build
+from trainer.storage.checkpoint import Checkpoint
+
+
+def play(build, port):
+    return psutil.Popen([build, "--mlagents-port", str(port)])
+
+
+def stop_twice_then_interrupt(folder, press_play_and_stop, *more):
+    """The exit code, the output, and after each Stop the checkpoint's steps and the models' bytes."""
+    port, output, seen = free_port(), folder / "output.txt", []
+    flags = ["--env", "editor", "--base-port", str(port), "--run-id", "day", "--results-dir", str(folder)]
+    flags += ["--set", "hyperparameters.buffer_init_steps=50", *more]
+    with output.open("w") as file:
+        trainer = subprocess.Popen([sys.executable, "-m", "cli", "train", *flags], stdout=file, stderr=file)
+    try:
+        for plays in range(3):
+            while output.read_text().count("Press Play") <= plays:
+                assert trainer.poll() is None, output.read_text()
+                time.sleep(0.05)
+            if plays:
+                models = [path.read_bytes() for path in (folder / "day").glob("*.onnx")]
+                seen.append((Checkpoint(folder / "day").steps, models))
+            if plays < 2:
+                press_play_and_stop(port)
+        trainer.send_signal(signal.SIGINT)
+        return trainer.wait(40), output.read_text(), seen
+    finally:
+        trainer.kill(), trainer.wait()
+
+
+def check_the_day(code, output, seen):
+    (first_steps, first_models), (steps, models) = seen
+    assert 50 < first_steps < steps and first_models and first_models != models
+    assert output.count("left Play mode") == output.count("Saved and exported") == 2
+    assert code == 130 and "Starting it again" not in output and "Traceback" not in output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends Ctrl-C as a signal")
+def test_stop_saves_and_exports_and_the_next_play_carries_on(tmp_path):
+    build = make_build(tmp_path, "continuous", quit_after=500)
+    check_the_day(*stop_twice_then_interrupt(tmp_path, lambda port: play(build, port).wait(60)))
+
+
+def test_a_later_play_and_a_pause_may_take_any_time_and_a_crash_is_a_stop(tmp_path, caplog):
+    build, port = make_build(tmp_path, "continuous", sleep=0.05), free_port()
+    factory = EnvFactory("editor", EnvOptions(base_port=port, timeout_wait=0.1))
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(factory.open, 0, launch=1)
+        eventually(lambda: "Press Play" in caplog.text)
+        time.sleep(0.3)
+        editor = play(build, port)
+        try:
+            with closing(waiting.result()) as env:
+                env._link._timeout = 0.1  # as in a first Play
+                editor.suspend()
+                stepping = pool.submit(env.step, ACTIONS)
+                eventually(lambda: "is paused" in caplog.text)
+                editor.resume()
+                assert stepping.result().rows
+
+                editor.kill(), editor.wait()
+                stepping, editor = pool.submit(env.step, ACTIONS), play(build, port)
+                with pytest.raises(EditorStopped):
+                    stepping.result()
+        finally:
+            editor.kill(), editor.wait()
