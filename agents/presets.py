@@ -82,7 +82,8 @@ _PAPERS: dict[str, Tree] = {
 _PAPERS["recurrent_sac"] = without(_PAPERS["sac"], {"hyperparameters": {"batch_size": None}})
 
 # Greedy players repeat a few games with each other, and are lost when a stranger plays another.
-_TURNS: Tree = {"hyperparameters": {"exploration_final_eps": 0.25}}
+_TURNS: Tree = {"hyperparameters": {"exploration_final_eps": 0.25, "exploration_persistence": 1}}
+_BEST_MOVES: Tree = {"hyperparameters": {"draw_temperature": 0.0}}  # one slip loses such a game
 _BOARD: Tree = {"network_settings": {"board": True}, "hyperparameters": {"batch_size": 64}}
 
 # By name, and then by algorithm. "*" is any algorithm.
@@ -91,7 +92,13 @@ PRESETS: dict[str, dict[str, Tree]] = {
     # With images, half the batch learns a little less from a step, and more in a second.
     "camera": {algorithm: {"hyperparameters": {"batch_size": 32}} for algorithm in ("dqn", "apex", "sac")},
     "teams": {"*": {"team_credit": True}},
-    "turns": {"dqn": _TURNS, "r2d2": _TURNS, "sac": _TURNS, "recurrent_sac": _TURNS},
+    "turns": {
+        "dqn": merge(_TURNS, _BEST_MOVES),
+        "apex": _BEST_MOVES,
+        "r2d2": _TURNS,
+        "sac": _TURNS,
+        "recurrent_sac": _TURNS,
+    },
     # On a board, most moves change the outcome little, and noise would hide which is the best.
     "board": {"dqn": merge(_BOARD, {"hyperparameters": {"advantage_learning": 0.7}}), "apex": _BOARD},
 }
