@@ -71,7 +71,7 @@ def learning() -> None:
 def defaults() -> None:
     untuned = grouped([row for row in load("defaults") if row["trial"] == "defaults:untuned"], "task")
     for name, agent, tasks in ("classic", "DQN", CLASSIC), ("sac", "SAC", LONG):
-        draw(name, {task: {f"{agent}, untuned": curves(untuned[task,])} for task in tasks})
+        draw(name, {task: {f"{agent}, untuned": curves(untuned[task,])} for task in tasks if (task,) in untuned})
     for key, rows in grouped(load("defaults") + load("classic"), "trial", "task", "name").items():
         print(f"| {key} | {len(rows)} | {spread([row['score'] for row in rows])} |")
 
