@@ -38,7 +38,7 @@ def test_the_agent_and_its_model_draw_from_the_softmax_of_the_allowed_values(tmp
 
 
 def test_the_temperature_follows_the_errors_and_is_zero_if_that_is_set():
-    for factor in (0.2, 0):
+    for factor in (0.001, 0):  # so small that the bound is far
         with Trainer("gym:CartPole-v1", progress=False) as trainer:
             agent = DQNAgent(trainer.specs["CartPole-v1"], draw_temperature=factor, hidden_units=8)
             trainer.train(BrainSet([Brain("CartPole-v1", [agent])]), steps=700)
@@ -83,3 +83,19 @@ def test_a_clone_plays_its_best_as_imitation_tells_nothing_of_td_errors(tmp_path
     while agent.num_updates < 10:
         next(passes)
     assert agent.policy.temperature == 0
+
+
+class Lottery(Door):
+    """Action 1 earns 0.5 more, beside a lottery whose deviation is 2."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.5 * action + self.np_random.normal(0, 2), True, False, {}
+
+
+def test_chance_in_the_game_does_not_make_it_draw_a_choice_that_it_knows_to_be_worse():
+    with Trainer(Lottery, progress=False) as trainer:
+        trainer.train(trainer.brain_set, n_episodes=None, steps=4000)
+        [agent] = trainer.brain_set.agents()
+    agent.set_mode("eval")
+    assert agent.policy.temperature > 0
+    assert agent.get_action(np.zeros((1000, 1), np.float32)).value.mean() > 0.97
