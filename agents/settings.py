@@ -72,9 +72,7 @@ class Hyperparameters(Model):
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
     clip_targets: bool = Field(True, description="Bootstrap only from values that the rewards seen so far allow.")
-    scale_rewards: bool = Field(
-        True, description="Count losses in a unit that follows the largest reward, so that its scale does not matter."
-    )
+    scale_rewards: bool = Field(True, description="Learn alike whatever the size of the rewards.")
     priority_exponent: Fraction = Field(0.6, description="Alpha of prioritized replay.")
     importance_exponent: Fraction = Field(0.4, description="Beta of prioritized replay, at the start.")
     importance_schedule: Literal["constant", "decay", "linear"] = Field(

@@ -29,7 +29,11 @@ class QHyperparameters(Hyperparameters):
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
     huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
-    huber_threshold: float = Field(1.0, gt=0, description="A TD error of more units pulls no harder than this one.")
+    huber_threshold: float = Field(
+        1.0,
+        gt=0,
+        description="Larger TD errors pull no harder. With `scale_rewards`, a multiple of the largest reward.",
+    )
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
 
@@ -37,7 +41,7 @@ class Drawing(Model):
     """Not for a recurrent network, whose model must note the action that was played, and cannot know which that is."""
 
     draw_temperature: float = Field(
-        0.2, ge=0, description="Trained play draws from a softmax of the values, at this times the median TD error."
+        0.2, ge=0, description="How freely a trained brain draws among nearly tied choices. At 0 it takes the best."
     )
 
 

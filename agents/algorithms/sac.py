@@ -36,7 +36,11 @@ class SACHyperparameters(Scheduled, Hyperparameters):
     exploration_half_life: float = like(Scheduled, "exploration_half_life", 2000)
     exploration_final_eps: Fraction = like(Scheduled, "exploration_final_eps", 0.0)
     exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 16)
-    init_entcoef: float = Field(0.1, gt=0, description="The weight alpha of the entropy at the start, in units.")
+    init_entcoef: float = Field(
+        0.1,
+        gt=0,
+        description="The first weight of the entropy. With `scale_rewards`, a multiple of the largest reward.",
+    )
     target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
     discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
