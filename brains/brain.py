@@ -99,7 +99,7 @@ class BrainSet:
                 _check_fit(agent.spec, spec)
                 agent.spec = agent.spec.playing_in(spec)
             if getattr(agent, "has_budget", True):  # an agent that never learns, such as a random one, need not see
-                _check_sight(spec)
+                check_sight(spec)
         return brain
 
     def brains(self) -> list[Brain]:
@@ -143,7 +143,7 @@ def _check_fit(made_for: BrainSpec, spec: BrainSpec) -> None:
         )
 
 
-def _check_sight(spec: BrainSpec) -> None:
+def check_sight(spec: BrainSpec) -> None:
     if blind := [sensor.name for sensor in spec.sensors if sensor.blind]:
         raise UserError(
             f"Sensor {blind[0]!r} of behaviour {spec.name!r} is a camera, which sees nothing under --no-graphics. "

@@ -3,6 +3,7 @@
 import re
 import struct
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from benchmarks.scenes import SCENES, make
 from benchmarks.scenes.env import SceneEnv
 from benchmarks.scenes.grid_world import GridWorld
-from benchmarks.scenes.scoring import ARENAS, Model, Policy, draw, play, random_play, unity_file
+from benchmarks.scenes.scoring import ARENAS, Policy, model_play, play, random_play, unity_file
 from benchmarks.scenes.wire import Encoder
 from brains.envs.base import DECIDES
 from brains.steps import States
@@ -53,7 +54,8 @@ class Barracuda:
             x = x @ weights[layer + "kernel"] + weights[layer + "bias"]
             x = x / (1 + np.exp(-x.clip(-50)))
         if states.spec.actions.branches:
-            return draw(self._rng, states.spec, x @ weights["policy/dense/kernel"])
+            logits = x @ weights["policy/dense/kernel"]  # of the one branch
+            return (logits + self._rng.gumbel(size=logits.shape)).argmax(axis=1, keepdims=True)
         mean = x @ weights["policy/mu/kernel"] + weights["policy/mu/bias"]
         return self._rng.normal(mean, np.exp(weights["policy/log_std"])).clip(-3, 3) / 3
 
@@ -67,8 +69,9 @@ class PlusOnly(GridWorld):
 
 
 def unity_policy(scene: str) -> Policy:
-    path = unity_model(scene)
-    return Barracuda(path) if path.suffix == ".nn" else Model(path)
+    path, (spec,) = unity_model(scene), make(scene, 0, 1).specs.values()
+    seen = replace(spec, sensors=spec.sensors[:1]) if scene == "GridWorld" else spec
+    return Barracuda(path) if path.suffix == ".nn" else model_play(path, seen)
 
 
 def check(scene: str, arenas: int = ARENAS, episodes: int = 3) -> dict:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 
 from benchmarks.scenes import make
 from benchmarks.scenes.env import SceneEnv
 from brains.envs.base import DECIDES
 from brains.specs import BrainSpec
 from brains.steps import States
+from trainer.models import Model, ModelAgent
 
 ARENAS = 100
 Policy = Callable[[States], np.ndarray]  # [N, width]. An agent's slot is its number
@@ -30,52 +29,9 @@ def random_play(seed: int = 0) -> Policy:
     return lambda states: states.spec.actions.random(rng, len(states), states.masks)
 
 
-def draw(rng: np.random.Generator, spec: BrainSpec, logits: np.ndarray) -> np.ndarray:
-    """A choice in each branch, [N, branches]."""
-    noisy = logits + rng.gumbel(size=logits.shape)
-    return np.stack([noisy[:, span].argmax(axis=1) for span in spec.actions.spans], axis=1)
-
-
-class Model:
-    """An ONNX file of ours, of mlagents-learn's or of Unity's examples. Each episode starts with a memory of zeros."""
-
-    def __init__(self, path: Path, seed: int = 0) -> None:
-        model = onnx.load(path)
-        for output in model.graph.output:  # mlagents-learn declares the memory of one agent, and returns that of all
-            output.type.tensor_type.ClearField("shape")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        onnxruntime.set_seed(seed)
-        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        self._inputs = {each.name: each.shape for each in self._session.get_inputs()}
-        present = {each.name for each in self._session.get_outputs()}
-        self._outputs = [
-            name for name in ("discrete_actions", "continuous_actions", "recurrent_out") if name in present
-        ]
-        self._memories: dict[int, np.ndarray] = {}  # by agent, [1, M]
-        self._rng = np.random.default_rng(seed)
-
-    def __call__(self, states: States) -> np.ndarray:
-        sensors = [values / np.float32(255) if values.ndim == 4 else values for values in states.sensors]
-        feed = {f"obs_{index}": values for index, values in enumerate(sensors)}
-        if states.masks is not None:
-            feed["action_masks"] = states.masks.astype(np.float32)
-        if "vector_observation" in self._inputs:  # before version 3: all vectors as one, buffers in Barracuda's layout
-            feed["vector_observation"] = np.hstack([values for values in sensors if values.ndim == 2])
-            if sensors[0].ndim == 3:
-                feed["obs_0"] = sensors[0].reshape(-1, *sensors[0].shape[:0:-1]).transpose(0, 2, 1)
-        if "recurrent_in" in self._inputs:
-            zeros = np.zeros((1, self._inputs["recurrent_in"][-1]), np.float32)
-            agents = zip(states.slots, states.ages, strict=True)
-            feed["recurrent_in"] = np.array([self._memories[agent] if age else zeros for agent, age in agents])
-
-        results = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})
-        outputs = {name: values.reshape(len(states), -1) for name, values in zip(self._outputs, results, strict=True)}
-        if "recurrent_out" in outputs:
-            self._memories.update(zip(states.slots, outputs.pop("recurrent_out")[:, None], strict=True))
-        if "vector_observation" in self._inputs and "discrete_actions" in outputs:  # these are log probabilities
-            outputs["discrete_actions"] = draw(self._rng, states.spec, outputs["discrete_actions"])
-        return np.hstack(list(outputs.values()))
+def model_play(path: Path, spec: BrainSpec, seed: int = 0) -> Policy:
+    agent = ModelAgent(Model(path), spec, seed=seed)
+    return lambda states: agent.get_action(states).value
 
 
 def returns(env: SceneEnv, sides: list[tuple[Policy, np.ndarray]], episodes: int) -> np.ndarray:
@@ -131,5 +87,7 @@ def play(env: SceneEnv, policy: Policy, episodes: int = 1, opponent: Policy | No
 
 def score(scene: str, model: Path, episodes: int = 1, seed: int = 0, opponent: Path | None = None) -> dict:
     """That of an ONNX file, in so many episodes of each of `ARENAS` arenas."""
-    other = Model(opponent, seed) if opponent else random_play(seed)
-    return play(make(scene, 2**31 + seed, ARENAS), Model(model, seed), episodes, other)  # no training has this seed
+    env = make(scene, 2**31 + seed, ARENAS)  # no training has this seed
+    (spec,) = env.specs.values()
+    other = model_play(opponent, spec, seed + 1) if opponent else random_play(seed)
+    return play(env, model_play(model, spec, seed), episodes, other)
