@@ -174,6 +174,7 @@ def upgrade_state(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
         state = _state_of_1_0(state, section, spec)
     schedule, learner = state["schedule"], state["learner"]
     limiter = {key: schedule[key] for key in ("steps", "reported", "furthest")} | {"pending": state["owed"]}
+    limiter |= {"head_start": 0.0, "renewed_at": None}
     bounds = {"rewards": state["reward_range"], "strength": state["reward_strength"]}
     bounds |= {"rewarded_steps": schedule["rewarded"], "is_pretrained": state["has_borrowed"]}
     moved = ["schedule", "learner", "actor_optimizer", "owed", "reward_range", "reward_strength", "has_borrowed"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agents.base import Agent, Prepares
 from brains.brain import BrainSet
+from brains.changes import SpecChange
 from brains.errors import UserError, suggest
 from brains.loop.runner import Runner
 from brains.ram import check_memory
@@ -38,7 +39,9 @@ def check_environment(stored: Checkpoint, runner: Runner) -> None:
     if stored.run_config.env_settings.legacy_unity_images:
         cure = "Set env_settings.legacy_unity_images, or pass legacy_unity_images=True to Trainer."
     for name in filter(runner.loop.specs.__contains__, stored.specs):
-        for old, new in zip(stored.specs[name].sensors, runner.loop.specs[name].sensors, strict=False):
+        change = SpecChange(stored.specs[name], runner.loop.specs[name])
+        for before, after in change.pairs.items():
+            old, new = change.old.sensors[before], change.new.sensors[after]
             if old.kind == new.kind and (old.floats, old.gain) != (new.floats, new.gain):
                 raise UserError(f"{stored.path}: its {name!r} learned to see {old.name!r} on another scale. {cure}")
 

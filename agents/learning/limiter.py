@@ -16,15 +16,30 @@ class Limiter:
         self._budget = max_steps or DEFAULT_MAX_STEPS
         self._reported: float | None = None  # the spent share of the budget, once a trainer has told it
         self._furthest = 0.0
+        self._head_start = 0.0  # steps that the schedules count beside its own
+        self._renewed_at: int | None = None  # the step at which the game got new actions
 
     @property
     def progress(self) -> Progress:
         share = min(self.steps / self._budget if self._reported is None else self._reported, 1.0)
-        return Progress(self.steps, share, max(self._furthest, share))
+        return Progress(self.steps + int(self._head_start), share, max(self._furthest, share))
 
     def report(self, share: float) -> None:
         """A trainer knows of limits beside `max_steps`."""
         self._furthest, self._reported = self.progress.furthest, float(share)
+
+    def follow(self, source: Mapping[str, Any]) -> None:
+        """Its weights are pretrained, so the schedules go on from where the limiter with this state had come."""
+        self._head_start = float(source["steps"] + source["head_start"] - self.steps)
+        self._furthest = source["furthest"]
+
+    def rewind(self) -> None:
+        """There is much to learn anew, so the schedules that go by steps start again."""
+        self._head_start, self._furthest = -float(self.steps), 0.0
+
+    def renew(self) -> None:
+        """There are new actions, which only exploration will try."""
+        self._renewed_at = self.steps
 
     def count(self, steps: int, inserted: int, may_learn: bool) -> None:
         """`steps` were made, and gave the replay buffer `inserted` items."""
@@ -43,13 +58,20 @@ class Limiter:
 
     def epsilon(self, slots: list[int]) -> float:
         """As an actor asks for it, for an algorithm whose exploration is `Scheduled`."""
-        return schedules.epsilon(self._settings, self.progress)  # type: ignore[arg-type]
+        settings: Any = self._settings
+        epsilon = schedules.epsilon(settings, self.progress)
+        if self._renewed_at is None:
+            return epsilon
+        return max(epsilon, schedules.renewed_epsilon(settings, self.steps - self._renewed_at))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "pending": self.pending, "reported": self._reported, "furthest": self._furthest}
+        state = {"steps": self.steps, "pending": self.pending, "reported": self._reported, "furthest": self._furthest}
+        return state | {"head_start": self._head_start, "renewed_at": self._renewed_at}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not -1 <= state["pending"] <= 2**62:
             raise ValueError(f"it cannot have {state['pending']} updates pending")
         self.steps, self.pending, self._furthest = state["steps"], state["pending"], state["furthest"]
         self._reported = None if state["reported"] is None else min(max(0.0, float(state["reported"])), 1.0)
+        self._head_start = float(min(max(state["head_start"], -self.steps), 2**62))
+        self._renewed_at = None if state["renewed_at"] is None else min(max(int(state["renewed_at"]), 0), self.steps)

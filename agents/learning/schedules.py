@@ -5,6 +5,7 @@ from typing import NamedTuple
 from agents.settings import Hyperparameters, Scheduled
 
 EXPLORING_SHARE = 0.1  # of the budget, over which a `linear` epsilon falls
+RENEWED_EPSILON = 0.1  # after the game has got new actions
 DECAYED_RATE = 0.25  # of the learning rate, where `decay` ends
 FINAL_RATE = 0.05  # where `linear` ends, so that a run that goes on past its budget still learns
 
@@ -27,6 +28,11 @@ def epsilon(settings: Scheduled, progress: Progress) -> float:
     else:
         return last + (first - last) / (1 + (progress.steps / settings.exploration_half_life) ** 2)
     return last if share >= 1 else first + (last - first) * share
+
+
+def renewed_epsilon(settings: Scheduled, steps: int) -> float:
+    """The least epsilon, so many steps after the game has got new actions."""
+    return min(RENEWED_EPSILON, settings.exploration_initial_eps) / (1 + (steps / settings.exploration_half_life) ** 2)
 
 
 def learning_rate(settings: Hyperparameters, progress: Progress) -> float:

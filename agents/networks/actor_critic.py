@@ -1,18 +1,20 @@
 """An actor and two critics on one encoder."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from agents.networks.axes import NO_BRANCH, Axis, Entries, choices_of, continuous_of
 from agents.networks.base import Network
 from agents.networks.mlp import GAIN_PACE, MLP, ValueMLP
 from agents.settings import NetworkSettings
 from brains.specs import BrainSpec
 
 LOG_STD = -5.0, 2.0
+NEW_LOGIT_GAP = 3.0  # a choice that is added to the game starts as a twentieth as likely as a usual one, or less
 
 
 class Choice(NamedTuple):
@@ -71,6 +73,20 @@ class ActorCritic(Network):
             ValueMLP([width + continuous, *hidden, choices or 1], norm, goals) for _ in range(2)
         )
         self.actor = ActorHead([width, *hidden], continuous, choices, norm, alpha, goals)
+        self.actions = spec.actions
+
+    def feature_entries(self) -> Entries:
+        return self.encoder.entries()
+
+    def axes(self) -> Iterator[Axis]:
+        features, continuous, choices = self.feature_entries(), continuous_of(self.actions), choices_of(self.actions)
+        yield from super().axes()
+        yield from self.actor.layers.reads(features)
+        yield self.actor.layers.writes([*continuous, *continuous_of(self.actions, part=1), *choices], NEW_LOGIT_GAP)
+        for critic in self.critics:
+            assert isinstance(critic, ValueMLP)
+            yield from critic.reads([*features, *continuous])
+            yield critic.writes(choices or [NO_BRANCH])
 
     @property
     def trunk(self) -> list[nn.Module]:

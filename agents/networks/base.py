@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile.adam import can_learn
+from agents.networks.axes import Axis
 from agents.networks.context import Context
 from agents.networks.encoders import Encoder
 from agents.networks.mlp import MLP, ValueMLP
@@ -66,12 +67,17 @@ class Network(nn.Module):
         for index, normalizer in self.normalizers.items():
             if isinstance(normalizer, Normalizer):
                 normalizer.set_squashing(f"normalizers.{index}.squashes" in weights)
+                normalizer.set_missing(f"normalizers.{index}.missed" in weights)
         for index, camera in self._cameras.items():
             if subtract_mean_image and index not in self.normalizers:
                 self.normalizers[index] = MeanImage(camera).to(one.device)
             elif not subtract_mean_image and index in self.normalizers:
                 del self.normalizers[index]
         return self
+
+    def axes(self) -> Iterator[Axis]:
+        """Each axis of a weight that stands for sensors or actions. A subclass adds those of its own layers."""
+        return self.encoder.axes()
 
     @property
     def work(self) -> int:

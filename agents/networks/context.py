@@ -1,9 +1,11 @@
 """Layers by which one input changes what another means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
+
+from agents.networks.axes import Entries, Reads
 
 
 class Context(nn.ModuleDict):
@@ -25,6 +27,10 @@ class GoalGate(Context):
         self._goals = list(goals)
         if goals:
             self["scale"] = nn.Linear(sum(span.stop - span.start for span in goals), width, bias=False)
+
+    def reads(self, inputs: Entries) -> Iterator[Reads]:
+        if "scale" in self:
+            yield Reads(self.get_parameter("scale.weight"), 1, [each for span in self._goals for each in inputs[span]])
 
     def forward(self, hidden: Tensor, inputs: Tensor) -> Tensor:  # [N, width], [N, ...] -> [N, width]
         if "scale" not in self:

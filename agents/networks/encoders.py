@@ -1,7 +1,7 @@
 """Turns a body's sensors into one row of features."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile import is_traceable
+from agents.networks.axes import Entries, Entry, Reads, inputs_of
 from agents.networks.context import Context
 from brains.errors import UserError
 from brains.imports import import_object, reference_to
@@ -50,6 +51,16 @@ class EntityEncoder(nn.Module):
         if own:
             self.context.update({"scale": nn.Linear(own, width), "shift": nn.Linear(own, width)})
         self._sizes = (*shape, width)
+
+    def reads(self, features: Entries, own: Entries) -> Iterator[Reads]:
+        yield Reads(self.get_parameter("layers.0.weight"), 1, features)
+        for name in filter(self.context.__contains__, ("scale", "shift")):
+            yield Reads(self.context.get_parameter(f"{name}.weight"), 1, own)
+
+    def gains(self) -> list[float]:
+        """The factor that each output carries: a mean counts the padding too."""
+        count, _, width = self._sizes
+        return [1.0] * width + [1 / count] * width
 
     def forward(self, entities: Tensor, own: Tensor | None) -> Tensor:  # [N, entities, features], [N, own]
         count, features, width = self._sizes
@@ -98,6 +109,25 @@ class Encoder(nn.Module):
         edges = list(accumulate((row.shape[1] for row in rows), initial=0))
         spans = zip([sensor for sensor in spec.sensors if sensor.size], pairwise(edges), strict=True)
         self.width, self.goals = edges[-1], [slice(*span) for sensor, span in spans if sensor.goal]  # their columns
+        self._widths = [row.shape[1] for row in rows]
+
+    def entries(self) -> list[Entry]:
+        """What each of its `width` columns stands for."""
+        entries, present = [], [index for index, sensor in enumerate(self.sensors) if sensor.size]
+        for index, width in zip(present, self._widths, strict=True):
+            part = self.parts[index]
+            kind: Any = "input" if isinstance(part, nn.Identity) else "feature"
+            gains = part.gains() if isinstance(part, EntityEncoder) else [1.0] * width
+            entries += [Entry(kind, index, number, gain=gain) for number, gain in enumerate(gains)]
+        return entries
+
+    def axes(self) -> Iterator[Reads]:
+        own = [entry for index in self._vectors for entry in inputs_of(self.sensors[index], index)]
+        for index, (part, sensor) in enumerate(zip(self.parts, self.sensors, strict=True)):
+            if isinstance(part, EntityEncoder):
+                yield from part.reads(inputs_of(sensor, index), own)
+            elif sensor.kind == "camera" and sensor.size and index not in self.custom:
+                yield Reads(next(part.parameters()), 1, inputs_of(sensor, index))
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:
         """[N, width] from float [N, *shape] each, with cameras in 0..1."""

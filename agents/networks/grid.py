@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from agents.networks.axes import Entry, choices_of
 from brains.errors import UserError
 from brains.specs import BrainSpec
 
@@ -21,6 +22,8 @@ class ActionGrid:
         self.values: np.ndarray = np.concatenate(choices).astype(actions.dtype)  # [A] each column's action
         self._lows, self._last = self.values[self.starts], np.array(self.sizes) - 1
         self._scales = self._last / np.maximum(self.values[self.starts + self._last] - self._lows, 1e-30)
+        levels = [Entry("level", index, level) for index in range(len(actions.ranges)) for level in range(bins)]
+        self.entries = choices_of(actions) + levels  # [A]
         self._free_columns = self.width - sum(actions.branches)
 
     def columns(self, actions: np.ndarray) -> np.ndarray:

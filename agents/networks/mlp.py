@@ -1,12 +1,13 @@
 """Fully connected layers."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from agents.networks.axes import Entries, Reads, Writes
 from agents.networks.context import GoalGate
 from brains.ram import check_network
 
@@ -36,6 +37,13 @@ class MLP(nn.Module):
     def adopt(self, names: Collection[str], layer_norm: bool) -> None:
         """Become the layers that weights of these names were trained in."""
         self.layer_norm = layer_norm
+
+    def reads(self, inputs: Entries) -> Iterator[Reads]:
+        yield Reads(self.weights[0], 0, inputs)
+        yield from self.goal_gate.reads(inputs)
+
+    def writes(self, outputs: Entries, margin: float = 0.01) -> Writes:
+        return Writes(self.weights[-1], self.biases[-1], outputs, margin)
 
     def forward(self, x: Tensor) -> Tensor:  # [N, widths[0]] -> [N, widths[-1]]
         outputs = x

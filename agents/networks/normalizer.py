@@ -24,10 +24,12 @@ class Normalizer(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    missed: Tensor | None
 
     def __init__(self, shape: tuple[int, ...], squashes: bool = False) -> None:
         super().__init__()
         self.set_squashing(squashes)
+        self.set_missing(False)
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -36,6 +38,10 @@ class Normalizer(nn.Module):
 
     def set_squashing(self, squashes: bool) -> None:
         self.register_buffer("squashes", torch.ones(()) if squashes else None)
+
+    def set_missing(self, has_late_entries: bool) -> None:
+        """An entry that was added to the game later has missed some of the count."""
+        self.register_buffer("missed", torch.zeros_like(self.mean) if has_late_entries else None)
 
     def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Normalizer":
         """The buffers stay on the host, as not every device has float64."""
@@ -46,7 +52,8 @@ class Normalizer(nn.Module):
         """Chan's rule for joining two samples' moments."""
         count, mean, variance = self.count.numpy(), self.mean.numpy(), self.variance.numpy()
         count += len(values)
-        share, gap = len(values) / count, values.mean(axis=0, dtype=np.float64) - mean
+        seen = count if self.missed is None else count - self.missed.numpy()
+        share, gap = len(values) / seen, values.mean(axis=0, dtype=np.float64) - mean
         mean += share * gap
         variance[...] = (1 - share) * (variance + share * gap**2) + share * values.var(axis=0, dtype=np.float64)
         _refresh(self)

@@ -1,11 +1,12 @@
 """The feed-forward Q-network."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from agents.networks.axes import Axis, Entries, Entry, Reads, Writes
 from agents.networks.base import Network
 from agents.networks.grid import ActionGrid
 from agents.networks.mlp import ValueMLP
@@ -45,6 +46,15 @@ class QHead(ValueMLP):
         super().__init__([*widths, grid.width + dueling], layer_norm, goals)
         self.gate = nn.ParameterDict()  # empty, unless stored weights bring one
         self.dueling = Dueling(grid) if dueling else None
+        self.columns = grid.entries
+
+    def reads(self, inputs: Entries) -> Iterator[Reads]:
+        yield from super().reads(inputs)
+        yield from (Reads(weights, 0, inputs) for weights in self.gate.values())
+
+    def writes_values(self) -> Writes:
+        baseline = Entry("baseline", gain=ADVANTAGE_GAIN if self.layer_norm else 1.0)
+        return self.writes([baseline, *self.columns] if self.dueling else self.columns)
 
     def adopt(self, names: Collection[str], layer_norm: bool) -> None:
         super().adopt(names, layer_norm)
@@ -78,6 +88,11 @@ class QNetwork(Network):
         super().__init__(spec, settings, encoders)
         widths = [self.encoder.width] + [settings.hidden_units] * settings.num_layers
         self.head = QHead(widths, grid, dueling, settings.layer_norm, self.encoder.goals)
+
+    def axes(self) -> Iterator[Axis]:
+        yield from super().axes()
+        yield from self.head.reads(self.encoder.entries())
+        yield self.head.writes_values()
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:  # [N, A]
         return self.head(self.features(sensors))

@@ -1,12 +1,13 @@
 """Networks with an LSTM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from agents.networks.actor_critic import ActorCritic, Choice
+from agents.networks.axes import Axis, Entries, Reads, choices_of, continuous_of
 from agents.networks.base import Network
 from agents.networks.context import GoalGate
 from agents.networks.grid import ActionGrid
@@ -33,6 +34,12 @@ class RecurrentNetwork(Network):
         with torch.no_grad():
             spans = torch.empty(self.width).uniform_(1, max(memory.sequence_length, 2)).log()
             self.lstm.bias_hh_l0[: 2 * self.width] = torch.cat([-spans, spans])  # type: ignore[index, operator]
+
+    def core_axes(self, previous_action: Entries) -> Iterator[Axis]:
+        features, hidden = self.encoder.entries(), [None] * self.embed.out_features
+        yield Reads(self.embed.weight, 1, features)
+        yield from self.goal_gate.reads(features)
+        yield Reads(self.lstm.all_weights[0][0], 1, [*hidden, *previous_action, *[None] * self.previous_reward])
 
     def read_out(self, outputs: Tensor, embedded: Tensor) -> Tensor:
         """What a step gives [N, ...], for the LSTM's outputs [N, M / 2] and the embedding. Here, both side by side."""
@@ -89,6 +96,11 @@ class RecurrentQNetwork(RecurrentNetwork):
         widths = [self.width + hidden] + [hidden] * (settings.num_layers - 1)
         self.head = QHead(widths, grid, dueling, settings.layer_norm)
 
+    def axes(self) -> Iterator[Axis]:
+        yield from super().axes()
+        yield from self.core_axes(self.head.columns)
+        yield self.head.writes_values()
+
     def read_out(self, outputs: Tensor, embedded: Tensor) -> Tensor:  # [N, A]
         return self.head(super().read_out(outputs, embedded))
 
@@ -108,6 +120,13 @@ class RecurrentActorCritic(RecurrentNetwork, ActorCritic):
     ) -> None:
         super().__init__(spec, settings, encoders, alpha, width=memory.memory_size // 2 + settings.hidden_units)
         self.add_core(settings.hidden_units, memory, sum(spec.actions.branches) + len(spec.actions.ranges) + 1)
+
+    def feature_entries(self) -> Entries:
+        return [None] * (self.width + self.embed.out_features)
+
+    def axes(self) -> Iterator[Axis]:
+        yield from super().axes()
+        yield from self.core_axes([*choices_of(self.actions), *continuous_of(self.actions), None])
 
     @property
     def trunk(self) -> list[nn.Module]:
