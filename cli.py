@@ -29,7 +29,8 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
     "checkpoint_settings": [
         ("--run-id", "run_id", str, "The run's folder. By default named after the environment."),
         ("--results-dir", "results_dir", str, "The folder that holds the runs. [results]"),
-        ("--resume", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
+        ("--resume --load", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
+        ("--inference", "inference", bool, "Only play, until Ctrl-C. Nothing is learned, and the run stays as it is."),
         ("--force", "force", bool, "Overwrite the run."),
         ("--trust", "trust", bool, "Run the code and programs that came with a checkpoint."),
         ("--initialize-from", "initialize_from", str, "Start from another run's weights."),
@@ -41,11 +42,14 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--num-areas", "num_areas", int, "Training areas in each copy."),
         ("--base-port", "base_port", int, "The first copy's port. By default a free one."),
         ("--timeout-wait", "timeout_wait", float, "Seconds to wait for a player. [60]"),
-        ("--max-lifetime-restarts", "max_lifetime_restarts", int, "Restarts of a crashed player. [10]"),
+        ("--max-lifetime-restarts", "max_lifetime_restarts", int, "Restarts of each crashed player. [10]"),
+        ("--restarts-rate-limit-n", "restarts_rate_limit_n", int, "The same within one period. [no limit]"),
+        ("--restarts-rate-limit-period-s", "restarts_rate_limit_period_s", float, "That period, in seconds. [60]"),
         ("--reset-each-episode", "reset_each_episode", bool, "For a Unity game that cannot go on without resets."),
     ],
     "engine_settings": [
         ("--no-graphics", "no_graphics", bool, "Start a player without a window. Not for a game with camera sensors."),
+        ("--no-graphics-monitor", "no_graphics_monitor", bool, "The same, but the first of --num-envs has a window."),
         ("--time-scale", "time_scale", float, "The game's speed. [20 in training, else 1]"),
         ("--width", "width", int, "Of the player's window."),
         ("--height", "height", int, "Of the player's window."),
@@ -56,17 +60,10 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
     "torch_settings": [("--device --torch-device", "device", str, "auto, cpu, cuda, ... [auto]")],
 }
 KEYS = {key: f"{section}.{key}" for section, flags in FLAGS.items() for _, key, _, _ in flags}
-# The flags of mlagents-learn, old ones too, that have another form here.
+# The flags of old releases of mlagents-learn that have another form here.
 THEIR_FLAGS = {
     flag: cure
     for flags, cure in {
-        "--inference": "To watch a run play, use `trainer evaluate --checkpoint results/RUN_ID`.",
-        "--load": "Use --resume.",
-        "--train": "Leave it out: `trainer train` always trains.",
-        "--deterministic": "Training needs to explore. `trainer evaluate` takes this flag.",
-        "--torch --tensorflow": "Leave it out: this trainer always uses torch.",
-        "--no-graphics-monitor": "Use --no-graphics, and watch with `trainer evaluate` meanwhile.",
-        "--restarts-rate-limit-n --restarts-rate-limit-period-s": "Use --max-lifetime-restarts.",
         "--curriculum --sampler --lesson": "Write `environment_parameters` in the config.",
         "--save-freq": "Use --set checkpoint_interval=N.",
         "--keep-checkpoints": "Use --set keep_checkpoints=N.",
@@ -183,16 +180,20 @@ main.command_class = Command
     "--demo", "demos", multiple=True, metavar="[BRAIN=]PATH", help="Recordings to learn from; without --env, alone."
 )
 @config_flags(*FLAGS)
+@click.option("--deterministic", is_flag=True, help="Always take the best action. In training, nothing is explored.")
+@click.option("--train", "--torch", "--tensorflow", "is_obsolete", is_flag=True, hidden=True)
 @click.option("--print-config", is_flag=True, help="Print the resolved config, and start nothing.")
 def train(
-    config: Path | None, agents: tuple[str], sets: tuple[str], demos: tuple[str], print_config: bool, **flags: Any
+    config: Path | None, agents: tuple[str], sets: tuple[str, ...], demos: tuple[str], print_config: bool, **flags: Any
 ) -> None:
     """Train a brain for each behaviour. CONFIG is a file in mlagents-learn's format.
+
+    With a CONFIG or a --run-id and no --env, it waits for Play in the Unity Editor. With none, it runs the demo.
 
     \b
     Examples:
       trainer train --env builds/Soccer.x86_64 --run-id soccer --num-envs 4
-      trainer train config.yaml --env editor
+      trainer train config.yaml --run-id kart
       trainer train --env gym:CartPole-v1 --steps 100000 --set hyperparameters.n_step=5
       trainer train --agent Fish=r2d2 --mirror
       trainer train --demo Assets/Demonstrations
@@ -200,6 +201,10 @@ def train(
     """
     from trainer import commands
 
+    if flags.pop("is_obsolete"):
+        click.echo("As in mlagents-learn, --train, --torch and --tensorflow change nothing.", err=True)
+    if flags.pop("deterministic"):
+        sets = (*sets, "deterministic=true")
     resolved = commands.training_config(config, agents, sets, _dotted(flags), demos)
     if print_config:
         click.echo(commands.config_text(resolved), nl=False)

@@ -448,7 +448,8 @@ class OffPolicyAgent(Agent):
     def metrics(self) -> dict[str, float]:
         metrics = self.stats.take(None if self.curiosity else self.buffer.bounds.limits)
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
-        metrics["Policy/Epsilon"] = float(np.mean(remote or self.exploration.rate.epsilon([])))
+        epsilon = 0.0 if self.policy.deterministic else np.mean(remote or self.exploration.rate.epsilon([]))
+        metrics["Policy/Epsilon"] = float(epsilon)
         metrics["Policy/Learning Rate"] = self.learning_rate
         metrics["Replay/Frames"], metrics["Replay/Updates"] = len(self.replay), self.num_updates
         if self.curiosity and "Losses/Value Loss" in metrics:

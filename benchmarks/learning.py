@@ -7,7 +7,7 @@ POPGYM = ["--env", "gym:popgym:popgym-PositionOnlyCartPoleEasy-v0"]
 SPEAKER = ["--env", "pettingzoo:mpe2.simple_speaker_listener_v4"]
 SPARSE = ["--env", "builtin:sparse"]
 # A mirror makes two updates of each batch, so the control samples twice as often. The frog would only take time.
-POND = ["--agent", "Frog=random", "--set", "Fish.max_steps=40000", "--set", "summary_freq=1600"]
+POND = ["--env=builtin:pond", "--agent", "Frog=random", "--set", "Fish.max_steps=40000", "--set", "summary_freq=1600"]
 
 CLAIMS = {
     "CartPole, DQN": {"flags": ["--env", "gym:CartPole-v1", "--steps", 100_000], "episodes": 100},

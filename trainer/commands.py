@@ -25,6 +25,8 @@ from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
 from trainer.config.sections import RunSettings
 from trainer.display import messages
+from trainer.implied import implied_flags
+from trainer.inference import infer
 from trainer.restore import brains_to_play
 from trainer.resuming import is_cloning, resumed_config
 from trainer.session import Session
@@ -56,6 +58,7 @@ def training_config(
 ) -> RunConfig:
     """The file and the flags as one config with a run id. A `Session` lays it over that of a resumed run."""
     file = ConfigFile.read(path) if path else None
+    flags = {**flags, **implied_flags(file, sets, flags, demos)}
     where = whereabouts(file, sets, flags)
     place, base = where.checkpoint_settings, None
     recorded = [*demos, *(str(paths[0]) for paths in where.demo_paths().values())]
@@ -67,8 +70,6 @@ def training_config(
         named = {trust.Launch("imports", text.rpartition("=")[2]) for text in (*agents, *sets)}
         named |= trust.launches(file.tree) if file else set()
         trust.check(stored.path, trust.launches(base) - named, place.trust)
-    elif not (where.env_settings.env_path or recorded) and (path or place.run_id):  # mlagents-learn's Editor
-        log.warning("Without --env, this is %s. For your game, give --env BUILD or --env editor.", DEFAULT_ENV)
     flags = {**flags, "checkpoint_settings.run_id": run_id}
     return load_config(file, base=base, agents=agents, sets=sets, flags=flags, demos=demos)
 
@@ -123,6 +124,8 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
     """Train as the config says. `show` gets the closing table, also after Ctrl-C."""
     if config.checkpoint_settings.run_id is None:
         raise UserError("Give the run a checkpoint_settings.run_id, as training_config does.")
+    if config.checkpoint_settings.inference:
+        return infer(config, show)
     with closing(Session(config, config.env_settings.env_path, may_clone=True)) as session, session.in_use():
         if session.is_cloning:
             show(clone(session))
@@ -135,6 +138,8 @@ def _train_in_environment(session: Session, show: Callable[[str], None]) -> None
     run, folder = session.run_to_train(trainer.brain_set), trainer.run_dir
     assert folder
     log.info("%s", messages.opening(session.runner, run, folder))
+    for name in (name for name in run.brain_set.names() if session.config.behavior(name).deterministic):
+        log.warning("%r is deterministic, so it tries nothing new. To explore, use --set deterministic=false.", name)
     steps = settings.steps and settings.steps - run.steps
     episodes = settings.episodes and settings.episodes - run.episodes
     before = run.steps

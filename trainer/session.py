@@ -48,7 +48,9 @@ class Session:
         wrappers: Sequence[Wrapper] | None = None,
         render: bool = False,
         may_clone: bool = False,
+        side_channels: Any = None,
     ) -> None:
+        self._side_channels = side_channels
         self.config = _for_wrappers(config, wrappers)
         self.folder: RunFolder | None = None
         self.run: RunState | None = None
@@ -112,12 +114,19 @@ class Session:
         settings = self.config.env_settings
         seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
         log_dir = self.folder.logs if self.folder else None
+        options = replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31)
+        if self._side_channels:
+            from brains.envs.unity.script_channels import attach
+
+            attached = attach(self._side_channels, settings.num_envs, self.config.run_settings.actors)
+            options = replace(options, side_channels=attached)
         return EnvFactory(
             DEFAULT_ENV if source is None else source,
-            replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31),
+            options,
             make_wrappers(self.config.env_wrappers) if wrappers is None else list(wrappers),
             settings.num_envs,
             math.inf if settings.max_lifetime_restarts < 0 else settings.max_lifetime_restarts,
+            settings.restart_rate(),
         )
 
     def _set_lessons(self, curriculum: Curriculum) -> None:

@@ -68,6 +68,7 @@ class Trainer:
     `config` is a config file or a dict shaped like one. `settings` are single keys of its env_settings,
     engine_settings, checkpoint_settings and torch_settings, such as num_envs=4, and `actors`, `ray_address`,
     `evaluation_episodes` or `environment_parameters`. With a `run_id`, training writes a run folder.
+    `side_channels` are a Unity game's own, or a function that makes those of each environment instance.
     """
 
     def __init__(
@@ -79,12 +80,14 @@ class Trainer:
         wrappers: Sequence[Wrapper] | None = None,
         render: bool = False,
         progress: bool = True,
+        side_channels: Sequence[Any] | Callable[[int], Sequence[Any]] | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(env, Session):  # `load` and the commands open their own
             self.session = env
         else:
-            self.session = Session(*configure(env, config, {**settings, "seed": seed}), wrappers, render)
+            config, source = configure(env, config, {**settings, "seed": seed})
+            self.session = Session(config, source, wrappers, render, side_channels=side_channels)
         self.config = self.session.config
         self.evaluation: Evaluation | None = None  # the details of the last `evaluate`
         self._runner = self.session.runner
@@ -320,7 +323,7 @@ class Trainer:
             return trainer
         stored = Checkpoint(path, best, replay=learning)
         progress = settings.pop("progress", True)
-        options = {key: settings.pop(key) for key in ("wrappers", "render") if key in settings}
+        options = {key: settings.pop(key) for key in ("wrappers", "render", "side_channels") if key in settings}
         config, source = configure(env, settings.pop("config", None), settings)
         return cls(Session.from_checkpoint(stored, config, source, learning, **options), progress=progress)
 

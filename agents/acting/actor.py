@@ -41,8 +41,10 @@ class Actor(Agent):
         if not self.training:
             return self.policy.play(state, self._play_generator)
         rng = self._generator
-        action = self.explorer.act(state, rng)
-        if self.exploration.overrule(action.value, state, partial(self.policy.random_actions, state, rng), rng):
+        explores = not self.policy.deterministic
+        action = self.explorer.act(state, rng if explores else None)
+        draw = partial(self.policy.random_actions, state, rng)
+        if explores and self.exploration.overrule(action.value, state, draw, rng):
             self.policy.played(state.slots, action.value)
         self._chunks += self._writer.decide(state, action)
         return action

@@ -1,7 +1,7 @@
 """The one interface behind which every kind of environment stands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from brains.specs import BrainSpec
 
 # What a row says of its body: it waits for an action, its life is over, or its life met a time limit.
 DECIDES, TERMINATED, TRUNCATED = 0, 1, 2
+EDITOR_PORT = 5004
 
 
 @dataclass(slots=True, eq=False)
@@ -81,6 +82,7 @@ class EnvOptions:
     base_port: int | None = None  # None finds a free port
     timeout_wait: float = 60.0
     no_graphics: bool = False
+    no_graphics_monitor: bool = False  # as `no_graphics`, for every instance but the first
     time_scale: float | None = None  # None is 20 in training and 1 otherwise
     width: int | None = None  # None, here and below, is mlagents-learn's value in training and watchable otherwise
     height: int | None = None
@@ -91,6 +93,7 @@ class EnvOptions:
     pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
     reset_each_episode: bool = False  # also where lives could run on
     legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
+    side_channels: Sequence[Any] = field(default=(), compare=False)  # by instance, a script's `ScriptChannels`
 
 
 class Env(ABC):

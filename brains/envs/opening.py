@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ KINDS = ("builtin", "gym", "pettingzoo", "python")
 
 def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B008 - frozen
     """Start one copy of `source`: anything `--env` takes, an environment object, or a function that makes one."""
+    if options.side_channels and not (is_build(source) or source == "editor"):
+        raise UserError("Only a Unity game has side channels. Name a build or 'editor', or leave out side_channels.")
     if not isinstance(source, str | Path):
         return _adapt(source() if callable(source) and not is_env_object(source) else source, options)
 
@@ -26,6 +29,8 @@ def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B
     if kind in ("build", "editor"):
         from brains.envs.unity import open_unity
 
+        if options.no_graphics_monitor and options.copy:
+            options = replace(options, no_graphics=True)
         return open_unity(Path(source) if kind == "build" else None, options)
     if kind not in KINDS:
         known = suggest(f"{kind}:", [f"{known}:" for known in KINDS])

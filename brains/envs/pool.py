@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from brains.envs.base import Env, Sampler, Tick
+from brains.envs.restarts import NO_RATE_LIMIT, RateLimit, RestartQuota
 from brains.errors import EditorStopped, EnvError, UserError
 from brains.specs import BrainSpec
 
@@ -27,7 +28,13 @@ class EnvPool:
     step in turn on the caller's thread: they may share global generators, or hold what belongs to one thread.
     """
 
-    def __init__(self, open_copy: Callable[[int, int], Env], count: int = 1, max_restarts: float = 0) -> None:
+    def __init__(
+        self,
+        open_copy: Callable[[int, int], Env],
+        count: int = 1,
+        max_restarts: float = 0,
+        rate: RateLimit = NO_RATE_LIMIT,
+    ) -> None:
         self.count = count
         self.restarts = 0
         self.exchanging = False  # while it is, no agent is halfway through anything
@@ -38,6 +45,7 @@ class EnvPool:
         self._awaits_play = False
         self._open_copy = open_copy
         self._max_restarts = max_restarts
+        self._quota = RestartQuota(max_restarts, rate)
         self._parameters: dict[str, float | Sampler] = {}
         self._stale: set[int] = set()  # copies that have yet to hear of new parameters
         self._resting: set[int] = set()  # closed until their next request
@@ -166,6 +174,11 @@ class EnvPool:
                     f"Behaviour {name!r} had {first}, but copy {copy} of the environment now has {spec}. "
                     "If the game was rebuilt during the run, put the old build back and resume, or start a new run."
                 )
+            if [sensor.blind for sensor in spec.sensors] != [sensor.blind for sensor in first.sensors]:
+                raise UserError(
+                    f"Behaviour {name!r} has a camera, which under --no-graphics-monitor sees nothing in any "
+                    "environment instance but the first. Leave the flag out."
+                )
         self._checked[copy] = env, len(env.specs)
 
     def _restart(self, copy: int, error: EnvError) -> None:
@@ -176,12 +189,9 @@ class EnvPool:
             with self._lock:
                 if self._closed or not self._max_restarts:
                     raise error
-                if self.restarts >= self._max_restarts:
-                    raise EnvError(
-                        f"Gave up after {self.restarts} restarts (env_settings.max_lifetime_restarts). {error}"
-                    ) from error
+                note = self._quota.spend(copy, error)
                 launch = self.restarts = self.restarts + 1
-            log.warning("%s\nStarting it again (%d of at most %g).", error, launch, self._max_restarts)
+            log.warning("%s", note)
             try:
                 return self._reopen(copy, launch)
             except EnvError as again:

@@ -11,6 +11,7 @@ from typing import Any
 from brains.envs.base import Env, EnvOptions
 from brains.envs.opening import is_env_object, open_env
 from brains.envs.pool import EnvPool
+from brains.envs.restarts import NO_RATE_LIMIT, RateLimit
 from brains.envs.wrappers.base import Wrapper
 from brains.envs.wrappers.builtin import wrap
 from brains.errors import UserError, suggest
@@ -34,6 +35,7 @@ class EnvFactory:
     wrappers: Sequence[Wrapper] = ()
     count: int = 1
     max_restarts: float = 0
+    restart_rate: RateLimit = NO_RATE_LIMIT
 
     @property
     def is_object(self) -> bool:
@@ -91,7 +93,7 @@ class Runner:
             raise UserError("The Editor plays one copy only. Leave out --num-envs, or make a build.")
         self.env_factory = env_factory
         restarts = 0 if env_factory.is_object else env_factory.max_restarts
-        self.pool = EnvPool(env_factory.open, env_factory.count, restarts)
+        self.pool = EnvPool(env_factory.open, env_factory.count, restarts, env_factory.restart_rate)
         self.loop = Loop(self.pool, env_factory.options.seed)
         self._quiet = 0  # the longest that random play has gone on without a new behaviour
 

@@ -418,7 +418,7 @@ def test_the_command_line_trains_resumes_and_evaluates_one(tmp_path, monkeypatch
         return brain["agents"][0]["state"]["attributes"]
 
     mine = "--agent Fish=mine:Mine --agent Frog=random --set Fish.hyperparameters.gamma=0.5"
-    said = run(f"train {mine} --steps 300 --run-id a")
+    said = run(f"train {mine} --steps 300 --run-id a --env builtin:pond")
     first, _, second = attributes(), run("train --resume --run-id a --steps 600"), attributes()
     assert 0 < first["global_step"] < second["global_step"] <= 2.1 * first["global_step"] and second["gamma"] == 0.5
     assert second["episode"] == 2 * first["episode"]

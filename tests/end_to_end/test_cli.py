@@ -133,7 +133,10 @@ def test_mirror_takes_the_scenes_own_and_says_where_it_cannot():
 def test_redirected_output_is_utf_8_so_that_a_command_in_it_can_be_pasted(monkeypatch):
     monkeypatch.delenv("PYTHONIOENCODING", raising=False)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))  # as on Windows
-    main(["train", "--steps", "20", "--agent", "random", "--run-id", "\u6c60"], standalone_mode=False)
+    main(
+        ["train", "--steps", "20", "--agent", "random", "--env=builtin:pond", "--run-id", "\u6c60"],
+        standalone_mode=False,
+    )
     assert "\u6c60" in written.getvalue().decode().partition("Next:")[2]
 
 
@@ -328,7 +331,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(trained):
 def test_initialize_from_takes_the_weights_and_nothing_else(trained):
     shutil.copytree(trained[0], "results/old")
     before = files("results/old")
-    run(f"train --initialize-from old --run-id new --steps 20 --seed 5 {QUICK}")
+    run(f"train --initialize-from old --env builtin:pond --run-id new --steps 20 --seed 5 {QUICK}")
     old, new = (latest(f"results/{name}")["brains"][0]["agents"][0]["state"] for name in ("old", "new"))
     for name, weights in old["weights"].items():
         if name.endswith(".count"):  # a normaliser goes on counting

@@ -133,7 +133,9 @@ def test_lessons_and_samplers_reach_the_player_are_logged_and_resume(tmp_path):
 
 def test_a_lesson_for_no_behaviour_is_an_error():
     Path("lessons.yaml").write_text(LESSONS)
-    assert re.search(r"lessons.yaml, line 6.*'Walker'.*Known: Fish, Frog", refused("train lessons.yaml"))
+    assert re.search(
+        r"lessons.yaml, line 6.*'Walker'.*Known: Fish, Frog", refused("train lessons.yaml --env builtin:pond")
+    )
 
 
 @pytest.mark.parametrize("fault", ["crash_after", "hang_after"])

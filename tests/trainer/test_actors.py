@@ -348,15 +348,16 @@ def test_best_holds_the_weights_that_were_evaluated(stand_in, tmp_path, monkeypa
     assert any((second[key] != final[key]).any() for key in final)
 
 
-def test_crashed_players_share_one_limit_and_the_run_is_saved(stand_in, tmp_path):
+def test_an_actors_crashes_have_a_limit_and_the_run_is_saved(stand_in, tmp_path):
     build = make_build(tmp_path, "camera", crash_after=120, bodies=1)
     place = {"run_id": "run", "results_dir": str(tmp_path), "progress": False}
     with (
         Trainer(build, config={"default_settings": IDLE}, actors=2, max_lifetime_restarts=1, **place) as trainer,
-        pytest.raises(EnvError, match=r"(?s)Gave up after 1 restarts.*exited with code 3"),
+        pytest.raises(EnvError, match=r"(?s)Gave up after 1 restart .*exited with code 3"),
     ):
         trainer.train(trainer.brain_set, steps=10**6)
-    assert len({launch.seed for launch in read_tally(build)[1:]}) == 4  # two actors, the evaluator and one restart
+    seeds = [launch.seed for launch in read_tally(build)[1:] if launch.seed is not None]
+    assert 4 <= len(set(seeds)) == len(seeds) <= 6  # two actors and the evaluator, each restarted at most once
     assert Checkpoint(trainer.run_dir).steps > 100
 
 
@@ -496,7 +497,7 @@ def make():
         trainer.train(trainer.brain_set, steps=10**6)
     replay = the_agent(trainer).replay
     before, after = steps_in(replay)["sensor0"]
-    assert "Gave up after 1 restarts" in str(error.value) and "has not answered" in str(error.value), error.value
+    assert "Gave up after 1 restart " in str(error.value) and "has not answered" in str(error.value), error.value
     assert len(set(before[:, 0])) == 2  # processes
     assert (after - before == [0, 0, 1]).all()  # no lives were joined
     # The lives that were open count as cut short.

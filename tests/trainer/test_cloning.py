@@ -186,7 +186,7 @@ def test_the_sections_of_mlagents_learn_give_their_recordings(caplog):
     assert config.behavior("A").behavioral_cloning == {"demo_path": [path], "strength": 0.01}
     assert config.behavior("B").behavioral_cloning == {"demo_path": [path], "strength": 0.5, "steps": 0}
     assert "GAIL itself is not run" in caplog.text and "behavioral_cloning.num_epoch" in caplog.text
-    run(f"train ppo.yaml {SMALL} --steps 20")
+    run(f"train ppo.yaml {SMALL} --steps 20 --demo A=five.npz")
     assert sorted(path.name for path in Path("results/five").glob("*.onnx")) == ["A.onnx", "B.onnx"]
 
 

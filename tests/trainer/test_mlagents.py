@@ -93,35 +93,6 @@ def test_its_files_are_named_for_what_they_are(line, words):
     assert words in refused(line)
 
 
-@pytest.mark.parametrize(
-    ("flag", "words"),
-    [
-        ("--inference", "trainer evaluate"),
-        ("--load", "--resume"),
-        ("--train", "Leave it out"),
-        ("--deterministic", "trainer evaluate"),
-        ("--torch", "Leave it out"),
-        ("--tensorflow", "Leave it out"),
-        ("--no-graphics-monitor", "Use --no-graphics"),
-        ("--restarts-rate-limit-n=1", "--max-lifetime-restarts"),
-        ("--restarts-rate-limit-period-s 60", "--max-lifetime-restarts"),
-    ],
-)
-def test_a_flag_that_only_it_has_names_ours(flag, words):
+@pytest.mark.parametrize(("flag", "words"), [("--slow", "--time-scale 1"), ("--save-freq=9", "checkpoint_interval")])
+def test_a_flag_of_its_old_releases_names_ours(flag, words):
     assert words in run(f"train --run-id=x {flag}", code=2).stderr
-
-
-def test_its_other_flags_work():
-    printed = run(
-        "train --env=Game --force --run-id=x --initialize-from=y --seed=-1 --base-port=5005 --num-envs=2 --num-areas=2 "
-        "--debug --max-lifetime-restarts=-1 --results-dir=r --timeout-wait=9 --width=84 --height=84 --quality-level=5 "
-        "--time-scale=20 --target-frame-rate=-1 --capture-frame-rate=60 --no-graphics --torch-device=cpu "
-        "--print-config --env-args --train"
-    ).stdout
-    assert "env_args:\n  - --train" in printed
-
-
-def test_the_pond_is_not_taken_for_the_editor_in_silence():
-    Path("empty.yaml").touch()
-    for line, noted in [("--run-id=x", True), ("empty.yaml", True), ("", False), ("--run-id=x --env gym:X", False)]:
-        assert ("--env editor" in run(f"train --print-config {line}").stderr) == noted

@@ -330,7 +330,7 @@ class Mute(Echo):
 
 
 def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
-    run(f"train --run-id run --steps 300 {QUICK}")
+    run(f"train --env builtin:pond --run-id run --steps 300 {QUICK}")
     mine = [Path("results/run", name) for name in ("notes.txt", "Mine.onnx", "checkpoints/keep.ckpt", "tensorboard/x")]
     for path in mine:
         path.write_text("mine")
@@ -343,7 +343,7 @@ def test_force_removes_only_what_a_run_wrote_and_only_for_good_input():
         "--agent random --set self_play={}",
         "--env builtin:duel --set environment_parameters.paddle=9",
     ):
-        refused(f"train --run-id run --force {flags}")
+        refused(f"train --env builtin:pond --run-id run --force {flags}")
     assert files("results") == before
 
     run("train --run-id run --force --env builtin:duel --steps 32")
@@ -359,7 +359,7 @@ def test_a_state_that_cannot_be_stored_is_refused_before_an_old_run_goes():
         def state_dict(self):
             return {"things": {1, 2}}
 
-    run("train --run-id run --steps 20")
+    run("train --env builtin:pond --run-id run --steps 20")
     before = files("results")
     trainer = Trainer(Scripted(lockstep(A=[2])), run_id="run", force=True)
     with trainer, pytest.raises(UserError, match="things is a set"):

@@ -14,7 +14,8 @@ from agents.compile import is_eager
 from brains.brain import Brain
 from brains.envs.base import Sampler
 from brains.envs.opening import env_path
-from brains.errors import EnvError, UserError
+from brains.envs.restarts import RestartQuota
+from brains.errors import UserError
 from brains.loop.acting import Step
 from brains.loop.episode import Running
 from brains.loop.runner import Runner
@@ -50,6 +51,7 @@ class Actors:
         self._count = config.run_settings.actors
         self._learners: dict[Key, ReceivesChunks] = {}
         self._failures = 0
+        self._quota = RestartQuota(runner.env_factory.max_restarts, runner.env_factory.restart_rate)
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
         self._lesson = self._restarts = 0  # how often the parameters have changed, and a reset was asked for
@@ -97,7 +99,7 @@ class Actors:
         first = number * env_factory.count
         options = replace(env_factory.options, seed=self._seed(launch), copy=first, log_dir=logs, render=False)
         source = env_path(env_factory.source) or env_factory.source
-        # Restarts are left to the learner, so that one limit holds for the whole run.
+        # Restarts are left to the learner, which counts them for each actor.
         env_factory = replace(env_factory, source=source, options=options, max_restarts=0)
         return Job(env_factory, self._plan, self._run.brain_set.factory is not None, is_eager())
 
@@ -198,14 +200,8 @@ class Actors:
 
     def _replace(self, remote: Remote, failure: str) -> None:
         remote.kill()
-        limit = self._runner.env_factory.max_restarts
-        if self._failures >= limit:
-            raise EnvError(
-                f"Gave up after {self._failures} restarts (env_settings.max_lifetime_restarts). "
-                f"{remote.name} failed. {failure}"
-            )
+        log.warning("%s", self._quota.spend(remote.number, f"{remote.name} failed. {failure}"))
         self._failures += 1
-        log.warning("%s failed. %s\nStarting it again (%d of at most %g).", remote.name, failure, self._failures, limit)
         self._remotes[remote.number] = self._launch(remote.number)
 
     def is_waiting(self) -> bool:

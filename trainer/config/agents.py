@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.base import Agent
+from agents.base import Agent, policy_of
 from agents.registry import AGENTS
 from brains.errors import UserError, suggest
 from brains.imports import import_object, reference_to
@@ -70,6 +70,8 @@ def make_agent(
         raise UserError(f"{place}: {error}") from error
     agent.spec = agent.spec or spec
     agent.seed = seed if agent.seed is None else agent.seed
+    if settings.deterministic and (policy := policy_of(agent)):
+        policy.deterministic = True
     return agent
 
 

@@ -68,7 +68,8 @@ class BehaviorSettings(Model):
     checkpoint_interval: int | None = Field(
         None, ge=1, description="Steps between two checkpoints. By default automatic."
     )
-    keep_checkpoints: int = Field(5, ge=1, description="How many checkpoints are kept.")
+    keep_checkpoints: int = Field(5, ge=0, description="How many checkpoints are kept. 0 keeps all.")
+    deterministic: bool = Field(False, description="Always take the best action. In training, nothing is explored.")
     init_path: str | None = Field(None, description="A run or checkpoint to take this brain's first weights from.")
     self_play: SelfPlaySettings | None = Field(None, description="Play against past selves. `{}` turns it on.")
     hyperparameters: Tree | None = None
@@ -94,6 +95,12 @@ class BehaviorSettings(Model):
     def _may_be_quoted(cls, steps: Any) -> Any:
         """Tools that rewrite YAML take 5e5 for text, and mlagents-learn accepts it so."""
         return float(steps) if isinstance(steps, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", steps) else steps
+
+    @field_validator("keep_checkpoints", mode="before")
+    @classmethod
+    def _negative_keeps_all(cls, count: Any) -> Any:
+        """As in mlagents-learn."""
+        return 0 if type(count) is int and count < 0 else count
 
     @field_validator("trainer_type")
     @classmethod

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 # An empty one of these says nothing. Any other null undoes the value of a weaker layer.
 _CONTAINERS = [("hyperparameters",), ("network_settings",), ("reward_signals",)]
 _EXTRINSIC = ("reward_signals", "extrinsic")  # an empty one sets nothing, but mlagents-learn asks whether it is there
+_THEIR_DETERMINISTIC = ("network_settings", "deterministic")  # ours lies a level up, where a resume may change it
 
 # By a keyword of `Trainer`, its key in the config.
 KEYWORDS = {
@@ -51,6 +52,11 @@ def configure(env: Any, config: Any, settings: Mapping[str, Any]) -> tuple[RunCo
     elif flags:
         config = load_config(base=config.to_dict(), flags=flags, notes=False)
     place = config.checkpoint_settings
+    if place.inference:  # a Trainer would go on to learn, and to write to the run
+        raise UserError(
+            "`inference` is for the command line. In a script, leave it out and call `evaluate` on "
+            "Trainer.load(RUN, learning=False)."
+        )
     if place.resume and place.run_id is None:
         raise UserError("Resuming needs the run_id of the run.")
     return config, config.env_settings.env_path if env is None else env
@@ -224,6 +230,8 @@ def _tidy(tree: Tree, places: Places) -> Tree:
                 settings = without(settings, nest(container, None))
         if isinstance(signals := settings.get("reward_signals"), dict) and signals.get("extrinsic", {}) is None:
             settings = merge(settings, nest(_EXTRINSIC, {}))
+        if (deterministic := find(settings, _THEIR_DETERMINISTIC)) is not None:
+            settings = without(settings, nest(_THEIR_DETERMINISTIC, None)) | {"deterministic": deterministic}
         if isinstance(kind := settings.get("trainer_type"), str) and ":" not in kind:
             return settings | {"trainer_type": kind.lower()}
         return dict(settings)

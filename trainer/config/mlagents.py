@@ -27,10 +27,9 @@ _IN_BEHAVIOR: dict[Keys, set[str]] = {
 }
 _IN_RUN: dict[Keys, set[str]] = {
     (): {"debug"},
-    ("env_settings",): {"restarts_rate_limit_n", "restarts_rate_limit_period_s"},
-    ("engine_settings",): {"no_graphics_monitor"},
-    ("checkpoint_settings",): {"load_model", "train_model", "inference"},
+    ("checkpoint_settings",): {"load_model", "train_model"},
 }
+_BASE_PORT, _LOAD = ("env_settings", "base_port"), ("checkpoint_settings", "load_model")
 _RND = ("reward_signals", "rnd")
 # Hyperparameters that are spelt like ours, but mean something else there or were tuned for another algorithm.
 _TUNED = {"learning_rate", "learning_rate_schedule", "batch_size", "tau", "steps_per_update", "init_entcoef"}
@@ -43,7 +42,8 @@ _REMARKS = {
     "reward_signals.curiosity": "see reward_signals.rnd",
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
     "hyperparameters.target_update_interval": "see target_update_period",
-    "checkpoint_settings.inference": "see `trainer evaluate`",
+    "deterministic": "a flag of the command that wrote the file",
+    "checkpoint_settings.inference": "a flag of the command that wrote the file",
     "checkpoint_settings.force": "a flag of the command that wrote the file",
     "checkpoint_settings.resume": "a flag of the command that wrote the file",
     "reward_signals.rnd.strength": "ours scales a normalised error, and is 1 by default",
@@ -69,18 +69,37 @@ def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) ->
         )
 
 
+def is_written_for_it(tree: Tree) -> bool:
+    """Whether a config file was written for mlagents-learn, or by it."""
+    sections = [tree.get("default_settings"), *(tree.get("behaviors") or {}).values()]
+    sections = [section for section in sections if section]
+    return _is_record(tree) or any(_is_theirs(section, _trainer_type(section), False) for section in sections)
+
+
+def _is_record(tree: Tree) -> bool:
+    """Whether it is the configuration.yaml of one of its runs."""
+    place = tree.get("checkpoint_settings")
+    return isinstance(place, dict) and bool({"train_model", "load_model"} & place.keys())
+
+
 def translate(tree: Tree, is_replaced: Callable[[str | None, str], bool]) -> tuple[Tree, list[str], list[str]]:
     """A file's sections without what only mlagents-learn knows, the keys that were left out, and further notes.
 
     SAC's own values carry over, unless `is_replaced` says that a behaviour gets another agent than the one named.
     """
     left_out: set[str] = set()
-    place = tree.get("checkpoint_settings")
-    is_record = isinstance(place, dict) and bool({"train_model", "load_model"} & place.keys())
+    place: Any = tree.get("checkpoint_settings")
+    is_record = _is_record(tree)
     if is_record:  # mlagents-learn wrote it, with the flags of one command that concerned its own files
-        flags = ("force", "resume", "initialize_from")
+        is_by_hand = not {"train_model", "load_model"} <= place.keys()  # it writes both
+        flags = ["force", "resume", "initialize_from", *([] if is_by_hand else ["inference"])]
         left_out |= {f"checkpoint_settings.{flag}" for flag in flags if find(place, (flag,))}
         tree = without(tree, {"checkpoint_settings": dict.fromkeys(flags)})
+        if find(tree, _BASE_PORT) == 5005:  # its default, which it never uses for the Editor
+            tree = without(tree, nest(_BASE_PORT, None))
+        if is_by_hand and place.get("load_model") is True:
+            tree = merge(without(tree, nest(_LOAD, None)), {"checkpoint_settings": {"resume": True}})
+            left_out.discard("checkpoint_settings.resume")
     tree = _strip(tree, _IN_RUN, left_out)
     default, behaviors = tree["default_settings"], tree["behaviors"]
     default_type = _trainer_type(default)
@@ -167,7 +186,7 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
             set, {keys: _IN_BEHAVIOR[keys] for keys in [(), ("behavioral_cloning",)]}
         )  # a user's class may take any setting
     if is_record:
-        foreign[()] = foreign[()] | {"init_path"}
+        foreign[()] = foreign[()] | {"init_path"} | ({"deterministic"} if section.get("deterministic") else set())
     # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.
     if foreign[_RND] and _is_theirs(section, trainer_type, is_record) and find(section, (*_RND, "strength")):
         foreign[_RND] = foreign[_RND] | {"strength"}

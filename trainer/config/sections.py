@@ -1,8 +1,11 @@
 """The sections that apply to the whole run."""
 
+import math
+
 from pydantic import Field, field_validator
 
 from agents.settings import Model
+from brains.envs.restarts import NO_RATE_LIMIT, RateLimit
 
 
 class EnvSettings(Model):
@@ -13,7 +16,13 @@ class EnvSettings(Model):
     num_areas: int | None = Field(None, ge=1, lt=2**31, description="Training areas in each copy.")
     timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for a player's answer.")
     seed: int = Field(0, ge=-1, lt=2**31, description="Seeds agents, environments and samplers. -1 counts as 0.")
-    max_lifetime_restarts: int = Field(10, ge=-1, description="Restarts of a crashed player. -1 sets no limit.")
+    max_lifetime_restarts: int = Field(
+        10, ge=-1, description="How often each environment instance is restarted after a crash. -1 sets no limit."
+    )
+    restarts_rate_limit_n: int | None = Field(
+        None, ge=-1, description="The same within one period. By default no limit, or 1 if the period is set."
+    )
+    restarts_rate_limit_period_s: float | None = Field(None, ge=0, description="That period. By default 60 seconds.")
     reset_each_episode: bool = Field(False, description="Reset a Unity game after each episode, as others always are.")
     pictures_by_dtype: bool = Field(False, description="Read Gymnasium's grids as release 1 did. Its runs set this.")
     legacy_unity_images: bool = Field(False, description="Read Unity's images as 1.1 did. Runs of 1.0 and 1.1 set it.")
@@ -23,9 +32,18 @@ class EnvSettings(Model):
     def _unset_is_zero(cls, seed: int) -> int:
         return max(seed, 0)
 
+    def restart_rate(self) -> RateLimit:
+        """Once either key is set, the other has mlagents-learn's default."""
+        restarts, seconds = self.restarts_rate_limit_n, self.restarts_rate_limit_period_s
+        if restarts is None and seconds is None:
+            return NO_RATE_LIMIT
+        restarts = 1 if restarts is None else restarts
+        return RateLimit(math.inf if restarts < 0 else restarts, 60 if seconds is None else seconds)
+
 
 class EngineSettings(Model):
     no_graphics: bool = Field(False, description="Start a player without rendering. Not for a game with cameras.")
+    no_graphics_monitor: bool = Field(False, description="The same, but the first environment instance has a window.")
     time_scale: float | None = Field(None, gt=0, le=1e6, description="By default 20 in training and 1 otherwise.")
     width: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
     height: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
@@ -40,6 +58,7 @@ class CheckpointSettings(Model):
     initialize_from: str | None = Field(None, description="A run to take the first weights from.")
     resume: bool = Field(False, description="Carry on with the run.")
     force: bool = Field(False, description="Overwrite the run.")
+    inference: bool = Field(False, description="Only play. Nothing is learned, and the run stays as it is.")
     trust: bool = Field(False, description="Run the code and programs that a checkpoint names.")
 
 

@@ -257,7 +257,7 @@ class RunFolder:
         return self.checkpoints / f"step-{steps:09d}.ckpt"
 
     def prune(self, keep: int, steps: int) -> None:
-        """Keep the newest numbered checkpoints up to `steps`. Later ones are of a future that a resume undid."""
+        """Of the numbered checkpoints up to `steps`, keep the newest, or with 0 all. A resume has undone later ones."""
         numbered = _numbered(self.checkpoints)
         past = [path for path in numbered if path <= self.numbered(steps)]
         for path in {*numbered, *self.checkpoints.glob("*.ckpt.partial")} - {*past[-keep:]}:

@@ -117,7 +117,7 @@ def play_greedily(
     loop: Loop,
     brain_set: BrainSet,
     rules: Rules,
-    episodes: int,
+    episodes: int | None,
     evaluation: Evaluation,
     on_step: Callable[[Step], None] = lambda step: None,
     on_episode: Callable[[Result], None] = lambda result: None,

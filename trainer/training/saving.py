@@ -189,7 +189,8 @@ class RunWriter:
         if run.steps:
             with self._failures.survived(self.folder.checkpoints):
                 write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
-                self.folder.prune(max(stats.settings.keep_checkpoints for stats in run.all_stats()), run.steps)
+                keeps = [stats.settings.keep_checkpoints for stats in run.all_stats()]
+                self.folder.prune(max(keeps) if all(keeps) else 0, run.steps)  # 0 keeps all
         for stats in run.all_stats():
             stats.checkpointed = stats.steps
         self._saved_at = time.monotonic()

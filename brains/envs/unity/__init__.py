@@ -4,9 +4,12 @@ from pathlib import Path
 
 from brains.envs.base import Env, EnvOptions
 from brains.envs.unity import api4, current
+from brains.envs.unity.library import IncomingMessage, OutgoingMessage, SideChannel
 from brains.envs.unity.link import Link
 from brains.envs.unity.protocols import API4_METHOD, CURRENT_METHOD
 from brains.errors import UserError
+
+__all__ = ["IncomingMessage", "OutgoingMessage", "SideChannel", "open_unity"]
 
 
 def open_unity(build: Path | None, options: EnvOptions) -> Env:
@@ -16,6 +19,8 @@ def open_unity(build: Path | None, options: EnvOptions) -> Env:
         greeting = link.receive().unity_output.rl_initialization_output
         version = greeting.communication_version
         if link.method == API4_METHOD and version == api4.VERSION:
+            if options.side_channels:
+                raise UserError(f"{link.name} is a 2018 build, which has no side channels. Leave out side_channels.")
             return api4.Api4Env(link, greeting, options)
         if link.method == CURRENT_METHOD and current.can_speak(version):
             return current.UnityEnv(link, greeting, options)

@@ -1,4 +1,4 @@
-"""The side channels: engine settings and environment parameters go out, the game's stats come in."""
+"""The side channels: engine settings and environment parameters go out, stats come in, and a script has its own."""
 
 import logging
 import struct
@@ -8,6 +8,7 @@ from typing import Any
 
 from brains.envs.base import EnvOptions, Sampler
 from brains.envs.unity import library
+from brains.envs.unity.script_channels import ScriptChannels
 from brains.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,9 @@ class SideChannels:
         self._parameters = library.EnvironmentParametersChannel()
         self._manager = library.SideChannelManager([self._engine, self._parameters])
         self._stats_id = library.StatsSideChannel().channel_id.bytes_le
-        self._strangers: set[bytes] = set()
+        self._unknown: set[bytes] = set()  # the channels that nobody listens to, each warned of once
+        self._script = options.side_channels[options.copy] if options.side_channels else ScriptChannels(())
+        self._script.connect()
 
     def set_mode(self, train_mode: bool) -> None:
         if train_mode == self._train_mode:
@@ -63,20 +66,31 @@ class SideChannels:
                 self._parameters.set_multirangeuniform_sampler_parameters(name, intervals, seed)
 
     def outgoing(self) -> bytes:
-        return bytes(self._manager.generate_side_channel_messages())
+        """A script's messages come last, so that what it sets wins."""
+        data = self._manager.generate_side_channel_messages()
+        for channel, message in self._script.take_messages():
+            data += _HEADER.pack(channel, len(message)) + message
+        return bytes(data)
 
     def read_stats(self, data: bytes) -> list[tuple[str, float, str]]:
-        """The stats in a message. The library's reader would print a line for each message of a game's own channel."""
+        """The stats in a message, after handing a script's channels what is theirs.
+
+        The library's reader would print a line for each message of a channel that it does not know.
+        """
         stats, offset = [], 0
         while offset < len(data):
             channel, length = _HEADER.unpack_from(data, offset)
             offset += _HEADER.size + length
+            if (listener := self._script.by_id.get(channel)) is not None:
+                listener.on_message_received(library.IncomingMessage(data[offset - length : offset]))
             if channel == self._stats_id:
                 stat = library.IncomingMessage(data[offset - length : offset])
                 stats.append((stat.read_string(), stat.read_float32(), _AGGREGATIONS.get(stat.read_int32(), "mean")))
-            elif channel not in self._strangers:
-                self._strangers.add(channel)
+            elif listener is None and channel not in self._unknown:
+                self._unknown.add(channel)
                 log.warning(
-                    "The game writes to its own side channel %s, which is ignored.", uuid.UUID(bytes_le=channel)
+                    "The game writes to its own side channel %s, which is ignored. A script can read it, with "
+                    "Trainer(..., side_channels=[...]).",
+                    uuid.UUID(bytes_le=channel),
                 )
         return stats

@@ -41,9 +41,10 @@ Message = messages("unity_message").UnityMessageProto
 messages("training_analytics")  # the side channel package imports it
 
 from mlagents_envs import __version__ as PACKAGE_VERSION  # noqa: E402
-from mlagents_envs.side_channel import IncomingMessage  # noqa: E402
+from mlagents_envs.side_channel import IncomingMessage, OutgoingMessage, SideChannel  # noqa: E402
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel  # noqa: E402
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel  # noqa: E402
+from mlagents_envs.side_channel.float_properties_channel import FloatPropertiesChannel  # noqa: E402
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager  # noqa: E402
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel  # noqa: E402
 
@@ -51,8 +52,11 @@ __all__ = [
     "PACKAGE_VERSION",
     "EngineConfigurationChannel",
     "EnvironmentParametersChannel",
+    "FloatPropertiesChannel",
     "IncomingMessage",
     "Message",
+    "OutgoingMessage",
+    "SideChannel",
     "SideChannelManager",
     "StatsSideChannel",
     "messages",

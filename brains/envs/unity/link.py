@@ -7,7 +7,7 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from brains.envs.base import EnvOptions
+from brains.envs.base import EDITOR_PORT, EnvOptions
 from brains.envs.unity.builds import find_program
 from brains.envs.unity.player import Player
 from brains.envs.unity.protocols import MESSAGE_BY_METHOD, OK
@@ -16,7 +16,6 @@ from brains.errors import EditorStopped, EnvError, UserError
 
 log = logging.getLogger(__name__)
 
-EDITOR_PORT = 5004
 # Waits are made of short naps: Windows delivers Ctrl-C only between them, and a laptop's sleep counts as one.
 _NAP = 0.1
 
