@@ -12,7 +12,9 @@ import grpc
 import numpy as np
 
 from benchmarks.harness import ROOT
-from benchmarks.scenes import SCENES, make
+from benchmarks.scenes import SCENES
+from benchmarks.scenes.env import SceneEnv
+from benchmarks.scenes.stand_ins import STAND_INS
 from benchmarks.scenes.wire import Encoder
 from brains.envs.base import DECIDES
 from brains.envs.unity.library import Message
@@ -20,6 +22,7 @@ from brains.envs.unity.protocols import CURRENT_METHOD, OK, RESET
 from tests.support.player.current import read_side_channels
 
 QUIT = 2  # an input's command
+PLAYABLE = SCENES | STAND_INS
 
 
 def write_build(folder: Path, scene: str, pace: float | None = None) -> Path:
@@ -63,7 +66,7 @@ def greeting() -> Any:
 def play(scene: str, port: int, pace: float | None) -> None:
     """With a `pace`, each agent's step takes the game 1 / pace seconds. As in Unity, these start with the answer."""
     trainer = Connection(port)
-    env = make(scene, abs(trainer.exchange(greeting()).rl_initialization_input.seed))
+    env = SceneEnv(PLAYABLE[scene](abs(trainer.exchange(greeting()).rl_initialization_input.seed)))
     name, encoder = env.scene.behaviour, Encoder(env.scene)
     channels = SimpleNamespace(parameters={}, note=lambda *event: None)
     unannounced = [encoder.parameters(team) for team in encoder.names]
@@ -88,7 +91,7 @@ def play(scene: str, port: int, pace: float | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("scene", choices=SCENES)
+    parser.add_argument("scene", choices=PLAYABLE)
     parser.add_argument("--mlagents-port", dest="port", type=int, required=True)
     parser.add_argument("--pace", type=float, help="the most agent steps in a second")
     play(**vars(parser.parse_known_args()[0]))  # the rest are for Unity's engine

@@ -71,7 +71,8 @@ class Encoder:
 
 
 def png(image: np.ndarray) -> bytes:
-    """Of uint8 [3, height, width]."""
-    file = io.BytesIO()
-    Image.fromarray(image.transpose(1, 2, 0)).save(file, "PNG", compress_level=1)
+    """Of uint8 [channels, height, width]: an RGB image for each three channels."""
+    file, padded = io.BytesIO(), np.concatenate([image, np.zeros((-len(image) % 3, *image.shape[1:]), np.uint8)])
+    for planes in np.split(padded, len(padded) // 3):
+        Image.fromarray(planes.transpose(1, 2, 0)).save(file, "PNG", compress_level=1)
     return file.getvalue()
