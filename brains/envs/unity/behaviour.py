@@ -76,7 +76,7 @@ class Behaviour:
         for index, (sensor, size) in enumerate(zip(self.spec.sensors, self._sizes, strict=True)):
             column = [own[index] for own in observations]
             if sensor.kind == "camera":
-                sensors.append(np.stack([self._frame(sensor, *pair) for pair in zip(column, agents, strict=True)]))
+                sensors.append(np.array([self._frame(sensor, *pair) for pair in zip(column, agents, strict=True)]))
             else:
                 sensors.append(self._floats(sensor, size, column).reshape(len(agents), *sensor.shape))
         shares = [agent.group_reward for agent in agents]

@@ -6,6 +6,7 @@ A message does not say which class of sensor made an image. The sensor's name an
 import io
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -66,11 +67,12 @@ class PngDecoder:
 
     def decode(self, data: bytes, mapping: Sequence[int] = ()) -> np.ndarray:
         """`mapping` gives each plane of the images its channel, or -1. Raises ValueError if they do not add up."""
-        mapping = list(mapping) or ([0, 0, 0] if self._channels == 1 else list(range(self._channels)))
-        planes = self._with_missing_frames(_planes(data), len(mapping))
-        sources = [[at for at, target in enumerate(mapping) if target == channel] for channel in range(self._channels)]
+        mapping = tuple(mapping) or ((0, 0, 0) if self._channels == 1 else tuple(range(self._channels)))
+        planes, sources = self._with_missing_frames(_planes(data), len(mapping)), _sources(mapping, self._channels)
         if not all(source and source[-1] < len(planes) for source in sources):
             raise ValueError(f"{len(planes) // 3} PNG images do not hold its {self._channels} channels")
+        if all(source == [channel] for channel, source in enumerate(sources)):
+            return planes[: self._channels]
         self._is_camera = self._is_camera or any(planes[source[1:]].any() for source in sources if len(source) > 1)
         return np.stack([self._channel(planes, source) for source in sources])
 
@@ -90,10 +92,23 @@ class PngDecoder:
         return np.concatenate([np.zeros((lacking, *planes.shape[1:]), np.uint8), planes])
 
 
+@lru_cache(64)
+def _sources(mapping: tuple[int, ...], channels: int) -> list[list[int]]:
+    """For each channel, the planes that it is made of."""
+    return [[at for at, target in enumerate(mapping) if target == channel] for channel in range(channels)]
+
+
+def _rgb_planes(png: bytes) -> np.ndarray:  # uint8 [3, H, W]
+    """Pillow parts the colours of each line several times as quickly as numpy does."""
+    image = Image.open(io.BytesIO(png), formats=["PNG"])
+    lines = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "RGB;L")
+    return np.frombuffer(lines, np.uint8).reshape(image.height, 3, image.width).swapaxes(0, 1)
+
+
 def _planes(data: bytes) -> np.ndarray:  # uint8 [3 x images, H, W]
     try:
-        images = [Image.open(io.BytesIO(png + _PNG_END), formats=["PNG"]) for png in data.split(_PNG_END)[:-1]]
-        return np.concatenate([np.asarray(image.convert("RGB")).transpose(2, 0, 1) for image in images])
+        images = [_rgb_planes(png + _PNG_END) for png in data.split(_PNG_END)[:-1]]
+        return images[0] if len(images) == 1 else np.concatenate(images)
     except (OSError, SyntaxError, ValueError) as error:
         raise ValueError("its data is not a series of whole PNG images of one size") from error
 
