@@ -135,6 +135,7 @@ def train(config: RunConfig, show: Callable[[str], None]) -> None:
 
 def _train_in_environment(session: Session, show: Callable[[str], None]) -> None:
     trainer, settings = Trainer(session), session.config.run_settings
+    session.runner.glance(session.config.named_behaviors())
     run, folder = session.run_to_train(trainer.brain_set), trainer.run_dir
     assert folder
     log.info("%s", messages.opening(session.runner, run, folder))

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_ENV = "builtin:pond"
 QUIET_TICKS = 100  # of random play without a new behaviour, after which we take it that all have shown up
+GLANCE_STEPS = 200  # of one instance's agents in such ticks, which is less than half a second of a real game
 PATIENT_TICKS = 2000  # the same, for a behaviour that was asked for by name
 
 
@@ -110,6 +111,12 @@ class Runner:
         self._scout(QUIET_TICKS)
         return Specs(self.loop.specs, lambda name: self._scout(PATIENT_TICKS, [name]).get(name))
 
+    def glance(self, named: Collection[str]) -> None:
+        """Cut the search for behaviours short, for training that gives a late one its brain when it appears."""
+        if not (named and self.loop.specs.keys() >= set(named)):
+            self._scout(QUIET_TICKS, steps=GLANCE_STEPS)
+        self._quiet = max(self._quiet, QUIET_TICKS)
+
     def expect(self, names: Mapping[str, str]) -> None:
         """Check behaviours that the user named, each with the place that does."""
         known = self._scout(PATIENT_TICKS, names) if names else {}
@@ -121,14 +128,15 @@ class Runner:
                 raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {cure}")
             log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
 
-    def _scout(self, patience: int, wanted: Collection[str] = ()) -> Mapping[str, BrainSpec]:
+    def _scout(self, patience: int, wanted: Collection[str] = (), steps: float = math.inf) -> Mapping[str, BrainSpec]:
         """Unity describes a behaviour with its first body, so play randomly until the wanted or all seem there."""
         specs = self.loop.specs
         if self.env.late_specs and self._quiet < patience and not (wanted and specs.keys() >= set(wanted)):
             scout, quiet = Loop(self.pool, self.env_factory.options.seed), 0
             self.loop.stop()
-            while quiet < patience and not (wanted and specs.keys() >= set(wanted)):
+            while quiet < patience and steps > 0 and not (wanted and specs.keys() >= set(wanted)):
                 scout.tick(Rules(), everyone=True)
+                steps -= sum(len(seats) for _, seats in scout.waiting.values()) / self.pool.count
                 quiet = quiet + 1 if specs.keys() >= scout.specs.keys() else 0
                 self.loop.meet(scout.specs)
             self._quiet = max(self._quiet, quiet)
