@@ -4,7 +4,7 @@ A class meets a protocol by writing its methods. `isinstance` with one is slow, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
@@ -30,6 +30,7 @@ class Agent(ABC):
     has_budget = True  # a run goes on until it is spent
     follows_slots = False  # it tells episodes apart by slot alone, so two brains cannot share it
     plays_its_policy = False  # its `get_action` adds nothing to its policy but exploration, so an export plays alike
+    gpu_would_help = False  # it learns on the CPU, and its updates are large enough to be quicker on a GPU
     Settings: ClassVar[type[AgentSettings] | None] = None  # if it has such, it also takes `seed` and `device`
     fixed_on_resume: tuple[str, ...] = ()  # the starts of dotted keys that its stored state was shaped by
 
@@ -134,8 +135,8 @@ class ReceivesChunks(Protocol):
 class FollowsSource(Protocol):
     """It adapts to where its steps come from: a game in another process, or remote actors."""
 
-    def catch_up(self, postpone: bool = False) -> None:
-        """Make the pending updates. With `postpone`, the next ones may wait for the next call."""
+    def catch_up(self, postpone: bool = False, interrupted: Callable[[], bool] = lambda: False) -> None:
+        """Do the pending work, or part of it once `interrupted`. With `postpone`, later work may wait for a call."""
 
     def forget_actors(self) -> None:
         """Its remote actors have stopped."""

@@ -4,7 +4,8 @@ import copy
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
@@ -18,7 +19,7 @@ from agents.acting.priorities import Assessor
 from agents.base import Agent
 from agents.compile import asks_for_tracing
 from agents.compile.adam import hold_still
-from agents.compile.device import choose_device
+from agents.compile.device import WORTH_A_GPU, choose_device
 from agents.compile.nests import copied_to
 from agents.learning import schedules
 from agents.learning.curiosity import Curiosity
@@ -54,6 +55,10 @@ from brains.trees import Tree
 log = logging.getLogger(__name__)
 
 WATCH_PERIOD = 32  # updates between two looks at the values
+
+
+def _never() -> bool:
+    return False
 
 
 class OffPolicyAgent(Agent):
@@ -121,6 +126,7 @@ class OffPolicyAgent(Agent):
         self._asked_for_teams = "team_credit" in written.model_fields_set
         self._awaits_groups = not self._asked_for_teams and spec.grouped is False
         self._is_prepared = self._postpones = False
+        self._unstored: deque[tuple[list[Chunk], int]] = deque()  # the actor's chunks and steps, while it postpones
         self._remote_actors = 0
         if self.buffer.of_teams and spec.grouped is False:
             log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
@@ -182,6 +188,7 @@ class OffPolicyAgent(Agent):
         check_network(sum(each.numel() for each in network.parameters()))
         check_batch(batch_size * (trace + 1), network.activations)
         self.device = choose_device(device, network.work * batch_size * trace)
+        self.gpu_would_help = self.device.type == "cpu" and network.work * batch_size * trace >= WORTH_A_GPU
         return network.to(self.device)
 
     def _make_sampler(self, rng: np.random.Generator) -> Sampler:
@@ -260,11 +267,17 @@ class OffPolicyAgent(Agent):
         if self.buffer.of_teams or self._awaits_groups:
             self._notice_teams(experience.state)
         self.actor.step(experience)
-        self.receive(*self.actor.take_chunks())
+        self._take_chunks()
 
     def end_lives(self, slots: Sequence[int]) -> None:
         self.actor.end_lives(slots)
-        self.receive(*self.actor.take_chunks())
+        self._take_chunks()
+
+    def _take_chunks(self) -> None:
+        if self._postpones:
+            self._unstored.append(self.actor.take_chunks())
+        else:
+            self.receive(*self.actor.take_chunks())
 
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
         # An opponent learns nothing, so only a remote actor would miss a subclass's `step`.
@@ -329,7 +342,7 @@ class OffPolicyAgent(Agent):
         if may_learn:
             self.stats.add_inserted(inserted)
             if not self._postpones:
-                self.catch_up()
+                self._make_updates()
 
     def observe(self, parts: Sequence[tuple[np.ndarray, ...]]) -> None:
         """Show some observations to the normalisers. Each part has an array [K, *shape] for each sensor."""
@@ -340,10 +353,18 @@ class OffPolicyAgent(Agent):
             # Without the mirrored ones, the statistics would know one side only.
             self.network.observe(self.reflection.with_mirrored(sensors) if self.reflection else sensors)
 
-    def catch_up(self, postpone: bool = False) -> None:
-        """Make the pending updates. With `postpone`, the next ones wait for the next call, while the game steps."""
+    def catch_up(self, postpone: bool = False, interrupted: Callable[[], bool] = _never) -> None:
+        """Store the waiting steps and make their updates, in one order wherever it is `interrupted`."""
+        if type(self).step is not OffPolicyAgent.step:  # a subclass's may read the networks
+            interrupted = _never
+        self._make_updates(interrupted)
+        while self._unstored and not interrupted():
+            self.receive(*self._unstored.popleft())
+            self._make_updates(interrupted)
         self._postpones = postpone
-        while self.buffer.items and self.limiter.take():
+
+    def _make_updates(self, interrupted: Callable[[], bool] = _never) -> None:
+        while self.buffer.items and not interrupted() and self.limiter.take():
             self.learn_from_replay()
             # A recorded episode tells nothing of its team's return.
             for view in self.imitation.rehearsal(

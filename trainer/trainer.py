@@ -191,7 +191,7 @@ class Trainer:
             stack.enter_context(self.session.in_use())
             stack.enter_context(mode(brain_set, training=True))
             source = self._source(run, plan, stack)
-            stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
+            stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads, source.games))
             callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
             progress = Progress(self._shows_progress)
             Training(

@@ -38,7 +38,11 @@ class EnvPool:
         self.count = count
         self.restarts = 0
         self.exchanging = False  # while it is, no agent is halfway through anything
-        self.meanwhile: Callable[[], None] | None = None  # work for the time in which copies step on their threads
+        # Work for the time in which the instances step on their threads. It can ask whether one has answered.
+        self.meanwhile: Callable[[Callable[[], bool]], None] | None = None
+        self.waited = 0.0  # seconds in which the caller did nothing but wait for the game
+        self._stepping = [0.0] * count  # seconds in which each instance's game was at work
+        self._decoding = [0.0] * count  # CPU seconds that each instance's last answer cost this process
         self.on_stop: Callable[[], None] | None = None  # called before the wait for the Editor's next Play
         self.envs: list[Env] = []
         self._plays = 0  # of the Editor, after its first
@@ -84,6 +88,11 @@ class EnvPool:
     def busy(self) -> bool:
         return bool(self._running)
 
+    @property
+    def stepping(self) -> float:
+        """The seconds in which an instance's game was at work, on average."""
+        return sum(self._stepping) / self.count
+
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         """Each copy hears of them before its next step or reset."""
         self._parameters.update(parameters)
@@ -103,16 +112,19 @@ class EnvPool:
         if self._awaits_play and requests:
             self._await_play()
         if self.external:
-            self._running |= {self._threads.submit(self._serve, copy, asked): copy for copy, asked in requests.items()}
+            self._running |= {self._threads.submit(self._relay, *asked): asked[0] for asked in requests.items()}
             if self.meanwhile:
                 # The threads need the interpreter to send, and would wait long for it once the work has begun.
                 wait(self._running, SENDING * len(requests), FIRST_COMPLETED)
-                self.meanwhile()
+                self.meanwhile(self._has_answer)
         self.exchanging = True
         try:
             return self._collect(everyone) if self.external else self._in_turn(requests)
         finally:
             self.exchanging = False
+
+    def _has_answer(self) -> bool:
+        return any(future.done() for future in self._running)
 
     def _await_play(self) -> None:
         """On the caller's thread, so that Ctrl-C ends the wait."""
@@ -129,7 +141,20 @@ class EnvPool:
             self.exchanging = False
 
     def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
-        return [(copy, self._serve(copy, request)) for copy, request in requests.items()]
+        start = time.perf_counter()
+        answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
+        seconds = time.perf_counter() - start
+        self.waited += seconds
+        self._stepping[0] += seconds * self.count  # in turns, they are as one game
+        return answers
+
+    def _relay(self, copy: int, request: Request) -> Tick | None:
+        """On the instance's thread. The CPU time spent here is not the game's, but that of encoding and decoding."""
+        start, cpu = time.perf_counter(), time.thread_time()
+        tick = self._serve(copy, request)
+        self._decoding[copy] = time.thread_time() - cpu
+        self._stepping[copy] += time.perf_counter() - start - self._decoding[copy]
+        return tick
 
     def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
@@ -138,9 +163,10 @@ class EnvPool:
             done, late = wait(self._running, NAP, goal)
             if not late or (done and goal == FIRST_COMPLETED):
                 break
-        # A moment's grace lets copies of one speed share a forward pass.
-        done, _ = wait(self._running, (time.perf_counter() - start) / 10)
+        if late:  # a moment's grace lets instances of one speed share a forward pass
+            done, _ = wait(self._running, (time.perf_counter() - start) / 10)
         ready = sorted((self._running.pop(future), future) for future in done)
+        self.waited += max(time.perf_counter() - start - sum(self._decoding[copy] for copy, _ in ready), 0.0)
         return [(copy, future.result()) for copy, future in ready]
 
     def _serve(self, copy: int, request: Request) -> Tick | None:

@@ -35,6 +35,13 @@ class Step:
         elif self.counts:
             step_agents(brain_set, as_transitions(self.experiences), self.t)
 
+    def include(self, earlier: "Step") -> None:
+        """Take on the counts and records of a tick before this one, whose rows have been taught and ended no round."""
+        for name, count in earlier.counts.items():
+            self.counts[name] = self.counts.get(name, 0) + count
+        self.lives, self.finished = earlier.lives + self.lives, earlier.finished + self.finished
+        self.stats, self.over = earlier.stats + self.stats, earlier.over + self.over
+
     def show(self, brain_set: BrainSet) -> None:
         """Let the brains watch their rows, and learn nothing."""
         for name in self.counts:

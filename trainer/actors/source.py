@@ -1,6 +1,7 @@
 """The learner's side: it hands out weights, learns from what comes back, and replaces actors that fail."""
 
 import logging
+import time
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ from trainer.actors.cluster import import_ray, running_ray
 from trainer.actors.host import Home
 from trainer.actors.messages import Job, Key, Orders, Report, policies_of
 from trainer.actors.remote import Remote, dismiss, pack, poll
+from trainer.bottleneck import Times
 from trainer.config import RunConfig
 from trainer.training.evaluation import Allowance, Evaluation, Weights
 from trainer.training.sources import Plan
@@ -49,9 +51,11 @@ class Actors:
         """Returns once all have opened their environments, so that a run that cannot start overwrites nothing."""
         self._runner, self._run, self._plan = runner, run, plan
         self._count = config.run_settings.actors
+        self.games = 0 if config.run_settings.ray_address else self._count
         self._learners: dict[Key, ReceivesChunks] = {}
         self._failures = 0
         self._quota = RestartQuota(runner.env_factory.max_restarts, runner.env_factory.restart_rate)
+        self._waited = self._learning = 0.0  # seconds
         self._notes: set[str] = set()
         self._parameters: dict[str, float | Sampler] = {}
         self._lesson = self._restarts = 0  # how often the parameters have changed, and a reset was asked for
@@ -139,7 +143,9 @@ class Actors:
             for remote in self._remotes[:-1]:
                 self._keep_busy(remote)
             # The evaluator comes first, as the consumer may stop at any step and ask for its evaluation.
+            start, cpu = time.perf_counter(), time.thread_time()
             reports = poll([self._remotes[-1], *self._remotes[:-1]])
+            self._waited += max(time.perf_counter() - start - (time.thread_time() - cpu), 0.0)  # less the unpacking
             for remote, report, lesson in reports:
                 yield from self._learn(remote, report, lesson)
                 self._attend(remote, report)
@@ -159,7 +165,9 @@ class Actors:
         for step, delivered in report.deliveries:
             for (name, number), chunks, steps in delivered:
                 if self._run.brain_set[name].learning and (learner := self._learners.get((name, number))):
+                    start = time.perf_counter()
                     learner.receive(chunks, steps, (remote.number, remote.launch, name))
+                    self._learning += time.perf_counter() - start
             outdated = lesson != self._lesson  # an easier lesson's scores must not complete this one
             step.finished = [
                 life._replace(slot=self._slot(remote.number, life.slot), outdated=life.outdated or outdated)
@@ -207,6 +215,9 @@ class Actors:
     def is_waiting(self) -> bool:
         """Ray's waits turn any signal into Ctrl-C. They are short, so a signal can wait for their end."""
         return False
+
+    def times(self) -> Times:
+        return Times(time.perf_counter(), self._waited, self._learning, None)
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._parameters = self._parameters | dict(parameters)

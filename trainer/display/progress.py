@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trainer.bottleneck import Shares
 from trainer.callbacks import default_end_of_episode_score_display_fn
 from trainer.scores import Scores, figure
 from trainer.training.scoreboard import Standing
@@ -79,7 +80,14 @@ class Progress:
     def is_due(self) -> bool:
         return self._first is None or time.monotonic() - self._last > (LINE_SECONDS if self._bar is None else 0.2)
 
-    def update(self, share: float, steps: int, standings: Mapping[str, Standing], lessons: Sequence[str] = ()) -> None:
+    def update(
+        self,
+        share: float,
+        steps: int,
+        standings: Mapping[str, Standing],
+        lessons: Sequence[str] = (),
+        time_shares: Shares | None = None,
+    ) -> None:
         now = self._last = time.monotonic()
         if self._first is None:
             self._first = share, steps
@@ -87,7 +95,9 @@ class Progress:
             return
         rate = (steps - self._first[1]) / max(now - self._started, 1e-9)
         parts = [printable(part) for part in [*map(_standing, standings, standings.values()), *lessons]]
-        text = " | ".join(filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", self._status]))
+        text = " | ".join(
+            filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", str(time_shares or ""), self._status])
+        )
         if self._bar is None:
             tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(now - self._started)} | {text}", file=sys.stderr)
         else:

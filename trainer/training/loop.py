@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from brains.brain import BrainSet
 from brains.loop.episode import Running
 from brains.loop.step import Step
+from trainer.bottleneck import Shares
 from trainer.callbacks import Goal, default_end_of_episode_score_display_fn
 from trainer.scores import Scores
 from trainer.storage.file_format import SaveError
@@ -21,6 +22,7 @@ from trainer.training.saving import RunWriter
 from trainer.training.scoreboard import Standing
 from trainer.training.sources import Source
 from trainer.training.state import BrainStats, Budget, RunState
+from trainer.training.stopwatch import Stopwatch
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,9 @@ class ProgressLine(Protocol):
     @property
     def is_due(self) -> bool: ...
     def show(self, display: Callable[..., str | None], episode: int, score: float, scores: Scores) -> None: ...
-    def update(self, share: float, steps: int, standings: Mapping[str, Standing], lessons: Sequence[str]) -> None: ...
+    def update(
+        self, share: float, steps: int, standings: Mapping[str, Standing], lessons: Sequence[str], time_shares: Shares
+    ) -> None: ...
     def close(self) -> None: ...
 
 
@@ -54,6 +58,7 @@ class Training:
         self._interrupts = Interrupts(self.source.is_waiting)
         self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts, self.has_own_score)
         self._cuts = Cuts()
+        self._stopwatch = Stopwatch(self.run, self.source.times)
         self._clock = time.monotonic()
         self._begun = self._told_to_stop = False
 
@@ -159,6 +164,7 @@ class Training:
             self.writer.save_if_due(self.budget)
         if self.progress.is_due and not over:
             self._show_progress()
+            self._stopwatch.advise()
         return not (over or self._told_to_stop)
 
     def _is_summary_due(self, stats: BrainStats) -> bool:
@@ -168,7 +174,9 @@ class Training:
     def _show_progress(self) -> None:
         run = self.run
         share = min((run.progress(stats, self.budget) for stats in run.learners()), default=0)
-        self.progress.update(share, run.steps, run.standings(self.budget), run.curriculum.describe())
+        self.progress.update(
+            share, run.steps, run.standings(self.budget), run.curriculum.describe(), self._stopwatch.shares()
+        )
 
     def _read_clock(self) -> None:
         now = time.monotonic()
@@ -218,7 +226,7 @@ class Training:
         return int(min(waits))
 
     def _summarize(self, stats: BrainStats) -> None:
-        figures = self.run.summary(stats, self.budget.summary_period(stats))
+        figures = self.run.summary(stats, self.budget.summary_period(stats)) | self._stopwatch.metrics(stats.brain.name)
         if self.writer:
             self.writer.log(stats.brain.name, figures)
         if callback := self.on_summary:

@@ -1,6 +1,9 @@
 """Where training gets its steps from. Remote actors are the other source, in `trainer.actors`."""
 
-from collections.abc import Callable, Generator, Mapping
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,11 +12,15 @@ from brains.brain import BrainSet
 from brains.envs.base import Sampler
 from brains.loop.acting import Step
 from brains.loop.episode import Running
-from brains.loop.rules import BrainTransitions, Rules
+from brains.loop.rules import BrainTransitions, Rules, default_step_agents_fn
 from brains.loop.runner import Runner
+from trainer.bottleneck import Times
 from trainer.callbacks import Goal
 from trainer.training.evaluation import Allowance, Evaluation, evaluate
 from trainer.training.self_play import League
+
+# The longest that a thread waits for the interpreter. A message passes three threads, and Python's default is 5 ms.
+SWITCH_SECONDS = 0.0005
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Plan:
 
 class Source(Protocol):
     evaluates_greedily: bool  # whatever the agents are
+    games: int  # the other processes that play for it on this machine
 
     def steps(self, on_stop: Callable[[], None]) -> Generator[Step, None, None]:
         """Steps without end, each of which the agents have already learned from. Closing it ends the open episodes.
@@ -37,6 +45,9 @@ class Source(Protocol):
 
     def is_waiting(self) -> bool:
         """Whether it waits for another process now, so that an exception would leave the agents whole."""
+
+    def times(self) -> Times:
+        """The seconds so far in which it waited for the game, and in which the agents learned."""
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None: ...
 
@@ -60,38 +71,87 @@ class LocalPlay:
 
     def __init__(self, runner: Runner, brain_set: BrainSet, league: League | None, plan: Plan) -> None:
         self._runner = runner
+        self.games = runner.pool.count if runner.pool.external else 0
         self._brain_set = brain_set
         self._league = league
         self._players = league.field(brain_set) if league else brain_set
         self._plan = plan
         self._result: Evaluation | None = None
         self._is_playing = False
+        self._learning = 0.0  # seconds
         self._known_brains = 0
         self._postponing: list[FollowsSource] = []
 
     def steps(self, on_stop: Callable[[], None]) -> Generator[Step, None, None]:
-        brain_set, league, step_agents = self._brain_set, self._league, self._plan.step_agents
-        steps, pool = self._runner.loop.play(self._players, self._plan.rules), self._runner.pool
-        if pool.external:  # the game and the networks then work at the same time
-            pool.meanwhile, pool.on_stop = self._catch_up, on_stop
+        loop, pool = self._runner.loop, self._runner.pool
         self._is_playing = True
-        try:
-            for step in steps:
-                if league:
-                    league.sift(step)
-                step.teach(brain_set, step_agents)
-                yield step
-        finally:
-            pool.meanwhile, pool.on_stop, self._is_playing = None, None, False
-            self._catch_up(postpone=False)
-            steps.close()
+        with closing(loop.play(self._players, self._plan.rules)) as steps:
+            try:
+                if pool.external:
+                    with self._overlapping(on_stop):
+                        yield from self._overlapped(steps)
+                else:
+                    yield from map(self._teach, steps)
+            finally:
+                self._is_playing = False
 
-    def _catch_up(self, postpone: bool = True) -> None:
+    @contextmanager
+    def _overlapping(self, on_stop: Callable[[], None]) -> Iterator[None]:
+        """Inside this, the agents store steps and make their updates while the game steps."""
+
+        def stop() -> None:
+            self._catch_up()
+            on_stop()
+
+        pool, interval = self._runner.pool, sys.getswitchinterval()
+        pool.meanwhile, pool.on_stop = self._catch_up, stop
+        sys.setswitchinterval(SWITCH_SECONDS)
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(interval)
+            pool.meanwhile = pool.on_stop = None
+            self._catch_up(postpone=False)
+
+    def _overlapped(self, steps: Iterator[Step]) -> Iterator[Step]:
+        """Learning breaks off when the game calls, as a message with only endings can be answered at once.
+
+        It is finished before anything reads or changes the agents, so the results do not depend on timing. That is why
+        such a message's step is not yielded by itself, but as part of the next.
+        """
+        loop, earlier = self._runner.loop, None
+        may_interrupt = self._plan.step_agents is default_step_agents_fn  # a user's callback may read the agents
+        for step in steps:
+            only_endings = may_interrupt and step.counts and not (loop.waiting or step.results)
+            if not only_endings:
+                self._catch_up()
+            self._teach(step)
+            if earlier:
+                step.include(earlier)
+            earlier = step if only_endings else None
+            if not only_endings:
+                yield step
+
+    def _teach(self, step: Step) -> Step:
+        if self._league:
+            self._league.sift(step)
+        start = time.perf_counter()
+        step.teach(self._brain_set, self._plan.step_agents)
+        self._learning += time.perf_counter() - start
+        return step
+
+    def _catch_up(self, interrupted: Callable[[], bool] = lambda: False, postpone: bool = True) -> None:
         if self._known_brains != len(self._brain_set):  # a behaviour may appear at any step
             self._known_brains = len(self._brain_set)
             self._postponing = [agent for agent in self._brain_set.agents() if isinstance(agent, FollowsSource)]
+        start = time.perf_counter()
         for agent in self._postponing:
-            agent.catch_up(postpone)
+            agent.catch_up(postpone, interrupted)
+        self._learning += time.perf_counter() - start
+
+    def times(self) -> Times:
+        pool = self._runner.pool
+        return Times(time.perf_counter(), pool.waited, self._learning, pool.stepping)
 
     def is_waiting(self) -> bool:
         return self._runner.pool.exchanging
@@ -109,10 +169,13 @@ class LocalPlay:
         return self._league.of_learners(running) if self._league else running
 
     def start_evaluation(self, allowance: Allowance, check: Callable[[], None]) -> None:
-        loop, plan = self._runner.loop, self._plan
+        loop, pool, plan = self._runner.loop, self._runner.pool, self._plan
+        self._catch_up(postpone=False)  # the weights must stand still while they are evaluated
+        meanwhile, pool.meanwhile = pool.meanwhile, None
         self._result = evaluate(
             loop, self._brain_set, plan.rules, plan.goal, plan.evaluation_episodes, allowance, lambda _: check()
         )
+        pool.meanwhile = meanwhile
         loop.attach(self._players)  # or the opponents would stay off the field
 
     def take_evaluation(self, wait: bool = False) -> Evaluation | None:

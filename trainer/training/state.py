@@ -85,6 +85,7 @@ class RunState:
         self.best = -math.inf  # the score of best.ckpt
         self.solved = False
         self.resumed = False  # until it trains again
+        self.was_advised = False  # on what would make it quicker
         self.metric_rows = 0
         self.running: Running = {}  # as training last saw them
         self.brain_stats: dict[str, BrainStats] = {}

@@ -13,12 +13,17 @@ LARGE = 400_000  # multiply-adds for an observation; below that, waking a second
 
 
 @contextmanager
-def fitting_threads(agents: Sequence[Any], threads: int | None) -> Iterator[None]:
-    """Torch gets the cores. Numpy only does small work, and two pools that spin at once slow each other."""
+def fitting_threads(agents: Sequence[Any], threads: int | None, games: int = 0) -> Iterator[None]:
+    """Torch gets the cores, less one for each of the `games` that run beside it, but at least half.
+
+    Its threads spin while they wait for work, so they would take a core from a game even between two updates. Numpy
+    only does small work, and two pools that spin at once slow each other.
+    """
     before = torch.get_num_threads()
     policies = [policy for agent in agents if (policy := policy_of(agent))]
     large = any(policy.network.work > LARGE for policy in policies)
-    torch.set_num_threads(threads or (before if large or not policies else 1))
+    spare = max(before - games, before // 2, 1)
+    torch.set_num_threads(threads or (spare if large or not policies else 1))
     try:
         with threadpool_limits(1, "blas"):
             yield
