@@ -1,5 +1,6 @@
 """The `trainer` command. It imports the packages only once a command runs, so that --help is quick."""
 
+import gc
 import json
 import logging
 import os
@@ -89,6 +90,16 @@ def config_flags(*names: str) -> Callable:
     return add
 
 
+def _import_packages() -> None:
+    """Torch's objects live as long as the process. Looking for garbage among them takes a fifth of a short command."""
+    if "trainer" not in sys.modules:
+        gc.disable()
+        import trainer  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
 class Command(click.Command):
     """Takes --debug, turns a user's mistake into one message, and gives --env-args all that follows it."""
 
@@ -119,6 +130,7 @@ class Command(click.Command):
     def invoke(self, context: click.Context) -> Any:
         debug = context.params.pop("debug") or context.find_root().params.get("debug")
         try:
+            _import_packages()
             from brains import EnvError, UserError
             from trainer.display.progress import NoteHandler, forgiving_terminal
         except KeyboardInterrupt:
