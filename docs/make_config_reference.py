@@ -1,7 +1,7 @@
 """Rewrites the reference at the end of config.md from the settings models: python docs/make_config_reference.py"""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
@@ -62,28 +62,49 @@ def default(field: FieldInfo) -> str:
     return "" if field.default is None or isinstance(field.default, BaseModel) else f"`{json.dumps(field.default)}`"
 
 
-def rows(model: type[BaseModel]) -> Iterator[list[str]]:
-    for name, field in model.model_fields.items():
-        yield [f"`{name}`", values(field), default(field), field.description or "See below."]
+def row(name: str, field: FieldInfo, defaults: str) -> str:
+    cells = [f"`{name}`", values(field), defaults, field.description]
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def agent_rows(section: str) -> Iterator[list[str]]:
-    """One table for all agents, which says where they differ."""
-    fields = {agent: model.model_fields[section].annotation.model_fields for agent, model in MODELS.items()}
+def table(rows: list[str]) -> list[str]:
+    return ["", "| Key | Values | Default | Meaning |", "|---|---|---|---|", *rows]
+
+
+def own_table(model: type[BaseModel]) -> list[str]:
+    """A key without a description is a section, which has a table of its own."""
+    fields = model.model_fields.items()
+    lines = table([row(name, field, default(field)) for name, field in fields if field.description])
+    sections = ", ".join(f"`{name}`" for name, field in fields if not field.description)
+    return lines + ["", f"It also holds {sections}."] * bool(sections)
+
+
+def algorithm_tables(section: str) -> list[str]:
+    """A table for the keys that all algorithms have, and one for each smaller set of algorithms."""
+    fields = {kind: model.model_fields[section].annotation.model_fields for kind, model in MODELS.items()}
+    groups = defaultdict(list)
     for name in dict.fromkeys(name for own in fields.values() for name in own):
-        owners = {agent: own[name] for agent, own in fields.items() if name in own}
-        first = next(iter(owners.values()))
-        others = [f"{agent}: {default(field)}" for agent, field in owners.items() if field.default != first.default]
-        only = "" if len(owners) == len(MODELS) else f"Only {', '.join(owners)}. "
-        yield [f"`{name}`", values(first), ", ".join(filter(None, [default(first), *others])), only + first.description]
+        owners = {kind: own[name] for kind, own in fields.items() if name in own}
+        groups[tuple(owners)].append(row(name, next(iter(owners.values())), defaults_of(owners)))
+    lines = table(groups.pop(tuple(MODELS)))
+    for kinds, rows in groups.items():
+        lines += ["", f"Only for {', '.join(kinds)}:", *table(rows)]
+    return lines
+
+
+def defaults_of(owners: dict[str, FieldInfo]) -> str:
+    """The first algorithm's default, and those that differ. Recurrent SAC is named only where it differs from SAC."""
+    shown = {kind: default(field) for kind, field in owners.items()}
+    first = next(iter(shown.values()))
+    usual = {"recurrent_sac": shown.get("sac", first)}
+    others = [f"{kind}: {value}" for kind, value in shown.items() if value != usual.get(kind, first)]
+    return ", ".join(filter(None, [first, *others]))
 
 
 def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK]
     for title, model in SECTIONS.items():
-        lines += ["", f"### {title}", "", "| Key | Values | Default | Meaning |", "|---|---|---|---|"]
-        for row in rows(model) if model else agent_rows(title.strip("`")):
-            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |")
+        lines += ["", f"### {title}", *(own_table(model) if model else algorithm_tables(title.strip("`")))]
     return "\n".join(lines) + "\n"
 
 
