@@ -18,13 +18,13 @@ ENV_HELP = "A Unity build, editor, builtin:NAME, gym:ID, pettingzoo:MODULE or py
 # By the config's section, the flags that set one of its keys: (spellings, key, type, help).
 FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
     "run_settings": [
-        ("--steps", "steps", float, "The run's total steps over all brains. By default 500,000 for each."),
-        ("--episodes", "episodes", int, "Stop after this many episodes."),
-        ("--max-t", "max_t", int, "Cut an episode after this many decisions of one body. [10,000]"),
-        ("--solved-score", "solved_score", float, "Stop when the mean of 100 episodes reaches this."),
-        ("--warmup-episodes", "warmup_episodes", int, "Fill replay by random play first."),
-        ("--mirror", "mirror", bool, "Use the mirror that a built-in scene declares."),
-        ("--actors", "actors", int, "Act on this many Ray actors."),
+        ("--steps", "steps", float, "Stop after this many decisions, of all agents. [500,000 for each behaviour]"),
+        ("--episodes", "episodes", int, "Stop after this many episodes for each agent."),
+        ("--max-t", "max_t", int, "Cut an episode after this many decisions of one agent. [10,000]"),
+        ("--solved-score", "solved_score", float, "Stop when the mean score of 100 episodes reaches this."),
+        ("--warmup-episodes", "warmup_episodes", int, "Play this many episodes at random before learning."),
+        ("--mirror", "mirror", bool, "Also learn from mirror images, in a symmetric built-in scene."),
+        ("--actors", "actors", int, "Play the game in this many extra processes, through Ray."),
         ("--ray-address", "ray_address", str, "Join this Ray cluster."),
     ],
     "checkpoint_settings": [
@@ -38,27 +38,34 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
     ],
     "env_settings": [
         ("--env", "env_path", str, ENV_HELP),
-        ("--seed", "seed", int, "Seeds the agents and the environment."),
-        ("--num-envs", "num_envs", int, "Copies of the environment."),
-        ("--num-areas", "num_areas", int, "Training areas in each copy."),
-        ("--base-port", "base_port", int, "The first copy's port. By default a free one."),
-        ("--timeout-wait", "timeout_wait", float, "Seconds to wait for a player. [60]"),
-        ("--max-lifetime-restarts", "max_lifetime_restarts", int, "Restarts of each crashed player. [10]"),
+        ("--seed", "seed", int, "The seed of all random numbers. [0]"),
+        ("--num-envs", "num_envs", int, "How many instances of the game to run. [1]"),
+        ("--num-areas", "num_areas", int, "Training areas in each instance, for a Training Area Replicator."),
+        ("--base-port", "base_port", int, "The first instance's port. [a free one; 5004 for the Editor]"),
+        ("--timeout-wait", "timeout_wait", float, "Seconds to wait for the game to connect or answer. [60]"),
+        (
+            "--max-lifetime-restarts",
+            "max_lifetime_restarts",
+            int,
+            "How often each instance is restarted after a crash. [10]",
+        ),
         ("--restarts-rate-limit-n", "restarts_rate_limit_n", int, "The same within one period. [no limit]"),
         ("--restarts-rate-limit-period-s", "restarts_rate_limit_period_s", float, "That period, in seconds. [60]"),
-        ("--reset-each-episode", "reset_each_episode", bool, "For a Unity game that cannot go on without resets."),
+        ("--reset-each-episode", "reset_each_episode", bool, "For a game that restarts only in OnEnvironmentReset."),
     ],
     "engine_settings": [
-        ("--no-graphics", "no_graphics", bool, "Start a player without a window. Not for a game with camera sensors."),
+        ("--no-graphics", "no_graphics", bool, "Start a build without a window. Not for a game with camera sensors."),
         ("--no-graphics-monitor", "no_graphics_monitor", bool, "The same, but the first of --num-envs has a window."),
         ("--time-scale", "time_scale", float, "The game's speed. [20 in training, else 1]"),
-        ("--width", "width", int, "Of the player's window."),
-        ("--height", "height", int, "Of the player's window."),
+        ("--width", "width", int, "The width of the build's window, in pixels."),
+        ("--height", "height", int, "The height of the build's window, in pixels."),
         ("--quality-level", "quality_level", int, "An index into the game's quality settings."),
         ("--target-frame-rate", "target_frame_rate", int, "Unity's Application.targetFrameRate."),
         ("--capture-frame-rate", "capture_frame_rate", int, "Unity's Time.captureFramerate."),
     ],
-    "torch_settings": [("--device --torch-device", "device", str, "auto, cpu, cuda, ... [auto]")],
+    "torch_settings": [
+        ("--device --torch-device", "device", str, "Where networks run: auto, cpu, or cuda for a GPU. [auto]")
+    ],
 }
 KEYS = {key: f"{section}.{key}" for section, flags in FLAGS.items() for _, key, _, _ in flags}
 # The flags of old releases of mlagents-learn that have another form here.
@@ -106,7 +113,7 @@ class Command(click.Command):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         if self.takes_env:
-            text = "The rest of the line goes to the player; KEY=VALUE for other environments."
+            text = "The rest of the line goes to the build; KEY=VALUE for other environments."
             self.params.append(click.Option(["--env-args"], metavar="...", help=text))
         self.params.append(click.Option(["--debug"], is_flag=True, help="Show the traceback of an error."))
 
@@ -185,16 +192,20 @@ main.command_class = Command
     "agents",
     multiple=True,
     metavar="[BRAIN=]TYPE",
-    help="auto (default), dqn, apex, r2d2, sac, recurrent_sac, random, MODULE:CLASS.",
+    help="The algorithm: auto (default), dqn, apex, r2d2, sac, recurrent_sac, random, MODULE:CLASS.",
 )
 @click.option("--set", "sets", multiple=True, metavar="[BRAIN.]KEY=VALUE", help="Change one key of the config.")
 @click.option(
-    "--demo", "demos", multiple=True, metavar="[BRAIN=]PATH", help="Recordings to learn from; without --env, alone."
+    "--demo",
+    "demos",
+    multiple=True,
+    metavar="[BRAIN=]PATH",
+    help="Recordings to learn from. Without --env, no game is started.",
 )
 @config_flags(*FLAGS)
 @click.option("--deterministic", is_flag=True, help="Always take the best action. In training, nothing is explored.")
 @click.option("--train", "--torch", "--tensorflow", "is_obsolete", is_flag=True, hidden=True)
-@click.option("--print-config", is_flag=True, help="Print the resolved config, and start nothing.")
+@click.option("--print-config", is_flag=True, help="Print every setting, and start nothing.")
 def train(
     config: Path | None, agents: tuple[str], sets: tuple[str, ...], demos: tuple[str], print_config: bool, **flags: Any
 ) -> None:

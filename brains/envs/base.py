@@ -10,23 +10,23 @@ import numpy as np
 
 from brains.specs import BrainSpec
 
-# What a row says of its body: it waits for an action, its life is over, or its life met a time limit.
+# What a row says of its agent: it waits for an action, its episode has terminated, or that met a time limit.
 DECIDES, TERMINATED, TRUNCATED = 0, 1, 2
 EDITOR_PORT = 5004
 
 
 @dataclass(slots=True, eq=False)
 class Rows:
-    """What N bodies of one behaviour report on one tick.
+    """What N agents of one behaviour report on one tick.
 
-    An id may come twice: its ending, and after that the first decision of its next life. The receiver keeps the
+    An id may come twice: its ending, and after that the first decision of its next episode. The receiver keeps the
     arrays, so the sender must not change them afterwards.
     """
 
-    ids: list[int]  # [N] unique among the behaviour's living bodies
+    ids: list[int]  # [N] unique among the behaviour's current agents
     status: list[int]  # [N] DECIDES, TERMINATED or TRUNCATED
     sensors: tuple[np.ndarray, ...]  # [N, *sensor.shape] each, of the sensor's dtype
-    rewards: list[float]  # [N] for the body's previous action; what agents learn from
+    rewards: list[float]  # [N] for the agent's previous action; what the brain learns from
     masks: np.ndarray | None = None  # [N, sum(branches)], True = allowed; None allows all
     teams: list[int] | None = None  # [N]; None is team 0
     raw_rewards: list[float] | None = None  # [N] what is scored, where a wrapper changed `rewards`
@@ -47,7 +47,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class Sampler:
-    """An environment parameter that is drawn afresh for each life or episode."""
+    """An environment parameter that is drawn afresh for each episode."""
 
     kind: Literal["uniform", "gaussian", "multirangeuniform"]
     values: tuple[float, ...]  # (min, max), (mean, deviation) or (min, max, min, max, ...)
@@ -72,10 +72,10 @@ class Sampler:
 
 @dataclass(frozen=True)
 class EnvOptions:
-    """How to start one copy of an environment. Each kind reads the options that apply to it."""
+    """How to start one environment instance. Each kind of environment reads the options that apply to it."""
 
-    seed: int = 0  # this copy's own
-    copy: int = 0  # its number in the run, which offsets `base_port` and names its log
+    seed: int = 0  # this instance's own
+    copy: int = 0  # the instance's number in the run, which offsets `base_port` and names its log
     render: bool = False  # `Env.render` will be called
     env_args: tuple[str, ...] = ()  # a player's extra arguments; KEY=VALUE keywords for other kinds
     num_areas: int | None = None
@@ -91,23 +91,23 @@ class EnvOptions:
     capture_frame_rate: int | None = None
     log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
     pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
-    reset_each_episode: bool = False  # also where lives could run on
+    reset_each_episode: bool = False  # also where the game restarts its episodes itself
     legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
     side_channels: Sequence[Any] = field(default=(), compare=False)  # by instance, a script's `ScriptChannels`
 
 
 class Env(ABC):
-    """One copy of an environment in which the bodies of several behaviours decide, each on its own ticks."""
+    """One environment instance, in which the agents of several behaviours decide, each on its own ticks."""
 
     specs: dict[str, BrainSpec]
-    external = False  # it runs in another process: copies wait for it side by side, and a crash can be survived
+    external = False  # it runs in another process: instances step side by side, and a crash can be survived
     late_specs = False  # `specs` may grow with any tick
-    runs_on = False  # it restarts its own lives, and a reset disturbs them: so episodes end without one
+    runs_on = False  # it restarts its own episodes, and a reset disturbs them: so rounds end without one
     mirrors: Mapping[str, Mapping[str, Any]] = {}  # by behaviour, its symmetry as a config's `mirror` section
 
     @abstractmethod
     def reset(self, train_mode: bool = True) -> Tick:
-        """Start afresh. Open lives get no ending."""
+        """Start afresh. Running episodes get no ending."""
 
     @abstractmethod
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
@@ -121,7 +121,7 @@ class Env(ABC):
         return None
 
     def render(self) -> np.ndarray | None:
-        """A picture, uint8 [height, width, 3], or None if there is none."""
+        """An image, uint8 [height, width, 3], or None if there is none."""
         return None
 
     def close(self) -> None:  # noqa: B027 - optional

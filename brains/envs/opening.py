@@ -19,7 +19,7 @@ KINDS = ("builtin", "gym", "pettingzoo", "python")
 
 
 def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B008 - frozen
-    """Start one copy of `source`: anything `--env` takes, an environment object, or a function that makes one."""
+    """Start one instance of `source`: anything `--env` takes, an environment object, or a function that makes one."""
     if options.side_channels and not (is_build(source) or source == "editor"):
         raise UserError("Only a Unity game has side channels. Name a build or 'editor', or leave out side_channels.")
     if not isinstance(source, str | Path):
@@ -54,7 +54,7 @@ def open_env(source: Any, options: EnvOptions = EnvOptions()) -> Env:  # noqa: B
 
 
 def is_env_object(source: Any) -> bool:
-    """Whether `source` is one environment, and no way to make them."""
+    """Whether `source` is one environment, as opposed to a name or a function that makes them."""
     return hasattr(source, "reset") and not isinstance(source, type)
 
 
@@ -150,7 +150,7 @@ def _adapt(env: Any, options: EnvOptions) -> Env:
     import gymnasium
 
     if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UserError("This is a vector environment. Pass a function that makes one copy, and set --num-envs.")
+        raise UserError("This is a vector environment. Pass a function that makes a single one, and set --num-envs.")
     if isinstance(env, gymnasium.Env):
         from brains.envs.adapters.gym import GymEnv
 

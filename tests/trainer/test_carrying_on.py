@@ -133,9 +133,8 @@ def test_a_flags_null_drops_a_stored_argument_or_parameter_and_a_files_does_not(
 
 def test_a_sac_runs_config_serves_another_agent_and_the_note_says_why_keys_go():
     run("train --env gym:Pendulum-v1 --steps 9 --run-id sac")
-    assert (
-        "SAC, which another agent replaces" in run("train results/sac/configuration.yaml --agent dqn --run-id q").stderr
-    )
+    said = run("train results/sac/configuration.yaml --agent dqn --run-id q").stderr
+    assert "SAC, which another algorithm replaces" in said
 
 
 def test_stored_arguments_that_new_ones_drop_are_named():

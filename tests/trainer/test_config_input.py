@@ -252,7 +252,7 @@ MISTAKES = [
     (CLEAN + "---\n" + CLEAN, r"line 7: not valid YAML"),
     ('env_settings: {env_path: "C:\\Users\\game.exe"}', r"single quotes"),
     ("default_settings: {hyperparameters: {n_step: 0}}\nbehaviors: {A: }", r"default_settings.hyperparameters.n_step"),
-    ("behaviors: {A: {trainer_type: dqm}}", r"unknown agent 'dqm'. Did you mean 'dqn'"),
+    ("behaviors: {A: {trainer_type: dqm}}", r"unknown algorithm 'dqm'. Did you mean 'dqn'"),
     ("behaviors: {A: {trainer_type: random, hyperparameters: {nstep: 1}}}", r"Did you mean 'n_step'"),
     ("behaviors: {A: {self_play: true}}", r"self_play: must be a section.*\{\}"),
     ("behaviors: {A: {mirror: {observations: {eyes: {flip: [0]}}}}}", r"eyes.flip: unknown key.*flip_axes"),

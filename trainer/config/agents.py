@@ -40,7 +40,7 @@ def make_agent(
         keywords |= {"seed": seed, "device": device}
     elif keywords.pop("team_credit", None):
         raise UserError(
-            f"{place}: {cls.__name__} has no team credit. Set team_credit to false, or use one of our agents."
+            f"{place}: {cls.__name__} has no team credit. Set team_credit to false, or use a built-in algorithm."
         )
     elif keywords.pop("behavioral_cloning", None):
         log.warning("%s.behavioral_cloning is left out, as %s cannot learn from recordings.", place, cls.__name__)

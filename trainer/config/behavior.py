@@ -27,7 +27,7 @@ AGENT_SECTIONS = (
     "team_credit",
 )
 
-# By agent, the settings that some agents have and others lack.
+# By algorithm, the settings that some algorithms have and others lack.
 _KEYS: dict[str, set[Keys]] = {
     name: {keys for keys in all_keys(model) if len(keys) == 2} for name, model in MODELS.items()
 }
@@ -40,18 +40,20 @@ def is_custom(trainer_type: Any) -> bool:
 
 
 class SelfPlaySettings(Model):
-    save_steps: int = Field(20_000, ge=1, description="Steps between two snapshots of the learning agent.")
+    save_steps: int = Field(
+        20_000, ge=1, description="Steps between two snapshots of the brain, which become its opponents."
+    )
     team_change: int | None = Field(
         None,
         ge=1,
-        description="Steps before the other team learns. By default 5 x `save_steps`, at most a tenth of the budget.",
+        description="Steps before the other team learns. By default 5 x `save_steps`, at most a tenth of the run.",
     )
     swap_steps: int = Field(2000, ge=1, description="The opponent's steps before another one is drawn.")
-    window: int = Field(10, ge=1, description="Snapshots in the pool.")
+    window: int = Field(10, ge=1, description="How many snapshots are kept as opponents.")
     play_against_latest_model_ratio: float = Field(
-        0.5, ge=0, le=1, description="The chance that the opponent is the current agent."
+        0.5, ge=0, le=1, description="The chance that the opponent is the current brain."
     )
-    initial_elo: float = Field(1200.0, description="The rating at the start.")
+    initial_elo: float = Field(1200.0, description="The Elo rating at the start.")
 
     def turn(self, budget: float) -> float:
         """The steps for which a side learns."""
@@ -59,19 +61,25 @@ class SelfPlaySettings(Model):
 
 
 class BehaviorSettings(Model):
-    trainer_type: str = Field("auto", description=f"`{'`, `'.join(TYPES)}`, or your own `MODULE:CLASS`.")
+    trainer_type: str = Field("auto", description=f"The algorithm: `{'`, `'.join(TYPES)}`, or your own `MODULE:CLASS`.")
     preset: Literal["paper", "turns"] | None = like(AgentSettings, "preset", None)
     max_steps: int | None = Field(
-        None, ge=1, description="The brain then stops learning. By default 500,000, or a built-in scene's own."
+        None,
+        ge=1,
+        description="Decisions of its agents that it learns for. By default 500,000, or a built-in scene's.",
     )
-    summary_freq: int | None = Field(None, ge=1, description="Steps between two summaries. By default automatic.")
+    summary_freq: int | None = Field(
+        None, ge=1, description="Steps between two points of the training curves. By default automatic."
+    )
     checkpoint_interval: int | None = Field(
-        None, ge=1, description="Steps between two checkpoints. By default automatic."
+        None, ge=1, description="Steps between two saves of the run. By default automatic."
     )
     keep_checkpoints: int = Field(5, ge=0, description="How many checkpoints are kept. 0 keeps all.")
     deterministic: bool = Field(False, description="Always take the best action. In training, nothing is explored.")
     init_path: str | None = Field(None, description="A run or checkpoint to take this brain's first weights from.")
-    self_play: SelfPlaySettings | None = Field(None, description="Play against past selves. `{}` turns it on.")
+    self_play: SelfPlaySettings | None = Field(
+        None, description="Play against earlier versions of itself. `{}` turns it on."
+    )
     hyperparameters: Tree | None = None
     network_settings: Tree | None = None
     reward_signals: Tree | None = None
@@ -82,7 +90,7 @@ class BehaviorSettings(Model):
 
     @property
     def agent(self) -> AgentSettings | None:
-        """The `AGENT_SECTIONS` as an agent of the registry takes them. A user's class validates its own."""
+        """The `AGENT_SECTIONS` as a built-in algorithm takes them. A user's class validates its own."""
         return self._agent
 
     def with_buffer_size(self, steps: int) -> "BehaviorSettings":
@@ -106,9 +114,9 @@ class BehaviorSettings(Model):
     @classmethod
     def _is_an_agent(cls, name: str) -> str:
         if name in FOREIGN_TRAINERS:
-            raise ValueError(f"this trainer has no {name}. Leave the choice to it, or make one, as with `--agent dqn`")
+            raise ValueError(f"this trainer has no {name}. Use `auto`, or name an algorithm, as with `--agent dqn`")
         if name not in TYPES and not is_custom(name):
-            raise ValueError(f"unknown agent {name!r}. {suggest(name, TYPES)} Your own is written MODULE:CLASS")
+            raise ValueError(f"unknown algorithm {name!r}. {suggest(name, TYPES)} Your own is written MODULE:CLASS")
         return name
 
     def agent_keywords(self) -> dict[str, Any]:
@@ -126,7 +134,7 @@ class BehaviorSettings(Model):
 
 
 def free_form_keys(section: Tree) -> list[Keys]:
-    """The hyperparameters in a section that none of our agents has."""
+    """The hyperparameters in a section that none of our algorithms has."""
     given = section.get("hyperparameters")
     keys = [("hyperparameters", key) for key in given] if isinstance(given, dict) else []
     return [key for key in keys if key not in _ALL_KEYS]
@@ -135,9 +143,9 @@ def free_form_keys(section: Tree) -> list[Keys]:
 def resolve(
     section: Tree, places: Places, roots: Sequence[Keys], spec: BrainSpec | None = None
 ) -> tuple[BehaviorSettings, dict[Keys, str]]:
-    """The settings in a merged section, and the keys that were left out, each with the agent that has it.
+    """The settings in a merged section, and the keys that were left out, each with an algorithm that has it.
 
-    `auto` becomes the agent for `spec`, or without one for discrete actions.
+    `auto` becomes the algorithm for `spec`, or without one for discrete actions.
     """
     for key in [key for key in section if key not in BehaviorSettings.model_fields]:
         for home in sorted((keys for keys in SETTING_KEYS if keys[-1] == key), key=len):

@@ -27,7 +27,7 @@ def agent_overrides(agents: Sequence[str]) -> Iterator[Override]:
     for text in agents:
         name, _, agent = (part.strip() for part in text.rpartition("="))
         if not agent or ("=" in text and not name):
-            raise UserError(f"--agent {text}: write an agent, such as `--agent dqn`, or `--agent BRAIN=r2d2`.")
+            raise UserError(f"--agent {text}: name an algorithm, such as `--agent dqn`, or `--agent BRAIN=r2d2`.")
         section = ("behaviors", behavior_name(name)) if name else ("default_settings",)
         yield Override((*section, "trainer_type"), agent, f"--agent {text}")
 

@@ -109,7 +109,7 @@ def load_config(
 
 
 def whereabouts(file: ConfigFile | None, sets: Sequence[str], flags: Mapping[str, Any]) -> RunConfig:
-    """Only to say where a run lies and plays. Its behaviours are unchecked, as a resumed run decides their agents."""
+    """Only for a run's folder and environment. Behaviours are unchecked, as a resumed run decides their algorithms."""
     draft = _Draft(None)
     if file:
         draft.add_file(file, ())
@@ -150,11 +150,11 @@ class _Draft:
         for root, section in _sections(written).items():
             kind = section.get("trainer_type")
             if kind == mlagents.THEIR_SAC:
-                owner = "SAC, which another agent replaces, or to mlagents-learn's trainers"
+                owner = "SAC, which another algorithm replaces, or to mlagents-learn's trainers"
             if kind == "poca" and not self._has_base:
                 self._poca.append(root)
             if kind in mlagents.FOREIGN_TRAINERS and self._has_base:
-                del section["trainer_type"]  # the stored run has its agents already
+                del section["trainer_type"]  # the stored run has its algorithms already
             elif kind in mlagents.FOREIGN_TRAINERS:
                 section["trainer_type"] = "auto"
         if foreign:
@@ -178,7 +178,7 @@ class _Draft:
             if value is not None
         ]
         if switched := _drop_free_form_keys(self.tree, _override(self.tree, overrides, {})):
-            self.notes.append(f"Left out, as they were written for another agent class: {', '.join(switched)}.")
+            self.notes.append(f"Left out, as they were written for another algorithm: {', '.join(switched)}.")
         self.tree = _override(self.tree, overrides, self.places)
         for root in self._poca:  # unless the user says otherwise, or brings a class that may know nothing of it
             said = merge(self.tree["default_settings"], own := _sections(self.tree)[root])
@@ -275,7 +275,7 @@ def _override(tree: Tree, overrides: list[Override], places: Places) -> Tree:
 
 
 def _drop_free_form_keys(tree: Tree, overridden: Tree) -> list[str]:
-    """Removes from `tree` what only a user's class takes, where a flag chose one of our agents in its place."""
+    """Removes from `tree` what only a user's class takes, where a flag chose one of our algorithms in its place."""
     dropped = []
     for root, section in _sections(tree).items():
         before, after = (
@@ -294,12 +294,12 @@ def _require_known_types(tree: Tree, places: Places) -> None:
     known = [*TYPES, *set(mlagents.FOREIGN_TRAINERS) - {mlagents.THEIR_SAC}]
     for root, section in _sections(tree).items():
         if (kind := section.get("trainer_type")) is not None and kind not in known and not is_custom(kind):
-            message = f"unknown agent {kind!r}. {suggest(kind, known)} Your own is written MODULE:CLASS."
+            message = f"unknown algorithm {kind!r}. {suggest(kind, known)} Your own is written MODULE:CLASS."
             raise blame(places, [root], ("trainer_type",), message)
 
 
 def _is_replaced(stored: Tree, agents: Sequence[str], name: str | None, sac: str) -> bool:
-    """Whether a flag or a stored run gives this behaviour, or with None all, another agent than its kind of `sac`."""
+    """Whether a flag or a stored run gives this behaviour, or with None all, another algorithm than its kind of SAC."""
     tree = _override(stored, list(agent_overrides(agents)), {})
     kind = find(tree["behaviors"].get(name), ("trainer_type",)) or tree["default_settings"].get("trainer_type")
     return kind not in (None, "sac", sac)

@@ -9,7 +9,7 @@ from brains.errors import UserError
 from brains.trees import Keys, Tree, dotted, find, merge, nest, without
 from trainer.config.their_signals import translate_signals
 
-THEIR_SAC = "sac of mlagents-learn"  # a section for SAC that another agent is to run
+THEIR_SAC = "sac of mlagents-learn"  # a section for SAC that another algorithm is to run
 FOREIGN_TRAINERS = ("ppo", "poca", "a2c", THEIR_SAC)
 
 _ON_POLICY = {"beta", "beta_schedule", "epsilon", "epsilon_schedule", "lambd", "num_epoch", "shared_critic"}
@@ -37,7 +37,7 @@ _REPLAY = {"buffer_size", "buffer_init_steps", "save_replay_buffer"}  # these ca
 # What a network needs depends on the algorithm. With PPO's, PushBlock takes twice the steps.
 _SIZED_FOR_PPO = {"hidden_units", "num_layers", "normalize"}
 _REMARKS = {
-    "network_settings.hidden_units": "chosen for PPO; to insist, use --set",
+    "network_settings.hidden_units": "chosen for PPO; to keep it, use --set",
     "reward_signals.gail": "GAIL itself is not run; see behavioral_cloning",
     "reward_signals.curiosity": "see reward_signals.rnd",
     "hyperparameters.gamma": "see reward_signals.extrinsic.gamma",
@@ -85,7 +85,7 @@ def _is_record(tree: Tree) -> bool:
 def translate(tree: Tree, is_replaced: Callable[[str | None, str], bool]) -> tuple[Tree, list[str], list[str]]:
     """A file's sections without what only mlagents-learn knows, the keys that were left out, and further notes.
 
-    SAC's own values carry over, unless `is_replaced` says that a behaviour gets another agent than the one named.
+    SAC's own values carry over, unless `is_replaced` says that a behaviour gets another algorithm than the one named.
     """
     left_out: set[str] = set()
     place: Any = tree.get("checkpoint_settings")

@@ -83,7 +83,7 @@ class CompletionCriteria(Model):
     behavior: Annotated[str, AfterValidator(behavior_name)] = Field(description="The behaviour that is measured.")
     measure: Literal["reward", "score", "progress"] = Field(
         "reward",
-        description="The mean own reward of its latest episodes, that with the group's, or its budget's share.",
+        description="`reward`: the mean of episodes. `score`: with group reward. `progress`: the share of steps made.",
     )
     threshold: float = Field(0.0, description="The lesson ends when the measure is above this.")
     min_lesson_length: int = Field(0, ge=0, le=10**9, description="Episodes that must end first.")
@@ -93,7 +93,9 @@ class CompletionCriteria(Model):
     @model_validator(mode="after")
     def _progress_is_a_share(self) -> "CompletionCriteria":
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
-            raise ValueError(f"a threshold of progress is a share of the budget, 0 to 1, but is {self.threshold:g}")
+            raise ValueError(
+                f"a threshold of progress is a share of the steps to train, 0 to 1, but is {self.threshold:g}"
+            )
         return self
 
     def group_reward_note(self, parameter: str, own: float, score: float) -> str:

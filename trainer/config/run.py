@@ -24,10 +24,14 @@ class RunConfig(Model):
     """Made by `load_config`. The behaviours' sections hold only what was set; `behavior` resolves them."""
 
     format_version: int = Field(FORMAT_VERSION, ge=1, description="Optional. A newer format is refused.")
-    default_settings: Tree = Field({}, description="A behaviour's keys, for every behaviour.")
-    behaviors: dict[str, Tree] = Field({}, description="By name, a behaviour's own keys.")
-    env_wrappers: list[Any] = Field([], description="Each a name, or `name: {arguments}`.")
-    environment_parameters: dict[str, Lessons] = Field({}, description="By name, a number, sampler or curriculum.")
+    default_settings: Tree = Field({}, description="Settings for every behaviour.")
+    behaviors: dict[str, Tree] = Field({}, description="Settings for one behaviour, under its Behavior Name.")
+    env_wrappers: list[Any] = Field(
+        [], description="Changes to observations or rewards: each a name, or `name: {arguments}`."
+    )
+    environment_parameters: dict[str, Lessons] = Field(
+        {}, description="Values that the game reads, by name: a number, sampler or curriculum."
+    )
     env_settings: EnvSettings = EnvSettings()
     engine_settings: EngineSettings = EngineSettings()
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
@@ -61,12 +65,14 @@ class RunConfig(Model):
     def resolve(
         self, name: str | None, defaults: Mapping[str, Any] = {}, spec: BrainSpec | None = None
     ) -> tuple[BehaviorSettings, dict[Keys, str]]:
-        """A behaviour's settings, or with None the default ones, and what was left out, with the agent that has it."""
+        """A behaviour's settings, or with None the default ones, and what was left out, and which algorithm has it."""
         inherited, own = self.default_settings, {} if name is None else self.behaviors.get(name, {})
         scene = to_jsonable_python(dict(defaults))
         left_out: dict[Keys, str] = {}
         if is_custom(merge(inherited, own).get("trainer_type")):
-            scene = without(scene, dict.fromkeys(set(AGENT_SECTIONS) - {"mirror"}))  # those were tuned for our agents
+            scene = without(
+                scene, dict.fromkeys(set(AGENT_SECTIONS) - {"mirror"})
+            )  # those were tuned for our algorithms
         elif is_custom(inherited.get("trainer_type")):
             left_out = dict.fromkeys(free_form_keys(inherited), str(inherited["trainer_type"]))
             for keys in left_out:
@@ -98,7 +104,7 @@ class RunConfig(Model):
         return {name: paths if isinstance(paths, list) else [paths] for name, paths in given.items() if paths}
 
     def env_options(self) -> EnvOptions:
-        """The options of the first copy."""
+        """The options of the first environment instance."""
         shared = {option.name for option in fields(EnvOptions)}
         return EnvOptions(**self.env_settings.model_dump(include=shared), **self.engine_settings.model_dump())
 

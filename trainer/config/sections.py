@@ -9,13 +9,17 @@ from brains.envs.restarts import NO_RATE_LIMIT, RateLimit
 
 
 class EnvSettings(Model):
-    env_path: str | None = Field(None, description="The environment, as `--env` takes it.")
-    env_args: tuple[str, ...] = Field((), description="A player's extra arguments; KEY=VALUE for other kinds.")
-    base_port: int | None = Field(None, ge=1, le=65_535, description="The first copy's port. By default a free one.")
-    num_envs: int = Field(1, ge=1, le=4096, description="Copies of the environment.")
-    num_areas: int | None = Field(None, ge=1, lt=2**31, description="Training areas in each copy.")
-    timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for a player's answer.")
-    seed: int = Field(0, ge=-1, lt=2**31, description="Seeds agents, environments and samplers. -1 counts as 0.")
+    env_path: str | None = Field(None, description="The game, as `--env` takes it: a build's path, or `editor`.")
+    env_args: tuple[str, ...] = Field((), description="Extra arguments for a build; KEY=VALUE for other environments.")
+    base_port: int | None = Field(
+        None, ge=1, le=65_535, description="The first instance's port. By default a free one; 5004 for the Editor."
+    )
+    num_envs: int = Field(1, ge=1, le=4096, description="Environment instances: how many times the game is started.")
+    num_areas: int | None = Field(
+        None, ge=1, lt=2**31, description="Training areas in each instance, for a Training Area Replicator."
+    )
+    timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for the game to connect or answer.")
+    seed: int = Field(0, ge=-1, lt=2**31, description="The seed of all random numbers. -1 counts as 0.")
     max_lifetime_restarts: int = Field(
         10, ge=-1, description="How often each environment instance is restarted after a crash. -1 sets no limit."
     )
@@ -23,7 +27,7 @@ class EnvSettings(Model):
         None, ge=-1, description="The same within one period. By default no limit, or 1 if the period is set."
     )
     restarts_rate_limit_period_s: float | None = Field(None, ge=0, description="That period. By default 60 seconds.")
-    reset_each_episode: bool = Field(False, description="Reset a Unity game after each episode, as others always are.")
+    reset_each_episode: bool = Field(False, description="For a Unity game that restarts only in `OnEnvironmentReset`.")
     pictures_by_dtype: bool = Field(False, description="Read Gymnasium's grids as release 1 did. Its runs set this.")
     legacy_unity_images: bool = Field(False, description="Read Unity's images as 1.1 did. Runs of 1.0 and 1.1 set it.")
 
@@ -42,11 +46,13 @@ class EnvSettings(Model):
 
 
 class EngineSettings(Model):
-    no_graphics: bool = Field(False, description="Start a player without rendering. Not for a game with cameras.")
+    no_graphics: bool = Field(False, description="Start a build without rendering. Not for a game with cameras.")
     no_graphics_monitor: bool = Field(False, description="The same, but the first environment instance has a window.")
-    time_scale: float | None = Field(None, gt=0, le=1e6, description="By default 20 in training and 1 otherwise.")
-    width: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
-    height: int | None = Field(None, ge=1, le=65_536, description="Of the player's window, in pixels.")
+    time_scale: float | None = Field(
+        None, gt=0, le=1e6, description="The game's speed. By default 20 in training and 1 otherwise."
+    )
+    width: int | None = Field(None, ge=1, le=65_536, description="The width of the build's window, in pixels.")
+    height: int | None = Field(None, ge=1, le=65_536, description="Its height.")
     quality_level: int | None = Field(None, ge=0, lt=2**31, description="An index into the game's quality settings.")
     target_frame_rate: int | None = Field(None, ge=-1, lt=2**31, description="Frames a second; -1 sets no limit.")
     capture_frame_rate: int | None = Field(None, ge=0, lt=2**31, description="Unity's `Time.captureFramerate`.")
@@ -55,29 +61,37 @@ class EngineSettings(Model):
 class CheckpointSettings(Model):
     run_id: str | None = Field(None, description="The name of the run's folder.")
     results_dir: str = Field("results", description="The folder that holds the runs.")
-    initialize_from: str | None = Field(None, description="A run to take the first weights from.")
-    resume: bool = Field(False, description="Carry on with the run.")
-    force: bool = Field(False, description="Overwrite the run.")
+    initialize_from: str | None = Field(None, description="A run or model to start from, in place of untrained brains.")
+    resume: bool = Field(False, description="Carry on with the run from its last checkpoint.")
+    force: bool = Field(False, description="Overwrite the run, and start again.")
     inference: bool = Field(False, description="Only play. Nothing is learned, and the run stays as it is.")
     trust: bool = Field(False, description="Run the code and programs that a checkpoint names.")
 
 
 class TorchSettings(Model):
-    device: str = Field("auto", description="`auto`, or a torch device such as `cpu` or `cuda:0`.")
+    device: str = Field("auto", description="Where networks are trained: `auto`, `cpu`, or a GPU such as `cuda:0`.")
     threads: int | None = Field(None, ge=1, le=4096, description="Torch's CPU threads. By default automatic.")
     compile: bool = Field(
-        True, description="Trace networks and losses, which is quicker. False runs plain eager torch."
+        True, description="Trace networks and losses, which is quicker. False runs torch in eager mode."
     )
 
 
 class RunSettings(Model):
-    steps: int | None = Field(None, ge=1, description="The run's total steps over all brains.")
-    episodes: int | None = Field(None, ge=1, description="The run ends after this many episodes.")
-    max_t: int = Field(10_000, ge=1, description="An episode is cut after this many decisions of one body.")
-    solved_score: float | None = Field(None, description="The run ends when a full window's mean reaches this.")
-    sliding_window_size: int = Field(100, ge=1, le=10**9, description="Episodes in that window.")
-    warmup_episodes: int = Field(0, ge=0, description="Episodes of random play that fill replay first.")
-    mirror: bool = Field(False, description="Use the mirror that a built-in scene declares.")
-    actors: int = Field(0, ge=0, le=4096, description="Remote actors on Ray. With 0, acting is local.")
+    steps: int | None = Field(
+        None, ge=1, description="The run ends after this many steps, which are decisions of any agent."
+    )
+    episodes: int | None = Field(None, ge=1, description="The run ends after this many episodes for each agent.")
+    max_t: int = Field(10_000, ge=1, description="An episode is cut after this many decisions of one agent.")
+    solved_score: float | None = Field(
+        None, description="The run ends when the mean score of the last episodes reaches this."
+    )
+    sliding_window_size: int = Field(100, ge=1, le=10**9, description="How many episodes that mean covers.")
+    warmup_episodes: int = Field(0, ge=0, description="Episodes of random play before learning starts.")
+    mirror: bool = Field(False, description="Also learn from mirror images, in a built-in scene that is symmetric.")
+    actors: int = Field(
+        0, ge=0, le=4096, description="Extra processes that play the game, through Ray. With 0, the trainer plays it."
+    )
     ray_address: str | None = Field(None, description="The Ray cluster to join. By default a local one is started.")
-    evaluation_episodes: int = Field(10, ge=1, description="Episodes in each greedy evaluation during training.")
+    evaluation_episodes: int = Field(
+        10, ge=1, description="Episodes in each test during training, which has no random actions."
+    )

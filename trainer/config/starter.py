@@ -24,15 +24,13 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
         lines += [
             f"  {_quoted(name)}:",
             f"    # {described}",
-            "    trainer_type: auto  # sac for continuous actions, else dqn; with a memory, recurrent_sac or r2d2",
-            f"    # max_steps: {DEFAULT_MAX_STEPS}",
+            "    trainer_type: auto  # the algorithm: sac for continuous actions, else dqn; r2d2 has a memory",
+            f"    # max_steps: {DEFAULT_MAX_STEPS}  # decisions to train for, over all agents",
             "    hyperparameters:",
-            f"      # learning_rate: {agent.hyperparameters.learning_rate}",
-            f"      # n_step: {agent.hyperparameters.n_step}  # more carries a late reward back sooner",
-        ]
-        lines += [
+            f"      # learning_rate: {agent.hyperparameters.learning_rate}  # lower is steadier, and slower",
+            f"      # n_step: {agent.hyperparameters.n_step}  # higher helps if rewards come late",
             "    network_settings:",
-            f"      # hidden_units: {agent.network_settings.hidden_units}",
+            f"      # hidden_units: {agent.network_settings.hidden_units}  # fewer makes a smaller model",
             f"      # num_layers: {agent.network_settings.num_layers}",
             "    reward_signals:",
             "      # extrinsic: {gamma: 0.99}  # higher looks further ahead",

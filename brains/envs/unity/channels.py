@@ -55,7 +55,7 @@ class SideChannels:
             if not isinstance(value, Sampler):
                 self._parameters.set_float_parameter(name, value)
                 continue
-            # Copies that shared a seed would all draw the same values.
+            # Instances that shared a seed would all draw the same values.
             seed = (value.seed + self._options.copy) % 2**31
             if value.kind == "uniform":
                 self._parameters.set_uniform_sampler_parameters(name, *value.values, seed)

@@ -99,7 +99,7 @@ class Player:
 
 
 def _fresh_log(folder: Path, copy: int) -> Path:
-    """The path of a copy's log. That of the launch before, which may tell of a crash, is moved aside."""
+    """The path of an instance's log. The previous one, which may tell of a crash, is moved aside."""
     folder.mkdir(parents=True, exist_ok=True)
     log = folder.absolute() / f"Player-{copy}.log"
     with contextlib.suppress(OSError):

@@ -23,13 +23,13 @@ logger = logging.getLogger(__name__)
 class Wrapper(KeepsArguments):
     """Changes what brains sense, earn or do. Override only the hooks that you need.
 
-    Each brain in each copy of the environment gets its own deep copy, so a wrapper may keep state. Hooks return new
+    Each brain in each environment instance gets its own deep copy, so a wrapper may keep state. Hooks return new
     arrays and leave the given ones as they are.
     """
 
     key: ClassVar[str]  # a built-in wrapper's name in a config
     brains: Sequence[str] | None = None  # whom it applies to; None is all
-    needs_game = False  # it cannot work on reports alone, so a loaded policy goes without it
+    needs_game = False  # it needs the environment itself, so `load_policy` leaves it out
 
     def __init__(self, brains: Sequence[str] | None = None) -> None:
         self.brains = brains
@@ -158,9 +158,8 @@ class Wrapped(Env):
             mirror = self.env.mirrors.get(name)
             if self.wrapper.applies_to(name):
                 hooks = self.hooks[name] = copy.deepcopy(self.wrapper)
-                if (
-                    type(self) is not Wrapped or hooks._change_in_play()
-                ):  # a stack may then not be the last pictures seen
+                if type(self) is not Wrapped or hooks._change_in_play():
+                    # A stacked camera may then no longer show the last few images.
                     spec = replace(spec, sensors=tuple(replace(sensor, stack=1) for sensor in spec.sensors))
                 spec, mirror = hooks.spec(spec), mirror and hooks.mirror(mirror, spec)
             self.specs[name] = spec
@@ -172,7 +171,7 @@ class Wrapped(Env):
         if name not in self.hooks or not self.wrapper._overrides("actions"):
             return actions
         inner = self.env.specs[name].actions
-        # Replay holds the array that the agent chose, so a hook that writes in place gets a copy.
+        # The replay buffer holds the array that the brain chose, so a hook that writes in place gets a copy.
         changed: np.ndarray = np.asarray(self.hooks[name].actions(actions.copy()), inner.dtype)
         self._expect("actions", name, [changed.shape], [(len(actions), inner.width)])
         return changed
@@ -202,8 +201,8 @@ class Wrapped(Env):
     def _expect(self, what: str, name: str, shapes: Sequence[tuple], expected: Sequence[tuple]) -> None:
         if shapes != expected:
             raise UserError(
-                f"The wrapper {self.wrapper._name()} gave {name!r} {what} of shape {shapes} where {expected} is due. "
-                "A hook returns a row for each body, and a wrapper that changes a shape says so in its `spec` hook."
+                f"The wrapper {self.wrapper._name()} gave {name!r} {what} of shape {shapes} in place of {expected}. "
+                "A hook returns a row for each agent, and a wrapper that changes a shape says so in its `spec` hook."
             )
 
     def _unmet_message(self) -> str:

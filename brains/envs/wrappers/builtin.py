@@ -49,7 +49,7 @@ class RewardScale(Wrapper):
 
 
 class TimeLimit(Wrapper):
-    """Truncates each life after `max_steps` decisions."""
+    """Truncates each episode after `max_steps` decisions."""
 
     key = "time_limit"
 
@@ -62,7 +62,7 @@ class TimeLimit(Wrapper):
 
 
 class ActionRepeat(Wrapper):
-    """Plays each action `times` decisions in a row, and pays the sum of their rewards."""
+    """Plays each action `times` decisions in a row, and gives the sum of their rewards."""
 
     key = "action_repeat"
 
@@ -78,7 +78,7 @@ class ActionRepeat(Wrapper):
 
 
 class FrameStack(Wrapper):
-    """Shows the last `frames` observations of a life, oldest first. Its first one fills in for those before it.
+    """Shows the last `frames` observations of an episode, oldest first. At its start, the first one is repeated.
 
     A camera becomes [frames * channels, height, width], a buffer stays as it is, and any other sensor becomes a
     vector [frames, *shape].
@@ -89,7 +89,7 @@ class FrameStack(Wrapper):
     def __init__(self, frames: int = 4, brains: Sequence[str] | None = None) -> None:
         super().__init__(brains)
         self.frames = checked_count("frames", frames, 256)
-        self.histories: dict[int, list[np.ndarray]] = {}  # by living body, [frames, *shape] for each sensor
+        self.histories: dict[int, list[np.ndarray]] = {}  # by the agent's id, [frames, *shape] for each sensor
 
     def spec(self, spec: BrainSpec) -> BrainSpec:
         self.sensors = tuple(map(self._stacked, spec.sensors))
@@ -101,11 +101,11 @@ class FrameStack(Wrapper):
     def rows(self, rows: Rows) -> Rows:
         depths = [1 if sensor.kind == "buffer" else self.frames for sensor in self.sensors]
         stacks = [array[:, None].repeat(depth, axis=1) for array, depth in zip(rows.sensors, depths, strict=True)]
-        for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
-            for stack, history in zip(stacks, self.histories.pop(body, ()), strict=False):
+        for row, (agent_id, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+            for stack, history in zip(stacks, self.histories.pop(agent_id, ()), strict=False):
                 stack[row, :-1] = history[1:]
             if status == DECIDES:
-                self.histories[body] = [stack[row] for stack in stacks]
+                self.histories[agent_id] = [stack[row] for stack in stacks]
         shapes = [(len(rows.ids), *sensor.shape) for sensor in self.sensors]
         return replace(rows, sensors=tuple(map(np.reshape, stacks, shapes)))
 

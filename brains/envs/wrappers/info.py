@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 class LogInfo(Wrapper):
-    """Logs the single numbers of `info` that `keys` names, or else all: their mean, and that at the ends of lives."""
+    """Logs the single numbers of `info` that `keys` names, or else all: their mean, and that at episodes' ends."""
 
     key = "log_info"
 

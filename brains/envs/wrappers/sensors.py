@@ -52,7 +52,7 @@ class CameraWrapper(Wrapper):
     def suits(self, sensor: Sensor) -> bool:
         return sensor.kind == "camera"
 
-    def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:  # [N, channels, height, width]
+    def change(self, images: np.ndarray, sensor: Sensor) -> np.ndarray:  # [N, channels, height, width]
         raise NotImplementedError
 
     def spec(self, spec: BrainSpec) -> BrainSpec:
@@ -83,11 +83,11 @@ class Resize(CameraWrapper):
         super().__init__(sensors, brains)
         self.height, self.width = checked_count("height", height, 4096), checked_count("width", width, 4096)
 
-    def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:
+    def change(self, images: np.ndarray, sensor: Sensor) -> np.ndarray:
         method = Image.Resampling.NEAREST if sensor.white == 1 and not sensor.floats else Image.Resampling.BOX
-        planes = pictures.reshape(-1, *pictures.shape[2:])
+        planes = images.reshape(-1, *images.shape[2:])
         resized = [np.asarray(Image.fromarray(plane).resize((self.width, self.height), method)) for plane in planes]
-        return np.array(resized, sensor.dtype).reshape(*pictures.shape[:2], self.height, self.width)
+        return np.array(resized, sensor.dtype).reshape(*images.shape[:2], self.height, self.width)
 
 
 class Grey(CameraWrapper):
@@ -98,9 +98,9 @@ class Grey(CameraWrapper):
     def suits(self, sensor: Sensor) -> bool:
         return super().suits(sensor) and sensor.shape[0] % 3 == 0
 
-    def change(self, pictures: np.ndarray, sensor: Sensor) -> np.ndarray:
-        count, channels, height, width = pictures.shape
-        brightness = LUMA @ pictures.reshape(count, channels // 3, 3, height * width)
+    def change(self, images: np.ndarray, sensor: Sensor) -> np.ndarray:
+        count, channels, height, width = images.shape
+        brightness = LUMA @ images.reshape(count, channels // 3, 3, height * width)
         brightness = brightness if sensor.floats else np.rint(brightness).astype(np.uint8)
         return brightness.reshape(count, channels // 3, height, width)
 

@@ -1,4 +1,4 @@
-"""The environments behind the two wrappers that change when bodies decide and when their lives end."""
+"""The environments behind the two wrappers that change when agents decide and when their episodes end."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,16 +13,16 @@ _REWARDS = ("rewards", "raw_rewards", "group_rewards", "raw_group_rewards")  # t
 
 
 class TimeLimited(Wrapped):
-    """Cuts lives after `limit` decisions.
+    """Truncates episodes after `limit` decisions.
 
-    No game can be told to restart one body, so a cut body goes on where it stands, as a new life. Once every living
-    body has been cut, the tick asks for a reset.
+    No game can be told to restart one agent, so that agent begins its next episode where it stands. Once every agent
+    has met the limit, the tick asks for a reset.
     """
 
     def __init__(self, env: Env, wrapper: Wrapper, limit: int) -> None:
         super().__init__(env, wrapper)
         self.limit = limit
-        self.ages: dict[tuple[str, int], int] = {}  # by living body, its decisions since the game began its life
+        self.ages: dict[tuple[str, int], int] = {}  # by behaviour and id, the decisions in the game's own episode
 
     def forget(self) -> None:
         self.ages.clear()
@@ -38,10 +38,10 @@ class TimeLimited(Wrapped):
     def _age(self, name: str, rows: Rows) -> list[int]:
         """Counts the decisions, and returns the rows that meet the limit."""
         cuts = []
-        for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
-            age = self.ages.pop((name, body), -1) + 1
+        for row, (agent_id, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+            age = self.ages.pop((name, agent_id), -1) + 1
             if status == DECIDES:
-                self.ages[name, body] = age
+                self.ages[name, agent_id] = age
                 if name in self.hooks and age and age % self.limit == 0:
                     cuts.append(row)
         return cuts
@@ -49,7 +49,7 @@ class TimeLimited(Wrapped):
 
 @dataclass(slots=True)
 class Held:
-    """An action that a body is repeating, and what it has earned so far."""
+    """An action that an agent is repeating, and what it has earned so far."""
 
     action: np.ndarray  # [width]
     plays: int = 1
@@ -57,13 +57,13 @@ class Held:
 
 
 class Repeating(Wrapped):
-    """Plays each action `times` decisions in a row, or until the life ends or a mask forbids it."""
+    """Plays each action `times` decisions in a row, or until the episode ends or a mask forbids it."""
 
     def __init__(self, env: Env, wrapper: Wrapper, times: int) -> None:
         super().__init__(env, wrapper)
         self.times = times
         self.held: dict[tuple[str, int], Held] = {}
-        self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the bodies that the game wants an action from
+        self.waiting: dict[str, list[int]] = {}  # by wrapped brain, the agents that the game wants an action from
 
     def forget(self) -> None:
         self.held.clear()
@@ -82,14 +82,14 @@ class Repeating(Wrapped):
         return {**actions, **{name: self._fill(name, actions) for name in self.waiting}}
 
     def _fill(self, name: str, actions: Mapping[str, np.ndarray]) -> np.ndarray:
-        """An action for each waiting body: the one it holds, or else the next of the brain's."""
+        """An action for each waiting agent: the one it holds, or else the next of the brain's."""
         fresh = iter(np.array(actions.get(name, ())))
-        for body in self.waiting[name]:
-            if (name, body) in self.held:
-                self.held[name, body].plays += 1
+        for agent_id in self.waiting[name]:
+            if (name, agent_id) in self.held:
+                self.held[name, agent_id].plays += 1
             else:
-                self.held[name, body] = Held(next(fresh))
-        return np.array([self.held[name, body].action for body in self.waiting[name]])
+                self.held[name, agent_id] = Held(next(fresh))
+        return np.array([self.held[name, agent_id].action for agent_id in self.waiting[name]])
 
     def outward(self, tick: Tick) -> Tick:
         """Hides the rows that repeat an action."""
@@ -104,18 +104,18 @@ class Repeating(Wrapped):
         due = []
         group_rewards = rows.group_rewards or [0.0] * len(rows.ids)
         columns = rows.rewards, rows.raw_rewards or rows.rewards, group_rewards, rows.raw_group_rewards or group_rewards
-        paid: dict[str, Any] = dict(zip(_REWARDS, map(list, columns), strict=True))
-        for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+        summed: dict[str, Any] = dict(zip(_REWARDS, map(list, columns), strict=True))
+        for row, (agent_id, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
             if status == DECIDES:
-                self.waiting.setdefault(name, []).append(body)
-            if held := self.held.get((name, body)):
-                for kind, rewards in paid.items():
+                self.waiting.setdefault(name, []).append(agent_id)
+            if held := self.held.get((name, agent_id)):
+                for kind, rewards in summed.items():
                     rewards[row] = held.earned[kind] = held.earned[kind] + rewards[row]
                 if status == DECIDES and not over and held.plays < self.times and self._allows(name, rows, row, held):
                     continue
-                del self.held[name, body]
+                del self.held[name, agent_id]
             due.append(row)
-        return _take(replace(rows, **paid), due)
+        return _take(replace(rows, **summed), due)
 
     def _allows(self, name: str, rows: Rows, row: int, held: Held) -> bool:
         choices = zip(self.specs[name].actions.spans, held.action, strict=False)
@@ -123,7 +123,7 @@ class Repeating(Wrapped):
 
 
 def _cut(rows: Rows, cuts: list[int], over: bool) -> Rows:
-    """The rows at `cuts` as truncated endings, each followed by a new life's first decision unless all is over."""
+    """The rows at `cuts` as truncated endings, each followed by the next first decision unless the game is `over`."""
     endings = [row for row, status in enumerate(rows.status) if status != DECIDES] + cuts
     deciding = [row for row, status in enumerate(rows.status) if status == DECIDES and not (over and row in cuts)]
     result = _take(rows, endings + deciding)
