@@ -38,7 +38,7 @@ def draw(name: str, panels: dict[str, dict[str, list]]) -> None:
                 axes.fill_between(steps / 1000, scores.min(axis=0), scores.max(axis=0), alpha=0.2, linewidth=0)
         axes.set(title=title, xlabel="thousand steps")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="best" if "DQN" in lines else "lower right")
+        axes.legend(frameon=False, loc="lower right")
     figure.axes[0].set_ylabel("training score")
     figure.savefig(ROOT / "docs" / "img" / f"{name}.png", dpi=90)
 
@@ -61,11 +61,6 @@ def learning() -> None:
         print(f"| {name} | {len(rows)} | {scores} |")
     for score, name in product(POND_SCORES, ("pond, mirrored", "pond, plain")):
         print(name, f"steps to {score}:", sorted(steps_to(score, curve) for curve in curves(claims[name], "Fish")))
-    tasks = ("memory, delay 8", "memory, delay 30", "stand-in memory", "POPGym")
-    draw("memory", {task: {agent: curves(claims[f"{task}, {agent}"]) for agent in ("R2D2", "DQN")} for task in tasks})
-    draw("mirror", {"Fish": {kind: curves(claims[f"pond, {kind}"], "Fish") for kind in ("mirrored", "plain")}})
-    pair = claims["stand-in pair, Ape-X"]
-    draw("apex", {"Ape-X, explorers included": {brain: curves(pair, brain) for brain in ("Walker", "Lifter")}})
 
 
 def defaults() -> None:

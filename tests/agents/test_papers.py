@@ -166,7 +166,7 @@ def test_sac():
         torch.optim.Adam([each for name, each in online.items() if name.startswith(part)], 3e-4)
         for part in ("critics", "actor.layers")
     )
-    temperature = torch.optim.Adam([log_alpha], 3 * 3e-4)  # as docs/sac.md says
+    temperature = torch.optim.Adam([log_alpha], 3 * 3e-4)  # as docs/algorithms.md says
     for batch, _ in drawn:
         steps, noise = [find(episodes, row) for row in batch.s_tm1[0]], torch.tensor(batch.noise)
         rewards, discounts, _ = torch.tensor([n_step(episode, age, 1, 0.99) for episode, age in steps]).float().T
