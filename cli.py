@@ -32,6 +32,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--results-dir", "results_dir", str, "The folder that holds the runs. [results]"),
         ("--resume --load", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
         ("--inference", "inference", bool, "Only play, until Ctrl-C. Nothing is learned, and the run stays as it is."),
+        ("--fresh-replay", "fresh_replay", bool, "With --resume: drop the stored steps, as after a changed reward."),
         ("--force", "force", bool, "Overwrite the run."),
         ("--trust", "trust", bool, "Run the code and programs that came with a checkpoint."),
         ("--initialize-from", "initialize_from", str, "Start from another run's weights."),

@@ -160,6 +160,23 @@ class Prepares(Protocol):
 
 
 @runtime_checkable
+class StoresSteps(Protocol):
+    """It learns from stored steps, which a change of the game's rewards makes wrong. They have serial numbers."""
+
+    def next_serial(self) -> int: ...
+
+    def compare_rewards(self, first: int, start: int, level: float, has_opponents: bool) -> tuple[float, float, float]:
+        """Whether the steps from `start` on have the rewards of those from `first` to there.
+
+        Returns the logarithm of the p-value, which need only be exact below `level`, and the mean reward before and
+        now of the steps that differ.
+        """
+
+    def forget_steps(self, before: int) -> None:
+        """Learn no more from the steps with lower serial numbers."""
+
+
+@runtime_checkable
 class Clones(Protocol):
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""

@@ -33,6 +33,7 @@ from agents.losses import Loss
 from agents.networks.base import Network
 from agents.networks.encoders import by_sensor, references_to
 from agents.policy import Policy
+from agents.replay import reward_check
 from agents.replay.bounds import ValueBounds
 from agents.replay.buffer import Buffer
 from agents.replay.frames import FrameLayout
@@ -316,6 +317,19 @@ class OffPolicyAgent(Agent):
             bounds = self.buffer.bounds
             largest, one = self.windows.rescale(np.array([bounds.largest_reward, 1.0]))
             self.learner.follow_rewards(float(largest / one), has_learned or bounds.is_pretrained)
+            if bounds.is_renewed and bounds.are_known:
+                self.learner.shrink_to(float(largest / one))
+
+    def next_serial(self) -> int:
+        return self.replay.written
+
+    def compare_rewards(self, first: int, start: int, level: float, has_opponents: bool) -> reward_check.Verdict:
+        steps = reward_check.read_steps(self.replay, self.layout, first, start)
+        return reward_check.compare(steps, level, has_opponents)
+
+    def forget_steps(self, before: int) -> None:
+        self.buffer.forget(before)
+        self._follow_rewards()
 
     def prepare(self) -> None:
         """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
@@ -337,7 +351,8 @@ class OffPolicyAgent(Agent):
             self.observe([self.layout.sensors(chunk.frames) for chunk in chunks if chunk.members is None])
         if self.warming_up:
             return
-        may_learn = self.buffer.items > 0 and self.replay.written >= self.hyperparameters.buffer_init_steps
+        collected = self.replay.written - self.replay.first_kept
+        may_learn = self.buffer.items > 0 and collected >= self.hyperparameters.buffer_init_steps
         self.limiter.count(steps, inserted, may_learn)
         if may_learn:
             self.stats.add_inserted(inserted)
@@ -366,10 +381,9 @@ class OffPolicyAgent(Agent):
     def _make_updates(self, interrupted: Callable[[], bool] = _never) -> None:
         while self.buffer.items and not interrupted() and self.limiter.take():
             self.learn_from_replay()
-            # A recorded episode tells nothing of its team's return.
-            for view in self.imitation.rehearsal(
-                self.policy, self.limiter.steps, not self.buffer.of_teams, self.buffer.coin
-            ):
+            # A recorded episode tells nothing of its team's return, or of rewards that have changed since.
+            rewards_count = not (self.buffer.of_teams or self.buffer.bounds.is_renewed)
+            for view in self.imitation.rehearsal(self.policy, self.limiter.steps, rewards_count, self.buffer.coin):
                 self.learn(view, None)
 
     def learn_from_replay(self, alone: bool = False) -> Outcome:
@@ -415,7 +429,8 @@ class OffPolicyAgent(Agent):
     def _keep_recordings(self, episodes: Sequence[Trajectory]) -> None:
         self.imitation.keep(episodes, self._sampler)
         for episode in episodes:
-            self.buffer.bounds.see(self.windows.rewards(episode.rewards), episode.terminated)
+            if not self.buffer.bounds.is_renewed:
+                self.buffer.bounds.see(self.windows.rewards(episode.rewards), episode.terminated)
             if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
                 self.observe([episode.sensors])
         self._follow_rewards()
@@ -472,7 +487,7 @@ class OffPolicyAgent(Agent):
         epsilon = 0.0 if self.policy.deterministic else np.mean(remote or self.exploration.rate.epsilon([]))
         metrics["Policy/Epsilon"] = float(epsilon)
         metrics["Policy/Learning Rate"] = self.learning_rate
-        metrics["Replay/Frames"], metrics["Replay/Updates"] = len(self.replay), self.num_updates
+        metrics["Replay/Frames"], metrics["Replay/Updates"] = self.replay.stored, self.num_updates
         if self.curiosity and "Losses/Value Loss" in metrics:
             metrics["Losses/RND Loss"], metrics["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
         return metrics

@@ -63,6 +63,8 @@ def training_config(
     place, base = where.checkpoint_settings, None
     recorded = [*demos, *(str(paths[0]) for paths in where.demo_paths().values())]
     run_id = _default_run_id(where, recorded) if place.run_id is None else place.run_id
+    if place.fresh_replay and not place.resume:
+        raise UserError("--fresh-replay drops the stored steps of a run that you carry on with. Add --resume.")
     if place.resume:  # which keys are valid depends on the run's agents
         stored = newest_whole(run_path(Path(place.results_dir), run_id))
         base = _agent_types(stored.config)

@@ -25,6 +25,7 @@ from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint, newest_whole
 from trainer.storage.run_folder import RunFolder, file_to_save
 from trainer.training.curriculum import Curriculum
+from trainer.training.reward_watch import RewardWatch
 from trainer.training.saving import RunWriter, Saver, restore_run
 from trainer.training.state import RunState
 
@@ -188,6 +189,8 @@ class Session:
             self.writer.recall_best()
         else:
             run.metric_rows, run.best = 0, -math.inf  # they speak of another folder
+        if learning:
+            RewardWatch(run, self.writer).resume(self.config.checkpoint_settings.fresh_replay)
         self._set_lessons(run.curriculum)
         self._resuming = None
         return run

@@ -100,6 +100,14 @@ class Learner:
                     head.resize(factor, keep_values=True)
         self._set_unit(largest, convert=not is_blank)
 
+    def shrink_to(self, largest: float) -> None:
+        """The game's rewards have become smaller. The values shrink with the unit, which changes no choice."""
+        if self._unit and UNITS[0] < largest < self._unit / 2:
+            for network in {self.network, self.target.network, self.playing_network}:
+                network.scale_values(largest / self._unit)
+            self.network.draw_temperature.mul_(largest / self._unit)
+            self._set_unit(largest, convert=False)
+
     @property
     def playing_network(self) -> Network:
         return self.average.network if self.average else self.network

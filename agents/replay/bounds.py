@@ -10,6 +10,8 @@ import numpy as np
 log = logging.getLogger(__name__)
 
 REWARDS_TO_KNOW = 100
+LARGE_REWARDS_TO_AWAIT = 5  # so many would have come, at their earlier rate, before changed rewards count as known
+STEPS_TO_AWAIT = 500, 20_000  # the least and most
 
 
 class ValueBounds:
@@ -24,6 +26,8 @@ class ValueBounds:
         self._gamma, self._strength, self._clips = gamma, strength, clips
         self._rewarded_steps = 0
         self.is_pretrained = False
+        self.is_renewed = False  # the game's rewards have changed since the run began
+        self._awaited_steps = 0
         self._has_warned = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:
@@ -32,8 +36,17 @@ class ValueBounds:
         last = rewards[len(going) :].tolist()
         self.rewards = [min([seen[0], *going]), max([seen[1], *going]), min([seen[2], *last]), max([seen[3], *last])]
 
-    def count(self, rewarded_steps: int) -> None:
+    def count(self, rewarded_steps: int, steps: int = 0) -> None:
         self._rewarded_steps += rewarded_steps
+        self._awaited_steps = max(self._awaited_steps - steps, 0)
+
+    def renew(self, earlier: np.ndarray) -> None:
+        """The game's rewards have changed. The `earlier` ones [N] tell how long it may take to see a large one."""
+        sizes = np.abs(earlier)
+        rate = np.mean(2 * sizes >= sizes.max()) if len(sizes) else 1 / STEPS_TO_AWAIT[0]
+        self._awaited_steps = int(np.clip(LARGE_REWARDS_TO_AWAIT / rate, *STEPS_TO_AWAIT))
+        self.rewards, self.is_renewed = [0.0] * 4, True
+        self._has_warned = True  # values that are still those of the earlier rewards are not running away
 
     def expect_pretrained(self) -> None:
         """Weights from elsewhere have learned from rewards that may not have been seen here yet."""
@@ -41,7 +54,7 @@ class ValueBounds:
 
     @property
     def are_known(self) -> bool:
-        return not self.is_pretrained or self._rewarded_steps >= REWARDS_TO_KNOW
+        return not self._awaited_steps and (not self.is_pretrained or self._rewarded_steps >= REWARDS_TO_KNOW)
 
     @property
     def largest_reward(self) -> float:
@@ -73,11 +86,13 @@ class ValueBounds:
 
     def state_dict(self) -> dict[str, Any]:
         seen = {"rewards": self.rewards, "strength": self._strength, "rewarded_steps": self._rewarded_steps}
-        return seen | {"is_pretrained": self.is_pretrained}
+        renewal = {"is_renewed": self.is_renewed, "awaited_steps": self._awaited_steps}
+        return seen | renewal | {"is_pretrained": self.is_pretrained}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The rewards were seen at the strength of their time."""
         self.is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
+        self.is_renewed, self._awaited_steps = state["is_renewed"], state["awaited_steps"]
         factor = self._strength / state["strength"] if state["strength"] else 1
         scaled = [reward * factor for reward in state["rewards"]]
         self.rewards = sorted(scaled[:2]) + sorted(scaled[2:])

@@ -51,8 +51,29 @@ class Buffer:
         # An actor knows no bonus, so its priorities would hide just the frames that are new.
         priorities = None if has_bonus else chunk.priorities
         self.replay.add((source, chunk.slot), chunk.position == 0, chunk.frames, chunk.items, priorities)
-        self.bounds.count(len(rewards) if has_bonus else int(np.count_nonzero(rewards)))
+        self.bounds.count(len(rewards) if has_bonus else int(np.count_nonzero(rewards)), len(rewards))
         return rewards
+
+    def forget(self, before: int) -> None:
+        """The frames with lower serial numbers are of other rewards. Drop them, and what the bounds have from them."""
+        frames = self.replay.frames["reward"]
+        self.bounds.renew(frames[np.arange(self.replay.written - self.replay.stored, before) % len(frames)])
+        self._forget(before)
+        self.forget_drawn()
+        replay = self.sampler.replay
+        rows = np.arange(replay.written - replay.stored, replay.written) % replay.capacity
+        rewards, ends = self._rewards(replay.frames, rows), replay.frames["terminal"][rows]
+        self.bounds.see(rewards[~ends])
+        for last in np.unique(rewards[ends]):
+            self.bounds.see(last[None], ends=True)
+        self.bounds.count(0, self.replay.stored)
+
+    def _forget(self, before: int) -> None:
+        self.replay.forget(before)
+
+    def _rewards(self, frames: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Those of the sampler's frames that the bounds go by."""
+        return self.sampler.windows.rewards(frames["reward"][rows])
 
     def next_batch(self, beta: float, alone: bool = False) -> tuple[np.ndarray | None, list]:
         """Importance weights [B] and views. `prioritize` must follow. `alone`, no later batch is drawn with it."""

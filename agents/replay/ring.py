@@ -53,6 +53,7 @@ class Replay:
         self.frames = np.zeros(capacity, _unstacked(frame, stacks))
         self.whole_frame, self._stacks = frame, stacks
         self.written = 0
+        self.first_kept = 0  # the frames with lower serial numbers were forgotten
         self.items = 0
         # The first and last frames of a life link to themselves, so that a walk comes to rest there.
         self._previous = np.zeros(capacity, np.int32)
@@ -71,6 +72,11 @@ class Replay:
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)
+
+    @property
+    def stored(self) -> int:
+        """The frames that are neither overwritten nor forgotten."""
+        return min(self.written - self.first_kept, self.capacity)
 
     def add(
         self,
@@ -98,7 +104,7 @@ class Replay:
 
         tail = -1 if starts else self._tails.get(stream, -1)
         self._tails[stream] = self.written - 1
-        if tail >= max(self.written - self.capacity, 0):
+        if tail >= self.written - self.stored:
             self._previous[rows[0]], self._next[tail % self.capacity] = tail % self.capacity, rows[0]
         elif len(items) and items[0] == 0:  # the frame that its step starts from is gone
             items, priorities = items[1:], None if priorities is None else priorities[1:]
@@ -137,6 +143,12 @@ class Replay:
         if self._tree and len(items):
             self._tree.set(items, 0.0)
 
+    def forget(self, before: int) -> None:
+        """Drop the frames with lower serial numbers. The others' priorities start afresh."""
+        self.drop(np.arange(self.written - self.stored, before) % self.capacity)
+        self.first_kept, self._max_priority = max(self.first_kept, before), 1.0
+        self._prioritize(np.flatnonzero(self._is_item), np.ones(self.items))
+
     def sample(self, rng: np.random.Generator, count: int, beta: float = 1.0) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows [count] of items, and their importance weights (N P)^-beta over the largest, if there are priorities."""
         if not self.items:
@@ -146,11 +158,11 @@ class Replay:
             weights = self._tree.weights.take(rows)
             # On so few numbers, argmin and argmax are quicker than min and max.
             return rows, (weights[weights.argmin()] / weights).astype(np.float32) ** beta
-        size = len(self)
+        size = self.stored
         while True:
             shares = rng.random(2 * count * size // self.items + 16)
             rows = (shares ** (1 + self.recency) * size).astype(np.intp)
-            if self.recency:  # they count back from the newest
+            if self.recency or self.first_kept:  # they count back from the newest
                 rows = (self.written - 1 - rows) % self.capacity
             rows = rows[self._is_item.take(rows)]
             if len(rows) >= count:
@@ -225,11 +237,12 @@ class Replay:
         """Views, not copies."""
         state: dict[str, Any] = {name: array[: len(self)] for name, array in self._arrays().items()}
         state["weights"] = self._tree.weights[: len(self)] if self._tree else None
-        return state | {"written": self.written, "max_priority": self._max_priority}
+        return state | {"written": self.written, "first_kept": self.first_kept, "max_priority": self._max_priority}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Open lives stay cut: no later frame joins them."""
         self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
+        self.first_kept = min(max(int(state["first_kept"]), 0), self.written)
         if len(state["frames"]) != len(self):
             raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
         self._is_item[:] = False

@@ -31,12 +31,18 @@ class TeamBuffer(Buffer):
             if chunk.members is None:
                 self._add_frames(chunk, source)
             else:
-                rewards = self.sampler.windows.rewards(chunk.frames["reward"])
-                rates = rewards / chunk.frames["duration"].clip(min=SHORTEST_STEP)
-                self.bounds.see(rates, bool(chunk.frames["terminal"][-1]))
+                self.bounds.see(self._rewards(chunk.frames, slice(None)), bool(chunk.frames["terminal"][-1]))
                 inserted += len(chunk.items)
             self.sampler.replay.take_in(source, chunk)
         return inserted
+
+    def _rewards(self, frames: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """A team's are rates, as its steps differ in length."""
+        return super()._rewards(frames, rows) / frames["duration"][rows].clip(min=SHORTEST_STEP)
+
+    def _forget(self, before: int) -> None:
+        super()._forget(before)
+        self.sampler.replay.forget_members(before)
 
     def state_dict(self, with_replay: bool) -> dict[str, Any]:
         state = super().state_dict(with_replay)

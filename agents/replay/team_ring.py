@@ -50,6 +50,11 @@ class TeamReplay(Replay):
                 self._warned = True
                 log.warning("Replay is too small to hold all the members of a team. Raise hyperparameters.buffer_size.")
 
+    def forget_members(self, before: int) -> None:
+        """Forget the teams' frames up to the last that names a member's frame with a lower serial number."""
+        outdated = np.flatnonzero(self.frames["oldest"][: len(self)] < before)
+        self.forget(int(self.serials(outdated).max(initial=-1)) + 1)
+
     def _sweep(self, floor: int) -> None:
         oldest = self.frames["oldest"][: len(self)]
         self.drop(np.flatnonzero((self._floor <= oldest) & (oldest < floor)))

@@ -34,7 +34,7 @@ KEYWORDS = {
     key: f"{section}.{key}"
     for section in ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
     for key in type(RunConfig.model_fields[section].default).model_fields
-} | {key: f"run_settings.{key}" for key in ("actors", "ray_address", "evaluation_episodes")}
+} | {key: f"run_settings.{key}" for key in ("actors", "ray_address", "evaluation_episodes", "watch_rewards")}
 KEYWORDS["environment_parameters"] = "environment_parameters"
 
 

@@ -63,6 +63,7 @@ class CheckpointSettings(Model):
     results_dir: str = Field("results", description="The folder that holds the runs.")
     initialize_from: str | None = Field(None, description="A run or model to start from, in place of untrained brains.")
     resume: bool = Field(False, description="Carry on with the run from its last checkpoint.")
+    fresh_replay: bool = Field(False, description="With `resume`: keep the weights, and drop the stored steps.")
     force: bool = Field(False, description="Overwrite the run, and start again.")
     inference: bool = Field(False, description="Only play. Nothing is learned, and the run stays as it is.")
     trust: bool = Field(False, description="Run the code and programs that a checkpoint names.")
@@ -87,6 +88,7 @@ class RunSettings(Model):
     )
     sliding_window_size: int = Field(100, ge=1, le=10**9, description="How many episodes that mean covers.")
     warmup_episodes: int = Field(0, ge=0, description="Episodes of random play before learning starts.")
+    watch_rewards: bool = Field(True, description="After a resume or a new Play, test whether the rewards changed.")
     mirror: bool = Field(False, description="Also learn from mirror images, in a built-in scene that is symmetric.")
     actors: int = Field(
         0, ge=0, le=4096, description="Extra processes that play the game, through Ray. With 0, the trainer plays it."

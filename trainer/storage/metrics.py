@@ -31,6 +31,7 @@ OWN_SCORE = "Environment/Own Cumulative Reward"
 GREEDY_SCORE = "Evaluation/Cumulative Reward"
 UNFINISHED = "Environment/Unfinished Episodes"
 LESSON = "Environment/Lesson Number/"  # and the parameter's name
+REWARDS_CHANGED = "Replay/Rewards Changed"  # at the step where they did: 1 if it was noticed, 0 by --fresh-replay
 
 
 class _Row(BaseModel):

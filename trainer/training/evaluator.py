@@ -54,7 +54,7 @@ class Evaluator:
         self._run.solved = self._goal.score is not None and not self._greedy and self._goal.is_met(self._run.scores)
 
     def after_lesson(self) -> None:
-        """An easier lesson's scores do not compare."""
+        """The scores of an easier lesson do not compare, and nor do those of other rewards."""
         self._run.best, self._outdated = -math.inf, self._under_way
         self._ranked = self._before_lesson = self._ended()
 

@@ -18,6 +18,7 @@ from trainer.storage.file_format import SaveError
 from trainer.training.evaluation import Cuts
 from trainer.training.evaluator import Evaluator
 from trainer.training.interrupts import Interrupts
+from trainer.training.reward_watch import RewardWatch
 from trainer.training.saving import RunWriter
 from trainer.training.scoreboard import Standing
 from trainer.training.sources import Source
@@ -57,6 +58,7 @@ class Training:
     def __post_init__(self) -> None:
         self._interrupts = Interrupts(self.source.is_waiting)
         self._evaluator = Evaluator(self.run, self.source, self.writer, self.goal, self._interrupts, self.has_own_score)
+        self._rewards = RewardWatch(self.run, self.writer, self._evaluator.after_lesson)
         self._cuts = Cuts()
         self._stopwatch = Stopwatch(self.run, self.source.times)
         self._clock = time.monotonic()
@@ -91,6 +93,8 @@ class Training:
         for step in steps:
             if not self._begun and (step.counts or step.results):
                 self._begin()
+            if run.starts.upcoming and step.counts:
+                self._rewards.begin()
             run.record(step)
             if step.lives:
                 self._cuts.add(step)
@@ -112,6 +116,7 @@ class Training:
             log.warning(
                 "Saved and exported step %s to %s. Ctrl-C ends the run.", f"{self.run.steps:,}", self.writer.folder.path
             )
+        self._rewards.expect_start()
         self._interrupts.check()
 
     def _look_at_episodes(self) -> Running:
@@ -146,6 +151,7 @@ class Training:
         """Do what is due. False at the end."""
         run = self.run
         self._read_clock()
+        self._rewards.look()
         shares = self._pace()
         over = self._is_over()
         if not over:
@@ -206,6 +212,7 @@ class Training:
         run = self.run
         new_lesson, restart = run.curriculum.advance(shares, self._look_at_episodes)
         if new_lesson:
+            self._rewards.after_lesson()
             self.source.set_parameters(run.curriculum.parameters())
             self._evaluator.after_lesson()
         if run.league.brains:

@@ -1,6 +1,7 @@
 """All saving: a run as a checkpoint, and into its folder as it goes, with config, metrics and models."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Collection, Mapping
@@ -24,6 +25,7 @@ from trainer.config.agents import describe_agent, settings_of_subclass, warn_of_
 from trainer.config.behavior import AGENT_SECTIONS
 from trainer.storage import trust
 from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.earlier import EarlierCheckpoints
 from trainer.storage.file_format import check_storable, replacing, without_replay, write_checkpoint
 from trainer.storage.metrics import MetricsLog, SideFailures, read_rows
 from trainer.storage.run_folder import RunFolder, check_replaceable
@@ -89,7 +91,7 @@ class Saver:
         # A copy of the config must not overwrite or resume a run unasked.
         place = tree.get("checkpoint_settings", {})
         tree["checkpoint_settings"] = {
-            key: value for key, value in place.items() if key not in ("force", "resume", "trust")
+            key: value for key, value in place.items() if key not in ("force", "resume", "fresh_replay", "trust")
         }
         sections = tree["behaviors"] = dict(tree.get("behaviors", {}))
         for name, brain in brain_set:
@@ -125,6 +127,8 @@ class RunWriter:
         self._carries_on = carries_on
         self._failures = SideFailures()
         self._saved_at = time.monotonic()
+        self._earlier = EarlierCheckpoints(folder)
+        self._changes: list[tuple[str, Mapping[str, float], int, int]] = []  # the rows that wait for `open`
 
     def open(self) -> None:
         """Take the place of an old run, or else drop the metrics that came after the checkpoint."""
@@ -138,12 +142,14 @@ class RunWriter:
             for name in run.brain_set.names():
                 check_replaceable(folder.model(name))
             folder.clear(row["brain"] for row in read_rows(folder.metrics))
+            self._earlier.clear()
         self._metrics = MetricsLog(folder, self._failures, run.metric_rows)
         self._write_config()
         self.announce()
         if not self._carries_on:
             self.save_latest()
         self.is_open = True
+        self._save_changes()
 
     def _write_config(self) -> None:
         with self._failures.survived(self.folder.configuration), replacing(self.folder.configuration) as file:
@@ -159,17 +165,54 @@ class RunWriter:
 
     def log(self, brain: str, values: Mapping[str, float]) -> None:
         run = self._run
-        steps = run.brain_stats[brain].steps if brain in run.brain_stats else 0
+        self._log_at(brain, values, run.brain_stats[brain].steps if brain in run.brain_stats else 0, run.steps)
+
+    def _log_at(self, brain: str, values: Mapping[str, float], steps: int, total_steps: int) -> None:
+        run = self._run
         self._metrics.write(
             {
                 "brain": brain,
                 "step": steps,
-                "total_steps": run.steps,
+                "total_steps": total_steps,
                 "seconds": round(run.seconds, 3),
                 "values": values,
             }
         )
         run.metric_rows = self._metrics.rows
+
+    def hold_earlier(self) -> None:
+        """Set the latest and best checkpoints aside, in case the game turns out to have changed at this step."""
+        with self._failures.survived(self.folder.checkpoints):
+            self._earlier.hold(self._run.steps)
+
+    def keep_earlier(self, steps: int | None = None) -> Path | None:
+        """Keep for good what was set aside at `steps`, or else the latest and best checkpoints. Returns their folder.
+
+        There is none while the folder does not hold this run yet.
+        """
+        if not (self._carries_on or self.is_open):
+            return None
+        if steps is None:
+            self._earlier.hold(steps := self._run.steps)
+        return self._earlier.keep(steps)
+
+    def mark_change(self, brains: Mapping[str, int], values: Mapping[str, float], total_steps: int) -> None:
+        """The game changed at these steps of the `brains`. Log `values` there, and save with a best that starts afresh.
+
+        `keep_earlier` comes first. Before `open`, the folder stays as it is until then.
+        """
+        self._run.best = -math.inf
+        self._changes += [(brain, values, steps, total_steps) for brain, steps in brains.items()]
+        if self.is_open:
+            self._save_changes()
+
+    def _save_changes(self) -> None:
+        if self._changes:
+            for row in self._changes:
+                self._log_at(*row)
+            self._changes = []
+            self.save_latest()
+            self.save_best()
 
     def save_if_due(self, budget: Budget) -> None:
         """A checkpoint holds all brains. So only the one that is furthest along keeps to round numbers of steps."""
@@ -191,6 +234,7 @@ class RunWriter:
                 write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
                 keeps = [stats.settings.keep_checkpoints for stats in run.all_stats()]
                 self.folder.prune(max(keeps) if all(keeps) else 0, run.steps)  # 0 keeps all
+                self._earlier.release({start.total_steps for start in run.starts.pending})
         for stats in run.all_stats():
             stats.checkpointed = stats.steps
         self._saved_at = time.monotonic()

@@ -17,6 +17,7 @@ from trainer.storage.metrics import LESSON, Averages
 from trainer.training.curriculum import Curriculum
 from trainer.training.scoreboard import Scoreboard, Standing
 from trainer.training.self_play import League
+from trainer.training.starts import Starts
 
 
 @dataclass(eq=False)
@@ -91,6 +92,7 @@ class RunState:
         self.brain_stats: dict[str, BrainStats] = {}
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
+        self.starts = Starts()
         self.config = config
 
     def stats_of(self, name: str) -> BrainStats:
@@ -169,6 +171,7 @@ class RunState:
             },
             "curriculum": self.curriculum.state_dict(),
             "league": self.league.state_dict(),
+            "starts": self.starts.model_dump(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -181,6 +184,7 @@ class RunState:
             stats.summarized = stored["summarized"]
         self.curriculum.load_state_dict(state["curriculum"])
         self.league.load_state_dict(state["league"])
+        self.starts = Starts.model_validate(state["starts"])
 
 
 _PLAIN = ("steps", "episodes", "seconds", "best", "metric_rows")

@@ -1,0 +1,87 @@
+"""Which steps are alike, as far as their rewards go. Each step is a row of features, and is either old or new."""
+
+import numpy as np
+
+BINS = 16  # places at which a feature's range may be cut, in each branch anew
+DEPTH = 14
+FEATURES = 48  # that a tree may use, of those that explain the most at its root
+LEAST_STEPS = 4  # on either side of a cut
+LARGE_SHARE = 1 / 8  # of all steps. Such a branch is cut in any case, as two cuts may explain what neither does
+PROBES = 500  # old steps on which the usual distance to a neighbour is measured
+USUAL_SHARE = 0.95  # of those have a neighbour within it
+BLOCK = 250  # steps whose distances to all old ones are held at once
+
+
+def leaves_of(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Each step's leaf [N] in a regression tree from features [N, D] to rewards [N]. `kinds` [N] never share a leaf.
+
+    A cut counts by what it explains among the old steps plus what it explains among the new. So the tree gains nothing
+    by telling new steps from old ones, and a difference between the two stays within its leaves.
+    """
+    targets = rewards.astype(np.float64)
+    for side in (is_new, ~is_new):
+        targets[side] /= targets[side].std() or 1
+    if features.shape[1] > FEATURES:
+        gains = _gains(_binned(features), targets, is_new)[0].max(axis=1)  # [D]
+        features = np.ascontiguousarray(features[:, np.argsort(-gains, kind="stable")[:FEATURES]])
+    by_chance = 2 * np.log(BINS * features.shape[1]) + 2  # the gain of the best cut in pure noise, in variances
+    leaves, count = np.zeros(len(rewards), np.intp), 0
+    branches = [(np.flatnonzero(kinds == kind), 0) for kind in np.unique(kinds)]
+    while branches:
+        rows, depth = branches.pop()
+        if depth < DEPTH and len(rows) >= 2 * LEAST_STEPS and not _is_pure(targets[rows], is_new[rows]):
+            bins = _binned(features[rows])
+            gains, variance = _gains(bins, targets[rows], is_new[rows])
+            column, cut = np.unravel_index(gains.argmax(), gains.shape)
+            if gains[column, cut] > (0 if len(rows) > LARGE_SHARE * len(rewards) else by_chance * variance):
+                is_low = bins[:, column] <= cut
+                branches += [(rows[is_low], depth + 1), (rows[~is_low], depth + 1)]
+                continue
+        leaves[rows], count = count, count + 1
+    return leaves
+
+
+def _is_pure(targets: np.ndarray, is_new: np.ndarray) -> bool:
+    return all((side == side[:1]).all() for side in (targets[is_new], targets[~is_new]))
+
+
+def _binned(features: np.ndarray) -> np.ndarray:  # [N, D] -> [N, D]
+    low, high = features.min(axis=0), features.max(axis=0)
+    return ((features - low) * ((BINS - 0.01) / np.maximum(high - low, 1e-30))).astype(np.uint8)
+
+
+def _gains(bins: np.ndarray, targets: np.ndarray, is_new: np.ndarray) -> tuple[np.ndarray, float]:
+    """The squared error [D, BINS] that a cut after each bin would remove, and the targets' variance."""
+    width = bins.shape[1]
+    gains, below, squares = np.zeros((width, BINS)), np.zeros((width, BINS)), 0.0
+    for side in filter(np.any, (is_new, ~is_new)):
+        errors = targets[side] - targets[side].mean()
+        places = (bins[side] + BINS * np.arange(width)).ravel()
+        counts, sums = (
+            np.bincount(places, weights, width * BINS).reshape(width, BINS).cumsum(axis=1)
+            for weights in (None, errors.repeat(width))
+        )
+        gains += sums**2 * len(errors) / np.maximum(counts * (len(errors) - counts), 1)
+        below, squares = below + counts, squares + errors @ errors
+    return gains * (np.minimum(below, len(targets) - below) >= LEAST_STEPS), squares / len(targets)
+
+
+def is_within(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Whether each of the new steps [N, D] lies within the range of the old ones [M, D] in every feature."""
+    return ((old.min(axis=0) <= new) & (new <= old.max(axis=0))).all(axis=1)
+
+
+def has_neighbour(new: np.ndarray, old: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    """Whether each new step [N, D] has an old one [M, D] as near as those of different `episodes` [M] usually are."""
+    centre, span = old.mean(axis=0), np.maximum(np.ptp(old, axis=0), 1e-30)
+    new, old = (new - centre) / span, (old - centre) / span
+    lengths = (old**2).sum(axis=1)
+
+    def squared_distances(steps: np.ndarray) -> np.ndarray:  # [K, D] -> [K, M]
+        return (steps**2).sum(axis=1)[:, None] - 2 * steps @ old.T + lengths
+
+    probes = slice(None, None, -(-len(old) // PROBES))
+    nearest = squared_distances(old[probes]).min(axis=1, initial=np.inf, where=episodes[probes, None] != episodes)
+    usual = np.quantile(nearest, USUAL_SHARE, method="higher") + 1e-5 * lengths.max()  # float32 rounds by so much
+    blocks = [squared_distances(new[start : start + BLOCK]).min(axis=1) for start in range(0, len(new), BLOCK)]
+    return np.concatenate(blocks) <= usual
