@@ -16,7 +16,7 @@ SCENE, TEST = "python:benchmarks.scenes:make scene=", "python:tests.support."
 SOUND = {
     "examples": [SCENE + name for name in ("3DBall", "3DBallHard", "PushBlock", "GridWorld", "Sorter", "Soccer")],
     "built in": [f"builtin:{name}" for name in ("pond", "sparse", "duel", "reach", "sides side=both", "sides")],
-    "with a cue": [SCENE + "Hallway", "builtin:memory", "builtin:memory delay=50"],  # sound but for `needs_memory`
+    "with a cue": [SCENE + "Hallway", "builtin:memory", "builtin:memory delay=50"],
     "tests": [
         *(TEST + f"mirror_games:{name}" for name in ("Slide", "Specks", "Rays")),
         TEST + "team_games:Sacrifice",
@@ -28,6 +28,8 @@ SOUND = {
     ]
     + ["gym:Taxi-v4"],
 }
+# What is so by design. Specks gives no reward.
+TRUE = dict.fromkeys(SOUND["with a cue"], ("needs_memory",)) | {TEST + "mirror_games:Specks": ("no_reward",)}
 # By kind: a game, what `tests.support.mistakes` puts around it with which arguments, and words of the right message.
 MISTAKES = {
     "constant_observation": [
@@ -96,11 +98,11 @@ def _check(env, steps: int, seed: int):
 def false_alarms(steps: int, seeds: int) -> dict:
     """Each finding in a sound game, as the game, the seed, the kind and the message's first sentence."""
     alarms, checks = [], 0
-    for group, games in SOUND.items():
+    for games in SOUND.values():
         for game, seed in ((game, seed) for game in games for seed in range(100, 100 + seeds)):
             checks += 1
             for _, kind, message in _check(_open(game, seed), steps, seed).findings:
-                if (group, kind) != ("with a cue", "needs_memory"):
+                if kind not in TRUE.get(game, ()):
                     alarms.append([game, seed, kind, message.split(". ")[0]])
     return {"checks": checks, "alarms": alarms}
 
@@ -137,14 +139,15 @@ def training(game: str, steps: int, seed: int, mistake: str | None = None, argum
     said, spent = [], [0.0]
 
     def timed(method):
-        def call(lookout, *more):
+        def call(lookout, *more, **keywords):
             start = time.thread_time()
-            method(lookout, *more)
+            result = method(lookout, *more, **keywords)
             spent[0] += time.thread_time() - start
+            return result
 
         return call
 
-    Lookout.add, Lookout.look_if_due = timed(Lookout.add), timed(Lookout.look_if_due)
+    Lookout.add, Lookout.look = timed(Lookout.add), timed(Lookout.look)
     with Trainer(_open(game, seed, mistake, arguments), seed=seed) as trainer:
         handler = logging.Handler()
         handler.emit = lambda record: said.append([trainer.session.run_of().steps, record.getMessage()])

@@ -80,6 +80,8 @@ class Effects:
 
     def sort(self, asked: list[Contrast]) -> tuple[list[Contrast], list[Contrast]]:
         """Those that showed no effect, and those that cannot be judged yet."""
+        if self._sample.is_noise:
+            return [], asked
         treatments = {contrast: self._treatment(contrast) for contrast in asked}
         left = {contrast: treatment for contrast, treatment in treatments.items() if treatment is not None}
         for outcomes in self._outcomes() if left else ():

@@ -67,7 +67,8 @@ def check_game(loop: Loop, seconds: float = SECONDS, steps: int = MOST_STEPS, se
     def brain_for(spec: BrainSpec) -> Brain:
         return Brain(spec.name, [Wanderer(spec, seed * 1000 + len(brain_set))])
 
-    brain_set, lookout, started, due = BrainSet(factory=brain_for), Lookout(), time.monotonic(), SAMPLE_STEPS
+    brain_set = BrainSet(factory=brain_for)
+    lookout, started, due = Lookout(brain_set), time.monotonic(), SAMPLE_STEPS
     with closing(loop.play(brain_set, Rules())) as play:
         for step in play:
             lookout.add(step)

@@ -9,6 +9,8 @@ import numpy as np
 
 from brains.steps import Experience
 
+HUGE = 1e12
+
 Verdict = list[str] | None  # a message for each mistake that a test found. None while the steps cannot tell
 
 
@@ -27,7 +29,7 @@ class Steps(NamedTuple):
         return cls(
             np.fromiter(chain.from_iterable(each.state.slots for each in experiences), int),
             np.fromiter(chain.from_iterable(each.state.ages for each in experiences), int),
-            np.nan_to_num(np.concatenate([each.reward for each in experiences]), posinf=0, neginf=0),
+            tamed(np.concatenate([each.reward for each in experiences])),
             done & ~np.concatenate([each.truncated for each in experiences]),
             np.concatenate([each.action for each in experiences]),
         )
@@ -36,6 +38,11 @@ class Steps(NamedTuple):
         """The order [N] that puts each episode's steps together, and where in it each episode starts."""
         order = np.argsort(self.slots, kind="stable")
         return order, np.flatnonzero((np.diff(self.slots[order], prepend=-1) != 0) | (self.ages[order] == 0))
+
+
+def tamed(values: np.ndarray) -> np.ndarray:
+    """Without NaN, and small enough to be squared and summed. Games write float.MaxValue for "nothing in sight"."""
+    return values if abs(values).max(initial=0) <= HUGE else np.nan_to_num(values).clip(-HUGE, HUGE)
 
 
 def critical(level: float, tests: int) -> float:

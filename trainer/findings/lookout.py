@@ -1,70 +1,81 @@
-"""Watches the steps of all behaviours. In training, it says each kind of finding once."""
+"""Watches the steps of all behaviours. In training, it judges them now and then, and says each kind of finding once."""
 
 import logging
-from collections.abc import Callable
 
+from agents.base import RandomAgent, policy_of
+from brains.brain import Brain, BrainSet
 from brains.loop.step import Step
-from trainer.findings.watcher import Watcher
+from trainer.findings.watcher import SAMPLE_STEPS, Watcher
 
 log = logging.getLogger(__name__)
 
-FIRST_LOOK = 5000  # steps. Each later look comes after twice as many, or after LONGEST_WAIT more
-LONGEST_WAIT = 20_000
+FIRST_LOOK = SAMPLE_STEPS // 4  # each later look comes after twice as many steps, or after SAMPLE_STEPS more
 WATCHED_STEPS = 500_000  # after which a behaviour without findings is left alone
+
+# By behaviour and kind, the messages that stand now. An empty list clears its kind.
+News = dict[str, dict[str, list[str]]]
 
 
 class Lookout:
-    def __init__(self, has_memory: Callable[[str], bool] = lambda name: False) -> None:
+    def __init__(self, brain_set: BrainSet) -> None:
         self.watchers: dict[str, Watcher] = {}
-        self._has_memory = has_memory
-        self._due: dict[str, int] = {}  # by behaviour, its steps at the next look. 0 once it is left alone
-        self._standing: dict[str, dict[str, list[str]]] = {}  # by behaviour and kind
-        self._news: dict[str, dict[str, list[str]]] = {}
+        self._brain_set = brain_set
+        self._due: dict[str, int] = {}  # by behaviour, its steps at the next look
+        self._left_alone: set[str] = set()
+        self._standing: News = {}
+        self._unwritten: News = {}
         self._said: set[tuple[str, str]] = set()
 
     def add(self, step: Step) -> None:
         for name, experience in step.experiences.items():
-            if step.counts.get(name) and self._due.get(name, True):
-                watcher, spec = self.watchers.get(name), experience.state.spec
-                if watcher is None or (spec is not watcher.spec and spec != watcher.spec):
-                    watcher = self.watchers[name] = Watcher(spec, self._has_memory(name))
+            if step.counts.get(name) and name not in self._left_alone:
+                if name not in self.watchers:
+                    self.watchers[name] = Watcher(experience.state.spec, _may_remember(self._brain_set[name]))
                     self._due[name] = FIRST_LOOK
-                watcher.add(experience)
+                self.watchers[name].add(experience)
         for life in step.lives:
             if life.brain in self.watchers:
                 self.watchers[life.brain].episodes.end(life)
         if step.over:
-            for each in self.watchers.values():
-                each.episodes.game_ended = True
+            for watcher in self.watchers.values():
+                watcher.episodes.game_ended = True
 
     def forget(self) -> None:
         """The game may have been edited, so the steps so far say nothing of it."""
-        self.watchers, self._due = {}, {}
+        self.watchers, self._left_alone = {}, set()
 
-    def look_if_due(self) -> None:
+    def look(self, last: bool = False) -> News:
+        """Judge the behaviours that are due. The `last` look of a run makes do with the evidence that there is."""
+        news: News = {}
         for name, watcher in self.watchers.items():
-            if 0 < self._due[name] <= watcher.steps:
-                self._look(name)
-
-    def look_again(self) -> None:
-        """At the end of training, so that a finding which the last steps have refuted does not stand."""
-        for name, watcher in self.watchers.items():
-            if watcher.steps >= FIRST_LOOK and any(self._standing.get(name, {}).values()):
-                self._look(name)
-
-    def _look(self, name: str) -> None:
-        watcher, standing = self.watchers[name], self._standing.setdefault(name, {})
-        for kind, messages in watcher.judge(patient=True).items():
-            if messages is None or messages == standing.get(kind):
+            if watcher.steps < (FIRST_LOOK if last else self._due[name]) or name in self._left_alone:
                 continue
-            standing[kind] = self._news.setdefault(name, {})[kind] = messages
-            if messages and (name, kind) not in self._said:
-                self._said.add((name, kind))
-                for message in messages:
-                    log.warning("%s: %s", name, message)
-        is_over = watcher.steps >= WATCHED_STEPS and not any(standing.values())
-        self._due[name] = 0 if is_over else self._due[name] + min(self._due[name], LONGEST_WAIT)
+            while self._due[name] <= watcher.steps:
+                self._due[name] += min(self._due[name], SAMPLE_STEPS)
+            standing = self._standing.setdefault(name, {})
+            for kind, messages in watcher.judge(patient=not last).items():
+                if messages is not None and messages != standing.get(kind):
+                    standing[kind] = news.setdefault(name, {})[kind] = messages
+            if watcher.steps >= WATCHED_STEPS and not any(standing.values()):
+                self._left_alone.add(name)
+        return news
 
-    def take_news(self, name: str) -> dict[str, list[str]]:
-        """By kind, the behaviour's findings that changed since the last call. An empty list clears its kind."""
-        return self._news.pop(name, {})
+    def announce(self, news: News) -> None:
+        """Its own, or those of a remote actor's lookout."""
+        for name, kinds in news.items():
+            self._unwritten.setdefault(name, {}).update(kinds)
+            for kind, messages in kinds.items():
+                if messages and (name, kind) not in self._said:
+                    self._said.add((name, kind))
+                    for message in messages:
+                        log.warning("%s: %s", name, message)
+
+    def take_unwritten(self, name: str) -> dict[str, list[str]]:
+        """What was announced of a behaviour since the last call, for its next line of metrics."""
+        return self._unwritten.pop(name, {})
+
+
+def _may_remember(brain: Brain) -> bool:
+    """A class that shows no policy may keep any state of its own."""
+    policies = [policy_of(agent) for agent in brain.agents if not isinstance(agent, RandomAgent)]
+    return any(policy is None or policy.exported_memory_size for policy in policies)

@@ -1,7 +1,5 @@
 """The first steps of a behaviour, kept whole for the tests that compare one step with the next."""
 
-from functools import cached_property
-
 import numpy as np
 
 from brains.specs import ActionSpec
@@ -30,8 +28,14 @@ class Sample:
         """Each row of [N, D] as it was `lag` steps before, or zeros if that is before its episode."""
         return values[self.rows - lag] * (self.rows - lag >= self.first)[:, None]
 
-    @cached_property
+    @property
+    def is_noise(self) -> bool:
+        """Whether no reward came and each observation says little of the next, so that no effect could show."""
+        return not self.steps.rewards.any() and bool(((self.change**2).mean(axis=0) > self.before.var(axis=0)).all())
+
+    @property
     def past(self) -> np.ndarray:
-        """[N, D] the mean observation of the episode so far."""
-        sums = np.cumsum(self.before, axis=0, dtype=float)
-        return (sums - (sums - self.before)[self.first]) / (self.rows - self.first + 1)[:, None]
+        """[N, D] for each entry, whether the episode has shown it mostly above 0 (1), below (-1), or never (0)."""
+        signs = np.sign(self.before)
+        sums = np.cumsum(signs, axis=0)
+        return np.sign(sums - (sums - signs)[self.first])

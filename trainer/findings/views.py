@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from brains.specs import Sensor
+from trainer.findings.common import tamed
 
 PATCHES = 8  # along each side of an image
 
@@ -42,14 +43,14 @@ class View:
         if (size := values.shape[1]) > self._width:  # entries share a number, so that a change in any still shows
             values = np.pad(values, [(0, 0), (0, -size % self._width)]).reshape(len(values), -1, self._width)
             values = np.linspace(1, 2, values.shape[1], dtype=np.float32) @ values
-        return values if np.isfinite(values).all() else np.nan_to_num(values, posinf=0, neginf=0)
+        return tamed(values)
 
     def sights(self, values: np.ndarray) -> np.ndarray:
         """Like `features`, but rays say for each tag how near it is, whichever ray sees it. 0 is out of sight."""
         if not self.tags:
             return self.features(values)
         rays = np.ascontiguousarray(self.by_ray(self.newest(values)).T)  # [tags + 2, rays, N]
-        return (rays[:-2] * (2 - rays[-1])).max(axis=1).T
+        return tamed((rays[:-2] * (2 - rays[-1])).max(axis=1).T)
 
     def sight_name(self, column: int) -> str:
         if self.tags:

@@ -16,7 +16,7 @@ from trainer.findings.sensors import Ranges, blind_sensors, constant_parts
 from trainer.findings.views import View
 
 FEWEST_STEPS = 1000  # before anything is judged
-SAMPLE_STEPS = 20_000  # that are kept whole
+SAMPLE_STEPS = 16_000  # that are kept whole
 VARIED_EPISODES = 8  # in which an entry that a coin sets for each would hardly be the same
 MOST_FEATURES = 192  # of one sensor, and twice as many of all
 BATCH_NUMBERS = 1_000_000  # in the observations that wait to be digested
