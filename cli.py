@@ -273,6 +273,7 @@ def evaluate(
 
 @main.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--check", is_flag=True, help="Play at random for under a minute, and name the game's mistakes.")
 @click.option("--write-config", type=click.Path(dir_okay=False, path_type=Path), help="Write a starter config.")
 @click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test its mirrors on the game.")
 @click.option("--find-mirror", is_flag=True, help="Search for the game's mirror, and print a config with it.")
@@ -281,6 +282,7 @@ def evaluate(
 @config_flags("env_path", "seed", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale")
 def inspect(
     as_json: bool,
+    check: bool,
     write_config: Path | None,
     check_mirror: Path | None,
     find_mirror: bool,
@@ -292,6 +294,7 @@ def inspect(
 
     \b
     Examples:
+      trainer inspect --env editor --check
       trainer inspect --env builds/Soccer.x86_64 --write-config soccer.yaml
       trainer inspect --env builtin:pond --check-mirror examples/pond_mirror.yaml
       trainer inspect --env gym:CartPole-v1 --find-mirror > cartpole.yaml
@@ -300,11 +303,11 @@ def inspect(
     from trainer.display import messages
 
     if demos:
-        if _dotted(flags) or write_config or check_mirror or find_mirror or mirror_steps:
+        if _dotted(flags) or check or write_config or check_mirror or find_mirror or mirror_steps:
             raise click.UsageError("--demo reads files and starts no game, so it takes no other flag than --json.")
         held = commands.inspect_recordings(demos)
         return click.echo(json.dumps({"recordings": held}) if as_json else messages.recordings(held))
-    found = commands.inspect(_dotted(flags), write_config, check_mirror, find_mirror, mirror_steps)
+    found = commands.inspect(_dotted(flags), write_config, check_mirror, find_mirror, mirror_steps, check)
     if find_mirror:
         click.echo(messages.inspection(found), err=True)
         click.echo(json.dumps(found.to_dict()) if as_json else found.mirror_config, nl=as_json)

@@ -18,6 +18,7 @@ NAMES = [
     "turns",
     "teams",
     "mirrors",
+    "findings",
     "recordings",
     "figures",
 ]

@@ -25,6 +25,7 @@ from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
 from trainer.config.sections import RunSettings
 from trainer.display import messages
+from trainer.findings import Checkup, check_game
 from trainer.implied import implied_flags
 from trainer.inference import infer
 from trainer.restore import brains_to_play
@@ -223,6 +224,7 @@ class Inspection:
     specs: Mapping[str, BrainSpec]
     verdicts: list[MirrorVerdict]
     mirror_config: str = ""  # YAML with the mirrors that were found
+    checkup: Checkup | None = None
 
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {"brains": {name: spec.to_dict() for name, spec in self.specs.items()}}
@@ -230,7 +232,7 @@ class Inspection:
             found["mirrors"] = {
                 each.brain: {"ok": each.ok, "verdict": each.verdict, **asdict(each)} for each in self.verdicts
             }
-        return found
+        return found | (self.checkup.to_dict() if self.checkup else {})
 
 
 def inspect(
@@ -239,6 +241,7 @@ def inspect(
     mirrors_in: Path | None = None,
     search: bool = False,
     mirror_steps: int | None = None,
+    check: bool = False,
 ) -> Inspection:
     """Start the environment and see what is in it."""
     if search and mirrors_in:
@@ -251,7 +254,8 @@ def inspect(
     source = config.env_settings.env_path or DEFAULT_ENV
     with closing(Runner(EnvFactory(source, config.env_options(), make_wrappers(config.env_wrappers)))) as runner:
         runner.expect(config.named_behaviors())
-        specs, verdicts = dict(runner.specs()), []
+        checkup = check_game(runner.loop, seed=config.env_settings.seed) if check else None
+        specs, verdicts = dict(runner.loop.specs if check else runner.specs()), []  # its play has met them all
         if mirrors_in:
             declared = {name: config.behavior(name).mirror for name in specs}
             mirrors = {name: Mirror.model_validate(mirror) for name, mirror in declared.items() if mirror is not None}
@@ -264,7 +268,7 @@ def inspect(
         write_config.parent.mkdir(parents=True, exist_ok=True)
         write_config.write_text(starter_config(specs, source), encoding="utf-8")
         log.info("Wrote %s. Train with: %s", write_config, messages.command("train", write_config))
-    return Inspection(specs, verdicts, _mirror_config(config, verdicts) if search else "")
+    return Inspection(specs, verdicts, _mirror_config(config, verdicts) if search else "", checkup)
 
 
 def inspect_recordings(paths: Sequence[str]) -> list[dict[str, Any]]:

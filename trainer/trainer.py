@@ -36,6 +36,7 @@ from trainer.callbacks import (
 from trainer.config import RunConfig
 from trainer.config.load import configure
 from trainer.display.progress import Progress, forgiving_terminal
+from trainer.findings.checkup import SECONDS, Checkup, check_game
 from trainer.scores import Scores
 from trainer.session import Session
 from trainer.storage.checkpoint import Checkpoint
@@ -118,6 +119,11 @@ class Trainer:
     @property
     def run_dir(self) -> Path | None:
         return self.session.folder.path if self.session.folder else None
+
+    def check(self, seconds: float = SECONDS) -> Checkup:
+        """Play at random for at most so long, and name the game's mistakes, as `trainer inspect --check` does."""
+        self._manual.forget()
+        return check_game(self._runner.loop, seconds, seed=self.config.env_settings.seed)
 
     def warmup(
         self,

@@ -12,7 +12,7 @@ from trainer.config import load_config
 from trainer.report import write_report
 from trainer.report.charts import MAX_POINTS, spread
 from trainer.report.diagnosis import diagnose
-from trainer.report.runs import read_groups, series
+from trainer.report.runs import ScoreRange, read_groups, series
 
 SCORE = "Environment/Cumulative Reward"
 MARKUP = '<img src=x onerror="alert(1)"></h2> $\\frac{$ & 魚'
@@ -68,7 +68,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
     page = Page(write_report([make_run(tmp_path / "a&b", lines)], tmp_path / "out" / "report.html"))
     assert not {"img", "script", "link"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
-    titles = ["Score", "Episode length", "Loss", "Q-values against realised returns", "Exploration", "Elo", "Speed"]
+    titles = ["Score", "Episode length", "Loss", "Expected and received reward", "Exploration", "Elo", "Speed"]
     titles += [f"Lesson of {MARKUP}", "Actions, branch 0", "Rewarded steps", "Q bound", "Updates", f"Game/{MARKUP}"]
     assert {*titles, MARKUP, "a&b"} <= set(page.text.splitlines())
     assert page.tags.count("svg") == len(titles)
@@ -77,7 +77,7 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
 
 def test_the_rare_choices_of_a_wide_branch_share_one_layer(tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr("trainer.report.charts.stack", lambda layers: drawn.extend(layers) or "")
+    monkeypatch.setattr("trainer.report.charts.stack", lambda layers, marks: drawn.extend(layers) or "")
     shares = {f"Actions/Branch 0/{choice}": choice / 4950 for choice in range(100)}
     text = Page(write_report([make_run(tmp_path / "wide", rows(shares))], tmp_path / "report.html")).text
     assert "\n".join([*map(str, range(68, 100)), "others"]) in text
@@ -107,6 +107,35 @@ def test_seeds_of_one_config_are_grouped_and_others_overlaid(tmp_path):
     text = Page(write_report(runs, tmp_path / "report.html")).text
     assert "s1, s2 (median of 2 runs" in text
     assert "behaviors.Fish.hyperparameters.n_step" in text and "checkpoint_settings.run_id" not in text
+
+
+def test_a_change_of_the_game_is_marked_and_starts_the_best_score_and_the_findings_afresh(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("trainer.report.charts.lines", lambda curves, marks, *_: drawn.append(marks) or "")
+    lines = rows({SCORE: 9, "Teaching/Imitation": 1}, {SCORE: 8, "Teaching/Imitation": 0.5}, {SCORE: 2}, {SCORE: 3})
+    lines[1]["findings"], lines[3]["findings"] = (
+        {"dead_action": ["Old."]},
+        {"never_ends": [MARKUP], "no_reward": ["No."]},
+    )
+    lines[4]["findings"] = {"no_reward": []}
+    lines.insert(4, lines[2] | {"values": {"Replay/Rewards Changed": 1}})  # it is noticed late
+    lines.insert(2, lines[1] | {"values": {"Replay/Game Changed": 1}, "findings": {}})
+    run = make_run(tmp_path / "run", lines)
+    page = Page(write_report([run], tmp_path / "report.html"))
+    assert [step for step, _ in drawn[0].lines] == [1000, 2000] and drawn[0].spans == [(0, 2000)]
+    legend = {"rewards changed at step 2,000", "sensors or actions changed at step 1,000", MARKUP}
+    assert legend <= set(page.text.splitlines()) and "img" not in page.tags
+    assert not any(words in page.text for words in ("Old.", "No.", "Replay/Rewards Changed"))
+    [[kept]] = [group.rows("Fish") for group in read_groups([run])]
+    assert series(kept, SCORE)[1].tolist() == [9, 8, 2, 3] and ScoreRange.of(kept)[:3] == (9, 3, 3)
+
+
+def test_the_shares_of_time_are_weighted_by_seconds_and_come_with_advice(tmp_path):
+    lines = rows(*({"Speed/Waiting For Game": share, "Speed/Learning": 0.05} for share in (0.1, 0.9)))
+    lines[2]["seconds"] = 8
+    run = make_run(tmp_path / "run", lines, ["env_settings.env_path=editor"])
+    text = Page(write_report([run], tmp_path / "report.html")).text
+    assert "Where the time goes" in text and "waits for it 80% of the time" in text and "training areas" in text
 
 
 def test_runs_of_one_name_are_told_apart(tmp_path):

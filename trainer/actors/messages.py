@@ -12,6 +12,7 @@ from brains.loop.acting import Step
 from brains.loop.episode import Running
 from brains.loop.runner import EnvFactory
 from brains.specs import BrainSpec
+from trainer.findings.lookout import News
 from trainer.training.evaluation import Evaluation
 from trainer.training.sources import Plan
 
@@ -60,4 +61,5 @@ class Report:
     evaluation: Evaluation | None = None
     new_spec: BrainSpec | None = None  # a behaviour that it needs a brain for before it can go on
     failure: str | None = None  # how its environment crashed
+    findings: News = field(default_factory=dict)  # only the first actor looks for them
     notes: list[tuple[int, str]] = field(default_factory=list)  # what it logged, with the level

@@ -194,6 +194,7 @@ class Actors:
             if note not in self._notes:  # most would come from every actor
                 self._notes.add(note)
                 log.log(level, "%s: %s", remote.name, note)
+        self._run.lookout.announce(report.findings)
         if report.new_spec:
             self._add_behaviour(report.new_spec)
         if report.failure:

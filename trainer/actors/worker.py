@@ -14,6 +14,7 @@ from brains.loop.acting import Step
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.actors.messages import Delivery, Job, Key, Orders, Report, agents_of, policies_of
+from trainer.findings import Lookout
 from trainer.training.evaluation import Allowance, Weights
 from trainer.training.sources import LocalPlay
 
@@ -32,6 +33,7 @@ class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._brain_set = BrainSet(factory=self._meet if job.asks_for_brains else None)
+        self._lookout = Lookout(self._brain_set)
         self._senders: dict[Key, SendsChunks] = {}
         self._unclaimed: set[str] = set()
         self._new_spec: BrainSpec | None = None
@@ -58,11 +60,14 @@ class Worker:
             )  # an exception finishes the generator
             end, count = time.monotonic() + REPORT_SECONDS, 0
             for step in steps:
+                if not self._job.env_factory.options.copy:
+                    self._lookout.add(step)
                 self._deliver(step, report)
                 count += sum(step.counts.values())
                 if count >= REPORT_STEPS or time.monotonic() > end:
                     break
             self._steps, report.running = steps, self._play.running()
+            report.findings = self._lookout.look()
         self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of lives that were cut
         return report
 

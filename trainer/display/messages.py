@@ -111,6 +111,8 @@ def inspection(found: Any) -> str:
     for name, spec in found.specs.items():
         lines += [name, *(f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors))]
         lines.append(f"  actions: {spec.actions}{', which masks can forbid' * spec.actions.masked}")
+    if found.checkup:
+        lines += ["", *found.checkup.lines()]
     for verdict in found.verdicts:
         lines += ["", *verdict.lines()]
     return "\n".join(map(printable, lines))

@@ -20,7 +20,8 @@ from trainer.findings.sample import Sample
 
 LEVEL = 0.001  # the chance that one test clears a dead action
 TRIES = 400  # of each side of a contrast, before its lack of effect is worth a word
-HORIZONS = (2, 8, 32)  # decisions within which a delayed effect is sought
+HORIZONS = (2, 8, 32)  # decisions over which a lasting effect is summed
+LONGEST_DELAY = 16  # decisions
 MOST_PAIRED = 10  # choices. In a wider branch, each is compared with the first and with its neighbour
 
 
@@ -120,10 +121,13 @@ class Effects:
             yield self._unforeseen(standardised(later))
 
     def _has_hidden_effect(self, contrast: Contrast, treatment: np.ndarray) -> bool:
-        """One that stronger actions cover, that a continuous action's size has, or that depends on the situation."""
+        """One that stronger actions cover, now or a little later, that only size has, or that the situation decides."""
         is_own = self._owners[self._kept] == contrast.column
-        others = self._surprise[:, ~is_own]
-        alone = self._sizes - others @ np.linalg.lstsq(others.T @ others, others.T @ self._sizes, rcond=1e-5)[0]
+        later = _without(standardised(self._results), self._played[:, ~is_own])
+        delayed = np.hstack([self._sample.earlier(treatment[:, None], lag) for lag in range(1, LONGEST_DELAY + 1)]).T
+        if _moves_one(delayed @ later, delayed**2 @ later**2):
+            return True
+        alone = _without(self._sizes, self._surprise[:, ~is_own])
         size = [] if contrast.choices else [self._unforeseen(abs(self._played[:, is_own]))[:, 0]]
         if any(_moves_one(e @ alone, e**2 @ alone**2) for e in (treatment, *size)):
             return True
@@ -136,6 +140,11 @@ class Effects:
     def _situations(self) -> list[np.ndarray]:
         """[N, D] each, on which an effect may depend: what is seen, what was seen, and what happens meanwhile."""
         return [standardised(part) for part in (self._sample.before, self._sample.past, self._results)]
+
+
+def _without(values: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    """What a linear fit to `causes` [N, A] leaves of [N, D]."""
+    return values - causes @ np.linalg.lstsq(causes.T @ causes, causes.T @ values, rcond=1e-5)[0]
 
 
 def _telling(treatment: np.ndarray) -> np.ndarray:

@@ -29,8 +29,9 @@ class Lookout:
     def add(self, step: Step) -> None:
         for name, experience in step.experiences.items():
             if step.counts.get(name) and name not in self._left_alone:
-                if name not in self.watchers:
-                    self.watchers[name] = Watcher(experience.state.spec, _may_remember(self._brain_set[name]))
+                spec = experience.state.spec
+                if name not in self.watchers or not self.watchers[name].suits(spec):
+                    self.watchers[name] = Watcher(spec, _may_remember(self._brain_set[name]))
                     self._due[name] = FIRST_LOOK
                 self.watchers[name].add(experience)
         for life in step.lives:
@@ -42,7 +43,7 @@ class Lookout:
 
     def forget(self) -> None:
         """The game may have been edited, so the steps so far say nothing of it."""
-        self.watchers, self._left_alone = {}, set()
+        self.watchers, self._standing, self._left_alone = {}, {}, set()
 
     def look(self, last: bool = False) -> News:
         """Judge the behaviours that are due. The `last` look of a run makes do with the evidence that there is."""

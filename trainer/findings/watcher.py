@@ -56,6 +56,9 @@ class Watcher:
         self._doubted = actions.contrasts(spec.actions)  # those that have not shown an effect
         self._from_sample: dict[str, Verdict] = dict.fromkeys(["short_decision_period", "dead_action"])
 
+    def suits(self, spec: BrainSpec) -> bool:
+        return spec is self.spec or spec.fits(self.spec)
+
     def add(self, experience: Experience) -> None:
         self._waiting.append(experience)
         self.steps += len(experience.reward)

@@ -1,10 +1,10 @@
-"""Curves as inline SVG. Titles and legends are left to the page, so that no name enters a picture."""
+"""Curves as inline SVG. Titles and legends are left to the page, so that no name enters an image."""
 
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_POINTS = 300
+SPAN_COLOR = "#ece4f5"
 Series = tuple[np.ndarray, np.ndarray]  # steps [N], rising, and values [N]
 
 # Okabe and Ito's colours come first: they stay apart for colour-blind readers.
@@ -38,7 +39,20 @@ def color(index: int) -> str:
 class Curve:
     seeds: list[Series]
     color: str
-    dashed: bool = False
+    style: str = "solid"  # or "dashed" or "dotted", as both matplotlib and CSS call them
+
+
+class Marks(NamedTuple):
+    """What happened in a run, drawn behind its curves."""
+
+    lines: Sequence[tuple[float, str]] = ()  # a step and its colour
+    spans: Sequence[tuple[float, float]] = ()  # from one step to another
+
+    def draw(self, axes: "Axes") -> None:
+        for start, end in self.spans:
+            axes.axvspan(start, end, color=SPAN_COLOR, linewidth=0, zorder=0)
+        for step, shade in self.lines:
+            axes.axvline(step, color=shade, linewidth=1.2)
 
 
 def align(seeds: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +90,7 @@ def _thin(steps: np.ndarray, values: np.ndarray) -> Series:
     return np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
 
 
-def lines(curves: Sequence[Curve], stairs: bool = False) -> str:
+def lines(curves: Sequence[Curve], marks: Marks, stairs: bool = False, shares: bool = False) -> str:
     """Each curve as the median of its seeds, in a band from the lowest to the highest."""
     svg = io.StringIO()
     with _axes(svg) as axes:
@@ -85,17 +99,21 @@ def lines(curves: Sequence[Curve], stairs: bool = False) -> str:
             if stairs:  # between two summaries, a count keeps the earlier value
                 low, median, high = np.floor([low, median, high])
                 axes.locator_params(axis="y", integer=True, min_n_ticks=1)
-            style: Any = {"linestyle": "--" if curve.dashed else "-", "marker": "." if len(steps) < 12 else ""}
+            style: Any = {"linestyle": curve.style, "marker": "." if len(steps) < 12 else ""}
             axes.plot(steps, median, color=curve.color, drawstyle="steps-post" if stairs else "default", **style)
             if len(curve.seeds) > 1:
                 step: Any = "post" if stairs else None
                 axes.fill_between(steps, low, high, color=curve.color, alpha=0.18, linewidth=0, step=step)
+        marks.draw(axes)
+        if shares:
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
         axes.set_xlim(left=0)
         axes.grid(color="#e8e8e8")
     return _inline(svg)
 
 
-def stack(layers: Sequence[Curve]) -> str:
+def stack(layers: Sequence[Curve], marks: Marks) -> str:
     """Shares that add up to 1, each the mean of its seeds."""
     svg = io.StringIO()
     with _axes(svg) as axes:
@@ -103,6 +121,7 @@ def stack(layers: Sequence[Curve]) -> str:
         steps = np.append(0, aligned[0][0])  # the first summary covers the steps before it
         shares = np.array([np.nanmean(values, axis=0) for _, values in aligned])  # [layers, N]
         axes.stackplot(steps, np.hstack([shares[:, :1], shares]), colors=[layer.color for layer in layers])
+        marks.draw(axes)
         axes.set(xlim=(0, max(steps[-1], 1)), ylim=(0, 1))
         axes.yaxis.set_major_formatter("{x:.0%}")
     return _inline(svg)
@@ -117,7 +136,7 @@ def _axes(svg: io.StringIO) -> Iterator["Axes"]:
     with style.context(["default", _STYLE]):
         figure = Figure(figsize=(4.6, 2.6))
         axes = figure.add_axes((0.13, 0.17, 0.83, 0.76))
-        axes.set_xlabel("steps of this brain", color="#666666")
+        axes.set_xlabel("steps (decisions of all its agents)", color="#666666")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.locator_params(axis="x", nbins=5, integer=True)
         axes.locator_params(axis="y", nbins=5)

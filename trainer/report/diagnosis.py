@@ -1,4 +1,4 @@
-"""The failures that show in one brain's metrics."""
+"""The failures that show in one brain's metrics, and what sets a run's speed."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,11 +6,31 @@ from contextlib import suppress
 import numpy as np
 
 from brains.trees import Tree, find
+from trainer.bottleneck import Shares, advice
 from trainer.config.parameters import Lessons
-from trainer.report.runs import Row, action_shares, series
+from trainer.report.runs import LoggedRun, Row, action_shares, game_findings, series, since_last_change
 from trainer.storage.metrics import LESSON, OWN_SCORE, SCORE
 
 RECENT = 3  # summaries in which a fault must last
+
+
+def findings_of(rows: Sequence[Row], config: Tree | None = None) -> list[str]:
+    """What training found in the game, which it has said already, and then what its metrics show."""
+    return [*(text for texts in game_findings(rows).values() for text in texts), *diagnose(rows, config)]
+
+
+def speed_note(run: LoggedRun) -> str | None:
+    """Where the run's time went, and what would make it quicker."""
+    rows = max(run.rows.values(), key=lambda own: own[-1]["seconds"])  # each brain logs the shares of the whole run
+    timed = [(row["seconds"], shares) for row in rows if (shares := Shares.from_metrics(row["values"]))]
+    seconds = np.diff([0, *(time for time, _ in timed)]).clip(0)
+    if not seconds.any():
+        return None
+    game, learning, held = np.average(np.array([shares for _, shares in timed], float), axis=0, weights=seconds)
+    with suppress(AttributeError, TypeError):  # its configuration.yaml was edited since
+        if text := advice(Shares(game, learning, None if np.isnan(held) else held), run.config):
+            return text
+    return f"The trainer waited for the game {game:.0%} of the time, and learned for {learning:.0%} of it."
 
 
 def diagnose(rows: Sequence[Row], config: Tree | None = None) -> list[str]:
@@ -22,8 +42,8 @@ def diagnose(rows: Sequence[Row], config: Tree | None = None) -> list[str]:
         *_no_reward(rows, steps),
         *_no_update(rows),
         *_diverging(rows),
-        *_one_action(rows),
-        *_narrow_actions(rows),
+        *_one_action(since_last_change(rows)),
+        *_narrow_actions(since_last_change(rows)),
         *_group_reward_lessons(rows, brain, config or {}),
     ]
 
@@ -37,8 +57,8 @@ def _no_steps(brain: str, config: Tree) -> str:
             "self_play.team_change steps and until its episodes end. Train for longer, or lower team_change."
         )
     return (
-        "It got no steps. Check that the game has agents with this behaviour name, that they request decisions, "
-        "and that their Behavior Type is Default."
+        "It got no steps. Check that the scene has agents with this Behavior Name, that they have a Decision "
+        "Requester or call RequestDecision, and that their Behavior Type is Default."
     )
 
 
@@ -50,7 +70,7 @@ def _group_reward_lessons(rows: Sequence[Row], brain: str, config: Tree) -> Iter
     own, score = latest[OWN_SCORE], latest.get(SCORE)
     for name, given in parameters.items():
         with suppress(ValueError, LookupError, TypeError):  # it has no lessons, or its file was edited since
-            number = int(rows[-1]["values"][f"{LESSON}{name}"])
+            number = int(series(rows, f"{LESSON}{name}")[1][-1])
             criteria = Lessons.model_validate(given).curriculum[:-1][number].completion_criteria
             if (
                 criteria
@@ -62,24 +82,31 @@ def _group_reward_lessons(rows: Sequence[Row], brain: str, config: Tree) -> Iter
 
 def _no_reward(rows: Sequence[Row], steps: int) -> Iterator[str]:
     shares = series(rows, "Environment/Rewarded Steps")[1]
-    if len(shares) and not shares.any():
+    if len(shares) and not shares.any() and "no_reward" not in game_findings(rows):  # as in a very short run
         yield (
             f"No reward was ever seen in {steps:,} steps, so there was nothing to learn from. Check that the game "
-            "gives one. If it is rare, try curiosity (reward_signals.rnd), a curriculum or more steps."
+            "calls AddReward or SetReward. If the reward is only hard to reach, try more steps, a reward for getting "
+            "closer, an easier first lesson, or curiosity (reward_signals.rnd)."
         )
 
 
 def _no_update(rows: Sequence[Row]) -> Iterator[str]:
     updates = series(rows, "Replay/Updates")[1]
     if len(updates) and not updates.any():
-        yield "Its network was never updated. Give it more steps, or lower hyperparameters.buffer_init_steps."
+        yield (
+            "Its network was never updated, as learning starts only once enough steps are stored. Train for more "
+            "steps, or lower hyperparameters.buffer_init_steps."
+        )
 
 
 def _diverging(rows: Sequence[Row]) -> Iterator[str]:
-    cure = "Try a lower learning_rate, a longer target_update_period, a lower gamma, or `normalize: true`."
+    cure = (
+        "Check that no observation or reward is huge. Then start a new run with a lower learning_rate, a longer "
+        "target_update_period or a lower gamma."
+    )
     q, loss = (series(rows, tag)[1] for tag in ("Policy/Q Value", "Losses/Value Loss"))
     if np.isnan([*q[-1:], *loss[-1:]]).any():
-        yield f"Its Q-values diverged: they or the loss are no longer finite. {cure}"
+        yield f"Learning broke down: the rewards that it expects (its Q-values), or the loss, are no longer finite. {cure}"
         return
     if not len(q):
         return
@@ -89,10 +116,13 @@ def _diverging(rows: Sequence[Row]) -> Iterator[str]:
     if len(bounds) and recent[-1] > 1.5 * bounds.max() + 1:
         limit = f"its rewards allow at most {bounds.max():.3g}"
     elif len(returns) and len(q) > RECENT and recent.min() > 10 * returns.max() + 1 and (np.diff(recent) > 0).all():
-        limit = f"the returns that followed were at most {returns.max():.3g}"
+        limit = f"what it then received was at most {returns.max():.3g}"
     else:
         return
-    yield f"Its Q-values are diverging: they average {q[-1]:.3g}, while {limit} in size. {cure}"
+    yield (
+        f"Learning is breaking down, as the rewards that it expects (its Q-values) are diverging: they average "
+        f"{q[-1]:.3g}, while {limit} in size. {cure}"
+    )
 
 
 def _favourites(rows: Sequence[Row], kind: str) -> tuple[list[tuple[int, int, int, float]], int]:
@@ -121,8 +151,8 @@ def _one_action(rows: Sequence[Row]) -> Iterator[str]:
         )
         yield (
             f"It uses one action only{extent}, apart from exploring: {', '.join(which)}. Unless that is the best "
-            "play, check that its sensors change and that rewards depend on its actions, or explore for longer "
-            "(exploration_steps)."
+            "play, check that a better action earns a higher reward, and that the agent observes what it needs to "
+            "choose. If so, let it try random actions for longer (exploration_steps)."
         )
 
 
@@ -138,10 +168,10 @@ def _narrow_actions(rows: Sequence[Row]) -> Iterator[str]:
     if inside:
         yield (
             f"It stays within a small part of the range of {', '.join(inside)}. If the useful values all lie there, "
-            "narrower bounds may help it to be more precise."
+            "scale the action down in OnActionReceived, so that it can be more precise."
         )
     if at_ends:
         yield (
-            f"It stays at one end of the range of {', '.join(at_ends)}. Unless that is the best play, check that its "
-            "sensors change and that rewards depend on its actions."
+            f"It stays at one end of the range of {', '.join(at_ends)}. Unless that is the best play, check that a "
+            "better action earns a higher reward. If it is, a stronger force in OnActionReceived may help."
         )

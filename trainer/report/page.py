@@ -9,8 +9,8 @@ from pathlib import Path
 from brains.errors import UserError
 from brains.trees import dotted, find, leaves
 from trainer.report.charts import color
-from trainer.report.diagnosis import diagnose
-from trainer.report.panels import Key, Panel, main_panels, more_panels
+from trainer.report.diagnosis import findings_of, speed_note
+from trainer.report.panels import Key, Panel, main_panels, marks_of, more_panels
 from trainer.report.runs import LoggedRun, ScoreRange, SeedGroup, read_groups
 from trainer.scores import figure
 from trainer.storage.file_format import SaveError, replacing
@@ -31,6 +31,10 @@ small, .legend { display: block; color: #666; font-size: 13px }
 .key { display: inline-block; margin-right: 1em }
 .key i { display: inline-block; width: 1.5em; margin-right: .4em; vertical-align: middle; border-top: 3px solid }
 .key i.dashed { border-top-style: dashed }
+.key i.dotted { border-top-style: dotted }
+.key i.mark { width: 0; height: 1.1em; border-top: 0; border-left: 2px solid }
+.key i.span { border-top-width: 1.1em }
+.note { background: #eef5fa; border-left: 4px solid #0072b2; padding: .5em .9em }
 .finding { background: #fff4e5; border-left: 4px solid #d55e00; padding: .5em .9em }
 summary { cursor: pointer; margin: 1em 0; font-weight: 600 }
 pre { background: #f6f6f6; padding: 1em }
@@ -78,23 +82,30 @@ def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
     ]
     greedy = any(scores.greedy is not None for *_, scores in lines)
     if lines:
-        titles = ["First score", "Last score", "Best score", *["Last score (greedy)"] * greedy]
+        titles = ["First score", "Last score", "Best score", *["Last evaluation"] * greedy]
         table = [
             [f'<a href="#brain-{number}">{escape(brain)}</a>', *_figures(run, brain, scores[: len(titles)])]
             for number, brain, run, scores in lines
         ]
-        yield _table(["Brain", "Run", "Steps", "Time", *titles, "Findings"], table)
-        yield "<small>Each score is the mean over the recent episodes at one summary.</small>"
+        yield _table(["Behaviour", "Run", "Steps", "Time", *titles, "Findings"], table)
+        yield (
+            "<small>A score is all the rewards of one episode, averaged over recent episodes. A step is one decision "
+            "of one agent.</small>"
+        )
     for _, brain, run, scores in lines:
         if scores.caveat:
             yield f"<small><b>{escape(brain)}, in {escape(run.name)}:</b> {scores.caveat}</small>"
-    for run in (run for group in groups for run in group.runs if not run.rows):
-        yield f'<p class="finding"><b>{escape(run.name)}</b> has logged nothing yet.</p>'
+    runs = [run for group in groups for run in group.runs]
+    for run in runs:
+        if not run.rows:
+            yield f'<p class="finding"><b>{escape(run.name)}</b> has logged nothing yet.</p>'
+        elif note := speed_note(run):
+            yield f'<p class="note">{f"<b>{escape(run.name)}:</b> " * (len(runs) > 1)}{escape(note)}</p>'
 
 
 def _figures(run: LoggedRun, brain: str, scores: Sequence[float | None]) -> list[str]:
     rows = run.rows[brain]
-    time, findings = datetime.timedelta(seconds=round(rows[-1]["seconds"])), len(diagnose(rows, run.config))
+    time, findings = datetime.timedelta(seconds=round(rows[-1]["seconds"])), len(findings_of(rows, run.config))
     return [escape(run.name), f"{rows[-1]['step']:,}", str(time), *map(figure, scores), str(findings or "none")]
 
 
@@ -103,7 +114,7 @@ def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str
     runs = [run for group in groups for run in group.runs]
     findings: dict[str, list[str]] = {}
     for run in runs:
-        for finding in diagnose(run.rows[brain], run.config) if brain in run.rows else ():
+        for finding in findings_of(run.rows[brain], run.config) if brain in run.rows else ():
             findings.setdefault(finding, []).append(run.name)
     for finding, names in findings.items():
         where = f"<b>{escape(', '.join(names))}:</b> " if len(runs) > 1 else ""
@@ -120,9 +131,15 @@ def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str
             if (seeds := len(group.rows(brain)))
         ]
         yield f"<p>{_legend(keys)}</p>"
+    marks, keys = marks_of(groups, brain)
+    if keys:
+        caveat = (
+            "Scores before and after a change do not compare, so the best score is of the steps since the last one."
+        )
+        yield f"<p>{_legend(keys)}<small>{caveat * bool(marks.lines)}</small></p>"
     yield _panels(main)
     if more:
-        yield f"<details><summary>More measurements</summary>{_panels(more)}"
+        yield f"<details><summary>More metrics</summary>{_panels(more)}"
         yield f"<p>Only in TensorBoard: {escape(', '.join(undrawn))}</p></details>" if undrawn else "</details>"
 
 
@@ -151,8 +168,8 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 def _legend(keys: Iterable[Key]) -> str:
     return "".join(
-        f'<span class="key"><i class="{"dashed" * dashed}" style="color: {shade}"></i>{escape(label)}</span>'
-        for label, shade, dashed in keys
+        f'<span class="key"><i class="{style}" style="color: {shade}"></i>{escape(label)}</span>'
+        for label, shade, style in keys
     )
 
 

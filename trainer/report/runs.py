@@ -1,5 +1,6 @@
 """Reads run folders, also while they are being written, and finds the seeds of one config."""
 
+import bisect
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -15,11 +16,14 @@ from brains.specs import BrainSpec
 from brains.trees import Tree, without
 from trainer.config.reader import read
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.metrics import GREEDY_SCORE, SCORE, UNFINISHED, read_rows
+from trainer.storage.metrics import GREEDY_SCORE, REWARDS_CHANGED, SCORE, UNFINISHED, read_rows
 from trainer.storage.run_folder import is_mlagents_run
 from trainer.storage.upgrade import upgrade_rows
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
+
+# The tags that mark a step at which the game changed, so that the scores before and after it do not compare.
+CHANGES = {REWARDS_CHANGED: "rewards changed", "Replay/Game Changed": "sensors or actions changed"}
 
 _DIFFERS_BETWEEN_SEEDS = {
     "env_settings": dict.fromkeys(["seed", "base_port"]),
@@ -57,22 +61,39 @@ def series(rows: Sequence[Row], tag: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.where(np.isfinite(values), values, np.nan)
 
 
+def changes(rows: Sequence[Row]) -> list[tuple[int, str]]:
+    """The steps at which the game changed, each with what did."""
+    return [(row["step"], what) for row in rows for tag, what in CHANGES.items() if tag in row["values"]]
+
+
+def since_last_change(rows: Sequence[Row]) -> Sequence[Row]:
+    marks = [place for place, row in enumerate(rows) if CHANGES.keys() & row["values"].keys()]
+    return rows[marks[-1] + 1 :] if marks else rows
+
+
+def game_findings(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """By kind, what training found in the game, and has not taken back."""
+    latest = {kind: texts for row in since_last_change(rows) for kind, texts in row.get("findings", {}).items()}
+    return {kind: texts for kind, texts in latest.items() if texts}
+
+
 class ScoreRange(NamedTuple):
     """A brain's scores, as both the closing table and the report show them."""
 
     first: float | None
     last: float | None
-    best: float | None
+    best: float | None  # since the game last changed
     greedy: float | None  # that of the last greedy evaluation
     unfinished: int  # long episodes that were still running at the last summary
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "ScoreRange":
-        scores, greedy, unfinished = (
-            [value for value in series(rows, tag)[1].tolist() if not np.isnan(value)] or [None]
-            for tag in (SCORE, GREEDY_SCORE, UNFINISHED)
+        recent = since_last_change(rows)
+        scores, comparable, greedy, unfinished = (
+            [value for value in series(own, tag)[1].tolist() if not np.isnan(value)] or [None]
+            for own, tag in ((rows, SCORE), (recent, SCORE), (recent, GREEDY_SCORE), (rows, UNFINISHED))
         )
-        return cls(scores[0], scores[-1], max(scores), greedy[-1], int(unfinished[-1] or 0))
+        return cls(scores[0], scores[-1], max(comparable), greedy[-1], int(unfinished[-1] or 0))
 
     @property
     def caveat(self) -> str | None:
@@ -154,6 +175,9 @@ def by_brain(logged: Sequence[Row]) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {}
     for row in logged:
         kept = rows.setdefault(row["brain"], [])
+        if changes([row]):  # it may have been noticed only after later summaries
+            bisect.insort(kept, row, key=lambda each: each["step"])
+            continue
         # A run that was resumed from an earlier checkpoint makes the later steps again.
         while row["values"] and kept and kept[-1]["step"] > row["step"]:
             kept.pop()

@@ -40,6 +40,7 @@ class _Row(BaseModel):
     total_steps: int = 0
     seconds: float = 0.0
     values: dict[str, float | None]
+    findings: dict[str, list[str]] | None = None  # by kind, the messages on the game that stand from here on
     time: float = 0.0
 
 
@@ -160,7 +161,7 @@ def read_rows(path: Path, strict: bool = False) -> list[dict[str, Any]]:
     for number, text in enumerate(lines, 1):
         try:
             if number > 1:
-                rows.append(_Row.model_validate(json.loads(text)).model_dump())
+                rows.append(_Row.model_validate(json.loads(text)).model_dump(exclude_none=True))
             elif (version := json.loads(text)["format_version"]) != FORMAT_VERSION and strict:
                 raise UserError(f"{path} has format {version}, and this trainer reads {FORMAT_VERSION}. Upgrade it.")
         except UserError:

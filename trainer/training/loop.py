@@ -86,6 +86,7 @@ class Training:
                 self._follow(steps)
             finally:
                 self._look_at_episodes()
+            self.run.lookout.announce(self.run.lookout.look(last=True))
             self._evaluator.evaluate_last()
 
     def _follow(self, steps: Iterator[Step]) -> None:
@@ -109,6 +110,7 @@ class Training:
 
     def _save_at_stop(self) -> None:
         """The next Play may never come, and the user may want to try the model first."""
+        self.run.lookout.forget()
         if self.writer and self._begun:
             self._read_clock()
             self.writer.save_latest()
@@ -156,6 +158,7 @@ class Training:
         over = self._is_over()
         if not over:
             self._change_scene(shares)
+            run.lookout.announce(run.lookout.look())
         if self.writer:
             self.writer.announce()
         # A brain's last summary waits for the last evaluation.

@@ -176,6 +176,7 @@ class RunWriter:
                 "total_steps": total_steps,
                 "seconds": round(run.seconds, 3),
                 "values": values,
+                **({"findings": findings} if (findings := run.lookout.take_unwritten(brain)) else {}),
             }
         )
         run.metric_rows = self._metrics.rows

@@ -12,6 +12,7 @@ from brains.brain import Brain, BrainSet
 from brains.loop.episode import Running
 from brains.loop.step import Step
 from trainer.config import BehaviorSettings, RunConfig
+from trainer.findings import Lookout
 from trainer.scores import Scores
 from trainer.storage.metrics import LESSON, Averages
 from trainer.training.curriculum import Curriculum
@@ -93,6 +94,7 @@ class RunState:
         self.curriculum = Curriculum(config.environment_parameters, config.env_settings.seed)
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
         self.starts = Starts()
+        self.lookout = Lookout(brain_set)
         self.config = config
 
     def stats_of(self, name: str) -> BrainStats:
@@ -110,6 +112,7 @@ class RunState:
         return [stats for stats in brain_stats if stats.can_learn] or brain_stats
 
     def record(self, step: Step) -> None:
+        self.lookout.add(step)
         for name, count in step.counts.items():
             stats = self.brain_stats.get(name) or self.stats_of(name)
             if stats.brain.learning:
