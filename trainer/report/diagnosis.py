@@ -106,7 +106,7 @@ def _diverging(rows: Sequence[Row]) -> Iterator[str]:
     )
     q, loss = (series(rows, tag)[1] for tag in ("Policy/Q Value", "Losses/Value Loss"))
     if np.isnan([*q[-1:], *loss[-1:]]).any():
-        yield f"Learning broke down: the rewards that it expects (its Q-values), or the loss, are no longer finite. {cure}"
+        yield f"Learning broke down: its expected rewards (Q-values) or its loss are no longer finite. {cure}"
         return
     if not len(q):
         return

@@ -133,9 +133,7 @@ def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str
         yield f"<p>{_legend(keys)}</p>"
     marks, keys = marks_of(groups, brain)
     if keys:
-        caveat = (
-            "Scores before and after a change do not compare, so the best score is of the steps since the last one."
-        )
+        caveat = "Scores before and after a change do not compare, so the best score counts from the last change."
         yield f"<p>{_legend(keys)}<small>{caveat * bool(marks.lines)}</small></p>"
     yield _panels(main)
     if more:

@@ -23,7 +23,7 @@ _ACTIONS = {
     "Branch": ("Actions, branch", "How often the agents made each choice of this discrete branch, random ones too."),
     "Continuous": (
         "Continuous action",
-        "How often its value lay in each part of its range, with the low end at the bottom.",
+        "How often its value lay in each part of its range, the lowest at the bottom.",
     ),
 }
 
