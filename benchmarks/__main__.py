@@ -20,6 +20,7 @@ NAMES = [
     "mirrors",
     "findings",
     "recordings",
+    "changes",
     "figures",
 ]
 MODULES = {"scenes": "scenes.suite"}

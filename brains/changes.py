@@ -1,7 +1,7 @@
 """How a behaviour's sensors and actions differ between two versions of a game, and which of them are the same."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -180,6 +180,14 @@ class SpecChange:
         fates += [f"new, and starts at {sum(span) / 2:g}" for span in new[len(old) :]]
         fates += ["removed"] * len(old[len(new) :])
         return [(f"continuous action {index}", fate) for index, fate in enumerate(fates)]
+
+
+def check_play(known: Mapping[str, BrainSpec], specs: Mapping[str, BrainSpec]) -> None:
+    """Raises `GameChanged` if a new Play's behaviours are not the `known` ones."""
+    changes = [SpecChange(known[name], spec) for name, spec in specs.items() if name in known]
+    if changes := [change for change in changes if not change.is_none]:
+        causes = " ".join(f"Behaviour {each.new.name!r} has changed in this Play: {each}." for each in changes)
+        raise GameChanged(f"{causes} Only training can follow such a change.", [each.new for each in changes])
 
 
 def _unstacked(sensor: Sensor) -> tuple[int, str]:

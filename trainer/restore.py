@@ -31,20 +31,16 @@ def brains_to_play(stored: Checkpoint, device: str, trusted: bool, only: str | N
         key: value for key, value in stored.config.items() if key in ("default_settings", "behaviors", "env_wrappers")
     }
     stored.check_trust(used, trusted)
-    brain_set = BrainSet(remake_brains(stored, config, False, only))
+    brain_set = BrainSet(remake_brain(stored, name, config, False) for name in stored.specs if only in (None, name))
     fill(stored, brain_set)
     return brain_set
 
 
-def remake_brains(stored: Checkpoint, config: RunConfig, learning: bool, only: str | None = None) -> list[Brain]:
-    """New brains like the stored ones, yet to be filled. Those that will not be `learning` get next to no replay."""
-    brains = []
-    for name, spec in stored.specs.items():
-        if only in (None, name):
-            with stored.blamed():
-                agents = enumerate(stored.brains[name]["agents"])
-                brains.append(Brain(name, [remake(name, spec, *each, config, learning) for each in agents]))
-    return brains
+def remake_brain(stored: Checkpoint, name: str, config: RunConfig, learning: bool) -> Brain:
+    """A new brain like the stored one, yet to be filled. One that will not be `learning` gets next to no replay."""
+    with stored.blamed():
+        agents = enumerate(stored.brains[name]["agents"])
+        return Brain(name, [remake(name, stored.specs[name], *each, config, learning) for each in agents])
 
 
 def remake(name: str, spec: BrainSpec, number: int, agent: Tree, config: RunConfig, learning: bool) -> Agent:

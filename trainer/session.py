@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from brains.envs.wrappers.builtin import make_wrappers
 from brains.errors import UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.specs import BrainSpec
-from trainer import build, checks, restore, resuming
+from trainer import build, checks, reshaping, restore, resuming
 from trainer.config import RunConfig, load_config
 from trainer.storage.checkpoint import Checkpoint, newest_whole
 from trainer.storage.run_folder import RunFolder, file_to_save
@@ -95,7 +95,7 @@ class Session:
         return session
 
     def _settle_config(self, source: Any, wrappers: Sequence[Wrapper] | None) -> Any:
-        """Lay it over that of a resumed run. It never changes after this. Returns the environment."""
+        """Lay it over that of a resumed run. Only a changed game alters it after this. Returns the environment."""
         if not (self.folder and (stored := self._resuming)):
             return source
         config, source = resuming.resumed_config(stored, self.config, source, needs_env=not self.is_cloning)
@@ -171,14 +171,21 @@ class Session:
         """Carry on from a checkpoint, with the given brains or with new ones like its own."""
         if self._runner:
             checks.check_environment(stored, self._runner)
+        specs = self._runner.loop.specs if self._runner and learning else {}
+        changed = reshaping.since_checkpoint(stored, specs, self.config.checkpoint_settings.trust)
         if brain_set is None:
-            self._made.update(brains := restore.remake_brains(stored, self.config, learning))
+            reshaped = self._reshaped(changed)
+            brains = [
+                reshaped.get(name) or restore.remake_brain(stored, name, self.config, learning) for name in stored.specs
+            ]
+            self._made.update(brains)
             brain_set = BrainSet(brains, self._new_brain if learning else None)
         if self._runner:
             checks.check_brains(brain_set, self._runner)
         is_own = self._check_place(stored, brain_set)
 
-        restore.fill(stored, brain_set)
+        changed = {name: each for name, each in changed.items() if name in brain_set}
+        restore.fill(stored, BrainSet(brain for name, brain in brain_set if name not in changed))
         for agent in () if learning else brain_set.agents():
             agent.set_mode("eval")
         run = self._start(brain_set, carries_on=is_own)
@@ -189,11 +196,31 @@ class Session:
             self.writer.recall_best()
         else:
             run.metric_rows, run.best = 0, -math.inf  # they speak of another folder
+        reshaping.carry_on(changed, brain_set, run)
+        reshaping.mark(changed, run, self.writer)
         if learning:
             RewardWatch(run, self.writer).resume(self.config.checkpoint_settings.fresh_replay)
         self._set_lessons(run.curriculum)
         self._resuming = None
         return run
+
+    def follow(self, specs: Sequence[BrainSpec]) -> None:
+        """Go on with the run in a new Play of the Editor, in which these behaviours have changed."""
+        assert self.run
+        saver = self._saver(self.run)
+        changed = reshaping.in_run(saver, specs)
+        self.config = self.config.model_copy(update={"behaviors": saver.config().behaviors})  # as on a resume
+        reshaping.carry_on(changed, BrainSet(self._reshaped(changed).values()), self.run)
+        if self.writer:
+            self.writer.describe_by(self._saver(self.run))
+        reshaping.mark(changed, self.run, self.writer)
+        self.runner.loop.change(specs)
+
+    def _reshaped(self, changed: Mapping[str, reshaping.Reshaping]) -> dict[str, Brain]:
+        """Brains for a changed game. What in the config described the old game goes."""
+        for each in changed.values():
+            self.config = each.refit(self.config, self.runner.env.mirrors)
+        return {name: Brain(name, each.new_agents(self.config)) for name, each in changed.items()}
 
     def _new_brains(self) -> BrainSet:
         """A brain for each behaviour. Those that appear late get theirs from the set's factory."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from agents.base import policy_of
 from brains.brain import BrainSet
+from brains.changes import GameChanged
 from brains.envs.opening import scene_defaults
 from brains.envs.wrappers.base import Wrapper
 from brains.errors import UserError
@@ -192,18 +193,27 @@ class Trainer:
         )
         plan = Plan(rules, step_agents_fn, goal, self.config.run_settings.evaluation_episodes)
 
+        callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
+        while True:
+            try:
+                self._train(run, plan, budget, callbacks, on_summary)
+                break
+            except GameChanged as change:
+                self.session.follow(change.specs)
+        return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
+
+    def _train(self, run: RunState, plan: Plan, budget: Budget, callbacks: tuple[Any, Any], on_summary: Any) -> None:
         with ExitStack() as stack:
             stack.enter_context(forgiving_terminal())
             stack.enter_context(self.session.in_use())
-            stack.enter_context(mode(brain_set, training=True))
+            stack.enter_context(mode(run.brain_set, training=True))
             source = self._source(run, plan, stack)
-            stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads, source.games))
-            callbacks = step_episode_agents_fn, end_of_episode_score_display_fn
-            progress = Progress(self._shows_progress)
+            threads = self.config.torch_settings.threads
+            stack.enter_context(fitting_threads(run.brain_set.agents(), threads, source.games))
+            progress, has_own_score = Progress(self._shows_progress), plan.rules.has_own_score
             Training(
-                run, source, self.session.writer, budget, goal, *callbacks, progress, on_summary, rules.has_own_score
+                run, source, self.session.writer, budget, plan.goal, *callbacks, progress, on_summary, has_own_score
             ).go()
-        return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
 
     def _source(self, run: RunState, plan: Plan, stack: ExitStack) -> Source:
         self_play = any(self.config.behavior(name).self_play for name in ("", *self.config.behaviors))

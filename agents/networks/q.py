@@ -50,7 +50,8 @@ class QHead(ValueMLP):
 
     def reads(self, inputs: Entries) -> Iterator[Reads]:
         yield from super().reads(inputs)
-        yield from (Reads(weights, 0, inputs) for weights in self.gate.values())
+        shared = [entry and entry._replace(gain=entry.gain / len(inputs)) for entry in inputs]  # as the gate takes them
+        yield from (Reads(weights, 0, shared) for weights in self.gate.values())
 
     def writes_values(self) -> Writes:
         baseline = Entry("baseline", gain=ADVANTAGE_GAIN if self.layer_norm else 1.0)

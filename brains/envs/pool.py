@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import numpy as np
 
+from brains.changes import check_play
 from brains.envs.base import Env, Sampler, Tick
 from brains.envs.restarts import NO_RATE_LIMIT, RateLimit, RestartQuota
 from brains.errors import EditorStopped, EnvError, UserError
@@ -97,6 +98,10 @@ class EnvPool:
         """Each copy hears of them before its next step or reset."""
         self._parameters.update(parameters)
         self._stale = set(range(self.count))
+
+    def expect(self, specs: Sequence[BrainSpec]) -> None:
+        """These behaviours have changed, and their brains with them."""
+        self._specs |= {spec.name: spec for spec in specs}
 
     def rest(self) -> None:
         """End the copies that run in other processes. The next request to each, a reset, starts it again."""
@@ -194,11 +199,13 @@ class EnvPool:
 
     def _check_specs(self, copy: int, env: Env) -> None:
         """A build may be replaced during a run, and a restart then brings another game."""
+        if self._plays:
+            check_play(self._specs, env.specs)
         for name, spec in env.specs.items():
             if not spec.fits(first := self._specs.setdefault(name, spec)):
                 raise UserError(
                     f"Behaviour {name!r} had {first}, but copy {copy} of the environment now has {spec}. "
-                    "If the game was rebuilt during the run, put the old build back and resume, or start a new run."
+                    "If the game was rebuilt during the run, --resume goes on with all that still fits."
                 )
             if [sensor.blind for sensor in spec.sensors] != [sensor.blind for sensor in first.sensors]:
                 raise UserError(

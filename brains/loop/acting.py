@@ -5,7 +5,7 @@ It carries rows and actions between the environment and the brains. `Slots` foll
 
 import logging
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -142,6 +142,13 @@ class Loop:
                 self.specs[name] = spec
                 if self._brain_set is not None:
                     self._claim(self._brain_set, spec)
+
+    def change(self, specs: Sequence[BrainSpec]) -> None:
+        """Behaviours have other sensors or actions from now on, so the brains must be attached again."""
+        self.stop()
+        self.pool.expect(specs)
+        self.specs |= {spec.name: spec for spec in specs}
+        self._brain_set, self._empty = None, {}
 
     def _claim(self, brain_set: BrainSet, spec: BrainSpec) -> None:
         if brain_set.claim(spec):

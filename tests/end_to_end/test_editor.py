@@ -53,9 +53,12 @@ def check_the_day(code, output, seen):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends Ctrl-C as a signal")
-def test_stop_saves_and_exports_and_the_next_play_carries_on(tmp_path):
-    build = make_build(tmp_path, "continuous", quit_after=500)
-    check_the_day(*stop_twice_then_interrupt(tmp_path, lambda port: play(build, port).wait(60)))
+def test_stop_saves_and_exports_and_the_next_play_carries_on_in_an_edited_game(tmp_path):
+    builds = (make_build(tmp_path, "continuous", edited=edited, quit_after=500) for edited in (False, True))
+    code, output, seen = stop_twice_then_interrupt(tmp_path, lambda port: play(next(builds), port).wait(60))
+    check_the_day(code, output, seen)
+    assert "sensor 'clock': new" in output and "continuous action 2: new" in output
+    assert len(Checkpoint(tmp_path / "day").specs["Slider"].actions.ranges) == 3
 
 
 def test_a_later_play_and_a_pause_may_take_any_time_and_a_crash_is_a_stop(tmp_path, caplog):

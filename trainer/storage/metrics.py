@@ -32,6 +32,7 @@ GREEDY_SCORE = "Evaluation/Cumulative Reward"
 UNFINISHED = "Environment/Unfinished Episodes"
 LESSON = "Environment/Lesson Number/"  # and the parameter's name
 REWARDS_CHANGED = "Replay/Rewards Changed"  # at the step where they did: 1 if it was noticed, 0 by --fresh-replay
+GAME_CHANGED = "Replay/Game Changed"  # a behaviour got other sensors or actions at this step
 
 
 class _Row(BaseModel):

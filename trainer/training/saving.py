@@ -151,6 +151,12 @@ class RunWriter:
         self.is_open = True
         self._save_changes()
 
+    def describe_by(self, saver: Saver) -> None:
+        """The run has got other agents and another config."""
+        self._saver = saver
+        if self.is_open:
+            self._write_config()
+
     def _write_config(self) -> None:
         with self._failures.survived(self.folder.configuration), replacing(self.folder.configuration) as file:
             file.write(self._saver.config().to_yaml(self._run.brain_set.names()).encode())

@@ -175,13 +175,15 @@ class Finder(Matcher):
 class Slider(Body):
     """Sets two sliders to a target, five times, for (1 - the squared distance) / 5. Random play earns about -0.1."""
 
-    continuous = 2
+    @property
+    def continuous(self):
+        return 2 + self.game.knobs.edited
 
     def begin(self):
-        self.target = [self.rng.uniform(-0.8, 0.8) for _ in range(2)]
+        self.target = [self.rng.uniform(-0.8, 0.8) for _ in range(self.continuous)]
 
     def observe(self):
-        return [Floats("target", self.target)]
+        return [Floats("clock", [self.steps])] * self.game.knobs.edited + [Floats("target", self.target)]
 
     def act(self, discrete, continuous):
         self.reward += (1 - sum((a - b) ** 2 for a, b in zip(continuous, self.target, strict=True))) / 5

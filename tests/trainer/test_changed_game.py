@@ -1,0 +1,143 @@
+"""A game gets other sensors and actions: between two Plays, before a resume, and before --initialize-from."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from agents import DQNAgent
+from agents.compile import eager_mode
+from brains import ActionSpec, Brain, BrainSet, BrainSpec, Sensor
+from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
+from brains.errors import EditorStopped, UserError
+from tests.support.running import files, run
+from trainer import Trainer, load_policy
+from trainer.storage.checkpoint import Checkpoint
+from trainer.storage.metrics import read_rows
+
+QUICK = {"network_settings": {"hidden_units": 8}, "hyperparameters": {"buffer_init_steps": 20, "batch_size": 4}}
+MEMORY = {"network_settings": {"hidden_units": 8, "memory": {"memory_size": 4, "sequence_length": 4}}}
+MIRROR = {"observations": {"VectorSensor_size2": {"negate": [0]}}, "discrete_actions": {0: {"swap": [[0, 1]]}}}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_and_untraced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with eager_mode():
+        yield
+
+
+class Kart(Env):
+    """Two karts on two teams play three steps. The `edited` game has more of everything, and a lower score."""
+
+    def __init__(self, edited=False, stop_after=None, grouped=False, rays=0):
+        size, self.edited, self.left = 2 + edited, edited, stop_after
+        sensors = [Sensor("Fuel", (1,))] * edited + [Sensor(f"VectorSensor_size{size}", (size,))]
+        sensors = (Sensor("Rays", (rays,)),) if rays else tuple(sensors)
+        self.specs = {"Kart": BrainSpec("Kart", sensors, ActionSpec((size,)), grouped=grouped)}
+        self.groups, self.rng = [1, 1] if grouped else None, np.random.default_rng(0)
+
+    def reset(self, train_mode=True):
+        self.age = 0
+        return self._tick(DECIDES)
+
+    def step(self, actions):
+        if self.left == 0:
+            raise EditorStopped("The Editor left Play mode.")
+        self.age, self.left = self.age + 1, self.left and self.left - 1
+        return self._tick(TERMINATED if self.age == 3 else DECIDES)
+
+    def _tick(self, status):
+        sensors = tuple(self.rng.random((2, *each.shape), np.float32) for each in self.specs["Kart"].sensors)
+        rewards = [(self.age > 0) * (1.0 - 2 * self.edited)] * 2
+        rows = Rows([0, 1], [status] * 2, sensors, rewards, teams=[0, int(not self.groups)], groups=self.groups)
+        return Tick({"Kart": rows}, over=status == TERMINATED)
+
+
+def train(game, steps, settings=None, **more):
+    config = settings and {"default_settings": QUICK | settings}
+    with Trainer(game, config=config, progress=False, **{"run_id": "day"} | more) as trainer:
+        trainer.train(trainer.brain_set, steps=steps)
+        return trainer.brain_set["Kart"].agents[0]
+
+
+def plays(*games):
+    return iter(games).__next__
+
+
+def kept_spec():
+    [folder] = [path for path in Checkpoint("results/day").path.parent.iterdir() if path.is_dir()]
+    return Checkpoint(folder / "latest.ckpt").specs["Kart"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainer_type": "apex"},
+        {"trainer_type": "sac", "reward_signals": {"rnd": {}}},
+        {"trainer_type": "r2d2", "mirror": MIRROR, **MEMORY},
+        {"trainer_type": "recurrent_sac", "team_credit": True, **MEMORY},
+        {"trainer_type": "dqn", "self_play": {"save_steps": 10, "swap_steps": 5}},
+    ],
+    ids=lambda settings: settings["trainer_type"],
+)
+def test_a_new_play_goes_on_in_the_same_run(settings, monkeypatch):
+    monkeypatch.setattr("trainer.training.saving.RunWriter.export_models", lambda self: None)
+    grouped = "team_credit" in settings
+    games = Kart(stop_after=36, grouped=grouped), Kart(edited=True, grouped=grouped)
+    agent = train(plays(*games), 120, settings)
+    assert agent.spec == games[1].specs["Kart"] and agent.limiter.steps >= 120 > len(agent.replay) * 3 / 4
+    assert agent.buffer.of_teams == grouped and agent.reflection is None
+    assert kept_spec() == games[0].specs["Kart"] and Checkpoint("results/day", best=True).specs["Kart"] == agent.spec
+    resumed = train(games[1], 12, resume=True)
+    assert resumed.num_updates > agent.num_updates and len(resumed.replay) > len(agent.replay)
+
+
+def test_a_resume_keeps_what_fits_and_the_run_as_it_was(caplog):
+    old = train(Kart(), 60, {"mirror": MIRROR, "keep_checkpoints": 1})
+    with Trainer.load("results/day", Kart(edited=True), progress=False) as trainer:
+        new, x = trainer.brain_set["Kart"].agents[0], np.random.default_rng(0).random((5, 3))
+        assert new.q_values((x[:, :1], x))[:, :2] == pytest.approx(old.q_values(x[:, :2]), abs=1e-5)
+        trainer.train(trainer.brain_set, steps=60)
+    for line in "'Fuel': new", "(was 'VectorSensor_size2'): had 2 entries and has 3", "branch 0: had 2", "mirror: off":
+        assert line in caplog.text
+    assert kept_spec() == old.spec and Checkpoint("results/day", best=True).best == -3
+    run("export --checkpoint results/day --output models")
+    assert [each.name for each in onnx.load("models/Kart.onnx").graph.input] == ["obs_0", "obs_1", "action_masks"]
+    assert load_policy("results/day").spec == new.spec
+    run("report results/day")
+    rows = read_rows(Path("results/day/metrics.jsonl"))
+    assert [row["step"] for row in rows if any("Changed" in tag for tag in row["values"])] == [60]
+
+
+def test_a_brain_without_a_sensor_in_common_starts_afresh(caplog):
+    agent = train(plays(Kart(rays=9, stop_after=30), Kart(rays=15)), 72, {"trainer_type": "dqn"})
+    assert agent.limiter.steps == 12 and "the brain starts afresh" in caplog.text
+
+
+def test_initialize_from_lists_the_changes_and_leaves_its_source_alone(caplog):
+    old = train(Kart(), 60, {"trainer_type": "dqn"})
+    before = files("results/day")
+    with Trainer(Kart(edited=True), initialize_from="day") as trainer:
+        new = DQNAgent(trainer.specs["Kart"], hidden_units=8)
+        trainer.session.admit(BrainSet([Brain("Kart", [new])]))
+    x = np.random.default_rng(0).random((5, 3))
+    assert new.q_values((x[:, :1], x))[:, :2] == pytest.approx(old.q_values(x[:, :2]), abs=1e-5)
+    assert new.limiter.progress.steps == 60 and "sensor 'Fuel': new, with 1 entry" in caplog.text
+    assert files("results/day") == before
+
+
+class Tabular(DQNAgent):
+    def make_network(self):
+        network = super().make_network()
+        network.axes = lambda: iter(())
+        return network
+
+
+def test_an_agent_that_cannot_follow_is_told_by_sensor_and_loses_nothing():
+    train(Kart(), 30, {"trainer_type": f"{__name__}:Tabular"})
+    before = files("results/day")
+    with pytest.raises(UserError, match=r"Tabular cannot follow: sensor 'Fuel': new.*Nothing is lost"):
+        train(Kart(edited=True), 30, resume=True)
+    assert files("results/day") == before
