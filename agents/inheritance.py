@@ -15,6 +15,8 @@ from brains.changes import SpecChange
 
 __all__ = ["Inheritance", "Mismatch", "default_buffer_size", "skip_the_random_start"]
 
+CLONED = 3  # half-lives of exploration that a clone skips, which leaves a tenth of it
+
 
 class Inheritance:
     """From an `old` agent to a `new` one for a changed game. Raises `Mismatch` if the weights cannot be copied."""
@@ -32,8 +34,8 @@ class Inheritance:
         """For a new run: the weights that play, and as much exploration as they need."""
         if self.transfer:
             give_weights(self._new, self.transfer(self._played))
-            if isinstance(self._old, OffPolicyAgent) and isinstance(self._new, OffPolicyAgent):
-                self._new.limiter.follow(self._old.limiter.state_dict())
+            skip_the_random_start(self._new, self._old.state_dict())
+            if isinstance(self._new, OffPolicyAgent):
                 self._explore_what_is_new(self._new)
 
     def carry_on(self) -> None:
@@ -72,8 +74,12 @@ class Inheritance:
 
 def skip_the_random_start(agent: Agent, source: Mapping[str, Any]) -> None:
     """It has the weights in the state `source`, so it explores no more than the agent that stored them."""
-    if isinstance(agent, OffPolicyAgent) and "limiter" in source:
-        agent.limiter.follow(source["limiter"])
+    if not (isinstance(agent, OffPolicyAgent) and "limiter" in source):
+        return
+    limiter = source["limiter"]
+    if source["samples"] and not (limiter["steps"] or limiter["head_start"]):  # it has learned from recordings alone
+        limiter = limiter | {"head_start": CLONED * getattr(agent.hyperparameters, "exploration_half_life", 0)}
+    agent.limiter.follow(limiter)
 
 
 def default_buffer_size(agent: Agent) -> int | None:

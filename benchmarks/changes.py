@@ -18,10 +18,9 @@ EDITS = {
     "choice": ("pond", "Fish", {"actions": ActionSpec((2,))}),  # it could turn left only
     "entry": ("pond", "Frog", {"sensors": (Sensor("fly", (1,)), Sensor("pad", (20,), "one_hot"))}),  # no north or south
     "action": ("reach", "Hand", {"actions": ActionSpec(ranges=((-1.0, 1.0),))}),  # it moved along one line
-    "nothing of use": ("pond", "Fish", {"sensors": (Sensor("eyes", (6, 3, 2)), Sensor("body", (1,)))}),
+    "masked choice": ("pond", "Frog", {"actions": ActionSpec((4,), masked=True)}),  # it could not hop south
 }
-RUNS = [("choice", "dqn", 20_000), ("entry", "dqn", 10_000), ("action", "sac", 4000), ("nothing of use", "dqn", 20_000)]
-RUNS += [("choice", "sac", 10_000)]
+RUNS = [("choice", "dqn", 20_000), ("masked choice", "dqn", 6000), ("entry", "dqn", 6000), ("action", "sac", 4000)]
 
 
 class Version(Env):
@@ -45,7 +44,8 @@ class Version(Env):
         while self._name not in tick.rows:
             tick = self._scene.step({name: np.zeros((self._scene.arenas, 1), int) for name in self._scene.specs})
         rows = tick.rows[self._name]
-        return Tick({self._name: replace(rows, sensors=self._change.old_sensors(rows.sensors))})
+        sensors, masks = self._change.old_sensors(rows.sensors), self._change.old_masks(rows.masks)
+        return Tick({self._name: replace(rows, sensors=sensors, masks=masks)})
 
 
 def edited(edit: str, agent: str, steps: int, seed: int) -> dict:

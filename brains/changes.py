@@ -96,7 +96,7 @@ class SpecChange:
     def old_sensors(self, sensors: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """The new game's observations [N, *shape] as the old game's. What is gone is 0."""
         count = len(sensors[0])
-        seen = [np.zeros((count, *sensor.shape), sensor.dtype) for sensor in self.old.sensors]
+        seen: list[np.ndarray] = [np.zeros((count, *sensor.shape), sensor.dtype) for sensor in self.old.sensors]
         for match in self.matches:
             sensor, places = self.old.sensors[match.old], match.before.places_in(match.after, nearest=True)
             source, target = sensor.convert(sensors[match.new], self.new.sensors[match.new]), seen[match.old]
@@ -129,10 +129,10 @@ class SpecChange:
             wanted = actions[:, branch, None] if branch < len(old.branches) else np.zeros((len(actions), 1))
             scores = 1 + (np.arange(new.branches[branch]) == wanted)
             played[:, branch] = (scores if masks is None else scores * masks[:, span]).argmax(axis=1)
-        for index, span in enumerate(new.ranges):
-            is_kept = index < len(old.ranges)
-            values = np.interp(actions[:, len(old.branches) + index], old.ranges[index], span) if is_kept else None
-            played[:, len(new.branches) + index] = sum(span) / 2 if values is None else values
+        continuous = played[:, len(new.branches) :]
+        continuous[:] = [sum(bounds) / 2 for bounds in new.ranges]
+        for index, (before, after) in enumerate(zip(old.ranges, new.ranges, strict=False)):
+            continuous[:, index] = np.interp(actions[:, len(old.branches) + index], before, after)
         return played
 
     # In the user's words.
@@ -212,6 +212,7 @@ def _pair(old: Sequence[Sensor], new: Sequence[Sensor]) -> dict[int, int]:
     for likeness in likenesses:
         for before, sensor in enumerate(old):
             free = [after for after in range(len(new)) if after not in pairs.values()]
+            free = [after for after in free if bool(new[after].size) == bool(sensor.size)]  # an empty one is none
             alike = [after for after in free if likeness(new[after]) == likeness(sensor)]
             if alike and before not in pairs and likeness(sensor) is not None:
                 pairs[before] = alike[0]
@@ -225,7 +226,8 @@ def _frames(old: Sensor, new: Sensor, in_unity: bool) -> tuple[Frames, Frames] |
     if old.kind == "buffer":
         return Frames(1, old.shape[1]), Frames(1, new.shape[1])
     before, after = _own_frames(old), _own_frames(new)
-    if old.shape == new.shape and (before == after or _lasting_name(old) != _lasting_name(new)):
+    is_restacked = _lasting_name(old) == _lasting_name(new) and _unstacked(old)[0] != _unstacked(new)[0]
+    if old.shape == new.shape and not is_restacked:
         return before, before
     if old.kind == "camera":
         has_tags = "grid" in new.name.lower() or new.white == 1  # a camera's grey is none of its colours

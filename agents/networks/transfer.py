@@ -183,7 +183,7 @@ class Transfer:
                 continue
             if (places < 0).any():
                 moved.setdefault(f"{place}.missed", np.zeros_like(moved[f"{place}.mean"]))
-            for key, first in {"mean": 0.0, "variance": 1.0, "missed": moved[f"{place}.count"]}.items():
+            for key, first in {"mean": 0.0, "variance": 1.0, "missed": float(moved[f"{place}.count"])}.items():
                 if (name := f"{place}.{key}") in moved:
                     moved[name] = _taken(moved[name].flatten(), places, 0, first).reshape(sensor.shape)
             if f"{place}.missed" in moved:
@@ -230,7 +230,7 @@ def _groups(entries: Entries) -> dict[tuple[str, int, int], np.ndarray]:
     return {key: np.array(places) for key, places in groups.items()}  # type: ignore[misc]
 
 
-def _taken(array: np.ndarray, places: np.ndarray, axis: int, filler: float | np.ndarray) -> np.ndarray:
+def _taken(array: np.ndarray, places: np.ndarray, axis: int, filler: float) -> np.ndarray:
     """Its slices at these places along an axis, and the filler for a place of -1."""
     padding = [(0, int(each == axis)) for each in range(array.ndim)]
     return np.pad(array, padding, constant_values=filler).take(places, axis)

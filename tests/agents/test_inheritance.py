@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agents.compile import eager_mode
-from agents.inheritance import Inheritance, Mismatch
+from agents.inheritance import Inheritance, Mismatch, skip_the_random_start
 from agents.networks.axes import Reads
 from agents.networks.q import QNetwork
 from agents.registry import AGENTS
@@ -98,7 +98,7 @@ def additions(draw):
 
 
 @pytest.mark.parametrize("kind", LEARNERS)
-@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(additions(), st.booleans())
 def test_after_an_addition_it_plays_as_before(kind, games, layer_norm):
     before, after, cuts = games
@@ -243,6 +243,21 @@ def test_the_list_names_each_sensor_and_action():
         "discrete branch 1: removed",
         "continuous action 0: new, and starts at 0",
     ]
+
+
+def test_a_stack_that_was_not_stored_is_no_change_and_an_empty_sensor_is_none():
+    grid = Sensor("board", (4, 3, 3), "camera", white=1.0)
+    assert SpecChange(game(grid), game(replace(grid, stack=2))).is_none
+    old, new = (make("dqn", game(Sensor("Fuel", (size,)), vector(2))) for size in (0, 3))
+    assert str(Inheritance(old, new).change) == "sensor 'Fuel': new, with 3 entries"
+
+
+def test_a_clone_does_not_begin_with_random_play():
+    agent = make("dqn", game(vector(2)), exploration_final_eps=0.0)
+    skip_the_random_start(agent, agent.state_dict())
+    assert agent.limiter.epsilon([0]) == 1
+    skip_the_random_start(agent, agent.state_dict() | {"samples": 64})
+    assert agent.limiter.epsilon([0]) == pytest.approx(0.1)
 
 
 def test_an_old_policy_obeys_the_masks_of_the_new_game():

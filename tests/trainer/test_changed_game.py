@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
-from agents import DQNAgent
+from agents import DQNAgent, RandomAgent
 from agents.compile import eager_mode
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Sensor
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
@@ -128,7 +129,34 @@ def test_initialize_from_lists_the_changes_and_leaves_its_source_alone(caplog):
     assert files("results/day") == before
 
 
-class Tabular(DQNAgent):
+class Halved(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.layer = torch.nn.Linear(shape[0], 2)
+
+    def forward(self, x):
+        return self.layer(x) / 2
+
+
+def test_a_scripts_own_agents_are_replaced_and_their_encoders_follow_their_sensors(caplog):
+    with Trainer(plays(Kart(edited=True, stop_after=6), Kart()), progress=False) as trainer:
+        agents = [DQNAgent(trainer.specs["Kart"], hidden_units=8, encoder={1: Halved}), RandomAgent()]
+        trainer.train(brain_set := BrainSet([Brain("Kart", agents)]), steps=24)
+    learner, idler = brain_set["Kart"].agents
+    assert learner.network.encoder.custom == {0} and idler.spec == learner.spec == Kart().specs["Kart"]
+    assert "'VectorSensor_size2' (was 'VectorSensor_size3'): starts afresh" in caplog.text
+
+
+def test_recordings_of_the_old_game_are_left_out(caplog):
+    with Trainer(Kart(), progress=False) as trainer:
+        trainer.evaluate(trainer.brain_set, 2, record="drive.npz")
+    train(Kart(), 12, {"behavioral_cloning": {"demo_path": "drive.npz"}})
+    for _ in range(2):
+        assert train(Kart(edited=True), 12, resume=True).imitation.demonstrations is None
+    assert caplog.text.count("recordings: left out") == 1
+
+
+class Undeclared(DQNAgent):
     def make_network(self):
         network = super().make_network()
         network.axes = lambda: iter(())
@@ -136,8 +164,8 @@ class Tabular(DQNAgent):
 
 
 def test_an_agent_that_cannot_follow_is_told_by_sensor_and_loses_nothing():
-    train(Kart(), 30, {"trainer_type": f"{__name__}:Tabular"})
+    train(Kart(), 30, {"trainer_type": f"{__name__}:Undeclared"})
     before = files("results/day")
-    with pytest.raises(UserError, match=r"Tabular cannot follow: sensor 'Fuel': new.*Nothing is lost"):
+    with pytest.raises(UserError, match=r"Undeclared cannot follow: sensor 'Fuel': new.*Nothing is lost"):
         train(Kart(edited=True), 30, resume=True)
     assert files("results/day") == before
