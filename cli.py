@@ -35,7 +35,12 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--fresh-replay", "fresh_replay", bool, "With --resume: drop the stored steps, as after a changed reward."),
         ("--force", "force", bool, "Overwrite the run."),
         ("--trust", "trust", bool, "Run the code and programs that came with a checkpoint."),
-        ("--initialize-from", "initialize_from", str, "Start from another run's weights."),
+        (
+            "--initialize-from",
+            "initialize_from",
+            str,
+            "Start from a run, a checkpoint or an .onnx file.",
+        ),
     ],
     "env_settings": [
         ("--env", "env_path", str, ENV_HELP),

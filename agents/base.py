@@ -6,7 +6,7 @@ A class meets a protocol by writing its methods. `isinstance` with one is slow, 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -180,6 +180,36 @@ class StoresSteps(Protocol):
 class Clones(Protocol):
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
+
+
+class Advice(NamedTuple):
+    actions: np.ndarray  # [N, width] what a teacher would do
+    plays: np.ndarray  # [N] true where it does so, in its pupil's place
+
+
+class Adviser(Protocol):
+    """A teacher, as its pupil sees it."""
+
+    @property
+    def imitation(self) -> float:
+        """How much it is to be imitated now, from 1 down to 0."""
+
+    def advise(self, states: States) -> Advice:
+        """It is asked about every decision in training, in order."""
+
+    def label(self, states: States) -> np.ndarray | None:
+        """Its actions [N, width] in states that belong to no episode. None if it has a memory, and so cannot say."""
+
+
+@runtime_checkable
+class Pupil(Protocol):
+    """It can learn from a teacher while it plays."""
+
+    @property
+    def teacher(self) -> Adviser | None: ...
+
+    def take_teacher(self, teacher: Adviser | None) -> None:
+        """With None, teaching is over."""
 
 
 def policy_of(agent: Agent) -> Policy | None:

@@ -16,12 +16,13 @@ import torch
 from agents.acting.actor import Actor
 from agents.acting.exploration import Epsilon, Exploration, Ladder, ladder_epsilon
 from agents.acting.priorities import Assessor
-from agents.base import Agent
+from agents.base import Adviser, Agent
 from agents.compile import asks_for_tracing
 from agents.compile.adam import hold_still
 from agents.compile.device import WORTH_A_GPU, choose_device
 from agents.compile.nests import copied_to
 from agents.learning import schedules
+from agents.learning.advice import Capped
 from agents.learning.curiosity import Curiosity
 from agents.learning.demonstrations import hold_out
 from agents.learning.imitation import Imitation
@@ -257,7 +258,8 @@ class OffPolicyAgent(Agent):
 
     def get_action(self, state: States) -> Action:
         self.actor.training = self.training
-        return self.actor.get_action(self.policy.states_of(state))
+        states = self.policy.states_of(state)
+        return self.actor.get_action(states, self.imitation.advise(states) if self.training else None)
 
     def get_random_action(self, state: States) -> Action:
         return self.actor.get_random_action(self.policy.states_of(state))
@@ -268,6 +270,8 @@ class OffPolicyAgent(Agent):
         if self.buffer.of_teams or self._awaits_groups:
             self._notice_teams(experience.state)
         self.actor.step(experience)
+        if self.imitation.advised:
+            self.imitation.advised.write(experience)
         self._take_chunks()
 
     def end_lives(self, slots: Sequence[int]) -> None:
@@ -418,7 +422,16 @@ class OffPolicyAgent(Agent):
     def importance_exponent(self) -> float:
         return schedules.importance_exponent(self.hyperparameters, self.limiter.progress)
 
-    # Recordings.
+    # A teacher, and recordings.
+
+    @property
+    def teacher(self) -> Adviser | None:
+        return self.imitation.teacher
+
+    def take_teacher(self, teacher: Adviser | None) -> None:
+        self.imitation.take_teacher(teacher, self._sampler)
+        rate = self.make_exploration()
+        self.exploration.rate = Capped(rate) if teacher else rate
 
     def _recordings(self, needed: bool) -> list[Trajectory]:
         episodes = lives_for(self.spec, self.imitation.settings.demo_path)
@@ -490,10 +503,11 @@ class OffPolicyAgent(Agent):
         metrics["Replay/Frames"], metrics["Replay/Updates"] = self.replay.stored, self.num_updates
         if self.curiosity and "Losses/Value Loss" in metrics:
             metrics["Losses/RND Loss"], metrics["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
-        return metrics
+        return metrics | (self.imitation.advised.metrics(self.spec.actions) if self.imitation.advised else {})
 
     def bytes_to_come(self) -> int:
-        return self.replay.nbytes - self.replay.nbytes * len(self.replay) // self.replay.capacity
+        replays = [self.replay, *([self.imitation.advised.replay] if self.imitation.advised else [])]
+        return sum(each.nbytes - each.nbytes * len(each) // each.capacity for each in replays)
 
     def about(self) -> str:
         extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
@@ -530,7 +544,7 @@ class OffPolicyAgent(Agent):
         return changes
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        state = {
             **super().state_dict(),
             **self.learner.state_dict(),
             **self.buffer.state_dict(self.hyperparameters.save_replay_buffer),
@@ -539,6 +553,7 @@ class OffPolicyAgent(Agent):
             "limiter": self.limiter.state_dict(),
             "curiosity": self.curiosity.state_dict() if self.curiosity else None,
         }
+        return self.imitation.with_advice(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -547,6 +562,7 @@ class OffPolicyAgent(Agent):
         self._connect(self.buffer.of_teams if self._asked_for_teams else state["team_credit"], self.buffer.coin)
         for part in (self.buffer, self.exploration, self.imitation):
             part.load_state_dict(state)
+        self.imitation.load_advice(state["replay"], self._sampler)
         self.limiter.load_state_dict(state["limiter"])
         self._follow_rewards(has_learned=self.num_updates > 0)  # it may have done so without `scale_rewards`
         if self.curiosity and state["curiosity"]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from agents.settings import AgentSettings
@@ -12,12 +11,8 @@ from brains.errors import UserError
 from brains.loop.runner import Runner
 from brains.recordings import read_recordings, recordings_for
 from brains.specs import BrainSpec
-from brains.trees import find
 from trainer.config import RunConfig
 from trainer.config.agents import agent_class, make_agent
-from trainer.config.behavior import MODELS
-from trainer.restore import take_weights
-from trainer.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -41,27 +36,12 @@ def recorded_specs(config: RunConfig) -> list[BrainSpec]:
     return [replace(recordings_for(name, own)[0].spec, name=name) for name, own in paths.items()]
 
 
-def pretrained_path(config: RunConfig, brain: str) -> Path | None:
-    """The run or file from which a new brain takes its first weights."""
-    place = config.checkpoint_settings
-    if place.resume or not (named := config.behavior(brain).init_path or place.initialize_from):
-        return None
-    run = Path(place.results_dir) / named
-    return run if run.exists() or not Path(named).exists() else Path(named)
-
-
-def new_brain(spec: BrainSpec, config: RunConfig, mirrors: Mapping[str, Any], pretrained: Checkpoint | None) -> Brain:
-    """`mirrors` are those that the scene declares, by behaviour."""
-    defaults = _scene_mirror(spec.name, config, mirrors)
-    if pretrained and (kind := find(pretrained.config, ("behaviors", spec.name, "trainer_type"))) in MODELS:
-        defaults["trainer_type"] = kind  # `auto` might choose one that its weights do not fit
-    settings = config.behavior(spec.name, defaults, spec)
+def new_brain(spec: BrainSpec, config: RunConfig, mirrors: Mapping[str, Any], defaults: Mapping[str, Any]) -> Brain:
+    """`mirrors` are those that the scene declares, by behaviour. `defaults` lie under the behaviour's own settings."""
+    settings = config.behavior(spec.name, {**_scene_mirror(spec.name, config, mirrors), **defaults}, spec)
     if settings.agent:
         _require_a_signal(spec.name, settings.agent)
-    brain = Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
-    if pretrained:
-        take_weights(pretrained, brain)
-    return brain
+    return Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
 
 
 def _scene_mirror(name: str, config: RunConfig, mirrors: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,5 @@
 """What must hold before brains play or train. Each check raises a `UserError` that names the cure."""
 
-from collections.abc import Mapping
-from pathlib import Path
-
 from agents.base import Agent, Prepares
 from brains.brain import BrainSet
 from brains.changes import SpecChange
@@ -44,13 +41,6 @@ def check_environment(stored: Checkpoint, runner: Runner) -> None:
             old, new = change.old.sensors[before], change.new.sensors[after]
             if old.kind == new.kind and (old.floats, old.gain) != (new.floats, new.gain):
                 raise UserError(f"{stored.path}: its {name!r} learned to see {old.name!r} on another scale. {cure}")
-
-
-def check_pretrained(brain_set: BrainSet, checkpoints: Mapping[Path, Checkpoint]) -> None:
-    """A checkpoint that gave no brain its first weights was named by mistake."""
-    for path, stored in checkpoints.items():
-        if not set(stored.names()) & set(brain_set.names()):
-            raise UserError(f"{path} has none of this environment's brains. It has: {', '.join(stored.names())}.")
 
 
 def check_lessons(brain_set: BrainSet, config: RunConfig) -> None:

@@ -67,7 +67,7 @@ def _open(config: RunConfig) -> Session:
     if place.force:
         log.warning("--force is left out, as --inference changes no run.")
     nowhere = CheckpointSettings(
-        results_dir=place.results_dir, initialize_from=place.initialize_from, trust=place.trust
+        results_dir=place.results_dir, initialize_from=place.initialize_from, trust=place.trust, inference=True
     )
     config = config.model_copy(update={"checkpoint_settings": nowhere})
     if place.resume:

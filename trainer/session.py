@@ -22,6 +22,7 @@ from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.specs import BrainSpec
 from trainer import build, checks, reshaping, restore, resuming
 from trainer.config import RunConfig, load_config
+from trainer.pretrained import Pretrained
 from trainer.storage.checkpoint import Checkpoint, newest_whole
 from trainer.storage.run_folder import RunFolder, file_to_save
 from trainer.training.curriculum import Curriculum
@@ -58,7 +59,6 @@ class Session:
         self.writer: RunWriter | None = None
         self._runner: Runner | None = None
         self._resuming: Checkpoint | None = None  # until it has gone into brains
-        self._pretrained: dict[Path, Checkpoint] = {}  # the checkpoints that new brains take their weights from
         self._made: set[Brain] = set()  # from the config, which therefore tells the truth about them
         self._has_met_brains = False
         self._noted: set[str] = set()
@@ -71,6 +71,7 @@ class Session:
                 self._resuming = newest_whole(folder.path, replay=True) if place.resume else None
             self.is_cloning = may_clone and resuming.is_cloning(config, self._resuming)
             source = self._settle_config(source, wrappers)
+            self._pretrained = Pretrained(self.config, has_game=not self.is_cloning)
             if not self.config.torch_settings.compile:
                 stack.enter_context(eager_mode())
             for seeder in (random.seed, np.random.seed, torch.manual_seed):  # agents without a seed follow these
@@ -231,26 +232,22 @@ class Session:
             for spec in build.played_specs(self.runner, self.config):
                 brain_set.claim(spec)
             checks.check_lessons(brain_set, self.config)
-        checks.check_pretrained(brain_set, self._pretrained)
+        self._pretrained.check(brain_set)
         return brain_set
 
     def _new_brain(self, spec: BrainSpec) -> Brain:
         mirrors = self._runner.env.mirrors if self._runner else {}
-        self._made.add(brain := build.new_brain(spec, self.config, mirrors, self._pretrained_for(spec.name)))
+        behaviours = self._runner.loop.specs if self._runner else ()
+        brain = build.new_brain(spec, self.config, mirrors, self._pretrained.defaults(spec.name, behaviours))
+        self._pretrained.start(brain, behaviours)
+        self._made.add(brain)
         return brain
 
     def _initialize(self, brain_set: BrainSet) -> None:
         for brain in brain_set.brains():
-            if brain not in self._made and (stored := self._pretrained_for(brain.name)):
-                restore.take_weights(stored, brain)
-        checks.check_pretrained(brain_set, self._pretrained)
-
-    def _pretrained_for(self, name: str) -> Checkpoint | None:
-        if (path := build.pretrained_path(self.config, name)) is None:
-            return None
-        if path not in self._pretrained:
-            self._pretrained[path] = Checkpoint(path)
-        return self._pretrained[path]
+            if brain not in self._made:
+                self._pretrained.start(brain, self.runner.loop.specs)
+        self._pretrained.check(brain_set)
 
     def _start(self, brain_set: BrainSet, carries_on: bool = False) -> RunState:
         if self.folder and self._folder_is_taken() and not carries_on:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from agents.acting.exploration import Exploration
-from agents.base import Agent
+from agents.base import Advice, Agent
 from agents.policy import Policy
 from agents.replay.team_writer import TeamWriter
 from agents.replay.writer import Chunk, TrajectoryWriter
@@ -37,14 +37,16 @@ class Actor(Agent):
     def acting_policy(self) -> Policy:
         return self.policy
 
-    def get_action(self, state: States) -> Action:
+    def get_action(self, state: States, advice: Advice | None = None) -> Action:
         if not self.training:
             return self.policy.play(state, self._play_generator)
         rng = self._generator
         explores = not self.policy.deterministic
         action = self.explorer.act(state, rng if explores else None)
+        if advice:
+            action = _as_advised(action, advice)
         draw = partial(self.policy.random_actions, state, rng)
-        if explores and self.exploration.overrule(action.value, state, draw, rng):
+        if (explores and self.exploration.overrule(action.value, state, draw, rng)) or advice:
             self.policy.played(state.slots, action.value)
         self._chunks += self._writer.decide(state, action)
         return action
@@ -72,3 +74,9 @@ class Actor(Agent):
     def take_chunks(self) -> tuple[list[Chunk], int]:
         taken, self._chunks, self._steps = (self._chunks, self._steps), [], 0
         return taken
+
+
+def _as_advised(action: Action, advice: Advice) -> Action:
+    """What a teacher plays counts as chosen, as it is no exploration."""
+    chosen = np.where(advice.plays[:, None], advice.actions, action.value).astype(action.value.dtype)
+    return Action(chosen.copy(), (action.extras or {}) | {"chosen": chosen})

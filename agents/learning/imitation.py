@@ -1,4 +1,4 @@
-"""Learning from recordings: beside play, or from them alone."""
+"""Learning to act as another does: from a teacher or recordings beside play, or from recordings alone."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,23 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from agents.base import Advice, Adviser
+from agents.learning.advice import AdvisedSteps
 from agents.learning.demonstrations import Demonstrations, commonest_action, matches
 from agents.policy import Policy
 from agents.replay.batch import Recorded
 from agents.replay.sampler import Sampler
 from agents.settings import BehavioralCloning
 from brains.recordings import Trajectory
+from brains.specs import BrainSpec
+from brains.steps import States
 
 RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
+ADVISED_BATCHES = 2  # for each one of replay, at first
+RECOMBINED_SHARE = 1 / 2  # of those, where the game has entities
 
 
 class Imitation:
-    """Gives batches of recorded steps, each marked with the weights of imitation and of the algorithm's own loss."""
+    """Gives batches of recorded and of advised steps, marked with the weights of imitation and of the usual loss."""
 
     def __init__(self, settings: BehavioralCloning | None, batch_size: int) -> None:
         self.settings = settings or BehavioralCloning()
         self.demonstrations: Demonstrations | None = None  # kept only once it learns, so that playing needs no file
         self.first_step: int | None = None  # of the first update, from which imitation fades
+        self.teacher: Adviser | None = None
+        self.advised: AdvisedSteps | None = None
         self._batch_size = batch_size
 
     def keep(self, episodes: Sequence[Trajectory], like: Sampler) -> Demonstrations:
@@ -31,11 +39,34 @@ class Imitation:
         self.sampler = replace(like, replay=self.demonstrations.replay)
         return self.demonstrations
 
-    def rehearsal(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
-        """What follows a batch of the replay buffer: now and then one of recordings, in each of its views.
+    def take_teacher(self, teacher: Adviser | None, like: Sampler) -> None:
+        self.teacher, self.advised = teacher, (self.advised or AdvisedSteps(like)) if teacher else None
 
-        Unless their `rewards_count`, they are only imitated.
-        """
+    def advise(self, states: States) -> Advice | None:
+        """Ask the teacher, if there is one. Its answer is kept once the steps are complete."""
+        if not (self.teacher and self.advised):
+            return None
+        self.advised.note(states, advice := self.teacher.advise(states))
+        return advice
+
+    def rehearsal(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
+        """The batches that follow one of replay. Unless their `rewards_count`, recordings are only imitated."""
+        return self._advised_batches(policy.spec, coin) + self._recorded_batches(policy, steps, rewards_count, coin)
+
+    def _advised_batches(self, spec: BrainSpec, coin: np.random.Generator) -> list:
+        """They are only imitated, as the replay buffer has the same steps with their rewards."""
+        if not (self.teacher and self.advised and self.advised.replay.items):
+            return []
+        left, batches = self.teacher.imitation, []
+        for _ in range(int(ADVISED_BATCHES * left + coin.random())):
+            batch = self.advised.sample(self._batch_size)
+            if coin.random() < RECOMBINED_SHARE:
+                batch = self.advised.recombined(batch, spec, self.teacher)
+            batches.append(batch._replace(recorded=Recorded(None, np.array(left, np.float32))))
+        return batches
+
+    def _recorded_batches(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
+        """Now and then one, in each of its views."""
         if not self.demonstrations:
             return []
         if self.first_step is None:
@@ -77,6 +108,17 @@ class Imitation:
 
     def state_dict(self) -> dict[str, Any]:
         return {"imitating_since": self.first_step}
+
+    def with_advice(self, state: dict[str, Any]) -> dict[str, Any]:
+        """An agent's state with the advised steps, which are kept wherever its replay buffer is."""
+        if self.advised and state["replay"]:
+            state["replay"]["advised"] = self.advised.replay.state_dict()
+        return state
+
+    def load_advice(self, replay: Mapping[str, Any] | None, like: Sampler) -> None:
+        if replay and "advised" in replay:
+            self.advised = AdvisedSteps(like)
+            self.advised.replay.load_state_dict(replay["advised"])
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.first_step = None if state["imitating_since"] is None else int(state["imitating_since"])

@@ -322,7 +322,6 @@ def test_a_checkpoints_arguments_go_only_to_a_game(source, arguments, monkeypatc
 
 def test_a_checkpoint_that_does_not_fit_is_refused(trained):
     assert "no behaviour 'Fish'" in refused("evaluate --env builtin:duel --checkpoint", trained[0])
-    assert "do not fit this network" in refused("train --initialize-from", trained[0])
     assert "none of this environment's brains" in refused("train --env builtin:duel --initialize-from", trained[0])
     run("train --env gym:CartPole-v1 --steps 20 --run-id pole")
     assert re.search("does not fit|no behaviour", refused("evaluate --checkpoint results/pole --env gym:Acrobot-v1"))

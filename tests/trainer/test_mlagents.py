@@ -83,7 +83,6 @@ def test_unitys_own_models_are_not_taken_for_ours(data_dir):
         ("evaluate --checkpoint results/old/Forager", "results of mlagents-learn"),
         ("evaluate --checkpoint results/old/Forager.onnx", "an exported model"),
         ("export --output out --checkpoint results/old/Forager/checkpoint.pt", "a PyTorch file"),
-        ("train --initialize-from old", "results of mlagents-learn"),
         ("train results/old", "configuration.yaml"),
         ("train results/old/Forager.onnx", "a trained model"),
         ("report results/old", "results of mlagents-learn"),

@@ -76,7 +76,7 @@ class BehaviorSettings(Model):
     )
     keep_checkpoints: int = Field(5, ge=0, description="How many checkpoints are kept. 0 keeps all.")
     deterministic: bool = Field(False, description="Always take the best action. In training, nothing is explored.")
-    init_path: str | None = Field(None, description="A run or checkpoint to take this brain's first weights from.")
+    init_path: str | None = Field(None, description="A run or model for this brain alone to start from.")
     self_play: SelfPlaySettings | None = Field(
         None, description="Play against earlier versions of itself. `{}` turns it on."
     )

@@ -49,7 +49,8 @@ class Model:
             )
         from trainer.models.runtime import Graph, read_file
 
-        self.graph = Graph(read_file(path) if data is None else data, str(path))
+        self.data = read_file(path) if data is None else data
+        self.graph = Graph(self.data, str(path))
         self._check_names()
         try:
             text = self.graph.metadata.get(METADATA_KEY)

@@ -56,6 +56,7 @@ def _upgrade_spec(spec: Tree | None) -> Tree | None:
 
 def _upgrade_run(run: Tree) -> None:
     run["starts"] = {"pending": [], "lesson_began": {}, "lesson_settles": 0}
+    run["teachers"] = {}
     curriculum = run["curriculum"]
     curriculum.setdefault("group_scores", {name: [0.0] * len(own) for name, own in curriculum["scores"].items()})
     for self_play in run["league"]["clubs"].values():

@@ -218,6 +218,8 @@ class Training:
             self._rewards.after_lesson()
             self.source.set_parameters(run.curriculum.parameters())
             self._evaluator.after_lesson()
+            run.teaching.after_lesson()
+        run.teaching.advance({name: stats.steps for name, stats in run.brain_stats.items()}, self._look_at_episodes)
         if run.league.brains:
             budgets = {
                 stats.brain.name: self.budget.horizon(stats) for stats in run.all_stats() if stats.brain.learning

@@ -18,6 +18,7 @@ from trainer.bottleneck import Times
 from trainer.callbacks import Goal
 from trainer.training.evaluation import Allowance, Evaluation, evaluate
 from trainer.training.self_play import League
+from trainer.training.teaching import Teaching
 
 # The longest that a thread waits for the interpreter. A message passes three threads, and Python's default is 5 ms.
 SWITCH_SECONDS = 0.0005
@@ -75,6 +76,7 @@ class LocalPlay:
         self._brain_set = brain_set
         self._league = league
         self._players = league.field(brain_set) if league else brain_set
+        self._teaching = Teaching(brain_set)
         self._plan = plan
         self._result: Evaluation | None = None
         self._is_playing = False
@@ -133,6 +135,8 @@ class LocalPlay:
                 yield step
 
     def _teach(self, step: Step) -> Step:
+        if step.lives or step.finished or step.results:
+            self._teaching.sift(step)
         if self._league:
             self._league.sift(step)
         start = time.perf_counter()

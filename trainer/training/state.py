@@ -19,6 +19,7 @@ from trainer.training.curriculum import Curriculum
 from trainer.training.scoreboard import Scoreboard, Standing
 from trainer.training.self_play import League
 from trainer.training.starts import Starts
+from trainer.training.teaching import Teaching
 
 
 @dataclass(eq=False)
@@ -95,6 +96,7 @@ class RunState:
         self.league = League(lambda name: self.stats_of(name).settings.self_play, config.env_settings.seed)
         self.starts = Starts()
         self.lookout = Lookout(brain_set)
+        self.teaching = Teaching(brain_set)
         self.config = config
 
     def stats_of(self, name: str) -> BrainStats:
@@ -152,7 +154,7 @@ class RunState:
             for tag, value in agent.metrics().items():
                 agents.add(tag, value)
         figures = stats.scoreboard.summarize(since, self.running.get(stats.brain.name, {}))
-        figures |= stats.averages.take() | agents.take()
+        figures |= stats.averages.take() | agents.take() | self.teaching.metrics(stats.brain)
         for name, value in self.curriculum.parameters().items():
             if self.curriculum.has_lessons(name):
                 figures[LESSON + name] = self.curriculum.lessons()[name]
@@ -175,6 +177,7 @@ class RunState:
             "curriculum": self.curriculum.state_dict(),
             "league": self.league.state_dict(),
             "starts": self.starts.model_dump(),
+            "teachers": self.teaching.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -188,6 +191,7 @@ class RunState:
         self.curriculum.load_state_dict(state["curriculum"])
         self.league.load_state_dict(state["league"])
         self.starts = Starts.model_validate(state["starts"])
+        self.teaching.load_state_dict(state["teachers"])
 
 
 _PLAIN = ("steps", "episodes", "seconds", "best", "metric_rows")
