@@ -241,8 +241,13 @@ def train(
         commands.train(resolved, click.echo)
 
 
+temperature_option = click.option(
+    "--temperature", default=1.0, metavar="T", help="0 is the best play, 1 as trained, and 2 or 3 more random. [1]"
+)
+
+
 @main.command()
-@click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
+@click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run, a .ckpt or .onnx file, or a folder.")
 @click.option("--episodes", default=10, show_default=True, type=click.IntRange(min=1), metavar="N")
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -250,6 +255,7 @@ def train(
 @click.option("--record", metavar="FILE.npz", type=click.Path(dir_okay=False, path_type=Path), help="Save every step.")
 @click.option("--opponent", metavar="random|RUN_OR_FILE", help="Play --episodes on each side against it; count wins.")
 @click.option("--deterministic", is_flag=True, help="Always take the best action, as with Deterministic Inference.")
+@temperature_option
 @config_flags("env_settings", "engine_settings", "torch_settings", "max_t", "trust")
 def evaluate(
     checkpoint: str,
@@ -260,6 +266,7 @@ def evaluate(
     opponent: str | None,
     record: Path | None,
     deterministic: bool,
+    temperature: float,
     **flags: Any,
 ) -> None:
     """Score a checkpoint as its exported model plays, in the environment that it was trained in.
@@ -268,11 +275,14 @@ def evaluate(
     Examples:
       trainer evaluate --checkpoint results/pond --video pond.gif
       trainer evaluate --checkpoint results/soccer --best --no-graphics --time-scale 20 --json
+      trainer evaluate --checkpoint Assets/Hallway.onnx --env builds/Hallway.x86_64
     """
     from trainer import commands
     from trainer.display import messages
 
-    evaluation = commands.evaluate(checkpoint, episodes, best, video, _dotted(flags), opponent, record, deterministic)
+    evaluation = commands.evaluate(
+        checkpoint, episodes, best, video, _dotted(flags), opponent, record, deterministic, temperature
+    )
     click.echo(json.dumps(evaluation.to_dict()) if as_json else messages.evaluation_table(evaluation))
 
 
@@ -329,8 +339,11 @@ def inspect(
 @click.option("--output", required=True, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
 @click.option("--ml-agents", metavar="VERSION", help="Of the Unity package that loads it. [the one in training]")
+@temperature_option
 @config_flags("trust")
-def export(checkpoint: str, output: Path, best: bool, ml_agents: str | None, trust: bool | None) -> None:
+def export(
+    checkpoint: str, output: Path, best: bool, ml_agents: str | None, temperature: float, trust: bool | None
+) -> None:
     """Write each brain of a checkpoint as <Brain>.onnx, for Unity.
 
     \b
@@ -339,7 +352,7 @@ def export(checkpoint: str, output: Path, best: bool, ml_agents: str | None, tru
     """
     from trainer import commands
 
-    for path in commands.export(checkpoint, output, best, bool(trust), ml_agents):
+    for path in commands.export(checkpoint, output, best, bool(trust), ml_agents, temperature):
         click.echo(path)
 
 

@@ -177,6 +177,14 @@ class StoresSteps(Protocol):
 
 
 @runtime_checkable
+class ShowsSteps(Protocol):
+    """It has real observations, on which its export is checked."""
+
+    def stored_steps(self, rng: np.random.Generator, count: int, length: int, replay: Any = None) -> list[States]:
+        """`length` batches that follow `count` episodes, from its replay buffer or from one that a checkpoint holds."""
+
+
+@runtime_checkable
 class Clones(Protocol):
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""

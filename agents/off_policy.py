@@ -37,6 +37,7 @@ from agents.policy import Policy
 from agents.replay import reward_check
 from agents.replay.bounds import ValueBounds
 from agents.replay.buffer import Buffer
+from agents.replay.excerpts import excerpts
 from agents.replay.frames import FrameLayout
 from agents.replay.gpu import GPUReplay
 from agents.replay.mirror import Reflection
@@ -504,6 +505,9 @@ class OffPolicyAgent(Agent):
         if self.curiosity and "Losses/Value Loss" in metrics:
             metrics["Losses/RND Loss"], metrics["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
         return metrics | (self.imitation.advised.metrics(self.spec.actions) if self.imitation.advised else {})
+
+    def stored_steps(self, rng: np.random.Generator, count: int, length: int, replay: Any = None) -> list[States]:
+        return excerpts(replay or self.replay.state_dict(), self.layout, self.policy.spec, rng, count, length)
 
     def bytes_to_come(self) -> int:
         replays = [self.replay, *([self.imitation.advised.replay] if self.imitation.advised else [])]

@@ -22,7 +22,7 @@ class Decision(NamedTuple):
 
     scores: Tensor | None  # [N, sum(branches)]; the highest allowed one of each branch is played
     continuous: Tensor | None  # [N, ranges], in the game's scale
-    memory: Tensor | None = None  # [N, exported_memory_size]
+    memory: Tensor | None = None  # [N, ...], which `remember` makes into the next exported memory
 
 
 class Policy(ABC):
@@ -83,6 +83,10 @@ class Policy(ABC):
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:
         """The best choice in plain torch, for export. `masks` is 1.0 where allowed, and `memory` starts as zeros."""
 
+    def remember(self, memory: Tensor, choices: Sequence[Tensor], continuous: Tensor | None) -> Tensor:
+        """The exported memory once a decision's is followed by these actions. `choices` are [N, 1] for each branch."""
+        return memory
+
     @abstractmethod
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Played actions [..., width] as a loss takes them."""
@@ -128,13 +132,16 @@ class Policy(ABC):
         return twin
 
 
-# These two are in the plain arithmetic that every Unity importer knows.
+# These are in the plain arithmetic that every Unity importer knows.
 
 
 def allowed_only(scores: Tensor, masks: Tensor) -> Tensor:
     return scores * masks + (1 - masks) * FORBIDDEN
 
 
+def one_hot(choices: Tensor, size: int) -> Tensor:  # [N, 1] -> [N, size]
+    return (1 - (choices.float() - torch.tensor([range(size)], dtype=torch.float32)).abs()).relu()
+
+
 def one_hot_of_best(scores: Tensor, size: int) -> Tensor:
-    best = scores.argmax(dim=1, keepdim=True).float()  # [N, 1]
-    return (1 - (best - torch.tensor([range(size)], dtype=torch.float32)).abs()).relu()
+    return one_hot(scores.argmax(dim=1, keepdim=True), size)

@@ -25,9 +25,12 @@ from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
 from trainer.config.sections import RunSettings
 from trainer.display import messages
+from trainer.export import export_brain, stored_replays, unity_notes
+from trainer.export.drawing import check_temperature
 from trainer.findings import Checkup, check_game
 from trainer.implied import implied_flags
 from trainer.inference import infer
+from trainer.models import holds_models
 from trainer.restore import brains_to_play
 from trainer.resuming import is_cloning, resumed_config
 from trainer.session import Session
@@ -181,12 +184,15 @@ def evaluate(
     opponent: str | None = None,
     record: Path | None = None,
     deterministic: bool = False,
+    temperature: float = 1.0,
 ) -> Evaluation:
-    """Score a checkpoint in the environment that it names, or in that of `flags`."""
+    """Score a checkpoint in the environment that it names, or it or ONNX files in that of `flags`."""
+    check_temperature(temperature)
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
-        file, steps = find_checkpoint(checkpoint, best), trainer.session.run_of().steps
-        log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.session.runner.name)
+        if not holds_models(checkpoint):
+            file, steps = find_checkpoint(checkpoint, best), trainer.session.run_of().steps
+            log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.session.runner.name)
         trainer.evaluate(
             trainer.brain_set,
             episodes,
@@ -195,25 +201,30 @@ def evaluate(
             opponent=opponent,
             record=record,
             deterministic=deterministic,
+            temperature=temperature,
         )
         assert trainer.evaluation
         return trainer.evaluation
 
 
 def export(
-    checkpoint: str | Path, output: Path, best: bool = False, trust: bool = False, ml_agents: str | None = None
+    checkpoint: str | Path,
+    output: Path,
+    best: bool = False,
+    trust: bool = False,
+    ml_agents: str | None = None,
+    temperature: float = 1.0,
 ) -> list[Path]:
     """Write a checkpoint's brains as ONNX files. No environment is started."""
-    from trainer.export import export_brain, unity_notes
-
     stored = Checkpoint(checkpoint, best)
     brain_set, paths = brains_to_play(stored, "cpu", trust), []
     for name in brain_set.names():
         check_replaceable(path_for(output, name, ".onnx"))
+    replays = stored_replays(stored)
     for brain in brain_set.brains():
         for note in unity_notes(brain, make_wrappers(stored.run_config.env_wrappers)):
             log.warning("%s", note)
-        paths += export_brain(brain, output, ml_agents)
+        paths += export_brain(brain, output, ml_agents, temperature, replay=replays.get(brain.name))
     if not paths:
         raise UserError(f"{stored.path} has no brain that can be exported: only one with a network can, such as dqn.")
     return paths

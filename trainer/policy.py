@@ -18,6 +18,9 @@ from brains.errors import UserError, suggest
 from brains.loop.rows import as_actions, join_rows
 from brains.specs import BrainSpec
 from brains.steps import Experience, States
+from trainer.export import as_exported
+from trainer.export.drawing import check_temperature
+from trainer.models import ModelAgent, Models, holds_models
 from trainer.restore import brains_to_play
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.record import values_and_memory
@@ -35,35 +38,33 @@ def load_policy(
     device: str = "cpu",
     trust: bool = False,
     deterministic: bool = False,
+    temperature: float = 1.0,
 ) -> "LoadedPolicy":
-    """One brain of a run or checkpoint, for one body. No game is started and no replay is read.
+    """One brain of a run, a checkpoint or ONNX files, for one agent. No game is started and no replay is read.
 
     `slot` picks the agent of a brain that has one for each. `wrappers` take the place of the run's; with none, it
     takes observations as the brain sees them, and as a record holds them. `trust` runs code that came with the file.
-    With `deterministic` it always takes its best action.
+    With `deterministic` it always takes its best action, and with a `temperature` it plays as a model exported at that.
     """
-    stored = Checkpoint(run_or_file, best)
-    names = stored.names()
-    if brain is None and len(names) > 1:
-        raise UserError(f"{stored.path} has several brains. Pass brain= with one of: {', '.join(names)}.")
-    name = names[0] if brain is None and names else str(brain)
-    if name not in names:
-        raise UserError(f"{stored.path} has no brain {name!r}. {suggest(name, names)}")
-    brain_set = brains_to_play(stored, device, trust, only=name)
-    if name not in brain_set:
-        raise UserError(f"{name!r} never appeared in the game of {stored.path}, so it has learned nothing.")
-    agents = brain_set[name].agents
-    if not isinstance(slot, int | np.integer) or slot < 0 or 1 < len(agents) <= slot:
-        raise UserError(f"slot must be a whole number from 0, and {name!r} has {len(agents)} agents, not {slot!r}.")
-    agent = agents[slot if len(agents) > 1 else 0]
-    if type(agent) in AGENTS.values() and policy_of(agent):  # a user's class may act by more than its policy
-        agent = agent.make_actor(0)  # which holds that policy, and no learner
+    check_temperature(temperature)
+    deterministic, stored = deterministic or temperature == 0, None
+    if holds_models(run_or_file):
+        models = Models(run_or_file, best)
+        name = _chosen(brain, list(models.files), models.path)
+        agent: Agent = ModelAgent(models[name], models[name].spec(name), deterministic=deterministic)
+    else:
+        stored = Checkpoint(run_or_file, best)
+        name = _chosen(brain, stored.names(), stored.path)
+        agent = _stored_agent(stored, name, slot, device, trust)
     if policy := policy_of(agent):
         policy.deterministic = deterministic
+    if temperature != 1 and not deterministic:
+        agent = as_exported(agent, name, temperature)
 
+    assert agent.spec
     if wrappers is not None and not wrappers:
         return LoadedPolicy(agent, Interface(agent.spec), [], slot)
-    own = make_wrappers(stored.run_config.env_wrappers) if wrappers is None else wrappers
+    own = make_wrappers(stored.run_config.env_wrappers if stored else []) if wrappers is None else wrappers
     if not all(isinstance(wrapper, Wrapper) for wrapper in own):
         raise UserError(f"wrappers must be a list of Wrapper objects, such as [FrameStack(4)], not {own!r}.")
     own = [wrapper for wrapper in own if wrapper.applies_to(name)]
@@ -72,7 +73,29 @@ def load_policy(
         listed = ", ".join(key for wrapper in theirs for key in wrapper.entry())
         log.warning("%r was trained in Gymnasium's %s. Wrap your own environment likewise.", name, listed)
     own = [wrapper for wrapper in own if wrapper not in theirs and not isinstance(wrapper, TimeLimit)]
-    return LoadedPolicy(agent, stored.interface(name) or _guessed_interface(agent.spec, own), own, slot)
+    return LoadedPolicy(agent, (stored and stored.interface(name)) or _guessed_interface(agent.spec, own), own, slot)
+
+
+def _chosen(brain: str | None, names: Sequence[str], path: Path) -> str:
+    if brain is None and len(names) > 1:
+        raise UserError(f"{path} has several brains. Pass brain= with one of: {', '.join(names)}.")
+    name = names[0] if brain is None and names else str(brain)
+    if name not in names:
+        raise UserError(f"{path} has no brain {name!r}. {suggest(name, names)}")
+    return name
+
+
+def _stored_agent(stored: Checkpoint, name: str, slot: int, device: str, trust: bool) -> Agent:
+    brain_set = brains_to_play(stored, device, trust, only=name)
+    if name not in brain_set:
+        raise UserError(f"{name!r} never appeared in the game of {stored.path}, so it has learned nothing.")
+    agents = brain_set[name].agents
+    if not isinstance(slot, int | np.integer) or slot < 0 or 1 < len(agents) <= slot:
+        raise UserError(f"slot must be a whole number from 0, and {name!r} has {len(agents)} agents, not {slot!r}.")
+    agent = agents[slot if len(agents) > 1 else 0]
+    if type(agent) in AGENTS.values() and policy_of(agent):  # a user's class may act by more than its policy
+        return agent.make_actor(0)  # which holds that policy, and no learner
+    return agent
 
 
 def _guessed_interface(seen: BrainSpec, wrappers: Sequence[Wrapper]) -> Interface:

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.base import policy_of
 from brains.brain import BrainSet
 from brains.changes import GameChanged
 from brains.envs.opening import scene_defaults
@@ -38,11 +37,12 @@ from trainer.config import RunConfig
 from trainer.config.load import configure
 from trainer.display.progress import Progress, forgiving_terminal
 from trainer.findings.checkup import SECONDS, Checkup, check_game
+from trainer.models import Models, holds_models
 from trainer.scores import Scores
 from trainer.session import Session
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.record import Record
-from trainer.training.evaluation import Evaluation, mode, play_greedily
+from trainer.training.evaluation import Evaluation, mode, play_greedily, players_for
 from trainer.training.loop import Training
 from trainer.training.match import Match, make_opponents, play_match
 from trainer.training.sources import LocalPlay, Plan, Source
@@ -242,12 +242,13 @@ class Trainer:
         opponent: BrainSet | str | Path | None = None,
         record: str | Path | None = None,
         deterministic: bool = False,
+        temperature: float = 1.0,
     ) -> tuple[BrainSet, float]:
         """Play as the exported models would, and return the mean score. The agents stay as they are.
 
-        With an `opponent` (brains, "random", or a run or checkpoint), they play `n_episodes` on each side against it.
+        With an `opponent` (brains, "random", or a path as for `load`), they play `n_episodes` on each side against it.
         `video` names a GIF to record, and `record` an .npz file that gets every step. With `deterministic`, the brains
-        always take their best action.
+        always take their best action. With a `temperature`, they play as models that were exported at that.
         """
         if n_episodes < 1:
             raise UserError(f"An evaluation needs at least one episode, not {n_episodes}.")
@@ -261,9 +262,8 @@ class Trainer:
         with ExitStack() as stack:
             progress = stack.enter_context(closing(Progress(self._shows_progress)))
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
-            for policy in filter(None, map(policy_of, brain_set.agents())):
-                stack.callback(setattr, policy, "deterministic", policy.deterministic)
-                policy.deterministic = deterministic
+            seed = self.config.env_settings.seed
+            players = stack.enter_context(players_for(brain_set, deterministic, temperature, seed))
             film = None
             if video:
                 from trainer.display.video import Film
@@ -289,9 +289,9 @@ class Trainer:
             loop = self._runner.loop
             if isinstance(evaluation, Match):
                 opponents = make_opponents(opponent, loop, self.config)
-                play_match(loop, brain_set, opponents, rules, n_episodes, evaluation, on_step, on_episode)
+                play_match(loop, players, opponents, rules, n_episodes, evaluation, on_step, on_episode)
             else:
-                play_greedily(loop, brain_set, rules, n_episodes, evaluation, on_step, on_episode)
+                play_greedily(loop, players, rules, n_episodes, evaluation, on_step, on_episode)
         evaluation.cuts.warn()
         return brain_set, evaluation.mean
 
@@ -327,9 +327,12 @@ class Trainer:
         """A trainer whose `brain_set` carries on from a checkpoint. From a run's folder, it goes on writing there.
 
         `env` is needed if the run's was an object, and `settings` are the constructor's keywords. Without `learning`
-        the brains are for evaluation only: they get no replay, and the folder is left alone.
+        the brains are for evaluation only: they get no replay, and the folder is left alone. ONNX files, or a folder of
+        them, can be loaded so too.
         """
         path = Path(path)
+        if holds_models(path):
+            return cls._with_models(Models(path, best), env, learning, settings)
         if learning and not best and "run_id" not in settings and (path / "configuration.yaml").is_file():
             folder = path.resolve()
             trainer = cls(env, results_dir=str(folder.parent), run_id=folder.name, resume=True, **settings)
@@ -343,6 +346,19 @@ class Trainer:
         options = {key: settings.pop(key) for key in ("wrappers", "render", "side_channels") if key in settings}
         config, source = configure(env, settings.pop("config", None), settings)
         return cls(Session.from_checkpoint(stored, config, source, learning, **options), progress=progress)
+
+    @classmethod
+    def _with_models(cls, models: Models, env: Any, learning: bool, settings: dict[str, Any]) -> "Trainer":
+        if learning:
+            raise UserError(f"{models.path} can only play. Pass learning=False, or train with initialize_from.")
+        config, env = configure(env, settings.pop("config", None), {})
+        if env is None:
+            raise UserError(f"{models.path} does not say which game it is for. Name one with --env, or pass `env`.")
+        with ExitStack() as stack:
+            trainer = stack.enter_context(closing(cls(env, config=config, **settings)))
+            trainer.session.run_of(models.brains(trainer.specs.values(), trainer.config.env_settings.seed))
+            stack.pop_all()
+        return trainer
 
     def restore(self, path: str | Path, brain_set: BrainSet, *, best: bool = False) -> None:
         """Load a checkpoint into brains that you made, for agents that it cannot make by itself."""

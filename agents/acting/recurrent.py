@@ -11,7 +11,7 @@ from torch import Tensor
 
 from agents.acting.policies import QPolicy
 from agents.networks.grid import ActionGrid
-from agents.policy import Decision, Policy, allowed_only, one_hot_of_best
+from agents.policy import Decision, Policy, one_hot, one_hot_of_best
 from agents.replay.mirror import Reflection
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -52,8 +52,8 @@ class RecurrentPolicy(Policy):
         """Played actions [..., width] as the LSTM takes them: float32 [..., A], and never all zeros."""
 
     @abstractmethod
-    def _exported(self, outputs: Any, masks: Tensor | None) -> tuple[Decision, list[Tensor]]:
-        """The decision for the network's outputs, and in plain torch the parts of its `encode_previous`."""
+    def _encode_continuous(self, actions: Tensor | None, like: Tensor) -> list[Tensor]:
+        """In plain torch, the parts of `encode_previous` that follow the branches. `like` [N, 1] is any floats."""
 
     def _bind(self) -> None:
         super()._bind()
@@ -106,18 +106,11 @@ class RecurrentPolicy(Policy):
         assert memory is not None
         state, previous = memory[:, : self.memory_size], memory[:, self.memory_size :]
         outputs, state = self.network(sensors, previous, previous[:, :1] * 0, state)
-        decision, chosen = self._exported(outputs, masks)
-        return decision._replace(memory=torch.cat([state, *chosen], dim=1))
+        return self._decision(outputs)._replace(memory=state)  # type: ignore[attr-defined]
 
-    def _best_choices(self, scores: Tensor, masks: Tensor | None, spans: Sequence[slice]) -> list[Tensor]:
-        """For each span of scores [N, A], its best column, one-hot. Only the game's own branches have masks."""
-        chosen = []
-        for branch, span in enumerate(spans):
-            own = scores[:, span]
-            if masks is not None and branch < len(self.spec.actions.branches):
-                own = allowed_only(own, masks[:, span])
-            chosen.append(one_hot_of_best(own, span.stop - span.start))
-        return chosen
+    def remember(self, memory: Tensor, choices: Sequence[Tensor], continuous: Tensor | None) -> Tensor:
+        chosen = map(one_hot, choices, self.spec.actions.branches)
+        return torch.cat([memory, *chosen, *self._encode_continuous(continuous, memory[:, :1])], dim=1)
 
 
 class RecurrentQPolicy(RecurrentPolicy, QPolicy):
@@ -137,5 +130,11 @@ class RecurrentQPolicy(RecurrentPolicy, QPolicy):
     def encode_previous(self, actions: np.ndarray) -> np.ndarray:
         return self.grid.one_hot(actions)
 
-    def _exported(self, outputs: Tensor, masks: Tensor | None) -> tuple[Decision, list[Tensor]]:
-        return self._decision(outputs), self._best_choices(outputs, masks, self.grid.spans)
+    def _encode_continuous(self, actions: Tensor | None, like: Tensor) -> list[Tensor]:
+        if actions is None:
+            return []
+        nearest = []
+        for index, span in enumerate(self.grid.spans[len(self.spec.actions.branches) :]):
+            distances = (actions[:, index : index + 1] - torch.tensor(self.grid.values[None, span])).abs()  # [N, bins]
+            nearest.append(one_hot_of_best(distances * -1, span.stop - span.start))
+        return nearest

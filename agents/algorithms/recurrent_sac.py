@@ -18,7 +18,6 @@ from agents.algorithms.sac import SACAgent, SACHyperparameters, SACPolicy
 from agents.losses import Loss
 from agents.networks.actor_critic import Choice
 from agents.networks.recurrent import RecurrentActorCritic
-from agents.policy import Decision
 from agents.settings import AgentSettings, Memory, like
 
 
@@ -62,11 +61,11 @@ class RecurrentSACPolicy(RecurrentPolicy, SACPolicy):
         chosen = (columns[..., None] == np.arange(sum(self.spec.actions.branches))).any(axis=-2)
         return np.concatenate([chosen, continuous, np.ones((*actions.shape[:-1], 1))], axis=-1, dtype=np.float32)
 
-    def _exported(self, outputs: Choice, masks: Tensor | None) -> tuple[Decision, list[Tensor]]:
-        parts = self._best_choices(outputs.logits, masks, self.spec.actions.spans)
-        if self.spec.actions.ranges:  # a range of one value is encoded as 0
-            parts.append(outputs.mean.tanh() * torch.tensor(np.sign(self._radii)[None]))
-        return self._decision(outputs), [*parts, parts[0][:, :1] * 0 + 1]
+    def _encode_continuous(self, actions: Tensor | None, like: Tensor) -> list[Tensor]:
+        scales = np.sign(self._radii) / np.maximum(self._radii, 1e-30)  # a range of one value is encoded as 0
+        if actions is None:
+            return [like * 0 + 1]
+        return [(actions - torch.tensor(self._centres[None])) * torch.tensor(scales[None]), like * 0 + 1]
 
 
 class RecurrentSACAgent(RecurrentAgent, SACAgent):

@@ -85,6 +85,7 @@ class SACPolicy(Policy):
             scores = scores if states.masks is None else np.where(states.masks, scores, -np.inf)
             choices = [scores[:, span].argmax(axis=1) for span in self.spec.actions.spans]
             chosen = np.column_stack([*choices, chosen]).astype(self.spec.actions.dtype)
+            return Action(chosen.copy(), {"chosen": chosen, "logits": scores})
         return Action(chosen.copy(), {"chosen": chosen})
 
     def decide(self, sensors: Sequence[Tensor], masks: Tensor | None, memory: Tensor | None) -> Decision:

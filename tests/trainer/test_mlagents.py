@@ -79,9 +79,10 @@ def test_unitys_own_models_are_not_taken_for_ours(data_dir):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("evaluate --checkpoint results/old", "results of mlagents-learn"),
+        ("evaluate --checkpoint results/old", "Name one with --env"),
         ("evaluate --checkpoint results/old/Forager", "results of mlagents-learn"),
-        ("evaluate --checkpoint results/old/Forager.onnx", "an exported model"),
+        ("evaluate --checkpoint results/old --env builtin:sides", "is no ONNX file"),
+        ("export --output out --checkpoint results/old/Forager.onnx", "an exported model"),
         ("export --output out --checkpoint results/old/Forager/checkpoint.pt", "a PyTorch file"),
         ("train results/old", "configuration.yaml"),
         ("train results/old/Forager.onnx", "a trained model"),

@@ -1,15 +1,23 @@
 """Writes a brain as the ONNX file that Unity loads."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from agents.base import policy_of
+from agents.base import Agent, policy_of
+from agents.policy import Policy
 from brains.brain import Brain
 from brains.envs.wrappers.base import Wrapper
+from brains.errors import UserError
 from brains.specs import BrainSpec
+from trainer.export import checking
+from trainer.export.drawing import Drawing, check_temperature
 from trainer.export.versions import check_version, depends_on_engine, uses_barracuda
+from trainer.models import Model, ModelAgent
+from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.file_format import replacing
 from trainer.storage.run_folder import PRODUCER, check_replaceable, path_for
 
@@ -18,11 +26,21 @@ __all__ = ["export_brain"]
 log = logging.getLogger(__name__)
 
 
-def export_brain(brain: Brain, folder: str | Path, ml_agents: str | None = None) -> list[Path]:
+def export_brain(
+    brain: Brain,
+    folder: str | Path,
+    ml_agents: str | None = None,
+    temperature: float = 1.0,
+    *,
+    replay: Mapping[str, Any] | None = None,
+) -> list[Path]:
     """Write the brain's policy into `folder`. Returns the file, or none if the brain has no `Policy`.
 
     `ml_agents` is the version of the Unity package that will load it, by default the one that the game reported.
+    `temperature` makes the drawn outputs less random, down to 0, or more. The file is first checked against the brain,
+    on steps from its replay buffer or from a stored `replay`. If they disagree, nothing is written.
     """
+    check_temperature(temperature)
     if ml_agents is not None:
         check_version(ml_agents)
     agent = brain.agents[0]
@@ -34,20 +52,83 @@ def export_brain(brain: Brain, folder: str | Path, ml_agents: str | None = None)
                 type(agent).__name__,
             )
         return []
-    from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
-
-    spec = agent.spec if isinstance(agent.spec, BrainSpec) and agent.spec.fits(policy.spec) else policy.spec
+    spec = _game_spec(agent, policy)
     spec = replace(spec, ml_agents=ml_agents or spec.ml_agents)
-    model = unity_model(policy, brain.name, spec=spec)
+    data = _model_bytes(policy, brain.name, spec, temperature)
     path = path_for(Path(folder), brain.name, ".onnx")
     check_replaceable(path)
-    model.producer_name = PRODUCER
+    summary = _checked(path, data, policy, replace(spec, name=brain.name), checking.steps_for(agent, policy, replay))
     with replacing(path) as file:
-        file.write(model.SerializeToString())
+        file.write(data)
+    log.info("%s", summary)
+    if 0 < temperature < 1 and not Drawing(spec.actions, policy.temperature, temperature).kinds:
+        log.info("%r always plays its best, so only a temperature above 1 changes its model.", brain.name)
     if len(brain.agents) > 1:
         log.info("%s holds the first of the %d agents of %r.", path.name, len(brain.agents), brain.name)
     _note_layout(path, spec)
     return [path]
+
+
+def _game_spec(agent: Agent, policy: Policy) -> BrainSpec:
+    return agent.spec if isinstance(agent.spec, BrainSpec) and agent.spec.fits(policy.spec) else policy.spec
+
+
+def _model_bytes(policy: Policy, name: str, spec: BrainSpec, temperature: float) -> bytes:
+    from trainer.export.graph import unity_model  # onnx takes a while to import, and a run needs it only at its end
+
+    model = unity_model(policy, name, spec=spec, temperature=temperature)
+    model.producer_name = PRODUCER
+    return model.SerializeToString()
+
+
+def _checked(path: Path, data: bytes, policy: Policy, spec: BrainSpec, steps: checking.Steps) -> str:
+    """What to say of the file that `data` will be. Raises unless it plays as the policy does."""
+    outcome = "The file that was there stays as it is." if path.exists() else "No file is written."
+    try:
+        model = Model(path, data)
+        problem = checking.disagreement(model, policy, spec, steps)
+        cost = checking.describe(model, len(data), spec, steps)
+    except UserError as error:
+        raise UserError(f"The new model of {spec.name!r} cannot be checked. {outcome} {error}") from error
+    if not problem:
+        return f"{cost} It agrees with the brain on {steps}."
+    if not checking.is_repeatable(policy, steps):
+        return f"{cost} It is not checked, as the brain's network adds noise of its own."
+    raise UserError(
+        f"The new model of {spec.name!r} disagrees with the brain: {problem}. {outcome} If the network has layers of "
+        "your own, write them in torch operations alone, with no numpy and no `if` on a tensor's values, which an "
+        "export cannot follow. Then run `trainer export`."
+    )
+
+
+def stored_replays(stored: Checkpoint) -> dict[str, Mapping[str, Any]]:
+    """By brain, the replay buffers to check its models on: its own, or else those of the latest.ckpt beside it."""
+    found = {}
+    for path in dict.fromkeys([stored.path.with_name("latest.ckpt"), stored.path]):
+        with suppress(UserError):  # the weights are whole, and can be checked without
+            source = Checkpoint(path, replay=True)
+            for name, spec in stored.specs.items():
+                agent = source.brains[name]["agents"][0] if source.specs.get(name) == spec else None
+                if agent and agent["has_replay"] and agent["state"].get("replay"):
+                    found[name] = agent["state"]["replay"]
+    return found
+
+
+def as_exported(agent: Agent, name: str, temperature: float, seed: int | None = None) -> Agent:
+    """What plays in the agent's place at a temperature: the model that it would export, if it has one."""
+    check_temperature(temperature)
+    if isinstance(agent, ModelAgent):
+        raise UserError(
+            f"{agent.model.path} got its temperature when it was exported. Give the run or checkpoint that it came "
+            "from, or use --deterministic for its best play."
+        )
+    if not (policy := policy_of(agent)):
+        log.warning("%r has no model to export, so the temperature does not change how it plays.", name)
+        return agent
+    spec = _game_spec(agent, policy)
+    if not agent.plays_its_policy or policy.unity_note:
+        log.warning("At a temperature %r plays as its exported model, which differs from the brain.", name)
+    return ModelAgent(Model(f"{name}.onnx", _model_bytes(policy, name, spec, temperature)), spec, seed=seed)
 
 
 def _note_layout(path: Path, spec: BrainSpec) -> None:

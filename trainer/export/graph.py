@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -16,6 +17,8 @@ from brains.errors import UserError
 from brains.specs import BrainSpec
 from trainer.export.module import UnityModule
 from trainer.export.operators import SENTIS
+from trainer.export.versions import uses_barracuda
+from trainer.models.model import METADATA_KEY, Origin
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +27,18 @@ NEWEST_OPSET = 15  # that Sentis imports, for a user's encoder that needs more
 MODEL_VERSION = 3  # of the contract, since ML-Agents 2.0
 
 
-def unity_model(policy: Policy, name: str, opset: int = OPSET, spec: BrainSpec | None = None) -> onnx.ModelProto:
+def unity_model(
+    policy: Policy, name: str, opset: int = OPSET, spec: BrainSpec | None = None, temperature: float = 1.0
+) -> onnx.ModelProto:
     """`spec` tells of the game that will run the model, where the policy's own does not."""
-    module = UnityModule(policy, spec or policy.spec)
+    spec = replace(spec or policy.spec, name=name)
+    module = UnityModule(policy, spec, temperature)
     model = _checked_trace(module, name, opset)
     _copy_shared_weights(model.graph)
     if model.opset_import[0].version == OPSET:
         _copy_reshaped(model)
     _declare(model.graph, module, model.opset_import[0].version)
+    helper.set_model_props(model, {METADATA_KEY: Origin(spec, uses_barracuda(spec.ml_agents)).to_text()})
     onnx.checker.check_model(model)
     if unknown := sorted({node.op_type for node in model.graph.node} - SENTIS):
         log.warning("The network of %r uses %s, which Unity does not list as supported.", name, ", ".join(unknown))

@@ -1,7 +1,7 @@
 """An ONNX file that plays a behaviour, as it would in Unity."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,10 +37,9 @@ class ModelAgent(Agent):
         self.model, self.deterministic = model, deterministic
         self._inputs = model.inputs_for(spec)
         check_sight(spec)
-        self._run = model.graph.start(None if deterministic else self.rng)
-        best = {kind: f"deterministic_{name}" for kind, name in model.outputs.items() if deterministic}
-        self._outputs = model.outputs | {kind: name for kind, name in best.items() if name in model.graph.outputs}
-        self._wanted = [*self._outputs.values(), *["recurrent_out"] * bool(model.memory_size)]
+        self._runners: dict[bool, Any] = {}  # by `deterministic`
+        twins = {kind: f"deterministic_{name}" for kind, name in model.outputs.items()}
+        self.best_outputs = model.outputs | {kind: name for kind, name in twins.items() if name in model.graph.outputs}
         # Before ML-Agents 2.0, an LSTM was exported with the agents where its steps belong.
         is_single = any(shape[0] for shape in model.graph.inputs.values())
         self._one_by_one = is_single or (model.version == 2 and model.memory_size > 0)
@@ -49,27 +48,27 @@ class ModelAgent(Agent):
         self._memories: dict[int, _Memory] = {}  # by slot
 
     def get_action(self, state: States) -> Action:
-        results = self._results(self._feed(state), len(state))
-        columns = []
-        if "discrete" in self._outputs:
-            columns.append(self._choices(results[self._outputs["discrete"]], state.masks))
-        if "continuous" in self._outputs:
-            columns.append(results[self._outputs["continuous"]].clip(self._lows, self._highs))
+        results, columns = self.run(self.feed(state)), []
+        if "discrete" in results:
+            columns.append(self._choices(results["discrete"], state.masks))
+        if "continuous" in results:
+            columns.append(results["continuous"].clip(self._lows, self._highs))
         if not all(np.isfinite(each).all() for each in columns):
             raise UserError(f"{self.model.path} gave {self.spec.name!r} an action that is not a number.")
-        actions = np.hstack(columns).astype(self.spec.actions.dtype)
+        actions: np.ndarray = np.hstack(columns).astype(self.spec.actions.dtype)
         if not self.model.memory_size:
             return Action(actions)
-        for slot, age, after in zip(state.slots, state.ages, results["recurrent_out"], strict=True):
+        for slot, age, after in zip(state.slots, state.ages, results["memory"], strict=True):
             self._memories[slot] = _Memory(age, self._memory(slot, age), after)
-        return Action(actions, {"memory": results["recurrent_out"]})
+        return Action(actions, {"memory": results["memory"]})
 
     def _memory(self, slot: int, age: int) -> np.ndarray:
         if age == 0 or not (last := self._memories.get(slot)):
             return self._blank
         return last.before if last.age == age else last.after  # asking twice must not advance it twice
 
-    def _feed(self, state: States) -> dict[str, np.ndarray]:
+    def feed(self, state: States) -> dict[str, np.ndarray]:
+        """The model's inputs."""
         count, taken = len(state), self.model.graph.inputs
         feed = {name: each.values(self.spec.sensors, state.sensors) for name, each in self._inputs.items()}
         if "action_masks" in taken:
@@ -83,14 +82,21 @@ class ModelAgent(Agent):
             feed["epsilon"] = noise * np.float32(not self.deterministic)
         return feed
 
-    def _results(self, feed: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:  # [N, width] each
-        if not self._one_by_one:
-            return {name: values.reshape(count, -1) for name, values in self._run(self._wanted, feed).items()}
-        rows = [self._run(self._wanted, {name: feed[name][row : row + 1] for name in feed}) for row in range(count)]
-        return {name: np.array([row[name].ravel() for row in rows]) for name in self._wanted}
+    def run(self, feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """[N, width] each: the actions by their kind, and the memory."""
+        if self.deterministic not in self._runners:
+            self._runners[self.deterministic] = self.model.graph.start(None if self.deterministic else self.rng)
+        run, count = self._runners[self.deterministic], len(next(iter(feed.values())))
+        wanted = dict(self.best_outputs if self.deterministic else self.model.outputs)
+        wanted |= {"memory": "recurrent_out"} if self.model.memory_size else {}
+        shares = [slice(row, row + 1) for row in range(count)] if self._one_by_one else [slice(None)]
+        results = [run([*wanted.values()], {name: feed[name][share] for name in feed}) for share in shares]
+        return {key: np.array([each[name] for each in results]).reshape(count, -1) for key, name in wanted.items()}
 
     def _choices(self, output: np.ndarray, masks: np.ndarray | None) -> np.ndarray:  # [N, branches]
         if self.model.version > 2:
+            if not ((output >= 0) & (output < self.spec.actions.branches)).all():
+                raise UserError(f"{self.model.path} gave {self.spec.name!r} a choice that its branch does not have.")
             return output
         scores = output if self.deterministic else output + self.rng.gumbel(size=output.shape)
         scores = scores if masks is None else np.where(masks, scores, -np.inf)

@@ -52,8 +52,10 @@ class Models:
     A file plays the behaviour that it is named after. If it is the only one, it may have any name.
     """
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, best: bool = False) -> None:
         self.path = path = Path(path)
+        if best:
+            raise UserError(f"--best picks a checkpoint of a run, and {path} holds exported models. Leave it out.")
         self.files = _files_in(path) if path.is_dir() else {_behaviour(path.stem): path}
         if not self.files:
             raise UserError(f"{path} holds no .onnx file.")
@@ -82,7 +84,7 @@ class Models:
         match, model = _NUMBERED.fullmatch(own), self[own] if self.files[own].suffix.lower() == ".onnx" else None
         return {model.origin.spec.name} if model and model.origin else {match[1]} if match else set()
 
-    def brains(self, specs: Collection[BrainSpec], seed: int, deterministic: bool = False) -> BrainSet:
+    def brains(self, specs: Collection[BrainSpec], seed: int) -> BrainSet:
         """For those of the behaviours that have a model, and for any that appears later and has one."""
         rng, names = np.random.default_rng(seed), {spec.name for spec in specs}
 
@@ -90,7 +92,7 @@ class Models:
             if not (model := self.model_for(spec.name, names | {spec.name})):
                 return None
             log.info("%s plays %r.", model.path, spec.name)
-            agent = ModelAgent(model, spec, seed=int(rng.integers(2**62)), deterministic=deterministic)
+            agent = ModelAgent(model, spec, seed=int(rng.integers(2**62)))
             return Brain(spec.name, [agent])
 
         brain_set = BrainSet(filter(None, map(brain_for, specs)), brain_for)

@@ -73,12 +73,12 @@ class Model:
                 f"{self.path} takes the input {unknown[0]!r}, which is no sensor, mask or memory of ML-Agents. "
                 "A model with a memory must come from ML-Agents 1.8 or later."
             )
-        if not all(inputs.values()) or ("recurrent_in" in inputs) != ("recurrent_out" in outputs):
+        if not inputs or not all(inputs.values()) or ("recurrent_in" in inputs) != ("recurrent_out" in outputs):
             raise UserError(f"{self.path} declares its inputs or its memory only in part. Export it again.")
 
     def _read_constants(self) -> None:
         """They are outputs, so it decides once, on zeros."""
-        shapes = {name: [size or 1 for size in shape] for name, shape in self.graph.inputs.items()}
+        shapes = {name: [1 if size is None else size for size in shape] for name, shape in self.graph.inputs.items()}
         feed = {name: np.full(shape, name == "action_masks", np.float32) for name, shape in shapes.items()}
         found = {key: np.ravel(value) for key, value in self.graph.start(None)(self.graph.outputs, feed).items()}
         self.version = int(found["version_number"][0])
@@ -91,7 +91,10 @@ class Model:
         if not self.outputs:
             kind = "continuous" if found["is_continuous_control"][0] else "discrete"
             self.outputs[kind], sizes[kind] = "action", found["action_output_shape"]
-        self.branches = tuple(int(size) for size in sizes.get("discrete", ()))  # in version 2, only their sum
+        self.branches = tuple(int(size) for size in sizes.get("discrete", ()))
+        if self.version == 2 and self.branches:  # it declares only their sum
+            parts = self.graph.parts(self.outputs["discrete"])
+            self.branches = tuple(parts) if sum(parts) == sum(self.branches) else (sum(self.branches),)
         self.continuous = int(sum(sizes.get("continuous", ())))
         widths = {"discrete": sum(self.branches) if self.version == 2 else len(self.branches)}
         widths["continuous"] = self.continuous
@@ -99,8 +102,8 @@ class Model:
         if any(len(found.get(name, ())) != size for name, size in expected.items()):
             raise ValueError("its outputs are not of the sizes that it declares")
 
-    def spec(self, name: str, branches: Sequence[int] | None = None) -> BrainSpec:
-        """The behaviour as far as the file tells, for use without a game. `branches` are for version 2."""
+    def spec(self, name: str) -> BrainSpec:
+        """The behaviour as far as the file tells, for use without a game."""
         if self.origin:
             return BrainSpec(name, self.origin.spec.sensors, self.origin.spec.actions)
         shapes = {key: shape[1:] for key, shape in self.graph.inputs.items() if _SENSOR_INPUT.fullmatch(key)}
@@ -114,7 +117,7 @@ class Model:
                 sensors.append(Sensor(key, (shape[2], *shape[:2]) if self._channels_last else shape, "camera"))
             else:
                 sensors.append(Sensor(key, shape, "buffer" if len(shape) == 2 else "vector"))
-        actions = ActionSpec(tuple(branches or self.branches), ((-1.0, 1.0),) * self.continuous, bool(self.branches))
+        actions = ActionSpec(self.branches, ((-1.0, 1.0),) * self.continuous, bool(self.branches))
         return BrainSpec(name, tuple(sensors), actions)
 
     @property
@@ -158,9 +161,7 @@ class Model:
 
     def _check_actions(self, spec: BrainSpec) -> None:
         branches, ranges = spec.actions.branches, spec.actions.ranges
-        if self.version == 2 and sum(self.branches) != sum(branches):
-            problem = f"has {sum(self.branches)} discrete choices in all, where the game has branches {list(branches)}"
-        elif self.version == 3 and self.branches != branches:
+        if self.branches != branches and not (self.version == 2 and self.branches == (sum(branches),)):
             problem = f"has the discrete branches {list(self.branches)}, where the game has {list(branches)}"
         elif self.continuous != len(ranges):
             problem = f"has {self.continuous} continuous actions, where the game has {len(ranges)}"

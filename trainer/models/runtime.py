@@ -58,7 +58,7 @@ class Graph:
         self.inputs = {_plain(each.name): _shape(each) for each in inputs}
         self.outputs = [_plain(each.name) for each in model.graph.output]
         self._check_contents()
-        self._check_size()
+        self._shapes = self._checked_shapes()
 
     def _damaged(self) -> UserError:
         return UserError(f"{self.label} is damaged, or is no ONNX file. Copy or export it again.")
@@ -85,21 +85,43 @@ class Graph:
                 "without loops, branches or sparse tensors. Export it with those."
             )
 
-    def _check_size(self) -> None:
-        """By the shapes that follow from the graph for one agent. A few bytes can ask for any amount of memory."""
+    def _checked_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of its tensors for one agent, as far as the graph tells. A few bytes can ask for terabytes."""
         single = onnx.ModelProto()
         single.CopyFrom(self._model)
         for dim in (dim for each in single.graph.input for dim in each.type.tensor_type.shape.dim):
-            dim.dim_value = max(dim.dim_value, 1)
+            dim.dim_value = dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else 1
         if len(single.graph.node) > MOST_NODES:
             raise UserError(f"{self.label} has {len(single.graph.node):,} operators, and may have {MOST_NODES:,}.")
         try:
             graph = onnx.shape_inference.infer_shapes(single, data_prop=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
             raise self._damaged() from error
-        shapes = map(_shape, (*graph.input, *graph.value_info, *graph.output))
-        if (numbers := sum(math.prod(size or 1 for size in shape) for shape in shapes)) > MOST_NUMBERS:
+        values = *graph.input, *graph.value_info, *graph.output
+        shapes = {each.name: tuple(1 if size is None else size for size in _shape(each)) for each in values}
+        if (numbers := sum(map(math.prod, shapes.values()))) > MOST_NUMBERS:
             raise UserError(f"{self.label} computes {numbers:,} numbers for one decision, and may {MOST_NUMBERS:,}.")
+        return shapes | {each.name: tuple(each.dims) for each in graph.initializer}
+
+    @property
+    def multiply_adds(self) -> int:
+        """Those of its matrix products and convolutions, for one agent."""
+        total = 0
+        for node in self._model.graph.node:
+            if node.op_type in ("Gemm", "MatMul", "Conv"):
+                values, weights, result = (self._shapes.get(name, ()) for name in (*node.input[:2], node.output[0]))
+                total += math.prod(result) * math.prod(weights[1:] if node.op_type == "Conv" else values[-1:])
+        return total
+
+    def parts(self, name: str) -> list[int]:
+        """The widths of the tensors that are joined into this output, if any are."""
+        name = self._names[name]
+        for node in reversed(self._model.graph.node):
+            if name in node.output and node.op_type == "Identity":
+                name = node.input[0]
+            elif name in node.output and node.op_type == "Concat":
+                return [math.prod(self._shapes.get(each, ())) for each in node.input]
+        return []
 
     def transposes(self, name: str) -> bool:
         """Whether it swaps the rows and columns of this input, and then reshapes the result."""
@@ -154,7 +176,8 @@ def _plain(name: str) -> str:
 
 
 def _shape(value: onnx.ValueInfoProto) -> Shape:
-    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim)
+    dims = value.type.tensor_type.shape.dim
+    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims)
 
 
 def _can_draw(node: onnx.NodeProto) -> bool:

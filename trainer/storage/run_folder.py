@@ -123,7 +123,7 @@ def find_checkpoint(run_or_file: str | Path, best: bool = False) -> Path:
     path = Path(run_or_file)
     name = "best.ckpt" if best else "latest.ckpt"
     if path.suffix.lower() in (".onnx", ".nn", ".sentis") and not path.is_dir():
-        raise UserError(f"{path} is an exported model, which only Unity runs. Give a run's folder or a .ckpt file.")
+        raise UserError(f"{path} is an exported model, which holds no training. Give a run's folder or a .ckpt file.")
     if path.suffix == ".pt" and path.is_file() and not is_ours(path, ".ckpt"):
         raise UserError(f"{path} is a PyTorch file, such as mlagents-learn's checkpoints. {_NOT_READ}")
     if best and path.is_file() and path.name != name:

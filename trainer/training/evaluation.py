@@ -4,17 +4,21 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from brains.brain import BrainSet
+from agents.base import policy_of
+from brains.brain import Brain, BrainSet
 from brains.loop.acting import Loop, Step
 from brains.loop.episode import Result
 from brains.loop.rules import Rules
 from trainer.callbacks import Goal
+from trainer.export import as_exported
+from trainer.export.drawing import check_temperature
+from trainer.models import ModelAgent
 from trainer.scores import Scores
 
 log = logging.getLogger(__name__)
@@ -111,6 +115,26 @@ def mode(brain_set: BrainSet, training: bool, warmup: bool = False) -> Iterator[
         for agent in brain_set.agents():
             agent.set_mode("train" if before.get(id(agent), True) else "eval")
             agent.set_warmup(False)
+
+
+@contextmanager
+def players_for(brain_set: BrainSet, deterministic: bool, temperature: float, seed: int) -> Iterator[BrainSet]:
+    """The brains that play in an evaluation. At a temperature, those are the models that an export would write."""
+    check_temperature(temperature)
+    deterministic = deterministic or temperature == 0
+    if temperature != 1 and not deterministic:
+        rng, players = np.random.default_rng(seed), BrainSet(factory=brain_set.factory)
+        for name, brain in brain_set:
+            agents = [as_exported(agent, name, temperature, int(rng.integers(2**62))) for agent in brain.agents]
+            players.add(Brain(name, agents))
+        yield players
+        return
+    with ExitStack() as stack:
+        for agent in brain_set.agents():
+            if player := agent if isinstance(agent, ModelAgent) else policy_of(agent):
+                stack.callback(setattr, player, "deterministic", player.deterministic)
+                player.deterministic = deterministic
+        yield brain_set
 
 
 def play_greedily(

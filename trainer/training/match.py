@@ -18,6 +18,7 @@ from brains.loop.rows import as_actions, note_extras
 from brains.loop.rules import Rules, as_score, join_actions
 from brains.steps import Action, Experience, States, take_extras
 from trainer.config import RunConfig
+from trainer.models import Models, holds_models
 from trainer.restore import brains_to_play
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.evaluation import Evaluation, play_greedily
@@ -73,13 +74,15 @@ class SharedBrain(Brain):
 
 
 def make_opponents(opponent: Any, loop: Loop, config: RunConfig) -> BrainSet:
-    """Brains as they are, "random", or those of a run or checkpoint."""
+    """Brains as they are, "random", or those of a run, a checkpoint or ONNX files."""
     if isinstance(opponent, BrainSet):
         return opponent
     if opponent == "random":
         return _random_players(loop, config.env_settings.seed)
     if not isinstance(opponent, str | Path):
-        raise UserError(f"An opponent is a BrainSet, 'random' or a run's path, not a {type(opponent).__name__}.")
+        raise UserError(f"An opponent is a BrainSet, 'random' or a path, not a {type(opponent).__name__}.")
+    if holds_models(opponent):
+        return Models(opponent).brains(loop.specs.values(), config.env_settings.seed + 1)
     return brains_to_play(Checkpoint(opponent), config.torch_settings.device, config.checkpoint_settings.trust)
 
 
