@@ -131,7 +131,7 @@ def _as_it_is(agent: Agent, saved: Tree, change: SpecChange) -> Callable[[], Non
     """What gives the agent the stored weights unchanged, if they suit it so."""
     if not (policy := policy_of(agent)):
         if saved["has_replay"]:
-            return lambda: None
+            return lambda: None  # a network's weights are of no use to it
         return partial(agent.load_state_dict, saved["state"]) if change.is_none or not agent.has_budget else None
     # With no sensor in common they may still suit it, as a board's network serves a board of any size.
     if not (saved["has_replay"] and change.keeps_order and (change.is_none or not change.keeps_a_sensor)):

@@ -129,6 +129,13 @@ def test_initialize_from_lists_the_changes_and_leaves_its_source_alone(caplog):
     assert files("results/day") == before
 
 
+def test_a_teacher_goes_on_teaching_in_the_changed_game():
+    train(Kart(), 6, {"trainer_type": "dqn"})
+    wider = {"network_settings": {"hidden_units": 9}}
+    agent = train(plays(Kart(stop_after=6), Kart(edited=True)), 48, wider, run_id="wider", initialize_from="day")
+    assert agent.teacher.spec == Kart().specs["Kart"] != agent.spec and len(agent.imitation.advised.replay)
+
+
 class Halved(torch.nn.Module):
     def __init__(self, shape):
         super().__init__()
