@@ -6,8 +6,11 @@ import sys
 NAMES = [
     "speed",
     "large",
-    "race",
     "scenes",
+    "headline",
+    "pace",
+    "advice",
+    "calls",
     "scaling",
     "survival",
     "learning",

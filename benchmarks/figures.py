@@ -78,10 +78,6 @@ def speed() -> None:
         rates = [STEPS / median(row["cpu"] for row in side) for side in (ours, peer)]
         ratios = spread([theirs["cpu"] / own["cpu"] for own, theirs in zip(ours, peer, strict=True)], ".2f")
         print(f"| {work} | {peer[0]['trial']} | {rates[0]:,.0f} | {rates[1]:,.0f} | {ratios} |")
-    races = [row | {"settings": str(row["settings"])} for row in load("race")]
-    for (scene, trainer, settings), runs in grouped(races, "scene", "trainer", "settings").items():
-        seconds, lives = [row["wall"] or float("inf") for row in runs], [row["lives"] for row in runs]
-        print(f"| {scene} | {trainer} | {spread(seconds, '.1f')} | {spread(lives, '.0f')} | {settings} |")
     print(*(row for row in rows if "envs" not in row), *load("scaling"), *load("survival"), sep="\n")
 
 

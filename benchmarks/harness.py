@@ -7,6 +7,8 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,8 +18,10 @@ RESULTS = ROOT / "benchmarks" / "results"
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 MEASURED = [".", ":!docs", ":!*.md", ":!benchmarks/results"]  # the files that can change a measurement
 # mlagents-learn listens on every interface, so it runs in a network namespace with no way out.
-PEER = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-PEER += [os.environ.get("MLAGENTS_LEARN", "mlagents-learn")]
+OFFLINE = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+PEER = [*OFFLINE, os.environ.get("MLAGENTS_LEARN", "mlagents-learn")]
+RELEASE = "a9bc906"  # 1.1
+TRAINER = [sys.executable, "-m", "cli"]  # that of the folder in which it is run
 
 
 def commit() -> str:
@@ -46,9 +50,16 @@ def trial(function: str, **arguments: object) -> dict:
     return row
 
 
-def keep_to_one_core() -> None:
-    """This thread, and the threads and processes that it starts from now on. It needs Linux."""
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+@contextmanager
+def versions() -> Iterator[dict[str, Path]]:
+    """The folders of today's code and of release 1.1, both compiled, as an installed package is."""
+    with tempfile.TemporaryDirectory() as folder:
+        packages = ["agents", "brains", "trainer", "cli.py"]
+        archive = subprocess.run(["git", "archive", RELEASE, *packages], cwd=ROOT, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        for tree in (ROOT, folder):
+            subprocess.run([sys.executable, "-m", "compileall", "-q", *packages], cwd=tree, check=True)
+        yield {"now": ROOT, "1.1": Path(folder)}
 
 
 def save(name: str, rows: list[dict]) -> None:

@@ -1,19 +1,17 @@
-"""Where users wait: a camera's DQN and a wide SAC, each taking turns with its peers in one process.
+"""Where users wait: a camera's DQN and a wide SAC, each taking turns with its peer in one process.
 
-They run on one CPU thread, and `benchmarks.card` runs them on a card. On Linux, SBX joins if it is installed.
+They run on one CPU thread, and `benchmarks.card` runs them on a card.
 """
 
-import sys
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from statistics import median
 
 import gymnasium
 import numpy as np
 from torch import nn
 
-from benchmarks.harness import keep_to_one_core, need
+from benchmarks.harness import need
 
 # As the peers have it.
 PLAIN = {"layer_norm": False, "normalize": False, "averaged_updates": 1, "weight_decay": 0, "clip_targets": False}
@@ -98,11 +96,6 @@ def wide_sac(device: str) -> dict:
     own = {"hidden_units": 256, "batch_size": 256, "steps_per_update": 1, "actor_update_period": 1}
     sides = {"ours": ours("gym:Pendulum-v1", SACAgent, device=device, **PLAIN, **own)}
     sides["Stable-Baselines3"] = theirs(SAC("MlpPolicy", "Pendulum-v1", device=device))
-    if find_spec("sbx") and device == "cpu" and sys.platform == "linux":
-        keep_to_one_core()  # JAX heeds no limit on threads, and would be charged for all that it starts
-        import sbx
-
-        sides["SBX"] = theirs(sbx.SAC("MlpPolicy", "Pendulum-v1"))
     return race(sides, device)
 
 

@@ -109,12 +109,12 @@ class Bare(torch.nn.Module):
 
 
 def r2d2(
-    hidden: int, width: int, batch: int, trace: int, burn_in: int, calls: int, device: str = "cpu", camera: bool = False
+    hidden: int, width: int, batch: int, trace: int, burn_in: int, calls: int, device: str, camera: bool = False
 ) -> dict:
     """Our whole update, sampling and priorities included, against plain torch on a ready batch.
 
-    The peer runs what any R2D2 must: burn-in and unroll of both networks, one backward pass and fused Adam. On a card
-    that is one CUDA graph, which never waits for the host.
+    The peer runs what any R2D2 must: burn-in and unroll of both networks, one backward pass and fused Adam. On the
+    GPU that is one CUDA graph, which never waits for the host.
     """
     settings = {"hidden_units": hidden, "memory_size": 2 * width, "sequence_length": trace, "burn_in": burn_in}
     settings |= {"encoder": nature_encoder()} if camera else {}
@@ -126,7 +126,7 @@ def r2d2(
         online, target = (Bare(hidden, width, burn_in, camera).to(device) for _ in range(2))
         seen = torch.randint(256, (frames, batch, 4, 84, 84)).byte() if camera else torch.rand(frames, batch, 37)
         ready = seen, torch.rand(frames, batch, 4), tuple(torch.zeros(2, 1, batch, width))
-    optimizer = torch.optim.Adam(online.parameters(), fused=True, capturable=device != "cpu")
+    optimizer = torch.optim.Adam(online.parameters(), fused=True, capturable=True)
 
     def peer() -> None:
         with torch.no_grad():
@@ -136,8 +136,6 @@ def r2d2(
         optimizer.step()
 
     sides = {"ours": agent.learn_from_replay, "torch": peer}
-    if device == "cpu":
-        return in_turns(sides, calls, rounds=7)
     peer()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         peer()

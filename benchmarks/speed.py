@@ -12,8 +12,6 @@ CARTPOLE = [
 
 def main() -> None:
     need("speed", "parts:replay")
-    need("speed", "parts:r2d2", hidden=128, width=64, batch=8, trace=128, burn_in=8, calls=10)  # the default
-    need("speed", "parts:r2d2", hidden=512, width=512, batch=64, trace=80, burn_in=40, calls=1)
     for turn in range(3):
         for peer, work in CARTPOLE:
             for side in ("ours", peer):

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TextIO
 
 import grpc
 import numpy as np
@@ -25,9 +25,10 @@ QUIT = 2  # an input's command
 PLAYABLE = SCENES | STAND_INS
 
 
-def write_build(folder: Path, scene: str, pace: float | None = None) -> Path:
+def write_build(folder: Path, scene: str, pace: float | None = None, **options: object) -> Path:
     """A file that `trainer` and `mlagents-learn` both launch as a build. It needs a POSIX shell."""
-    words = [sys.executable, "-m", "benchmarks.scenes.player", scene, *(["--pace", str(pace)] if pace else [])]
+    flags = [f"--{name}={value}" for name, value in (options | {"pace": pace}).items() if value]
+    words = [sys.executable, "-m", "benchmarks.scenes.player", scene, *flags]
     folder.mkdir(parents=True, exist_ok=True)
     build = folder.absolute() / f"{scene}.x86_64"
     build.write_text(f'#!/bin/sh\ncd {shlex.quote(str(ROOT))} && exec {shlex.join(words)} "$@"\n', encoding="utf-8")
@@ -63,20 +64,24 @@ def greeting() -> Any:
     return message
 
 
-def play(scene: str, port: int, pace: float | None) -> None:
-    """With a `pace`, each agent's step takes the game 1 / pace seconds. As in Unity, these start with the answer."""
+def play(scene: str, port: int, pace: float | None, arenas: int | None, tally: TextIO | None) -> None:
+    """With a `pace`, each agent's step takes the game 1 / pace seconds. As in Unity, these start with the answer.
+
+    For each answer, `tally` gets a line: the steps since the last reset, the time, and the seconds waited for answers.
+    """
     trainer = Connection(port)
-    env = SceneEnv(PLAYABLE[scene](abs(trainer.exchange(greeting()).rl_initialization_input.seed)))
+    env = SceneEnv(PLAYABLE[scene](abs(trainer.exchange(greeting()).rl_initialization_input.seed), arenas))
     name, encoder = env.scene.behaviour, Encoder(env.scene)
     channels = SimpleNamespace(parameters={}, note=lambda *event: None)
     unannounced = [encoder.parameters(team) for team in encoder.names]
     answer = trainer.exchange(Message()).rl_input
+    steps, waited = 0, 0.0
     while True:
         answered = time.perf_counter()
         read_side_channels(channels, answer.side_channel)
         env.set_parameters({key: draw() for key, draw in channels.parameters.items()})
         if answer.command == RESET:
-            rows = env.reset().rows[name]
+            rows, steps = env.reset().rows[name], 0
         else:
             chosen = [action for key in encoder.names.values() for action in answer.agent_actions[key].value]
             actions = np.array([action.discrete_actions[:] + action.continuous_actions[:] for action in chosen])
@@ -86,7 +91,11 @@ def play(scene: str, port: int, pace: float | None) -> None:
             message.unity_output.rl_initialization_output.brain_parameters.append(unannounced.pop(0))
         if pace:
             time.sleep(max(0.0, answered + rows.status.count(DECIDES) / pace - time.perf_counter()))
+        sent = time.perf_counter()
         answer = trainer.exchange(message).rl_input
+        steps, waited = steps + rows.status.count(DECIDES), waited + time.perf_counter() - sent
+        if tally and answer.command != RESET:
+            print(steps, time.time(), waited, file=tally, flush=True)
 
 
 if __name__ == "__main__":
@@ -94,4 +103,6 @@ if __name__ == "__main__":
     parser.add_argument("scene", choices=PLAYABLE)
     parser.add_argument("--mlagents-port", dest="port", type=int, required=True)
     parser.add_argument("--pace", type=float, help="the most agent steps in a second")
+    parser.add_argument("--arenas", type=int)
+    parser.add_argument("--tally", type=lambda path: Path(path).open("w", encoding="utf-8"))  # noqa: SIM115
     play(**vars(parser.parse_known_args()[0]))  # the rest are for Unity's engine

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from benchmarks.harness import ONE_THREAD, PEER, ROOT
+from benchmarks.harness import ONE_THREAD, PEER, ROOT, TRAINER
 from benchmarks.scenes import SCENES
 from benchmarks.scenes.check import speed, unity_model
 from benchmarks.scenes.player import write_build
@@ -37,7 +37,7 @@ class Ours:
         from trainer.commands import export  # torch is imported before the clocks start
 
         self._export, self._folder = export, folder
-        self.launcher = [sys.executable, "-m", "cli", "train"]
+        self.launcher = [*TRAINER, "train"]
         settings = f"checkpoint_interval={scene.interval}", "hyperparameters.save_replay_buffer=false"
         self.flags = [word for setting in settings for word in ("--set", setting)]
         self.flags += ["--set", "keep_checkpoints=1000"]
@@ -73,13 +73,14 @@ TRAINERS = {"ours": Ours, "mlagents-learn": Peer}
 class Training:
     """A trainer's process with all that it starts, and their clocks."""
 
-    def __init__(self, command: list[str], output: Path, cores: int | None) -> None:
-        variables = os.environ | {"PYTHONUNBUFFERED": "1"} | ({} if cores else ONE_THREAD)
+    def __init__(self, command: list[str], output: Path, cores: int | None, tree: Path = ROOT) -> None:
+        variables = os.environ | {"PYTHONUNBUFFERED": "1"} | ONE_THREAD
         if cores:
+            variables = {name: value for name, value in variables.items() if name not in ONE_THREAD}
             command = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:])), *command]
         self._started = time.perf_counter()
         with output.open("w", encoding="utf-8") as file:
-            self.root = psutil.Popen(command, cwd=ROOT, env=variables, stdout=file, stderr=subprocess.STDOUT)
+            self.root = psutil.Popen(command, cwd=tree, env=variables, stdout=file, stderr=subprocess.STDOUT)
         self._spent: dict[psutil.Process, float] = {}
         self._players: set[psutil.Process] = set()
         self._searched = 0.0
@@ -129,12 +130,14 @@ class Checkpoint:
     clocks: dict[str, float]  # when it was written
 
 
+def unity_behavior(scene: type[Scene]) -> dict:
+    text = unity_file("configs", "examples", scene.config).read_text(encoding="utf-8")
+    return yaml.safe_load(text)["behaviors"][scene.behaviour]
+
+
 def write_config(path: Path, scene: type[Scene], unity: bool, settings: dict) -> list[Path]:
     """The config's file, if there is anything to put in it. A curriculum is left out, so Sorter keeps 2 tiles."""
-    behavior = dict(scene.needs)
-    if unity:
-        text = unity_file("configs", "examples", scene.config).read_text(encoding="utf-8")
-        behavior = yaml.safe_load(text)["behaviors"][scene.behaviour]
+    behavior = unity_behavior(scene) if unity else dict(scene.needs)
     if not behavior | settings:
         return []
     path.write_text(yaml.safe_dump({"behaviors": {scene.behaviour: behavior | settings}}), encoding="utf-8")
