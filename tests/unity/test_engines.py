@@ -6,12 +6,13 @@ from torch import nn
 
 from agents.networks.keypoints import Keypoints
 from agents.registry import AGENTS
-from brains import ActionSpec, BrainSpec, Sensor
+from brains import ActionSpec, BrainSpec, Sensor, States
 from tests.trainer.test_drawn_actions import SPEC as TWO_BRANCHES
 from tests.trainer.test_drawn_actions import valuing
 from tests.trainer.test_export import BOARDS, CAMERA, SPECS, VECTOR, Normed, lively
 from tests.unity.engines.check import ENGINES, run
 from trainer.export.graph import unity_model
+from trainer.models import Model, ModelAgent
 
 PICTURES = Sensor("large", (1, 40, 44), "camera"), Sensor("grid", (4, 5, 5), "camera"), VECTOR, CAMERA
 ALL = SPECS | {"pictures": BrainSpec("A", PICTURES, ActionSpec((3, 2, 4), masked=True))}
@@ -64,3 +65,29 @@ def test_drawn_actions_follow_the_softmax_and_the_masks(engine, engines_kit, tmp
 def test_so_does_one_with_a_goal_signal(check_engines, tmp_path):
     spec = BrainSpec("A", (CAMERA, Sensor("goal", (2,), goal=True)), ActionSpec((3,), masked=True))
     assert check_engines(model_file(lively(AGENTS["dqn"], spec), 9, tmp_path)) == {}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", ["dqn", "r2d2", "recurrent_sac"])
+def test_a_temperature_draws_as_in_onnxruntime_and_keeps_the_best_play(name, engine, engines_kit, tmp_path):
+    spec, path = BrainSpec("A", (VECTOR,), SPECS["hybrid"].actions), tmp_path / "A.onnx"
+    path.write_bytes(unity_model(lively(AGENTS[name], spec).policy, "A", temperature=2).SerializeToString())
+    player = ModelAgent(Model(path), spec, seed=0)
+    inputs = player.feed(States.of(spec, np.ones((400, 5)), masks=np.tile([1, 1, 1, 0, 1], (400, 1))))
+    inputs |= {key: values + 0.3 for key, values in inputs.items() if key == "recurrent_in"}
+    expected = player.model.graph.start(player.rng)(player.model.graph.outputs, inputs)
+    names = [key for key in expected if key.endswith(("_actions", "_out"))]
+    reply = run(engines_kit, engine, path, [(inputs, dict.fromkeys(names))] * 2)
+    assert reply["Backends"] and not reply["Errors"]
+    for results in reply["Backends"].values():
+        for key in names:
+            got, want = (
+                np.reshape([each[key]["Values"] for each in results], (2, 400, -1)),
+                expected[key].reshape(400, -1),
+            )
+            if key.startswith("deterministic_"):
+                np.testing.assert_allclose(got[0], want, atol=1e-3)
+            else:
+                assert (got[0] != got[1]).any()
+                assert got.mean(axis=(0, 1)) == pytest.approx(want.mean(axis=0), abs=0.2)
+                assert got.std(axis=(0, 1)) == pytest.approx(want.std(axis=0), abs=0.15)

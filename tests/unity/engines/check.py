@@ -9,6 +9,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import onnxruntime
 
 ENGINES = ("barracuda-2.0.0", "sentis-2.1.0", "inference-2.2.1", "inference-2.4.0")
@@ -56,16 +59,16 @@ def reference(model):
     return cases
 
 
+def pack(engine, array):
+    if engine.startswith("barracuda"):  # channels come last there
+        array = np.moveaxis(array, 1, -1)
+    return {"Shape": array.shape, "Values": array.ravel().tolist()}
+
+
 def run(out_dir, engine, model, cases):
     """The engine's reply, as common/Program.cs defines it."""
-
-    def pack(array):
-        if engine.startswith("barracuda"):  # channels come last there
-            array = np.moveaxis(array, 1, -1)
-        return {"Shape": array.shape, "Values": array.ravel().tolist()}
-
     request = {
-        "Cases": [{name: pack(a) for name, a in inputs.items()} for inputs, _ in cases],
+        "Cases": [{name: pack(engine, a) for name, a in inputs.items()} for inputs, _ in cases],
         "Outputs": [*cases[0][1]],
     }
     with tempfile.TemporaryDirectory() as scratch:
