@@ -202,6 +202,10 @@ class Adviser(Protocol):
     def imitation(self) -> float:
         """How much it is to be imitated now, from 1 down to 0."""
 
+    @property
+    def leads(self) -> bool:
+        """Whether it still shows the way, so that the pupil hardly explores."""
+
     def advise(self, states: States) -> Advice:
         """It is asked about every decision in training, in order."""
 

@@ -432,7 +432,7 @@ class OffPolicyAgent(Agent):
     def take_teacher(self, teacher: Adviser | None) -> None:
         self.imitation.take_teacher(teacher, self._sampler)
         rate = self.make_exploration()
-        self.exploration.rate = Capped(rate) if teacher else rate
+        self.exploration.rate = Capped(rate, teacher) if teacher else rate
 
     def _recordings(self, needed: bool) -> list[Trajectory]:
         episodes = lives_for(self.spec, self.imitation.settings.demo_path)

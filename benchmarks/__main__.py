@@ -23,6 +23,7 @@ NAMES = [
     "mirrors",
     "findings",
     "recordings",
+    "teachers",
     "changes",
     "figures",
 ]

@@ -21,7 +21,7 @@ from trainer.storage.metrics import GAME_CHANGED
 from trainer.training.saving import RunWriter, Saver
 from trainer.training.self_play import League
 from trainer.training.state import RunState
-from trainer.training.teaching import Teacher, give_teacher, teacher_of
+from trainer.training.teaching import give_teacher, teacher_of
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,8 @@ class Reshaping:
         brain = run.brain_set[self.name]
         teacher, brain.agents = teacher_of(brain), agents
         if teacher:  # it goes by what it knows of the game, and finds out its score anew
-            give_teacher(brain, Teacher(teacher.model, teacher.spec, teacher.source))
+            teacher.begin_turn()
+            give_teacher(brain, teacher)
         if heirs:
             _convert_snapshots(run.league, self.name, heirs[0])
             notes = [*dict.fromkeys(self._notes), *heirs[0].notes(), "replay buffer: emptied, as its steps do not fit"]

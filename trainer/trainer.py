@@ -221,7 +221,7 @@ class Trainer:
             return LocalPlay(self._runner, run.brain_set, run.league if self_play else None, plan)
         if self_play:
             raise UserError("Self-play does not run on remote actors. Use --num-envs in place of --actors.")
-        run.teaching.refuse_actors()
+        run.teaching.end_for_actors()
         from trainer.actors.source import Actors
 
         return stack.enter_context(closing(Actors(self._runner, run, self.config, plan)))

@@ -24,12 +24,15 @@ COMPARED = 2000  # the latest decisions, at most, behind the agreement
 
 @dataclass
 class Capped:
-    """Another rate of exploration, held down."""
+    """Another rate of exploration, held down while the teacher leads."""
 
     rate: Any
+    teacher: Adviser
 
     def epsilon(self, slots: list[int]) -> float | np.ndarray:
         epsilon = self.rate.epsilon(slots)
+        if not self.teacher.leads:
+            return epsilon
         return epsilon.clip(max=MOST_EPSILON) if isinstance(epsilon, np.ndarray) else min(epsilon, MOST_EPSILON)
 
 

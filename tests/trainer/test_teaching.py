@@ -19,7 +19,7 @@ from tests.support.team_games import Sacrifice
 from trainer import Trainer
 from trainer.storage.metrics import SCORE
 from trainer.training import teaching
-from trainer.training.teaching import ALONE, PATIENCE, STAGES, Progress, Teacher
+from trainer.training.teaching import PATIENCE, TRACE, Progress, Teacher
 
 LENGTH = 10
 
@@ -104,15 +104,16 @@ def test_without_a_teacher_it_does_not():
     assert taught(Dials(0.0), None, 400)[1] < 5
 
 
-def test_a_poor_teacher_is_passed(caplog):
+def test_a_poor_teacher_is_passed(caplog, monkeypatch):
     caplog.set_level(logging.INFO)
+    monkeypatch.setattr(teaching, "STAGES", teaching.STAGES[: TRACE + 4])
     agent, score = taught(
         Dials(), write_model(weights=-np.eye(3)), 1500, config(reward_signals={"extrinsic": {"gamma": 0}})
     )
     assert score > 8
     assert agent.teacher is agent.imitation.advised is None
     assert agent.metrics()["Policy/Epsilon"] > 0.5  # ordinary exploration
-    assert [sum(words in line for line in caplog.messages) for words in ("teaches", "without its teacher")] == [1, 1]
+    assert [sum(words in line for line in caplog.messages) for words in ("teaches", "ends at", "behind")] == [1, 1, 1]
 
 
 def test_the_teachers_play_counts_for_no_score_lesson_or_goal():
@@ -144,6 +145,13 @@ def test_a_resume_goes_on_without_the_teachers_file():
         trainer.train(trainer.brain_set, steps=50)
         assert agent.imitation.advised.replay.written > stored
     assert curve("results/x", "Dials", "Teaching/Teacher Share")[-1] == (200, 0)
+
+
+def test_a_teacher_follows_its_pupil_into_a_changed_game():
+    taught(Dials(), write_model(), 150, run_id="x")
+    with Trainer.load("results/x", Dials(choices=4), progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=50)
+    assert curve("results/x", "Dials", "Teaching/Teacher Share")[-1] == (200, 1)
 
 
 def test_a_run_is_copied_where_it_fits_and_teaches_a_team_where_not():
@@ -189,10 +197,10 @@ def test_imitation_fades_returns_and_gives_up():
     progress = Progress()
     progress.teacher_scores = [9, 11] * 8  # with the pupil's, a standard error of 0.365
     stages = []
-    for mean in [9.6, *[9.7] * 6, 9.6, 9.6, 9.6]:
+    for mean in [9.6, *[9.7] * 4, 10.7, 10.8, 10, 9.6, 9.6, 9.6]:
         progress.compare([mean - 1, mean + 1] * 8, are_new=True)
         stages.append(progress.stage)
-    assert stages == [0, 1, 2, 3, 4, 5, 6, ALONE - 2, 1, 0]
+    assert stages == [0, 1, 2, 3, 4, 4, 5, 6, 3, 1, 0]
     for look in range(3 * PATIENCE):
         progress.compare([look / 10] * 5, are_new=True)
     assert (progress.stage, progress.plateau) == (0, np.inf)  # it is still gaining
@@ -225,8 +233,8 @@ def test_a_teammate_of_the_teacher_earns_nothing_for_the_pupil():
 def test_an_episode_without_end_is_taken_over_and_teaching_ends():
     teacher = Teacher(Path(write_model()).read_bytes(), SPEC, "model")
     assert advise(teacher, [0]) + advise(teacher, [teaching.LONGEST_EPISODE]) == [True, False]
-    reasons = [teacher.advance(50 * look, lambda: {0: 9999}) for look in range(len(STAGES))]
-    assert [reason is None for reason in reasons] == [True] * (len(STAGES) - 1) + [False]
+    reasons = [teacher.advance(50 * look, lambda: {0: 9999}) for look in range(TRACE + 2)]
+    assert [reason is None for reason in reasons] == [True] * (TRACE - 1) + [False, True, True]
 
 
 def test_entities_are_recombined_and_labelled_afresh():

@@ -1,8 +1,11 @@
-"""An old model teaches a brain, until the brain plays as well without it.
+"""An old model teaches a brain, until the brain plays as well.
 
 The teacher plays the first episodes, which tells its score. Then the pupil plays, and the teacher only says what it
 would have done. Imitation fades while the pupil scores as well as the teacher, and returns if the pupil falls behind.
 A teacher's episodes count for nothing but the teacher's score.
+
+A Q-network may play well long before its values are exact enough to rank the actions, and would then forget within
+thousands of steps. So a trace of imitation stays, to break near ties, until the pupil is clearly the better player.
 """
 
 import logging
@@ -31,8 +34,9 @@ TURN_STEPS = 2000  # the teacher plays the episodes that begin within so many st
 FEWEST_EPISODES = 5  # behind any score that is compared
 LONGEST_EPISODE = 5000  # decisions, after which the pupil takes an episode over, as it may never end
 LOOK_STEPS = 1000  # between two comparisons
-STAGES = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 0, 0, 0  # of imitation. Teaching ends when the last is passed
-ALONE = STAGES.index(0)
+STAGES = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, *[0] * 30  # of imitation. The teacher leaves when the last is passed
+TRACE = STAGES.index(0) - 1  # the stage of a pupil that is as good, from which ordinary learning goes on
+CLEAR_LEAD = 2  # standard errors
 SETBACK = 2  # stages, for a pupil that is behind
 PATIENCE = 15  # comparisons. A pupil that gains nothing from so many to the next so many has learned what it can
 
@@ -42,19 +46,29 @@ class Progress:
 
     def __init__(self) -> None:
         self.stage = 0
+        self.has_caught_up = False  # at any time
+        self.forget_scores()
+
+    def forget_scores(self) -> None:
         self.teacher_scores: list[float] = []
         self.plateau = math.inf  # the most that is asked of a pupil that cannot reach its teacher
         self._behind: list[float] = []  # its score at each comparison since it last left the first stage
 
     def compare(self, scores: Sequence[float], are_new: bool) -> None:
-        """The pupil is as good if it trails by less than the standard error of the difference."""
+        """The pupil is as good if it trails by less than the standard error of the difference.
+
+        Long episodes make scores rare. Those that were compared before may let imitation fade, and do nothing else.
+        """
         error = math.sqrt(sum(variance(each) / len(each) for each in (scores, self.teacher_scores) if len(each) > 1))
-        if fmean(scores) + error >= min(fmean(self.teacher_scores), self.plateau):
-            self.stage, self._behind = self.stage + 1, []
-        elif self.stage:
-            self.stage = max(min(self.stage, ALONE) - SETBACK, 0)
+        score, theirs = fmean(scores), fmean(self.teacher_scores)
+        if score + error >= min(theirs, self.plateau):
+            is_ahead = self.stage > TRACE or score > theirs + CLEAR_LEAD * error
+            self.stage += self.stage < TRACE or (are_new and is_ahead)
+            self._behind = []
+        elif are_new and self.stage:
+            self.stage = max(min(self.stage, TRACE + 1) - SETBACK, 0)
         elif are_new:
-            self._behind = [*self._behind, fmean(scores)][-2 * PATIENCE :]
+            self._behind = [*self._behind, score][-2 * PATIENCE :]
             earlier, later = self._behind[:PATIENCE], self._behind[PATIENCE:]
             if len(later) == PATIENCE and fmean(later) <= fmean(earlier):
                 self.plateau = fmean(later)
@@ -90,6 +104,7 @@ class Teacher:
 
     def __init__(self, model: bytes, spec: BrainSpec, source: str) -> None:
         self.model, self.spec, self.source = model, spec, source
+        self.progress = Progress()
         self._held: set[int] = set()  # the slots that it plays, each until an episode of it has been scored
         self._helped: set[int] = set()  # those whose episode is partly its work, and so counts for nobody
         self._copies: set[int] = set()  # the environment instances in whose running round it has played
@@ -100,20 +115,25 @@ class Teacher:
         self.begin_turn()
 
     def begin_turn(self) -> None:
-        """It plays, to find out its score."""
-        self.progress = Progress()
+        """It plays, to find out its score in the game as it is now."""
+        self.progress.forget_scores()
         self._turn_steps, self._turn_episodes = TURN_STEPS, FEWEST_EPISODES  # that are left
         self._helped |= self._held
         self._held, self._gave_up = set(), False
-        self._forget_scores()
-
-    def _forget_scores(self) -> None:
         self._scores: RecentEpisodes[float] = RecentEpisodes()  # the pupil's
         self._compared = 0  # how many of them there were at the last comparison that had new ones
 
     @property
     def imitation(self) -> float:
         return STAGES[self.progress.stage]
+
+    @property
+    def leads(self) -> bool:
+        return self.progress.stage < TRACE
+
+    @property
+    def is_passed(self) -> bool:
+        return self.progress.stage == len(STAGES)
 
     def advise(self, states: States) -> Advice:
         if self._turn_steps > 0 or self._turn_episodes > 0:
@@ -182,30 +202,27 @@ class Teacher:
         return did
 
     def advance(self, steps: int, running: Callable[[], Mapping[int, int]]) -> str | None:
-        """Compare the scores, if that is due. Once teaching is over, returns the reason."""
+        """Compare the scores, if that is due. When ordinary learning first takes over, returns the reason."""
         if steps < self._next_look:
             return None
         self._next_look, progress, open_episodes = steps + LOOK_STEPS, self.progress, running()
         if self._held & open_episodes.keys():  # a mean without them would favour short episodes
             return None
-        if not progress.teacher_scores:
-            progress.stage += self._gave_up
-            return "Its episodes are too long to compare their scores." if progress.stage == len(STAGES) else None
         new = self._scores.count - self._compared
         scores = self._scores.window(max(new, FEWEST_EPISODES), open_episodes)[0]
-        if len(scores) < FEWEST_EPISODES:
-            return None
-        progress.compare(scores, new >= FEWEST_EPISODES)
-        if progress.stage == ALONE:  # from here on, only episodes without imitation tell
-            self._forget_scores()
+        if progress.teacher_scores and len(scores) >= FEWEST_EPISODES:
+            progress.compare(scores, are_new := new >= FEWEST_EPISODES)
+            self._compared += new * are_new
+        elif self._gave_up and self.leads:
             progress.stage += 1
-        elif new >= FEWEST_EPISODES:
-            self._compared = self._scores.count
-        if progress.stage < len(STAGES):
+        if self.leads or progress.has_caught_up:
             return None
+        progress.has_caught_up = True
+        if not (scores and progress.teacher_scores):
+            return "its episodes are too long to compare"
         ours, theirs = fmean(scores), fmean(progress.teacher_scores)
         has_stalled = progress.plateau < math.inf and ours < theirs
-        return f"It scores {ours:.4g}, and its teacher {theirs:.4g}." + " Imitation took it no further." * has_stalled
+        return f"it scores {ours:.4g} and its teacher {theirs:.4g}" + ", and imitation adds no more" * has_stalled
 
     def metrics(self) -> dict[str, float]:
         metrics = {"Teaching/Imitation": float(self.imitation)}
@@ -229,6 +246,7 @@ class Teacher:
             "source": self.source,
             "stage": progress.stage,
             "plateau": progress.plateau,
+            "has_caught_up": progress.has_caught_up,
             "scores": progress.teacher_scores if self._knows_its_score else [],
         }
 
@@ -237,6 +255,7 @@ class Teacher:
         teacher = cls(state["model"].tobytes(), BrainSpec.from_dict(state["spec"]), str(state["source"]))
         progress = teacher.progress
         progress.stage, progress.plateau = range(len(STAGES)).index(state["stage"]), float(state["plateau"])
+        progress.has_caught_up = bool(state["has_caught_up"])
         if state["scores"]:
             progress.teacher_scores = [float(score) for score in state["scores"]]
             teacher._turn_steps = teacher._turn_episodes = 0
@@ -282,16 +301,25 @@ class Teaching:
                 log.info(
                     "%s teaches %r until the pupil plays as well. Scores are the pupil's alone.", teacher.source, name
                 )
+            at = f"{steps[name]:,}"
             if reason := teacher.advance(steps[name], lambda name=name: running().get(name, {})):
+                log.info("Teaching of %r ends at step %s, as %s. Ordinary learning goes on.", name, at, reason)
+            if teacher.is_passed:
                 give_teacher(self._brain_set[name], None)
-                log.info("%r goes on without its teacher at step %s. %s", name, f"{steps[name]:,}", reason)
+                log.info("%r has left its teacher behind at step %s.", name, at)
 
-    def refuse_actors(self) -> None:
-        for name, teacher in self._teachers().items():
-            raise UserError(
-                f"{teacher.source} teaches {name!r}, and a teacher does not run on remote actors. "
-                "Use --num-envs in place of --actors until teaching has ended, and then --resume with --actors."
-            )
+    def end_for_actors(self) -> None:
+        """No teacher runs on remote actors, so one that only stands by has to leave."""
+        teachers = self._teachers()
+        for name, teacher in teachers.items():
+            if not teacher.progress.has_caught_up:
+                raise UserError(
+                    f"{teacher.source} teaches {name!r}, and a teacher does not run on remote actors. "
+                    "Use --num-envs in place of --actors until teaching has ended, and then --resume with --actors."
+                )
+        for name in teachers:
+            give_teacher(self._brain_set[name], None)
+            log.warning("With --actors, %r loses its teacher, which would have stepped in if its score fell.", name)
 
     def metrics(self, brain: Brain) -> dict[str, float]:
         return teacher.metrics() if (teacher := teacher_of(brain)) else {}
