@@ -29,6 +29,7 @@ from agents.learning.imitation import Imitation
 from agents.learning.learner import Learner, Objective
 from agents.learning.limiter import Limiter
 from agents.learning.optimizer import Outcome
+from agents.learning.smoothing import action_change
 from agents.learning.stats import Stats
 from agents.losses import Loss
 from agents.networks.base import Network
@@ -500,6 +501,7 @@ class OffPolicyAgent(Agent):
         remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
         epsilon = 0.0 if self.policy.deterministic else np.mean(remote or self.exploration.rate.epsilon([]))
         metrics["Policy/Epsilon"] = float(epsilon)
+        metrics |= action_change(self.policy, self.replay, self.layout)
         metrics["Policy/Learning Rate"] = self.learning_rate
         metrics["Replay/Frames"], metrics["Replay/Updates"] = self.replay.stored, self.num_updates
         if self.curiosity and "Losses/Value Loss" in metrics:

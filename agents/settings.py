@@ -78,6 +78,9 @@ class Hyperparameters(Model):
     importance_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay", description="Beta rises to 1: as the learning rate would fall under the schedule of this name."
     )
+    action_smoothing: float = Field(
+        0.0, ge=0, le=100, description="Makes continuous actions change less between two decisions. Try 1."
+    )
     exploration_persistence: int = Field(100, ge=1, description="The most steps for which a random action is held.")
 
 

@@ -22,6 +22,7 @@ NAMES = [
     "teams",
     "mirrors",
     "findings",
+    "smoothing",
     "recordings",
     "teachers",
     "changes",

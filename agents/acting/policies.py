@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agents.acting.blending import Blend
 from agents.networks.base import Network
 from agents.networks.grid import ActionGrid
 from agents.policy import Decision, Policy, one_hot_of_best
@@ -18,14 +19,17 @@ class QPolicy(Policy):
 
     captures = True
 
-    def __init__(self, spec: BrainSpec, network: Network, grid: ActionGrid) -> None:
-        self.grid = grid
+    def __init__(self, spec: BrainSpec, network: Network, grid: ActionGrid, blend: Blend | None = None) -> None:
+        self.grid, self.blend = grid, blend
         super().__init__(spec, network)
 
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
         q = self.values(states, explores=rng is not None)
         chosen = self.grid.best(q)
-        return Action(chosen.copy(), {"chosen": chosen, "values": q})
+        action, branches = chosen.copy(), len(self.spec.actions.branches)
+        if self.blend and rng is None:  # training plays the grid's own values, as only those are learned
+            action[:, branches:] = self.blend.of_values(q, self.grid, branches)
+        return Action(action, {"chosen": chosen, "values": q})
 
     def play(self, states: States, rng: np.random.Generator) -> Action:
         best, temperature = self.act(states), self.temperature
@@ -33,7 +37,9 @@ class QPolicy(Policy):
             return best
         scores, choices = best.extras["values"].astype(float), sum(self.spec.actions.branches)
         scores[:, :choices] += temperature * rng.gumbel(size=(len(scores), choices))
-        return Action(self.grid.best(scores), best.extras)
+        branches = len(self.spec.actions.branches)
+        best.value[:, :branches] = self.grid.best(scores)[:, :branches]
+        return best
 
     def values(self, states: States, explores: bool = False) -> np.ndarray:
         """[N, A], minus infinity where forbidden."""
@@ -45,7 +51,9 @@ class QPolicy(Policy):
     def _decision(self, q: Tensor) -> Decision:
         branches = self.spec.actions.branches
         levels = [
-            one_hot_of_best(q[:, span], span.stop - span.start) @ torch.tensor(self.grid.values[span, None])
+            self.blend.action(q[:, span], self.grid.values[span])
+            if self.blend
+            else one_hot_of_best(q[:, span], span.stop - span.start) @ torch.tensor(self.grid.values[span, None])
             for span in self.grid.spans[len(branches) :]
         ]
         return Decision(q[:, : sum(branches)] if branches else None, torch.cat(levels, dim=1) if levels else None)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agents.acting.blending import Blend
 from agents.acting.policies import QPolicy
 from agents.networks.grid import ActionGrid
 from agents.policy import Decision, Policy, one_hot, one_hot_of_best
@@ -119,10 +120,16 @@ class RecurrentQPolicy(RecurrentPolicy, QPolicy):
     captures = True
 
     def __init__(
-        self, spec: BrainSpec, network: Any, grid: ActionGrid, reflection: Reflection | None, unscale: Callable
+        self,
+        spec: BrainSpec,
+        network: Any,
+        grid: ActionGrid,
+        reflection: Reflection | None,
+        unscale: Callable,
+        blend: Blend | None = None,
     ) -> None:
         self._unscale = unscale
-        super().__init__(spec, network, reflection, grid)
+        super().__init__(spec, network, reflection, grid, blend)
 
     def values(self, states: States, explores: bool = False) -> np.ndarray:
         return self.grid.forbid(self._unscale(self._outputs(states, explores=explores)[0]), states.masks)

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from agents.acting.blending import Blend
 from agents.acting.policies import QPolicy
 from agents.losses import Loss, cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
 from agents.networks.base import Network
@@ -79,6 +80,11 @@ class DQNAgent(OffPolicyAgent):
         return ActionGrid(self.spec, self.hyperparameters.action_bins)
 
     @property
+    def blend(self) -> Blend | None:
+        smoothing = self.hyperparameters.action_smoothing
+        return Blend(smoothing, self.windows.rescale) if smoothing and self.spec.actions.ranges else None
+
+    @property
     def threshold(self) -> float | None:
         return self.hyperparameters.huber_threshold * self.unit if self.hyperparameters.huber else None
 
@@ -98,7 +104,7 @@ class DQNAgent(OffPolicyAgent):
         return self.hyperparameters.target_update_period * self.hyperparameters.batch_size
 
     def make_policy(self) -> QPolicy:
-        return QPolicy(self.spec, self.network, self.grid)
+        return QPolicy(self.spec, self.network, self.grid, self.blend)
 
     def loss(self, online: Network, target: Network, batch: Batch) -> Loss:
         """L(Q(s_tm1, a_tm1) - y), with y = r_t + discount_t Q_target(s_t, argmax_a Q(s_t, a))."""

@@ -90,7 +90,7 @@ class R2D2Agent(RecurrentAgent, DQNAgent):
         )
 
     def make_policy(self) -> RecurrentQPolicy:
-        return RecurrentQPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale)
+        return RecurrentQPolicy(self.spec, self.network, self.grid, self.reflection, self.windows.unscale, self.blend)
 
     def loss(self, online: Any, target: Any, batch: Any) -> Loss:
         """L(Q(s_tm1, a_tm1) - y) over the real steps, with y = h(r_t + discount_t h^-1(Q_target(s_t, a*)))."""

@@ -15,6 +15,7 @@ from agents.algorithms.recurrent import (
     unroll,
 )
 from agents.algorithms.sac import SACAgent, SACHyperparameters, SACPolicy
+from agents.learning.smoothing import actor_penalty, mean_over_pairs
 from agents.losses import Loss
 from agents.networks.actor_critic import Choice
 from agents.networks.recurrent import RecurrentActorCritic
@@ -97,7 +98,12 @@ class RecurrentSACAgent(RecurrentAgent, SACAgent):
         with torch.no_grad():
             features = unroll(network, batch._replace(timed_out=None))[0]  # it bootstraps from nothing
         steps = self._actor_loss(network, batch.flat()._replace(noise=batch.noise[: len(features)]), features)
-        return Loss(sum_by_sequence(steps.losses, batch.lengths), sum_by_sequence(steps.errors, batch.lengths))
+        losses, count = sum_by_sequence(steps.losses, batch.lengths), len(batch.lengths)
+        if self.smoothing:
+            mean = network.actor(features).mean
+            penalties = actor_penalty(mean[:-count], mean[count:], network.actor.log_alpha[0])
+            losses = losses + mean_over_pairs(penalties, batch.lengths) * (self.smoothing / self.unit)
+        return Loss(losses, sum_by_sequence(steps.errors, batch.lengths))
 
     def imitation_loss(self, online: Any, batch: Any) -> Tensor:
         choice = online.actor(unroll(online, batch)[0])

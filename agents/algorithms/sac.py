@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with discrete branches by expectation (Christodoulou 2019)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from agents.learning.learner import Objective
+from agents.learning.smoothing import actor_penalty
 from agents.losses import Loss, cross_entropy, masked_softmax, over_branches, over_members, squashed_gaussian
 from agents.networks.actor_critic import ActorCritic, Choice
 from agents.off_policy import OffPolicyAgent
 from agents.policy import Decision, Policy
 from agents.replay.batch import Batch
+from agents.replay.windows import Windows
 from agents.settings import AgentSettings, Fraction, Hyperparameters, Scheduled, like
 from brains.specs import BrainSpec
 from brains.steps import Action, States
@@ -126,6 +129,13 @@ class SACAgent(OffPolicyAgent):
     def make_policy(self) -> SACPolicy:
         return SACPolicy(self.spec, self.network)
 
+    @property
+    def smoothing(self) -> float:
+        return self.hyperparameters.action_smoothing if self.spec.actions.ranges else 0.0
+
+    def make_windows(self) -> Windows:
+        return replace(super().make_windows(), with_next=bool(self.smoothing))
+
     def objectives(self) -> list[Objective]:
         critics = Objective(nn.ModuleList([*self.network.trunk, self.network.critics]), self._loss)
         return [critics, Objective(self.network.actor, self.actor_loss, self.hyperparameters.actor_update_period, 0)]
@@ -150,7 +160,14 @@ class SACAgent(OffPolicyAgent):
     def actor_loss(self, network: ActorCritic, target: ActorCritic, batch: Batch) -> Loss:
         with torch.no_grad():
             features = network.features(batch.s_tm1)
-        return self._actor_loss(network, batch, features)
+        loss = self._actor_loss(network, batch, features)
+        if batch.s_next is None:
+            return loss
+        with torch.no_grad():
+            next_features = network.features(batch.s_next)
+        mean, next_mean = network.actor(features).mean, network.actor(next_features).mean
+        penalty = actor_penalty(mean, next_mean, network.actor.log_alpha[0]) * (self.smoothing / self.unit)
+        return loss._replace(losses=loss.losses + penalty)
 
     def imitation_loss(self, online: ActorCritic, batch: Batch) -> Tensor:
         return self._cloning_loss(online(batch.s_tm1), batch)

@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     recorded: Recorded | None = None
     members_tm1: Array | None = None  # [B, M] the rows of each team's members; one past the last row is nobody
     members_t: Array | None = None
+    s_next: tuple[Array, ...] | None = None  # one decision after `s_tm1`; only with `action_smoothing`
 
     def clip(self, values: Array) -> Array:
         """Values [..., B] within what the rewards allow, so that no target can run away."""

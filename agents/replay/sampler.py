@@ -79,7 +79,8 @@ class Sampler:
         """The rows [B] are of the frames where the steps start, that hold their actions, and where they end."""
         mask_tm1, mask_t = (self.coding.encode_masks(view.masks(rows)) for rows in (starts, ends))
         s_tm1, a_tm1, s_t = view.sensors(starts), self.coding.encode(view.actions(acted)), view.sensors(ends)
-        return Batch(s_tm1, mask_tm1, a_tm1, r_t, discount_t, s_t, mask_t, self.bounds.for_batch(len(r_t)))
+        batch = Batch(s_tm1, mask_tm1, a_tm1, r_t, discount_t, s_t, mask_t, self.bounds.for_batch(len(r_t)))
+        return batch._replace(s_next=view.sensors(acted)) if self.windows.with_next else batch
 
     def _batch_of(self, rows: np.ndarray, rewards: np.ndarray, lengths: np.ndarray) -> Callable[[View], Any]:
         """What makes a batch of the windows in rows [1 + steps, B], from either view."""

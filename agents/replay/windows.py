@@ -20,6 +20,7 @@ class Windows:
     reward_strength: float = 1.0
     cut_at_exploration: bool = False  # an n-step sum ends before an action that was not the policy's own
     max_abs_reward: float = math.inf
+    with_next: bool = False  # batches also hold the observations one decision after their start
     # For sequences.
     trace: int = 1  # steps that are trained on
     period: int = 1  # steps between the starts of two windows

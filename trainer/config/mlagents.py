@@ -72,8 +72,7 @@ def refuse_flat_layout(tree: Tree, sections: Collection[str], source: object) ->
 def is_written_for_it(tree: Tree) -> bool:
     """Whether a config file was written for mlagents-learn, or by it."""
     sections = [tree.get("default_settings"), *(tree.get("behaviors") or {}).values()]
-    sections = [section for section in sections if section]
-    return _is_record(tree) or any(_is_theirs(section, _trainer_type(section), False) for section in sections)
+    return _is_record(tree) or any(_is_theirs(each, _trainer_type(each), False) for each in filter(None, sections))
 
 
 def _is_record(tree: Tree) -> bool:

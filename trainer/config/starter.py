@@ -29,6 +29,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
             "    hyperparameters:",
             f"      # learning_rate: {agent.hyperparameters.learning_rate}  # lower is steadier, and slower",
             f"      # n_step: {agent.hyperparameters.n_step}  # higher helps if rewards come late",
+            *["      # action_smoothing: 1  # steadier continuous actions"] * bool(spec.actions.ranges),
             "    network_settings:",
             f"      # hidden_units: {agent.network_settings.hidden_units}  # fewer makes a smaller model",
             f"      # num_layers: {agent.network_settings.num_layers}",

@@ -97,6 +97,8 @@ def evaluation_table(evaluation: Evaluation) -> str:
     episodes = _count(len(evaluation.episodes), "episode")
     each = " for each agent" * any(len(scores) > len(evaluation.episodes) for scores in evaluation.lives.values())
     text = f"{table(header, rows)}\n\nMean score of {episodes}{each}: {figure(evaluation.mean)}"
+    for name, change in evaluation.action_changes.means().items():
+        text += f"\n{printable(name)}'s continuous actions change by {change:.3f} a decision, on a range of -1 to 1."
     if sides := evaluation.to_dict().get("sides"):
         rows = [
             [side, *(f"{count:,} ({count / max(sum(counts.values()), 1):.1%})" for count in counts.values())]

@@ -20,6 +20,7 @@ from trainer.export import as_exported
 from trainer.export.drawing import check_temperature
 from trainer.models import ModelAgent
 from trainer.scores import Scores
+from trainer.training.action_changes import ActionChanges
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ class Evaluation:
     lives: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     steps: int = 0
     cuts: Cuts = field(default_factory=Cuts)
+    action_changes: ActionChanges = field(default_factory=ActionChanges)
     weights: Weights = field(default_factory=dict)  # those that played, if the agents have moved on since
 
     @property
@@ -90,6 +92,9 @@ class Evaluation:
             name: {key: float(figure(scores)) for key, figure in figures.items()} | {"lives": len(scores)}
             for name, scores in sorted(self.lives.items())
         }
+        for name, change in self.action_changes.means().items():
+            if name in brains:
+                brains[name]["action_change"] = round(change, 3)
         return {"episodes": len(self.episodes), "mean": self.mean, "brains": brains}
 
 
@@ -158,6 +163,7 @@ def play_greedily(
                 if life.scored:
                     evaluation.lives[life.brain].append(life.score)
             evaluation.cuts.add(step)
+            evaluation.action_changes.add(step)
             on_step(step)
             for result in step.results:
                 evaluation.episodes.add(result.score)
