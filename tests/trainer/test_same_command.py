@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -76,6 +77,12 @@ def test_inference_plays_a_run_and_never_changes_it():
     assert "Mean score of 2 episodes" in run("train c.yaml --episodes 2").stdout
     assert "untrained" in run(f"train --inference {SIDES} --run-id new --steps 1").stderr
     assert "untrained" not in run(f"train --inference {SIDES} --initialize-from x --steps 1 {QUICK}").stderr
+    Path("theirs/old/run_logs").mkdir(parents=True)
+    shutil.copy("results/x/Forager.onnx", "theirs/old")
+    result = run(f"train {SIDES} --results-dir theirs --run-id old --resume --inference --episodes 2")
+    assert "Mean score" in result.stdout and "untrained" not in result.stderr
+    assert sorted(path.name for path in Path("theirs/old").iterdir()) == ["Forager.onnx", "run_logs"]
+    shutil.rmtree("theirs")
     with pytest.raises(UserError, match="learning=False"):
         Trainer(config="c.yaml")
     Path("c.yaml").unlink()
