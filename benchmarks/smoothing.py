@@ -15,7 +15,7 @@ RUNS = [
     ("3DBall", "sac", 6000, 2),
     ("3DBall", "dqn", 16_000, 2),
     ("racer", "recurrent_sac", 10_000, 1),
-    ("racer", "r2d2", 20_000, 1),
+    ("racer", "r2d2", 16_000, 1),
 ]
 
 
