@@ -6,22 +6,26 @@ steps and not in seconds: SHORT is what a game of 100 steps a second gives in th
 
 import logging
 import sys
+import tempfile
 import time
+from contextlib import closing
 
 from benchmarks.harness import need
 
 SHORT, LONG = 3500, 17_500
 SCENE, TEST = "python:benchmarks.scenes:make scene=", "python:tests.support."
+PLAYER = "stand-in:"  # a scene of the tests' player
 # A game is an environment and its arguments.
 SOUND = {
     "examples": [SCENE + name for name in ("3DBall", "3DBallHard", "PushBlock", "GridWorld", "Sorter", "Soccer")],
     "built in": [f"builtin:{name}" for name in ("pond", "sparse", "duel", "reach", "sides side=both", "sides")],
-    "with a cue": [SCENE + "Hallway", "builtin:memory", "builtin:memory delay=50"],
+    "with a cue": [SCENE + "Hallway", "builtin:memory", "builtin:memory delay=50", PLAYER + "memory"],
     "tests": [
         *(TEST + f"mirror_games:{name}" for name in ("Slide", "Specks", "Rays")),
         TEST + "team_games:Sacrifice",
         "pettingzoo:pettingzoo.classic.tictactoe_v3",
     ],
+    "over the wire": [PLAYER + name for name in ("pair", "camera", "grid", "continuous", "hybrid", "duel", "stack")],
     "gymnasium": [
         f"gym:{name}"
         for name in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1")
@@ -71,14 +75,18 @@ MISTAKES = {
         (SCENE + "Hallway", None, [], "RayPerceptionSensor"),
     ],
 }
-TRAINED = {SCENE + "Hallway": 150_000, SCENE + "PushBlock": 60_000, SCENE + "3DBall": 20_000, "builtin:pond": 60_000}
+BUILDS = tempfile.TemporaryDirectory()
+TRAINED = {SCENE + "Hallway": 110_000, SCENE + "PushBlock": 33_000, "builtin:pond": 30_000, "gym:CartPole-v1": 17_000}
 
 
 def _open(game: str, seed: int, mistake: str | None = None, arguments: tuple = ()):
     from brains.envs import EnvOptions, open_env
     from brains.envs.wrappers.builtin import wrap
     from tests.support import mistakes
+    from tests.support.player.builds import make_build
 
+    if game.startswith(PLAYER):
+        game = str(make_build(tempfile.mkdtemp(dir=BUILDS.name), game.removeprefix(PLAYER)))
     source, *keywords = game.split()
     keywords += [f"seed={seed}"] * game.startswith(SCENE)
     env = open_env(source, EnvOptions(seed=seed, env_args=tuple(keywords)))
@@ -92,7 +100,8 @@ def _check(env, steps: int, seed: int):
     from brains.loop.acting import Loop
     from trainer.findings import check_game
 
-    return check_game(Loop(EnvPool(lambda copy, launch: env), seed), float("inf"), steps, seed)
+    with closing(env):
+        return check_game(Loop(EnvPool(lambda copy, launch: env), seed), float("inf"), steps, seed)
 
 
 def false_alarms(steps: int, seeds: int) -> dict:
@@ -159,16 +168,16 @@ def training(game: str, steps: int, seed: int, mistake: str | None = None, argum
 
 
 def main(parts: tuple[str, ...] = ("short", "long", "fast", "training")) -> None:
-    for part, steps, seeds in (("short", SHORT, 3), ("long", LONG, 1)):
+    for part, steps, seeds in (("short", SHORT, 2), ("long", LONG, 1)):
         for trial in ("false_alarms", "misses") if part in parts else ():
             need("findings", f"findings:{trial}", steps=steps, seeds=seeds)
-    for name, seeds in {"Hallway": 3, "PushBlock": 1, "Sorter": 1, "Soccer": 1}.items() if "fast" in parts else ():
+    for name, seeds in {"Hallway": 2, "PushBlock": 1, "Sorter": 1}.items() if "fast" in parts else ():
         need("findings", "findings:fast_game", game=SCENE + name, seeds=seeds)
     if "training" in parts:
         for game, steps in TRAINED.items():
             need("findings", "findings:training", game=game, steps=steps, seed=0)
         mistake = {"mistake": "Unhandled", "arguments": [0, 6]}
-        need("findings", "findings:training", game=SCENE + "PushBlock", steps=21_000, seed=0, **mistake)
+        need("findings", "findings:training", game=SCENE + "PushBlock", steps=17_000, seed=0, **mistake)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def test_a_sound_game_has_no_finding(env):
         (Reach(arenas=2), [Endless()], "never_ends", "2,000 decisions"),
         (Hurried(Reach(), 4), [], "short_decision_period", "every 4 decisions"),
         (Rover(speed=0.005), [], "short_decision_period", "Next to nothing changes"),
-        (CueRecall(), [], "needs_memory", "of the sensor 'lamps' showed earlier"),
+        (CueRecall(), [], "needs_memory", "of the sensor 'lamps' earlier"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_else(env, wrappers, kind, words):
@@ -61,7 +61,7 @@ def test_a_mistake_is_named_and_nothing_else(env, wrappers, kind, words):
 def test_too_little_play_is_no_finding_and_no_clean_bill():
     checkup = checked(Rover(length=10**6), Unrewarded())
     assert not checkup.findings and {"no_reward", "never_ends"} <= set(checkup.undecided["Rover"])
-    assert "too little play to tell whether rewards come" in "\n".join(checkup.lines())
+    assert "this play could not tell whether rewards come" in "\n".join(checkup.lines())
 
 
 def test_the_check_counts_rewards_and_episodes_and_keeps_to_its_time():
@@ -151,6 +151,16 @@ def test_a_memory_is_needed_only_where_a_cue_that_is_gone_decides_the_choice(sho
     rewards = 1.0 * done * rule(cues[:-1], actions[:, 0])
     verdicts = watched([Sensor("s", (3,))], [values], ages[:-1], actions, rewards, done)
     assert ["entry 1 of the sensor 's'" in each for each in verdicts["needs_memory"] or ()] == [True] * needs_it
+
+
+@pytest.mark.parametrize("matters", [True, False])
+def test_a_choice_that_only_counts_towards_the_final_reward_is_not_dead(matters):
+    rng, ages = np.random.default_rng(0), np.arange(STEPS) % 5
+    lamps, actions = rng.integers(2, size=(STEPS + 1, 1)), rng.integers(2, size=(STEPS, 1))
+    hits = (lamps[:-1] == actions * matters).reshape(-1, 5)[:, :4].sum(axis=1)
+    rewards = np.repeat(hits, 5) * (ages == 4.0)
+    verdicts = watched([Sensor("lamp", (1,))], [lamps], ages, actions, rewards, ages == 4)
+    assert bool(verdicts["dead_action"]) != matters
 
 
 def test_the_association_is_the_signed_root_of_g():

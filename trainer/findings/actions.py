@@ -44,15 +44,15 @@ class Effects:
     def __init__(self, sample: Sample) -> None:
         self._sample, spec, actions = sample, sample.spec, sample.steps.actions
         self._owners = np.repeat(np.arange(spec.width), [*spec.branches, *[1] * len(spec.ranges)])  # [A] by column
-        played = [actions[:, [branch]] == np.arange(size) for branch, size in enumerate(spec.branches)]
+        parts = [actions[:, [branch]] == np.arange(size) for branch, size in enumerate(spec.branches)]
         for values, (low, high) in zip(actions.T[len(spec.branches) :], spec.ranges, strict=True):
-            played.append((2 * values[:, None] - low - high) / ((high - low) or 1))
-        played = np.hstack(played, dtype=np.float32)  # [N, A]
+            parts.append((2 * values[:, None] - low - high) / ((high - low) or 1))
+        played = np.hstack(parts, dtype=np.float32)  # [N, A]
         # Of a wide branch, only the choices that could be judged are worth the work.
         self._kept = np.flatnonzero((played != 0).sum(axis=0) >= TRIES)
         self._played = played = played[:, self._kept]
-        odds = [sample.masks[:, span] / sample.masks[:, span].sum(1, keepdims=True).clip(1) for span in spec.spans]
-        odds = np.hstack([*odds, np.zeros((len(played), len(spec.ranges)))], dtype=np.float32)[:, self._kept]
+        even = [sample.masks[:, span] / sample.masks[:, span].sum(1, keepdims=True).clip(1) for span in spec.spans]
+        odds = np.hstack([*even, np.zeros((len(played), len(spec.ranges)))], dtype=np.float32)[:, self._kept]
         history = [sample.earlier(played, lag) for lag in (1, 2, 3)]  # random actions are held for a while
         self._known = standardised(np.hstack([sample.before, sample.earlier(sample.change, 1), odds, *history]))
         gram = (self._known.T @ self._known).astype(float)
@@ -110,11 +110,20 @@ class Effects:
         speeding = self._results - self._sample.earlier(self._results, 1)  # which a force changes at once
         return self._unforeseen(standardised(np.sign(np.hstack([self._results, speeding]))))
 
+    @cached_property
+    def _returns(self) -> np.ndarray:
+        """The rewards from each step on, over each horizon and to its episode's end."""
+        sample, rewards = self._sample, self._sample.steps.rewards
+        sums = np.cumsum(rewards)
+        ends = np.minimum(sample.rows[:, None] + [*HORIZONS, len(sums)], sample.last[:, None])
+        return self._unforeseen(standardised(sums[ends] - (sums - rewards)[:, None]))
+
     def _outcomes(self) -> Iterator[np.ndarray]:
         """Families [N, D], the likeliest first."""
         yield self._sizes
         yield self._directions
         yield self._unforeseen(standardised(self._results != 0))
+        yield self._returns
         sums = np.cumsum(np.sign(self._results), axis=0)
         for horizon in HORIZONS:
             later = sums[np.minimum(self._sample.rows + horizon, self._sample.last)] - sums
@@ -132,7 +141,7 @@ class Effects:
         if any(_moves_one(e @ alone, e**2 @ alone**2) for e in (treatment, *size)):
             return True
         rows = _telling(treatment)
-        effects = treatment[rows, None] * np.hstack([alone[rows], self._directions[rows]])
+        effects = treatment[rows, None] * np.hstack([alone[rows], self._directions[rows], self._returns[rows]])
         squares, situations = effects**2, (part[rows] for part in (self._played[:, ~is_own], *self._situations))
         return any(_moves_one(part.T @ effects, (part**2).T @ squares) for part in situations)
 

@@ -1,5 +1,6 @@
 """Plays a game at random for under a minute, and says what it saw."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -15,6 +16,8 @@ from brains.specs import BrainSpec
 from brains.steps import Action, States
 from trainer.findings.lookout import Lookout
 from trainer.findings.watcher import KINDS, SAMPLE_STEPS, Finding, Watcher
+
+log = logging.getLogger(__name__)
 
 SECONDS = 35.0  # of play, which leaves the rest of a minute for the game's start and for the tests
 MOST_STEPS = 300_000  # of any behaviour
@@ -41,7 +44,7 @@ class Wanderer(RandomAgent):
 @dataclass(frozen=True)
 class Checkup:
     findings: list[Finding]
-    undecided: dict[str, list[str]]  # by behaviour, the kinds of findings for which there was too little play
+    undecided: dict[str, list[str]]  # by behaviour, the kinds of findings that this play could not judge
     played: dict[str, dict[str, Any]]  # by behaviour, its steps, sensors, rewards and episodes
     seconds: float
 
@@ -54,7 +57,7 @@ class Checkup:
             yield f"{name}, in {played['steps']:,} steps of random play:"
             yield from (f"  {line}" for line in (_describe(played) if played["steps"] else ()))
             if kinds := self.undecided[name]:
-                yield f"  too little play to tell {', '.join(KINDS[kind] for kind in kinds)}. Training keeps looking."
+                yield f"  this play could not tell {', '.join(KINDS[kind] for kind in kinds)}. Training keeps looking."
             yield ""
         count = len(self.findings)
         yield f"{count} finding{'s' * (count > 1)}:" if count else "No mistake was found."
@@ -67,6 +70,7 @@ def check_game(loop: Loop, seconds: float = SECONDS, steps: int = MOST_STEPS, se
     def brain_for(spec: BrainSpec) -> Brain:
         return Brain(spec.name, [Wanderer(spec, seed * 1000 + len(brain_set))])
 
+    log.info("Playing at random for up to %g seconds.", seconds)
     brain_set = BrainSet(factory=brain_for)
     lookout, started, due = Lookout(brain_set), time.monotonic(), SAMPLE_STEPS
     with closing(loop.play(brain_set, Rules())) as play:

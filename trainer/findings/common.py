@@ -59,7 +59,8 @@ def standardised(values: np.ndarray) -> np.ndarray:
 
 def numbered(singular: str, plural: str, numbers: Iterable[int]) -> str:
     """Such as "entry 3" or "entries 0, 1 and 4 to 9"."""
-    numbers, parts = sorted(map(int, numbers)), []
+    numbers = sorted(map(int, numbers))
+    parts: list[str] = []
     for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)

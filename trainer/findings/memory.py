@@ -82,13 +82,13 @@ class Endings:
         for cue, option in _reversals(cues, options, is_good):
             present = present or Present(np.hstack([ends.sights, ends.observations, actions]))
             if present.lacks(cues[:, cue], options[:, option], is_good):
-                name = self._names[cue_columns[cue] % len(self._names)]
+                seen = self._names[cue_columns[cue] % len(self._names)]
+                chosen = [*self._names, *action_names][option_columns[option]]
                 return [
-                    f"The game seems to need a memory. In {len(is_good):,} episodes, what {name} showed earlier "
-                    f"decided whether {[*self._names, *action_names][option_columns[option]]} went with a high or a "
-                    "low reward at the end. By then the observations no longer show it, so a brain without a memory "
-                    "can only guess. Give the behaviour one, with `memory: {}` under its network_settings, or keep "
-                    "that cue among its observations."
+                    f"The game seems to need a memory. In {len(is_good):,} episodes, ending with {chosen} gave a "
+                    f"higher or a lower reward depending on whether the agent had seen {seen} earlier. That cue is "
+                    "out of sight by the end, so a brain without a memory can only guess. Start a new run with "
+                    "`memory: {}` under the behaviour's network_settings, or keep the cue among its observations."
                 ]
         return [] if self.count >= ENDINGS else None
 

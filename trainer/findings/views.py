@@ -54,7 +54,7 @@ class View:
 
     def sight_name(self, column: int) -> str:
         if self.tags:
-            return f"tag {column} of the ray sensor {self.sensor.name!r}"
+            return f"Detectable Tags element {column} in the rays of {self.sensor.name!r}"
         is_entry = self.sensor.kind in ("vector", "one_hot") and self.size <= self._width
         return f"{f'entry {column}' if is_entry else 'a part'} of the sensor {self.sensor.name!r}"
 

@@ -16,14 +16,14 @@ from brains.specs import BrainSpec
 from brains.trees import Tree, without
 from trainer.config.reader import read
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.metrics import GREEDY_SCORE, REWARDS_CHANGED, SCORE, UNFINISHED, read_rows
+from trainer.storage.metrics import GAME_CHANGED, GREEDY_SCORE, REWARDS_CHANGED, SCORE, UNFINISHED, read_rows
 from trainer.storage.run_folder import is_mlagents_run
 from trainer.storage.upgrade import upgrade_rows
 
 Row = Mapping[str, Any]  # one line of metrics.jsonl
 
 # The tags that mark a step at which the game changed, so that the scores before and after it do not compare.
-CHANGES = {REWARDS_CHANGED: "rewards changed", "Replay/Game Changed": "sensors or actions changed"}
+CHANGES = {REWARDS_CHANGED: "rewards changed", GAME_CHANGED: "sensors or actions changed"}
 
 _DIFFERS_BETWEEN_SEEDS = {
     "env_settings": dict.fromkeys(["seed", "base_port"]),
