@@ -163,6 +163,13 @@ def test_a_choice_that_only_counts_towards_the_final_reward_is_not_dead(matters)
     assert bool(verdicts["dead_action"]) != matters
 
 
+def test_choices_that_were_seldom_tried_are_not_judged():
+    spec, rng = BrainSpec("A", (Sensor("s", (1,)),), ActionSpec((500,))), np.random.default_rng(0)
+    states, watcher = States.of(spec, rng.random((STEPS, 1))), Watcher(spec)
+    watcher.add(Experience(states, spec.actions.random(rng, STEPS), np.ones(STEPS), states, False, False))
+    assert watcher.judge(patient=False)["dead_action"] is None
+
+
 def test_the_association_is_the_signed_root_of_g():
     option, is_good = np.repeat([[1.0, 1, 0, 0], [1, 0, 1, 0]], [30, 10, 5, 15], axis=1)
     counts, expected = np.array([30, 10, 5, 15]), np.array([40 * 35, 40 * 25, 20 * 35, 20 * 25]) / 60

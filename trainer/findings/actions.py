@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brains.specs import ActionSpec
-from trainer.findings.common import Verdict, critical, numbered, standardised
+from trainer.findings.common import Verdict, critical, numbered, standardised, tamed
 from trainer.findings.sample import Sample
 
 LEVEL = 0.001  # the chance that one test clears a dead action
@@ -43,18 +43,23 @@ class Effects:
 
     def __init__(self, sample: Sample) -> None:
         self._sample, spec, actions = sample, sample.spec, sample.steps.actions
-        self._owners = np.repeat(np.arange(spec.width), [*spec.branches, *[1] * len(spec.ranges)])  # [A] by column
-        parts = [actions[:, [branch]] == np.arange(size) for branch, size in enumerate(spec.branches)]
-        for values, (low, high) in zip(actions.T[len(spec.branches) :], spec.ranges, strict=True):
-            parts.append((2 * values[:, None] - low - high) / ((high - low) or 1))
-        played = np.hstack(parts, dtype=np.float32)  # [N, A]
-        # Of a wide branch, only the choices that could be judged are worth the work.
-        self._kept = np.flatnonzero((played != 0).sum(axis=0) >= TRIES)
-        self._played = played = played[:, self._kept]
-        even = [sample.masks[:, span] / sample.masks[:, span].sum(1, keepdims=True).clip(1) for span in spec.spans]
-        odds = np.hstack([*even, np.zeros((len(played), len(spec.ranges)))], dtype=np.float32)[:, self._kept]
+        self._owners = np.repeat(np.arange(spec.width), [*spec.branches, *[1] * len(spec.ranges)])
+        # The choices and continuous actions are numbered as one list. Only those that could be judged get a column.
+        columns: dict[int, np.ndarray] = {}
+        odds = []  # of each choice in a uniform draw
+        for chosen, span in zip(actions.T[: len(spec.branches)].astype(int), spec.spans, strict=True):
+            allowed = sample.masks[:, span].sum(axis=1).clip(1)
+            choices, counts = np.unique(chosen, return_counts=True)
+            for choice in choices[counts >= TRIES].tolist():
+                columns[span.start + choice] = chosen == choice
+                odds.append(sample.masks[:, span.start + choice, None] / allowed[:, None])
+        for index, (low, high) in enumerate(spec.ranges):
+            values = actions[:, len(spec.branches) + index]
+            columns[sum(spec.branches) + index] = tamed((2 * values - low - high) / ((high - low) or 1))
+        self._kept = np.array(list(columns), int)  # [A]
+        self._played = played = np.array([*columns.values()], np.float32).reshape(-1, len(actions)).T  # [N, A]
         history = [sample.earlier(played, lag) for lag in (1, 2, 3)]  # random actions are held for a while
-        self._known = standardised(np.hstack([sample.before, sample.earlier(sample.change, 1), odds, *history]))
+        self._known = standardised(np.hstack([sample.before, sample.earlier(sample.change, 1), *odds, *history]))
         gram = (self._known.T @ self._known).astype(float)
         self._inverse = np.linalg.inv(gram + 1e-4 * len(played) * np.eye(len(gram))).astype(np.float32)
         self._surprise = self._unforeseen(played)  # [N, A]
