@@ -6,21 +6,28 @@ import numpy as np
 import pytest
 
 from agents import DQNAgent, R2D2Agent
+from agents.base import RandomAgent
 from brains import ActionSpec, Brain, BrainSpec, Sensor
+from brains.envs import EnvOptions
 from brains.envs.pool import EnvPool
 from brains.envs.scenes import CueRecall, Duel, Pond, Reach, Sparse
 from brains.envs.wrappers.builtin import wrap
 from brains.loop.acting import Loop
+from brains.loop.rules import Rules, default_step_agents_fn
+from brains.loop.runner import EnvFactory
 from brains.steps import Experience, States
 from tests.support.mistakes import Endless, Hurried, Rover, Stuck, Unhandled, Unrewarded
 from tests.support.running import run
 from trainer import Trainer
+from trainer.actors.messages import Job, Orders
+from trainer.actors.worker import Worker
 from trainer.findings import check_game
 from trainer.findings.common import numbered
-from trainer.findings.lookout import _may_remember
+from trainer.findings.lookout import FIRST_LOOK, _may_remember
 from trainer.findings.memory import _association
 from trainer.findings.watcher import Watcher
 from trainer.report import write_report
+from trainer.training.sources import Plan
 
 RAYS = "StackingSensor_size2_RayPerceptionSensor"
 STEPS = 2000
@@ -216,3 +223,17 @@ def test_training_says_a_finding_once_and_the_report_has_those_that_stand(tmp_pa
     assert caplog.text.count("choices 0 and 2") == caplog.text.count("entry 4 stayed at 0.5") == 1
     page = write_report([tmp_path / "run"], tmp_path / "report.html").read_text(encoding="utf-8")
     assert "choices 0 and 2" in page and "entry 4" not in page
+
+
+@pytest.mark.parametrize(("instance", "kinds"), [(0, ["needs_memory"]), (1, [])])
+def test_the_first_remote_actor_looks_for_the_learner(instance, kinds):
+    plan = Plan(Rules(), default_step_agents_fn, None, 1)
+    worker = Worker(Job(EnvFactory("builtin:memory", EnvOptions(copy=instance)), plan, False, False))
+    worker.open()
+    brains, found = {"Recaller": Brain("Recaller", [RandomAgent(CueRecall().specs["Recaller"], seed=0)])}, {}
+    steps = 0
+    while steps < FIRST_LOOK:
+        report = worker.play(Orders({} if steps else brains, {"Recaller": True}, {}, 0))
+        steps += sum(each.step.counts.get("Recaller", 0) for each in report.deliveries)
+        found |= report.findings.get("Recaller", {})
+    assert [kind for kind, messages in found.items() if messages] == kinds

@@ -109,7 +109,7 @@ def lines(curves: Sequence[Curve], marks: Marks, stairs: bool = False, shares: b
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
         axes.set_xlim(left=0)
-        axes.grid(color="#e8e8e8")
+        axes.grid(color="black", alpha=0.09)
     return _inline(svg)
 
 
