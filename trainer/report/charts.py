@@ -77,7 +77,7 @@ def spread(seeds: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
     known = ~np.isnan(values).all(axis=0)
     levels = np.full((3, len(steps)), np.nan)
     if known.any():
-        levels[:, known] = np.nanpercentile(values[:, known], [0, 50, 100], axis=0)
+        levels[:, known] = [level(values[:, known], axis=0) for level in (np.nanmin, np.nanmedian, np.nanmax)]
     return steps, levels
 
 

@@ -5,6 +5,7 @@ No other module reads a stored key with a default. Format 1 is release 1.0's, an
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from agents import migrations
@@ -36,6 +37,7 @@ def upgrade_rows(rows: Sequence[Mapping[str, Any]], spec: BrainSpec) -> list[Map
     """A brain's metrics. Releases 1.0 and 1.1 logged each continuous action as one more branch, after the discrete."""
     discrete = len(spec.actions.branches)
 
+    @cache
     def renamed(tag: str) -> str:
         match = re.fullmatch(r"Actions/Branch (\d+)/(\d+)", tag)
         if not match or int(match[1]) < discrete:
