@@ -21,6 +21,7 @@ class Step:
     infos: dict[str, list[Any]] = field(default_factory=dict)  # as `Rows.infos`, for the rows of `experiences`
     finished: list[Life] = field(default_factory=list)  # whole episodes for the brains' scores; see `Round`
     over: list[int] = field(default_factory=list)  # the environment instances whose game has ended
+    overtaken: bool = False  # the brains have been taught the next step already, so nothing may fall due at this one
 
     def teach(
         self,
@@ -34,13 +35,6 @@ class Step:
                     brain_set[name].step(self.experiences[name])
         elif self.counts:
             step_agents(brain_set, as_transitions(self.experiences), self.t)
-
-    def include(self, earlier: "Step") -> None:
-        """Take on the counts and records of a tick before this one, whose rows have been taught and ended no round."""
-        for name, count in earlier.counts.items():
-            self.counts[name] = self.counts.get(name, 0) + count
-        self.lives, self.finished = earlier.lives + self.lives, earlier.finished + self.finished
-        self.stats, self.over = earlier.stats + self.stats, earlier.over + self.over
 
     def show(self, brain_set: BrainSet) -> None:
         """Let the brains watch their rows, and learn nothing."""

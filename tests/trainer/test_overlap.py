@@ -55,6 +55,7 @@ def test_a_seeded_run_is_the_same_whenever_the_games_messages_come():
         with Trainer(Remote(lambda _, pause=pause: time.sleep(pause)), progress=False) as trainer:
             trainer.train(brain_set, steps=300)
             assert agent.limiter.steps == trainer.session.run.steps and agent.num_updates > 100
+            assert trainer.session.run.lookout.watchers["Runner"].steps == agent.limiter.steps
         weights.append(agent.get_weights())
     np.testing.assert_equal(*weights)
 

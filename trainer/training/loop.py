@@ -99,6 +99,8 @@ class Training:
             run.record(step)
             if step.lives:
                 self._cuts.add(step)
+            if step.overtaken:
+                continue
             if step.results:
                 self._end_episodes(step)
             if self._begun and (step.results or run.steps >= next_check):

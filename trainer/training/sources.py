@@ -119,20 +119,18 @@ class LocalPlay:
         """Learning breaks off when the game calls, as a message with only endings can be answered at once.
 
         It is finished before anything reads or changes the agents, so the results do not depend on timing. That is why
-        such a message's step is not yielded by itself, but as part of the next.
+        such a message's step is yielded only together with the next one that needs a decision.
         """
-        loop, earlier = self._runner.loop, None
+        loop, taught = self._runner.loop, []
         may_interrupt = self._plan.step_agents is default_step_agents_fn  # a user's callback may read the agents
         for step in steps:
-            only_endings = may_interrupt and step.counts and not (loop.waiting or step.results)
-            if not only_endings:
+            step.overtaken = may_interrupt and bool(step.counts) and not (loop.waiting or step.results)
+            if not step.overtaken:
                 self._catch_up()
-            self._teach(step)
-            if earlier:
-                step.include(earlier)
-            earlier = step if only_endings else None
-            if not only_endings:
-                yield step
+            taught.append(self._teach(step))
+            if not step.overtaken:
+                yield from taught
+                taught = []
 
     def _teach(self, step: Step) -> Step:
         if step.lives or step.finished or step.results:
