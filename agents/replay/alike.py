@@ -4,12 +4,23 @@ import numpy as np
 
 BINS = 16  # places at which a feature's range may be cut, in each branch anew
 DEPTH = 14
-FEATURES = 48  # that a tree may use, of those that explain the most at its root
+FEATURES = 48  # that a tree may use
 LEAST_STEPS = 4  # on either side of a cut
 LARGE_SHARE = 1 / 8  # of all steps. Such a branch is cut in any case, as two cuts may explain what neither does
+UNEXPLAINED = 0.5  # of a difference, at most, if a trend is to be its cause
+RIDGE = 1e-4  # only so that features which repeat one another have a fit
 PROBES = 500  # old steps on which the usual distance to a neighbour is measured
 USUAL_SHARE = 0.95  # of those have a neighbour within it
 BLOCK = 250  # steps whose distances to all old ones are held at once
+
+
+def most_telling(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """Of the features [N, D], the few in which one cut explains the most of the rewards [N]."""
+    columns = np.flatnonzero(np.ptp(features, axis=0))
+    if len(columns) > FEATURES:
+        gains = _gains(_binned(features[:, columns]), _scaled(rewards, is_new), is_new)[0].max(axis=1)
+        columns = columns[np.argsort(-gains, kind="stable")[:FEATURES]]
+    return features.take(columns if len(columns) else [0], axis=1)
 
 
 def leaves_of(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, kinds: np.ndarray) -> np.ndarray:
@@ -18,12 +29,7 @@ def leaves_of(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, kin
     A cut counts by what it explains among the old steps plus what it explains among the new. So the tree gains nothing
     by telling new steps from old ones, and a difference between the two stays within its leaves.
     """
-    targets = rewards.astype(np.float64)
-    for side in (is_new, ~is_new):
-        targets[side] /= targets[side].std() or 1
-    if features.shape[1] > FEATURES:
-        gains = _gains(_binned(features), targets, is_new)[0].max(axis=1)  # [D]
-        features = np.ascontiguousarray(features[:, np.argsort(-gains, kind="stable")[:FEATURES]])
+    targets = _scaled(rewards, is_new)
     by_chance = 2 * np.log(BINS * features.shape[1]) + 2  # the gain of the best cut in pure noise, in variances
     leaves, count = np.zeros(len(rewards), np.intp), 0
     branches = [(np.flatnonzero(kinds == kind), 0) for kind in np.unique(kinds)]
@@ -39,6 +45,12 @@ def leaves_of(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, kin
                 continue
         leaves[rows], count = count, count + 1
     return leaves
+
+
+def _scaled(rewards: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """So that old and new steps have an equal say, whatever the scales of their rewards."""
+    rewards = rewards.astype(np.float64)
+    return rewards / np.where(is_new, rewards[is_new].std() or 1, rewards[~is_new].std() or 1)
 
 
 def _is_pure(targets: np.ndarray, is_new: np.ndarray) -> bool:
@@ -64,6 +76,27 @@ def _gains(bins: np.ndarray, targets: np.ndarray, is_new: np.ndarray) -> tuple[n
         gains += sums**2 * len(errors) / np.maximum(counts * (len(errors) - counts), 1)
         below, squares = below + counts, squares + errors @ errors
     return gains * (np.minimum(below, len(targets) - below) >= LEAST_STEPS), squares / len(targets)
+
+
+def follows_trend(
+    features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, leaves: np.ndarray, weights: np.ndarray
+) -> bool:
+    """Whether new steps get other rewards than old ones mostly because they lie elsewhere within their leaves.
+
+    Only leaves with `weights` [L] count, and each has both kinds of steps. The trend is a linear fit of the rewards [N]
+    to the features [N, D] within each leaf and kind (an analysis of covariance).
+    """
+    counted = np.flatnonzero(weights)
+    rows = np.isin(leaves, counted)
+    cells = 2 * counted.searchsorted(leaves[rows]) + is_new[rows]
+    table = np.column_stack([features[rows], rewards[rows]]).astype(np.float64)  # [N, D + 1]
+    table /= np.where(spreads := table.std(axis=0), spreads, 1)
+    means = np.column_stack([np.bincount(cells, column) for column in table.T]) / np.bincount(cells)[:, None]
+    within, gaps = table - means[cells], means[1::2] - means[::2]  # [N, D + 1], [L, D + 1]
+    moments = within.T @ within
+    slopes = np.linalg.solve(moments[:-1, :-1] + RIDGE * np.eye(features.shape[1]), moments[:-1, -1])
+    left = gaps[:, -1] - gaps[:, :-1] @ slopes
+    return bool(weights[counted] @ left**2 < UNEXPLAINED**2 * weights[counted] @ gaps[:, -1] ** 2)
 
 
 def is_within(new: np.ndarray, old: np.ndarray) -> np.ndarray:

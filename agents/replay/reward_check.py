@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.replay.alike import has_neighbour, is_within, leaves_of
+from agents.replay.alike import follows_trend, has_neighbour, is_within, leaves_of, most_telling
 from agents.replay.frames import FrameLayout
 from agents.replay.ring import Replay
 
@@ -36,6 +36,10 @@ class Verdict(NamedTuple):
     now: float = 0.0  # and that of the new ones
 
 
+Evidence = tuple[Verdict, np.ndarray]  # with the share [leaves] that each leaf has in it
+NO_EVIDENCE: Evidence = Verdict(), np.zeros(0)
+
+
 @dataclass
 class Steps:
     """In the order in which they were made."""
@@ -47,7 +51,7 @@ class Steps:
     ages: np.ndarray  # [N] the episode's steps so far
     is_new: np.ndarray  # [N]
 
-    def __getitem__(self, rows: np.ndarray) -> "Steps":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Steps":
         return Steps(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
@@ -95,34 +99,38 @@ def compare(steps: Steps, level: float, has_opponents: bool = False) -> Verdict:
     steps = steps[~steps.is_new | is_within(steps.features, steps.features[~steps.is_new])]
     if not steps.is_new.any() or not np.ptp(steps.rewards):
         return Verdict()
-    varying = steps.features[:, np.ptp(steps.features, axis=0) > 0]
-    leaves = leaves_of(varying if varying.size else steps.features, steps.rewards, steps.is_new, steps.endings)
-    verdict = _test(steps, leaves, has_opponents)
-    if verdict.log_p > math.log(level):
-        return verdict
-    # Neighbours are slow to find, so only now are the steps left out that combine known values in a new way.
+    telling = most_telling(steps.features, steps.rewards, steps.is_new)
+    leaves = leaves_of(telling, steps.rewards, steps.is_new, steps.endings)
+    best = _evidence(steps, leaves, has_opponents)[0][0]
+    if best.log_p > math.log(level):
+        return best
+
+    # Two more explanations are slow to try: known values in a new combination, and a trend within the leaves.
     old, is_known = ~steps.is_new, ~steps.is_new
     is_known[~old] = has_neighbour(steps.features[~old], steps.features[old], steps.episodes[old])
-    return _test(steps[is_known], leaves[is_known], has_opponents)
+    for verdict, weights in _evidence(steps[is_known], leaves[is_known], has_opponents):
+        if verdict.log_p > math.log(level) or not follows_trend(telling, steps.rewards, steps.is_new, leaves, weights):
+            return verdict
+    return Verdict()
 
 
-def _test(steps: Steps, leaves: np.ndarray, has_opponents: bool) -> Verdict:
+def _evidence(steps: Steps, leaves: np.ndarray, has_opponents: bool) -> list[Evidence]:
+    """That of each range of rewards, the strongest first."""
     if not steps.is_new.any():
-        return Verdict()
+        return [NO_EVIDENCE]
     mantissas, exponents = np.frexp(steps.rewards.astype(np.float64))
     rewards = np.ldexp(mantissas.round(3), exponents)  # the same sum may round differently in the game
-    ranges = _ranges(rewards)
     # All new episodes have only just begun, and a bonus may come late in them.
     young = steps.ages <= steps.ages[steps.is_new].max()
-    of_all, of_young = _Table(steps, leaves), _Table(steps[young], leaves[young])
-    verdicts = []
-    for low, high in ranges:
+    of_all, of_young = (_Table(steps[rows], leaves[rows], leaves.max() + 1) for rows in (slice(None), young))
+    found = []
+    for low, high in _ranges(rewards):
         is_event = (low <= rewards) & (rewards <= high)
-        verdicts.append(of_all.appears(is_event))
+        found.append(of_all.appears(is_event))
         if low > 0 and not has_opponents:  # a penalty that stops coming may be skill
-            verdicts.append(of_young.vanishes(is_event[young]))
-    best = min(verdicts, default=Verdict())
-    return best._replace(log_p=min(best.log_p + math.log(len(verdicts) or 1), 0))
+            found.append(of_young.vanishes(is_event[young]))
+    found.sort(key=lambda evidence: evidence[0].log_p)
+    return [(each._replace(log_p=min(each.log_p + math.log(len(found)), 0)), weights) for each, weights in found]
 
 
 def _ranges(rewards: np.ndarray) -> list[tuple[float, float]]:
@@ -139,10 +147,10 @@ def _ranges(rewards: np.ndarray) -> list[tuple[float, float]]:
 class _Table:
     """Counts steps by stretch and leaf. The new steps are stretch 0, and the latest old ones stretch 1."""
 
-    def __init__(self, steps: Steps, leaves: np.ndarray) -> None:
+    def __init__(self, steps: Steps, leaves: np.ndarray, leaf_count: int) -> None:
         self._steps, self._leaves = steps, leaves
         stretches = np.where(steps.is_new, 0, 1 + ((~steps.is_new)[::-1].cumsum()[::-1] - 1) // STRETCH)
-        self._shape = max(stretches.max(), 1) + 1, leaves.max() + 1
+        self._shape = max(stretches.max(), 1) + 1, leaf_count
         self._cells = stretches * self._shape[1] + leaves
         self._sizes = self._count(None)  # [stretches, leaves]
         self._new, self._old = self._sizes[0], self._sizes[1:].sum(axis=0)  # [leaves]
@@ -154,18 +162,18 @@ class _Table:
     def _count(self, weights: np.ndarray | None) -> np.ndarray:
         return np.bincount(self._cells, weights, math.prod(self._shape)).reshape(self._shape)
 
-    def appears(self, is_event: np.ndarray) -> Verdict:
+    def appears(self, is_event: np.ndarray) -> Evidence:
         """The evidence that these steps [N] are more common among the new than the null hypothesis allows."""
         events, rates = self._events(is_event)
         if not rates[0] > EFFECT * rates[1:].max():
-            return Verdict()
+            return NO_EVIDENCE
         return self._verdict(is_event & self._steps.is_new, events[0], events[1:].sum(axis=0), self._new, self._old)
 
-    def vanishes(self, is_event: np.ndarray) -> Verdict:
+    def vanishes(self, is_event: np.ndarray) -> Evidence:
         """The evidence that they are rarer. The first stretches may have had few, before the brain had learned."""
         events, rates = self._events(is_event)
         if not rates[1] > EFFECT * rates[0]:
-            return Verdict()
+            return NO_EVIDENCE
         return self._verdict(is_event & ~self._steps.is_new, events[1:].sum(axis=0), events[0], self._old, self._new)
 
     def _events(self, is_event: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -182,14 +190,15 @@ class _Table:
 
     def _verdict(
         self, is_event: np.ndarray, here: np.ndarray, there: np.ndarray, steps_here: np.ndarray, steps_there: np.ndarray
-    ) -> Verdict:
+    ) -> Evidence:
         """By leaf, one side has too many events `here`, which are the steps `is_event`. The other has `there`."""
         chances = HIDDEN * steps_here / (HIDDEN * steps_here + steps_there).clip(1)
         log_p = log_tail(here.sum(), here + there, chances)
         counted = is_event & (here > 0)[self._leaves]
         in_one_episode = _design_effect(np.ones(counted.sum()), self._steps.episodes[counted])
-        before, now = (float(np.average(means, weights=here * (1 - chances))) for means in self._means)
-        return Verdict(log_p / min(in_one_episode, self._run_length), before, now)
+        weights = here * (1 - chances)
+        before, now = (float(np.average(means, weights=weights)) for means in self._means)
+        return Verdict(log_p / min(in_one_episode, self._run_length), before, now), weights
 
 
 def log_tail(count: float, trials: np.ndarray, chances: np.ndarray) -> float:
