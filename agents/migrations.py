@@ -177,7 +177,7 @@ def upgrade_state(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
     limiter |= {"head_start": 0.0, "renewed_at": None}
     bounds = {"rewards": state["reward_range"], "strength": state["reward_strength"]}
     bounds |= {"rewarded_steps": schedule["rewarded"], "is_pretrained": state["has_borrowed"]}
-    bounds |= {"is_renewed": False, "awaited_steps": 0}
+    bounds |= {"is_renewed": False, "awaited_steps": 0, "earlier_value": 0.0}
     for ring in filter(None, [state["replay"], find(state, ("replay", "teams"))]):
         ring["first_kept"] = 0
     moved = ["schedule", "learner", "actor_optimizer", "owed", "reward_range", "reward_strength", "has_borrowed"]

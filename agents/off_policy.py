@@ -58,6 +58,7 @@ from brains.trees import Tree
 
 log = logging.getLogger(__name__)
 
+STILL_EARNED = 1 / 4  # after a change of rewards. With less, exploration and the learning rate start again
 WATCH_PERIOD = 32  # updates between two looks at the values
 
 
@@ -323,8 +324,16 @@ class OffPolicyAgent(Agent):
             bounds = self.buffer.bounds
             largest, one = self.windows.rescale(np.array([bounds.largest_reward, 1.0]))
             self.learner.follow_rewards(float(largest / one), has_learned or bounds.is_pretrained)
-            if bounds.is_renewed and bounds.are_known:
-                self.learner.shrink_to(float(largest / one))
+            if bounds.can_compare:
+                self._fit_changed_rewards(float(largest / one))
+
+    def _fit_changed_rewards(self, largest: float) -> None:
+        """A policy that has lost most of what it earned, and not just by a change of scale, has much to learn anew."""
+        sizes = self.buffer.bounds.compare(*self.buffer.stored_rewards())
+        (earlier, now), unit = self.windows.rescale(np.array(sizes)).tolist(), self.unit
+        self.learner.shrink(largest, now / earlier)
+        if now / self.unit < STILL_EARNED * earlier / unit:
+            self.limiter.rewind()
 
     def next_serial(self) -> int:
         return self.replay.written

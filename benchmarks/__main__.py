@@ -26,6 +26,7 @@ NAMES = [
     "recordings",
     "teachers",
     "changes",
+    "rewards",
     "figures",
 ]
 MODULES = {"scenes": "scenes.suite"}

@@ -1,7 +1,8 @@
 """Whether a resumed run notices that its game's rewards were edited, and what that gains.
 
 To keep it cheap, each game is small and is trained once. All its resumes start from a copy of that one run, each with
-another seed for the game. `python -m benchmarks.rewards pond "speed limit"` runs some of the claims.
+another seed for the game. Of the resumes without an edit, only a game's first goes on to the last test, at 6,000 steps.
+`python -m benchmarks.rewards pond "speed limit"` runs some of the claims.
 """
 
 import shutil
@@ -22,12 +23,13 @@ from benchmarks.kart import Kart
 from benchmarks.scenes import make
 from brains.envs.base import Env, Tick
 from brains.envs.scenes import SCENES
+from brains.trees import merge
 from trainer import Trainer
 from trainer.storage.metrics import REWARDS_CHANGED, read_rows
 from trainer.training.reward_watch import LOOKS
 
-NOTICE_STEPS = 2000
-RELEARNING_STEPS = 4000
+NOTICE_STEPS = 1900
+RELEARNING_STEPS = 6000
 
 
 def edited(env: Env, brain: str, change: Callable[[np.ndarray], np.ndarray]) -> Env:
@@ -78,14 +80,14 @@ GAMES = {
     ),
     "kart, lessons before and after": Game(Kart, 10_000, 5, {"scale 2": {"scale": 2}}, limits_from(0.3, 0.56)),
     "kart, a lesson just before": Game(Kart, 6000, 4, {}, limits_from(0.298)),
-    "duel, self-play": Game(SCENES["duel"], 10_000, 8, EDITS, SELF_PLAY, "Player"),
+    "duel, self-play": Game(SCENES["duel"], 10_000, 9, EDITS, SELF_PLAY, "Player"),
     "pond, mirrored": Game(SCENES["pond"], 12_000, 3, EDITS, MIRRORED, "Fish"),
     "reach, SAC": Game(SCENES["reach"], 3000, 4, EDITS, {}, "Hand"),
     "memory, R2D2": Game(
         partial(SCENES["memory"], delay=3), 3000, 4, EDITS, {"default_settings": {"trainer_type": "r2d2"}}, "Recaller"
     ),
     "PushBlock": Game(partial(make, "PushBlock"), 16_000, 4, EDITS, {}, "PushBlock"),
-    "GridWorld, camera": Game(partial(make, "GridWorld"), 3000, 3, EDITS, {}, "GridWorld"),
+    "GridWorld, camera": Game(partial(make, "GridWorld"), 2000, 2, EDITS, {}, "GridWorld"),
     "Soccer, teams in self-play": Game(partial(make, "Soccer"), 8000, 3, {}, SELF_PLAY),
 }
 # The rewards stay, and the kart meets bends that it has never seen.
@@ -93,41 +95,41 @@ GAMES["kart, sharper bends"] = Game(lambda seed: Kart(seed, bends=0.25 if seed e
 
 
 def train(game: Game, folder: Path, seed: int = 0) -> Path:
-    with Trainer(
-        game.make(seed), seed, config=game.config, results_dir=str(folder), run_id="run", progress=False
-    ) as run:
-        run.train(run.brain_set, steps=game.steps)
+    """It stops early in a long budget, as a user would stop it."""
+    config = merge({"default_settings": {"summary_freq": 500}}, game.config)
+    place = {"results_dir": str(folder), "run_id": "run"}
+    with Trainer(game.make(seed), seed, config=config, progress=False, **place) as trainer:
+        state = trainer.session.run_of()
+        trainer.train(state.brain_set, n_episodes=None, on_summary=lambda *_: state.steps >= game.steps)
     return folder / "run"
 
 
 def resume(run: Path, env: Env, brain_steps: int) -> dict:
-    """Trains a copy of the run until each test is over or one has noticed a change, or for these steps of one brain."""
-    compare, cpu, noticed = OffPolicyAgent.compare_rewards, [], {}
+    """Trains a copy of the run until a change is noticed, or a brain has made so many steps."""
+    compare, cpu, log_ps, noticed = OffPolicyAgent.compare_rewards, [], [], {}
 
     def timed(agent: OffPolicyAgent, first: int, start: int, level: float, has_opponents: bool) -> tuple:
         before = time.process_time()
         verdict = compare(agent, first, start, level, has_opponents)
         cpu.append(time.process_time() - before)
+        log_ps.append(round(verdict.log_p, 1))
         if verdict.log_p <= np.log(level):
             noticed[agent.spec.name] = state.stats_of(agent.spec.name).steps - steps[agent.spec.name]
-        log_ps.append(round(verdict.log_p, 1))
         return verdict
 
     def is_over(brain: str, step: int, metrics: dict) -> bool:
-        return bool(noticed) or not state.starts.pending or step - steps[brain] >= brain_steps
+        return bool(noticed) or step - steps[brain] >= brain_steps
 
-    copy, log_ps = shutil.copytree(run, run.with_name("copy")), []
-    with (
-        Trainer.load(copy, env, progress=False) as trainer,
-        mock.patch.object(OffPolicyAgent, "compare_rewards", timed),
-    ):
+    copy = shutil.copytree(run, run.with_name("copy"))
+    timing = mock.patch.object(OffPolicyAgent, "compare_rewards", timed)
+    with Trainer.load(copy, env, progress=False) as trainer, timing:
         state = trainer.session.run_of()
         steps = {stats.brain.name: stats.steps for stats in state.all_stats()}
-        trainer.train(trainer.brain_set, steps=2 * brain_steps, on_summary=is_over)
+        trainer.train(state.brain_set, n_episodes=None, on_summary=is_over)
     marked = {row["brain"] for row in read_rows(copy / "metrics.jsonl") if REWARDS_CHANGED in row["values"]}
     assert marked == noticed.keys()
     shutil.rmtree(copy)
-    return {"noticed": noticed, "log_p": log_ps, "cpu": round(sum(cpu), 2)}
+    return {"steps": state.steps - sum(steps.values()), "noticed": noticed, "log_p": log_ps, "cpu": round(sum(cpu), 2)}
 
 
 def with_edit(game: Game, edit: Callable | dict, seed: int) -> Env:
@@ -139,13 +141,14 @@ def notices(name: str) -> dict:
     game = GAMES[name]
     with tempfile.TemporaryDirectory() as folder:
         run = train(game, Path(folder))
-        unchanged = [resume(run, game.make(seed), LOOKS[-1]) for seed in range(1, game.resumes + 1)]
+        lengths = [LOOKS[-1]] + [NOTICE_STEPS] * (game.resumes - 1)
+        unchanged = [resume(run, game.make(seed), steps) for seed, steps in enumerate(lengths, 1)]
         edits = {edit: resume(run, with_edit(game, how, 100), LOOKS[-1]) for edit, how in game.edits.items()}
     return {"unchanged": unchanged, "edits": edits}
 
 
 def relearns(edit: dict, seed: int) -> dict:
-    """A kart that has trained for 16,000 steps is resumed in the edited game. Its scores there, at a `scale` of 1."""
+    """A kart that has trained for 16,000 steps is resumed in the edited game. Its scores there."""
     ways = {"noticed": {}, "--fresh-replay": {"fresh_replay": True}, "neither": {"watch_rewards": False}}
     scores = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -156,21 +159,20 @@ def relearns(edit: dict, seed: int) -> dict:
                 scores["at the resume"] = trainer.evaluate(trainer.brain_set, 10)[1]
                 trainer.train(trainer.brain_set, steps=RELEARNING_STEPS)
                 scores[way] = trainer.evaluate(trainer.brain_set, 10)[1]
-    return {"scores": {way: round(score / edit.get("scale", 1), 2) for way, score in scores.items()}}
+    with Trainer(Kart(seed + 100, **edit), seed, progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=RELEARNING_STEPS)
+        scores["a new run"] = trainer.evaluate(trainer.brain_set, 10)[1]
+    return {"scores": {way: round(score, 2) for way, score in scores.items()}}
 
 
-RELEARNED = {"speed limit": ({"limit": 0.5}, 3), "speed limit, scale 0.01": ({"limit": 0.5, "scale": 0.01}, 1)}
-
-
-def main(names: tuple[str, ...] = (*GAMES, *RELEARNED)) -> None:
+def main(names: tuple[str, ...] = (*GAMES, "speed limit")) -> None:
     for name in names:
         if name in GAMES:
             need("rewards", "rewards:notices", name=name)
         else:
-            edit, seeds = RELEARNED[name]
-            for seed in range(seeds):
-                need("rewards", "rewards:relearns", edit=edit, seed=seed)
+            for seed in range(3):
+                need("rewards", "rewards:relearns", edit={"limit": 0.5}, seed=seed)
 
 
 if __name__ == "__main__":
-    main(tuple(sys.argv[1:] or (*GAMES, *RELEARNED)))
+    main(tuple(sys.argv[1:] or (*GAMES, "speed limit")))

@@ -100,13 +100,20 @@ class Learner:
                     head.resize(factor, keep_values=True)
         self._set_unit(largest, convert=not is_blank)
 
-    def shrink_to(self, largest: float) -> None:
-        """The game's rewards have become smaller. The values shrink with the unit, which changes no choice."""
-        if self._unit and UNITS[0] < largest < self._unit / 2:
-            for network in {self.network, self.target.network, self.playing_network}:
-                network.scale_values(largest / self._unit)
-            self.network.draw_temperature.mul_(largest / self._unit)
-            self._set_unit(largest, convert=False)
+    def shrink(self, largest: float, share: float) -> None:
+        """The game has changed. Its `largest` reward may be smaller, and support only a `share` of the values.
+
+        Values that are too large fade only at the pace of the discount, and meanwhile drown what the rewards teach.
+        So they all shrink at once, which changes no choice.
+        """
+        unit = largest if self._unit and UNITS[0] < largest < self._unit / 2 else self._unit
+        share = share if share < 1 / 2 else 1.0
+        for network in {self.network, self.target.network, self.playing_network}:
+            network.scale_values(share)
+        self.network.draw_temperature.mul_(share)
+        for optimizer in self.optimizers:  # a gradient goes with the values and their errors, in units
+            optimizer.adam.scale_gradients((share * self.unit / (unit or 1)) ** 2)
+        self._set_unit(unit, convert=False)
 
     @property
     def playing_network(self) -> Network:

@@ -8,7 +8,8 @@ FEATURES = 48  # that a tree may use
 LEAST_STEPS = 4  # on either side of a cut
 LARGE_SHARE = 1 / 8  # of all steps. Such a branch is cut in any case, as two cuts may explain what neither does
 UNEXPLAINED = 0.5  # of a difference, at most, if a trend is to be its cause
-RIDGE = 1e-4  # only so that features which repeat one another have a fit
+ELSEWHERE = 1e-3  # the weight of other leaves in a trend. They settle only what these leave open
+RIDGE = 1e-6  # only so that features which repeat one another have a fit
 PROBES = 500  # old steps on which the usual distance to a neighbour is measured
 USUAL_SHARE = 0.95  # of those have a neighbour within it
 BLOCK = 250  # steps whose distances to all old ones are held at once
@@ -86,14 +87,12 @@ def follows_trend(
     Only leaves with `weights` [L] count, and each has both kinds of steps. The trend is a linear fit of the rewards [N]
     to the features [N, D] within each leaf and kind (an analysis of covariance).
     """
-    counted = np.flatnonzero(weights)
-    rows = np.isin(leaves, counted)
-    cells = 2 * counted.searchsorted(leaves[rows]) + is_new[rows]
-    table = np.column_stack([features[rows], rewards[rows]]).astype(np.float64)  # [N, D + 1]
+    counted, cells = np.flatnonzero(weights), 2 * leaves + is_new
+    table = np.column_stack([features, rewards]).astype(np.float64)  # [N, D + 1]
     table /= np.where(spreads := table.std(axis=0), spreads, 1)
-    means = np.column_stack([np.bincount(cells, column) for column in table.T]) / np.bincount(cells)[:, None]
-    within, gaps = table - means[cells], means[1::2] - means[::2]  # [N, D + 1], [L, D + 1]
-    moments = within.T @ within
+    means = np.column_stack([np.bincount(cells, column) for column in table.T]) / np.bincount(cells).clip(1)[:, None]
+    within, gaps = table - means[cells], means[2 * counted + 1] - means[2 * counted]  # [N, D + 1], [L, D + 1]
+    moments = (within.T * np.where(np.isin(leaves, counted), 1, ELSEWHERE)) @ within
     slopes = np.linalg.solve(moments[:-1, :-1] + RIDGE * np.eye(features.shape[1]), moments[:-1, -1])
     left = gaps[:, -1] - gaps[:, :-1] @ slopes
     return bool(weights[counted] @ left**2 < UNEXPLAINED**2 * weights[counted] @ gaps[:, -1] ** 2)

@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 REWARDS_TO_KNOW = 100
 LARGE_REWARDS_TO_AWAIT = 5  # so many would have come, at their earlier rate, before changed rewards count as known
+USUAL_STEPS = 5000  # the latest, which tell what the policy earns
 STEPS_TO_AWAIT = 500, 20_000  # the least and most
 
 
@@ -28,6 +29,7 @@ class ValueBounds:
         self.is_pretrained = False
         self.is_renewed = False  # the game's rewards have changed since the run began
         self._awaited_steps = 0
+        self._earlier_value = 0.0  # the usual one before that change, until it has been compared with the new
         self._has_warned = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:
@@ -40,13 +42,32 @@ class ValueBounds:
         self._rewarded_steps += rewarded_steps
         self._awaited_steps = max(self._awaited_steps - steps, 0)
 
-    def renew(self, earlier: np.ndarray) -> None:
-        """The game's rewards have changed. The `earlier` ones [N] tell how long it may take to see a large one."""
-        sizes = np.abs(earlier)
+    def renew(self, rewards: np.ndarray, ends: np.ndarray) -> None:
+        """The game has changed since these rewards [N]. They tell how long it may take to see a large one."""
+        value = self._usual_value(rewards, ends)
+        self._earlier_value = self._earlier_value or math.copysign(max(abs(value), self.largest_reward), value)
+        sizes = np.abs(rewards)
         rate = np.mean(2 * sizes >= sizes.max()) if len(sizes) else 1 / STEPS_TO_AWAIT[0]
         self._awaited_steps = int(np.clip(LARGE_REWARDS_TO_AWAIT / rate, *STEPS_TO_AWAIT))
         self.rewards, self.is_renewed = [0.0] * 4, True
         self._has_warned = True  # values that are still those of the earlier rewards are not running away
+
+    def _usual_value(self, rewards: np.ndarray, ends: np.ndarray) -> float:
+        """The return of their mean, if episodes terminate as often as the latest of them did."""
+        if not len(rewards):
+            return 0.0
+        stopping = 1 - self._gamma * (1 - ends[-USUAL_STEPS:].mean())  # the chance in each step, discount included
+        return float(rewards[-USUAL_STEPS:].mean() / max(stopping, 1 / USUAL_STEPS))
+
+    @property
+    def can_compare(self) -> bool:
+        """Whether enough is known of changed rewards for `compare`, which has not been called yet."""
+        return bool(self._earlier_value and self.are_known and self.largest_reward)
+
+    def compare(self, rewards: np.ndarray, ends: np.ndarray) -> tuple[float, float]:
+        """The size of the usual value before the change, and how much of it the rewards [N] since then support."""
+        earlier, self._earlier_value = self._earlier_value, 0.0
+        return abs(earlier), max(self._usual_value(rewards, ends) * math.copysign(1, earlier), self.largest_reward)
 
     def expect_pretrained(self) -> None:
         """Weights from elsewhere have learned from rewards that may not have been seen here yet."""
@@ -87,12 +108,13 @@ class ValueBounds:
     def state_dict(self) -> dict[str, Any]:
         seen = {"rewards": self.rewards, "strength": self._strength, "rewarded_steps": self._rewarded_steps}
         renewal = {"is_renewed": self.is_renewed, "awaited_steps": self._awaited_steps}
-        return seen | renewal | {"is_pretrained": self.is_pretrained}
+        return seen | renewal | {"earlier_value": self._earlier_value, "is_pretrained": self.is_pretrained}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The rewards were seen at the strength of their time."""
         self.is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
         self.is_renewed, self._awaited_steps = state["is_renewed"], state["awaited_steps"]
         factor = self._strength / state["strength"] if state["strength"] else 1
+        self._earlier_value = state["earlier_value"] * factor
         scaled = [reward * factor for reward in state["rewards"]]
         self.rewards = sorted(scaled[:2]) + sorted(scaled[2:])

@@ -56,23 +56,26 @@ class Buffer:
 
     def forget(self, before: int) -> None:
         """The frames with lower serial numbers are of other rewards. Drop them, and what the bounds have from them."""
-        frames = self.replay.frames["reward"]
-        self.bounds.renew(frames[np.arange(self.replay.written - self.replay.stored, before) % len(frames)])
+        stored = self.stored_rewards()
         self._forget(before)
         self.forget_drawn()
-        replay = self.sampler.replay
-        rows = np.arange(replay.written - replay.stored, replay.written) % replay.capacity
-        rewards, ends = self._rewards(replay.frames, rows), replay.frames["terminal"][rows]
+        rewards, ends = self.stored_rewards()
+        self.bounds.renew(*(column[: len(column) - len(rewards)] for column in stored))
         self.bounds.see(rewards[~ends])
         for last in np.unique(rewards[ends]):
             self.bounds.see(last[None], ends=True)
         self.bounds.count(0, self.replay.stored)
 
+    def stored_rewards(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those [N] that the bounds go by, the oldest first, and whether each terminated an episode."""
+        replay = self.sampler.replay
+        rows = np.arange(replay.written - replay.stored, replay.written) % replay.capacity
+        return self._rewards(replay.frames, rows), replay.frames["terminal"][rows]
+
     def _forget(self, before: int) -> None:
         self.replay.forget(before)
 
     def _rewards(self, frames: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        """Those of the sampler's frames that the bounds go by."""
         return self.sampler.windows.rewards(frames["reward"][rows])
 
     def next_batch(self, beta: float, alone: bool = False) -> tuple[np.ndarray | None, list]:

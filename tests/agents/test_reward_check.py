@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from agents import DQNAgent, SACAgent
 from agents.replay.bounds import ValueBounds
 from agents.replay.reward_check import Steps, compare, log_tail, read_steps
+from agents.replay.writer import Chunk
 from tests.support.feeding import PLAIN, RICH, SMALL, feed, find, sample, values_of
 
 LEVEL = 0.001
@@ -150,7 +151,7 @@ def test_the_unit_and_the_values_shrink_with_the_rewards_and_learning_waits_for_
     agent = kind(spec, **small | {"buffer_init_steps": 600})
     agent.buffer.bounds.see(np.array([1000.0]))
     feed(agent, [(0, 200, True)])
-    agent.replay.frames["reward"] = 1000
+    agent.replay.frames["reward"] = 1000 * (-1) ** np.arange(agent.replay.capacity)
     agent.forget_steps(agent.next_serial())
     size, actions = agent.network.value_heads()[0].size, agent.get_weights()
     lives = feed(agent, [(0, 400, True)], seed=1, learn=True)
@@ -166,9 +167,34 @@ def test_the_unit_and_the_values_shrink_with_the_rewards_and_learning_waits_for_
         )
 
 
+@pytest.mark.parametrize(
+    ("before", "now", "sizes"),
+    [(1, 1, (10, 10)), (1, 0.2, (10, 2)), (1, -1, (10, 1)), (-1, -0.2, (10, 2)), (-1, -3, (10, 30))],
+)
+def test_values_keep_the_share_that_the_new_rewards_support(before, now, sizes):
+    bounds, goes_on = ValueBounds(0.9), np.zeros(500, bool)
+    bounds.renew(np.full(500, before), goes_on)
+    bounds.see(np.full(500, now))
+    bounds.count(500, 500)
+    assert bounds.can_compare and bounds.compare(np.full(500, now), goes_on) == pytest.approx(sizes)
+    assert not bounds.can_compare
+
+
+@pytest.mark.parametrize(("now", "explores"), [(0.01, False), (-1, True)])
+def test_exploration_starts_again_if_the_policy_earns_no_more_and_not_for_another_scale(now, explores):
+    agent = DQNAgent(PLAIN, **SMALL)
+    for reward in (1, now):
+        agent.forget_steps(agent.next_serial())
+        frames = np.zeros(600, agent.layout.dtype)
+        frames["reward"], agent.limiter.steps = reward, 100_000
+        agent.buffer.add([Chunk(0, 0, True, frames, np.arange(1, 600), None, None)], None)
+        agent._follow_rewards()
+    assert (agent.limiter.epsilon([]) > 0.5) == explores and agent.unit == pytest.approx(abs(now))
+
+
 def test_bounds_wait_as_long_as_the_large_rewards_were_rare():
     bounds = ValueBounds(0.99)
-    bounds.renew(np.where(np.arange(10_000) % 1000, -0.001, 1))
+    bounds.renew(np.where(np.arange(10_000) % 1000, -0.001, 1), np.zeros(10_000, bool))
     bounds.see(np.array([-0.001]))
     bounds.count(4999, 4999)
     assert bounds.for_batch(1) is None

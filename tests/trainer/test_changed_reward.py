@@ -182,12 +182,12 @@ def test_a_new_play_is_tested_as_a_resume_is(tmp_path):
 @pytest.mark.parametrize("step", [FIRST - 100, FIRST + 100])
 def test_a_lesson_with_other_rewards_is_no_change(tmp_path, monkeypatch, step):
     monkeypatch.setattr("benchmarks.kart.DECISIONS", 20)
+    monkeypatch.setattr("trainer.training.state.RunState.progress", lambda _, stats, __: stats.steps / 10_000)
     criteria = {"measure": "progress", "behavior": "Kart", "threshold": step / 10_000}
     lessons = {"limit": {"curriculum": [{"value": 1, "completion_criteria": criteria}, {"value": 0}]}}
-    start(tmp_path / "run", Kart(0, 16), environment_parameters=lessons, settings={"max_steps": 10_000})
-    with monkeypatch.context() as patch:
-        patch.setattr("trainer.training.state.RunState.progress", lambda _, stats, __: stats.steps / 10_000)
-        trainer = resume(tmp_path / "run", Kart(1, 16), 1100)
+    start(tmp_path / "run", Kart(0, 16), environment_parameters=lessons)
+    assert Checkpoint(tmp_path / "run").run["curriculum"]["lessons"] == {"limit": step < FIRST}
+    trainer = resume(tmp_path / "run", Kart(1, 16), 1100)
     assert trainer.session.run.curriculum.lessons() == {"limit": 1}
     assert not curve(tmp_path / "run", "Kart", REWARDS_CHANGED)
 
