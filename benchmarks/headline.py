@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, NullLocator
 
 from benchmarks.harness import PEER, ROOT, TRAINER, load, need
 from benchmarks.scenes import SCENES
@@ -24,22 +24,40 @@ SHORT = 20  # seconds, up to which a race of ours is run whole
 COLORS = {"ours": "#1f6fb2", "mlagents-learn": "#d9822b"}
 
 
+def sides(scene: str) -> int:
+    """The player's steps for each that a trainer counts. In self-play, it counts only those of the learning team."""
+    return len(set(SCENES[scene].teams))
+
+
 def timed(scene: str, trainer: str, pace: float | None) -> dict:
-    """A stretch with Unity's config. The peer's is of whole buffers, as it updates only when one is full."""
-    kind, steps = SCENES[scene], STEPS
+    """A stretch with Unity's config.
+
+    The peer updates only when its buffer is full, and an agent's steps reach that up to `time_horizon` steps late. So
+    its stretch begins after that delay, and is of whole buffers: several where they are small.
+    """
+    kind, skip, steps = SCENES[scene], SKIP, STEPS
     if trainer != "ours":
-        buffer = unity_behavior(kind)["hyperparameters"]["buffer_size"]
-        steps = math.ceil(STEPS / buffer) * buffer
+        behavior = unity_behavior(kind)
+        buffer = behavior["hyperparameters"]["buffer_size"]
+        skip = max(SKIP, kind.arenas * kind.teams.count(0) * (behavior["time_horizon"] + 1))
+        steps = buffer * (1 if buffer > 10_000 else max(4, math.ceil(STEPS / buffer)))
     with tempfile.TemporaryDirectory() as folder:
         config = write_config(Path(folder, "config.yaml"), kind, True, {})
         command = [*([*TRAINER, "train"] if trainer == "ours" else PEER), *config]
-        return stretch(command, scene, SKIP * len(kind.teams), steps * len(kind.teams), pace)
+        return stretch(command, scene, skip * sides(scene), steps * sides(scene), pace)
 
 
 def held_to(pace: float, timing: dict) -> dict:
     """The peer and its one player take turns, so a slower player adds just its own time."""
     extra = max(1 / pace - timing["wall"] * (1 - timing["waits"]), 0)
     return timing | {"start": timing["start"] + timing["skipped"] * extra, "wall": timing["wall"] + extra}
+
+
+def seconds_for(steps: int, timing: dict) -> float:
+    skipped = timing["skipped"]
+    if steps < skipped:
+        return timing["first_step"] + (timing["start"] - timing["first_step"]) * steps / skipped
+    return timing["start"] + (steps - skipped) * timing["wall"]
 
 
 def stored_race(scene: str, trainer: str) -> dict | None:
@@ -63,11 +81,9 @@ class Entry:
 
     @classmethod
     def worked_out(cls, race: dict, timing: dict) -> "Entry":
-        """In self-play, a trainer counts the steps of only one team."""
-        teams, end = len(SCENES[race["scene"]].teams), race["steps_to_mark"] or math.inf
+        teams, end = sides(race["scene"]), race["steps_to_mark"] or math.inf
         points = [(point["steps"] * teams, point["score"]) for point in race["curve"] if point["steps"] <= end]
-        curve = [(timing["start"] + max(steps - timing["skipped"], 0) * timing["wall"], y) for steps, y in points]
-        return cls(curve, end < math.inf)
+        return cls([(seconds_for(steps, timing), score) for steps, score in points], end < math.inf)
 
     @property
     def seconds(self) -> float:
@@ -137,8 +153,8 @@ def draw(results: dict[str, dict], path: Path) -> None:
             style = {"color": COLORS[trainer], "label": trainer, "linewidth": 2}
             axes.plot(*zip(*entry.curve, strict=True), marker="o", markevery=[-1] * entry.reached, **style)
         axes.axhline(SCENES[scene].mark, color="grey", linestyle=":", linewidth=1, label="the mark")
-        axes.set(xticks=[10, 60, 600, 3600], xlim=(3, 1.5 * longest), ylabel="score" * (place % columns == 1))
-        axes.xaxis.set(major_formatter=FuncFormatter(duration), minor_formatter=NullFormatter())
+        axes.set(xticks=[10, 60, 600, 3600], xlim=(3, 1.5 * longest), ylabel="score" * ((place - 1) % columns == 0))
+        axes.xaxis.set(major_formatter=FuncFormatter(duration), minor_locator=NullLocator())
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(f"Time from the command, with the game held to {PACE} steps a second", fontsize="medium")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)

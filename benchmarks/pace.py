@@ -6,6 +6,7 @@ Both run over the wire on two cores, and want them to themselves. TRAINER_TEST_D
 import sys
 
 from benchmarks.harness import TRAINER, need, versions
+from benchmarks.scenes.player import PLAYABLE
 from benchmarks.scenes.scoring import unity_file
 from benchmarks.scenes.timing import PACE, stretch
 
@@ -39,8 +40,8 @@ def cost(scene: str, config: str, steps: int) -> dict:
 
 
 def waits(scene: str, config: str | None, steps: int) -> dict:
-    """In self-play only half of the steps are learned from, so twice as many are skipped."""
-    return stretch(train(config), scene, SKIP * (2 if scene == "Soccer" else 1), steps, PACE)
+    """In self-play only one team's steps are learned from, so more are skipped."""
+    return stretch(train(config), scene, SKIP * len(set(PLAYABLE[scene].teams)), steps, PACE)
 
 
 def show_costs() -> None:

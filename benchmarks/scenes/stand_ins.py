@@ -24,7 +24,7 @@ class StandIn(Scene):
     def begin(self, arena: int) -> None: ...
 
     def tick(self, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-        rewards += 0.01 * actions[:, 0]
+        rewards += 0.01 * actions.sum(axis=1)  # each counts, as a search for dead actions would take its time
         return self.rng.random(self.arenas) < 1 / (200 * self.period)
 
     def sense(self, arenas: np.ndarray) -> list[np.ndarray]:

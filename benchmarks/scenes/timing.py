@@ -45,8 +45,9 @@ def stretch(
 ) -> dict:
     """Start `command` in `tree` on the scene's player, let it make `skip` steps, and time so many more `steps`.
 
-    `start` is the seconds from the command to the end of the skipped steps. `wall` and `cpu` are seconds for a step,
-    the latter the trainer's alone. `waits` is the share of the time in which the player waited for an answer.
+    `first_step` and `start` are the seconds from the command to that step and to the end of the skipped ones. `wall`
+    and `cpu` are seconds for a step, the latter the trainer's alone. `waits` is the share of the time in which the
+    player waited for an answer.
     """
     kind = PLAYABLE[scene]
     end = max(skip + steps, (QUIET_TICKS + 2) * kind.arenas * len(kind.teams))  # past release 1.1's random play
@@ -70,5 +71,6 @@ def stretch(
     first, last = rows[np.searchsorted(rows[:, 0], [skip, end])]
     made, seconds, waited = last - first
     cpu = np.diff(np.interp([first[1], last[1]], *zip(*samples, strict=True))).item()
-    timed = {"start": first[1] - started, "wall": seconds / made, "cpu": cpu / made, "waits": waited / seconds}
+    timed = {"first_step": rows[0, 1] - started, "start": first[1] - started}
+    timed |= {"wall": seconds / made, "cpu": cpu / made, "waits": waited / seconds}
     return {"skipped": int(first[0])} | {key: float(f"{value:.4g}") for key, value in timed.items()}

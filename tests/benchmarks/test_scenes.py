@@ -9,6 +9,7 @@ os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling takes longer than t
 pytest.importorskip("numba")
 
 from agents import Mirror
+from benchmarks.headline import Entry, held_to, lead
 from benchmarks.scenes import SCENES, make, push_block
 from benchmarks.scenes.check import PlusOnly, unity_policy
 from benchmarks.scenes.env import SceneEnv
@@ -125,3 +126,15 @@ def test_unitys_own_model_plays_well(data_dir, scene, arenas, least):
 def test_a_goal_signal_is_read_from_unitys_message_and_a_stored_spec_keeps_it():
     spec = make("GridWorld").specs["GridWorld"]
     assert [sensor.goal for sensor in spec.from_dict(spec.to_dict()).sensors] == [False, True]
+
+
+def test_a_race_is_worked_out_from_its_stored_steps_and_a_timed_stretch():
+    """The player takes 0.5 ms of each step at full speed, and 2 ms at 500 a second. Soccer has two teams."""
+    timing = {"skipped": 1000, "first_step": 3.0, "start": 4.0, "wall": 0.001, "waits": 0.5}
+    curve = [{"steps": steps, "score": score} for steps, score in [(250, 0.5), (5500, 0.9), (9000, 1.0)]]
+    race = {"scene": "Soccer", "steps_to_mark": 5500, "curve": curve}
+    np.testing.assert_allclose(Entry.worked_out(race, timing).curve, [(3.5, 0.5), (14, 0.9)])
+    paced, capped = (Entry.worked_out(each, held_to(500, timing)) for each in (race, race | {"steps_to_mark": None}))
+    assert (paced.seconds, str(capped)) == (pytest.approx(30.5), "Over 48*")
+    assert lead([{"ours": paced, "mlagents-learn": capped}]) == "Over 1.6"
+    assert lead([{"ours": capped, "mlagents-learn": paced}]) == "Unknown"
