@@ -12,6 +12,7 @@ from contextlib import closing
 
 from benchmarks.harness import need
 
+PARTS = "short", "long", "fast", "training"
 SHORT, LONG = 3500, 17_500
 SCENE, TEST = "python:benchmarks.scenes:make scene=", "python:tests.support."
 PLAYER = "stand-in:"  # a scene of the tests' player
@@ -167,7 +168,7 @@ def training(game: str, steps: int, seed: int, mistake: str | None = None, argum
     return {"said": said, "microseconds_a_step": round(1e6 * spent[0] / steps, 1), "cpu_share": round(share, 4)}
 
 
-def main(parts: tuple[str, ...] = ("short", "long", "fast", "training")) -> None:
+def main(parts: tuple[str, ...] = PARTS) -> None:
     for part, steps, seeds in (("short", SHORT, 2), ("long", LONG, 1)):
         for trial in ("false_alarms", "misses") if part in parts else ():
             need("findings", f"findings:{trial}", steps=steps, seeds=seeds)
@@ -181,4 +182,4 @@ def main(parts: tuple[str, ...] = ("short", "long", "fast", "training")) -> None
 
 
 if __name__ == "__main__":
-    main(tuple(sys.argv[1:]))
+    main(tuple(sys.argv[1:]) or PARTS)
