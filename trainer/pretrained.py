@@ -10,10 +10,11 @@ from brains.brain import Brain, BrainSet
 from brains.changes import SpecChange
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from brains.trees import find
+from brains.trees import find, merge
 from trainer import restore
 from trainer.config import RunConfig
 from trainer.config.behavior import MODELS
+from trainer.config.parameters import behavior_name
 from trainer.models import Model, Models, holds_models
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.teaching import AdaptedModel, Teacher, give_teacher
@@ -39,7 +40,8 @@ class Pretrained:
             kind = find(source.config, ("behaviors", name, "trainer_type"))
             return {"trainer_type": kind} if kind in MODELS else {}  # `auto` might choose another
         model = source and self._model(source, name, behaviours)
-        is_free = self._config.behavior(name).trainer_type == "auto"
+        written = merge(self._config.default_settings, self._config.behaviors.get(behavior_name(name), {}))
+        is_free = written.get("trainer_type", "auto") == "auto"
         return {"network_settings": {"memory": {}}} if model and model.memory_size and is_free else {}
 
     def start(self, brain: Brain, behaviours: Collection[str]) -> None:
@@ -51,6 +53,7 @@ class Pretrained:
             if restore.can_copy(source, brain, trusted) or not self._has_game or not _is_pupil(brain):
                 restore.take_weights(source, brain, trusted)  # which says why not, if it cannot
             else:
+                log.info("%s: %s.", source.path, restore.why_not_copied(source, brain))
                 self._teach(brain, _exported(source, name, trusted), source.specs[name])
         elif source and not (model := self._model(source, name, behaviours)):
             log.warning("%r starts afresh, as %s lacks it. %s", name, source.path, suggest(name, source.files))

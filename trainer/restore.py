@@ -96,7 +96,7 @@ def take_weights(stored: Checkpoint, brain: Brain, trusted: bool = False) -> Non
     try:
         jobs = _copying(stored, brain, trusted)
     except Mismatch:
-        raise UserError(f"{stored.path}: {_other_network(stored, brain)}") from None
+        raise UserError(f"{stored.path}: {why_not_copied(stored, brain)}. Use what it was trained with.") from None
     with stored.blamed():
         for job in jobs:
             job()
@@ -148,7 +148,7 @@ def _copy(state: Tree, agent: Agent) -> None:
     skip_the_random_start(agent, state)
 
 
-def _other_network(stored: Checkpoint, brain: Brain) -> str:
+def why_not_copied(stored: Checkpoint, brain: Brain) -> str:
     """Why its weights cannot be copied, by the settings that differ."""
     agent, name = brain.agents[0], brain.name
     trees = stored.run_config.behavior(name).spelled_out(), describe_agent(agent)
@@ -158,7 +158,7 @@ def _other_network(stored: Checkpoint, brain: Brain) -> str:
     causes = [f"{key} was {old[key]} and is {new[key]}" for key in keys]
     change = _change(stored, name, agent.spec)
     cause = ", ".join(causes) or (f"the game has changed ({change})" if not change.is_none else "it has other layers")
-    return f"the weights of {name!r} do not fit this network, as {cause}. Use what it was trained with."
+    return f"the weights of {name!r} do not fit this network, as {cause}"
 
 
 def _change(stored: Checkpoint, name: str, spec: Any) -> SpecChange:

@@ -167,6 +167,14 @@ def test_a_run_is_copied_where_it_fits_and_teaches_a_team_where_not():
     assert agent.learner.updates > 2 * (150 - 60) / 8
 
 
+def test_a_model_with_a_memory_gets_a_pupil_with_one_unless_the_user_chooses():
+    taught(Dials(), None, 10, config("r2d2"), run_id="old")
+    for kind, remembers in ("auto", True), ("dqn", False):
+        settings = {"default_settings": {"trainer_type": kind, "hyperparameters": {"buffer_size": 100}}}
+        agent, _ = taught(Dials(), "old/Dials.onnx", 20, settings)
+        assert (agent.policy.memory_size > 0, agent.teacher.source.endswith("Dials.onnx")) == (remembers, True)
+
+
 def test_a_results_folder_of_mlagents_learn_teaches_a_game_that_has_changed(caplog):
     write_model("results/ppo/Dials/Dials-90.onnx", -np.eye(3))
     write_model("results/ppo/Dials/Dials-500.onnx")

@@ -328,5 +328,6 @@ class Teaching:
         return {name: teacher.state_dict() for name, teacher in self._teachers().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name in filter(state.__contains__, self._brain_set.names()):
-            give_teacher(self._brain_set[name], Teacher.from_state(state[name]))
+        for name, brain in self._brain_set:
+            if name in state or teacher_of(brain):
+                give_teacher(brain, Teacher.from_state(state[name]) if name in state else None)
