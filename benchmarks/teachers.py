@@ -1,7 +1,7 @@
 """`--initialize-from` with a model that teaches, on the rebuilt scenes, each beside the same run without a teacher.
 
-Scores are those of exported models. TRAINER_TEST_DATA names Unity's files. HALF_TRAINED names a PushBlock-STEPS.onnx
-of mlagents-learn, as `python -m benchmarks.scenes race PushBlock --trainer mlagents-learn --keep FOLDER` leaves them.
+Scores are those of exported models. TRAINER_TEST_DATA names Unity's files. HALF_TRAINED names a 3DBallHard-STEPS.onnx
+of mlagents-learn, as `python -m benchmarks.scenes race 3DBallHard --trainer mlagents-learn --keep FOLDER` leaves.
 """
 
 import os
@@ -79,4 +79,4 @@ def main() -> None:
             measure(scene=scene, teacher=None, marks=marks[:3], settings=settings)
     if "HALF_TRAINED" in os.environ:
         for teacher in Path(os.environ["HALF_TRAINED"]).name, None:
-            measure(scene="PushBlock", teacher=teacher, marks=[10_000, 20_000, 40_000, 60_000], settings={})
+            measure(scene="3DBallHard", teacher=teacher, marks=[5000, 10_000, 15_000], settings={})

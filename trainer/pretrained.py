@@ -111,7 +111,7 @@ class Pretrained:
 
 
 def _is_pupil(brain: Brain) -> bool:
-    return all(isinstance(agent, Pupil) and agent.spec for agent in brain.agents)
+    return all(agent.spec and isinstance(agent, Pupil) for agent in brain.agents)
 
 
 def _exported(stored: Checkpoint, name: str, trusted: bool) -> Model:

@@ -241,7 +241,7 @@ def test_a_teammate_of_the_teacher_earns_nothing_for_the_pupil():
 def test_an_episode_without_end_is_taken_over_and_teaching_ends():
     teacher = Teacher(Path(write_model()).read_bytes(), SPEC, "model")
     assert advise(teacher, [0]) + advise(teacher, [teaching.LONGEST_EPISODE]) == [True, False]
-    reasons = [teacher.advance(50 * look, lambda: {0: 9999}) for look in range(TRACE + 2)]
+    reasons = [teacher.advance(50 * look, "Dials", lambda: {"Dials": {0: 9999}}) for look in range(TRACE + 2)]
     assert [reason is None for reason in reasons] == [True] * (TRACE - 1) + [False, True, True]
 
 

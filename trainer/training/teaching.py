@@ -201,11 +201,11 @@ class Teacher:
         self._copies.discard(copy)
         return did
 
-    def advance(self, steps: int, running: Callable[[], Mapping[int, int]]) -> str | None:
+    def advance(self, steps: int, name: str, running: Callable[[], Running]) -> str | None:
         """Compare the scores, if that is due. When ordinary learning first takes over, returns the reason."""
         if steps < self._next_look:
             return None
-        self._next_look, progress, open_episodes = steps + LOOK_STEPS, self.progress, running()
+        self._next_look, progress, open_episodes = steps + LOOK_STEPS, self.progress, running().get(name, {})
         if self._held & open_episodes.keys():  # a mean without them would favour short episodes
             return None
         new = self._scores.count - self._compared
@@ -302,7 +302,7 @@ class Teaching:
                     "%s teaches %r until the pupil plays as well. Scores are the pupil's alone.", teacher.source, name
                 )
             at = f"{steps[name]:,}"
-            if reason := teacher.advance(steps[name], lambda name=name: running().get(name, {})):
+            if reason := teacher.advance(steps[name], name, running):
                 log.info("Teaching of %r ends at step %s, as %s. Ordinary learning goes on.", name, at, reason)
             if teacher.is_passed:
                 give_teacher(self._brain_set[name], None)
