@@ -42,9 +42,9 @@ def slow_player(folder: Path, agents: int = 4) -> Path:
 CASES = {
     "A slow player": (slow_player, 2400, [], FEWER_UPDATES),
     "A fast player, with a camera": (lambda folder: write_build(folder, "Camera"), 4000, [], MORE_INSTANCES),
-    "A slow game in the process": (lambda _: "python:benchmarks.advice:Slow", 1600, [], MORE_INSTANCES),
+    "A slow game in the process": (lambda _: "python:benchmarks.advice:Slow", 3000, [], MORE_INSTANCES),
     "A fast game in the process": (lambda _: "gym:Pendulum-v1", 6000, [], None),
-    "A slow player on one actor": (slow_player, 2400, ["--actors", "1"], None),
+    "A slow player on one actor": (slow_player, 4000, ["--actors", "1"], None),
 }
 
 
