@@ -51,11 +51,11 @@ def from_model(scene: str, teacher: str | None, marks: list[int], settings: dict
     return row | (_described(scene, model, seed) if model else {})
 
 
-def from_run(scene: str, steps: int, pupils: dict, seed: int) -> dict:
-    """A run with the defaults teaches `pupils`, each of which is its marks and its settings."""
+def from_run(scene: str, steps: int, settings: dict, pupils: dict, seed: int) -> dict:
+    """A run with these `settings` teaches `pupils`, each of which is its marks and its settings."""
     with tempfile.TemporaryDirectory() as temporary:
         run = Path(temporary) / "teacher"
-        teacher = _train(run, scene, seed, [steps], {}, None)
+        teacher = _train(run, scene, seed, [steps], settings, None)
         rows = {name: _train(run.with_name(name), scene, seed + 1, *own, run) for name, own in pupils.items()}
     return {"teacher_score": teacher["scores"][steps], "teacher_bytes": teacher["bytes"], "taught": rows}
 
@@ -63,17 +63,18 @@ def from_run(scene: str, steps: int, pupils: dict, seed: int) -> dict:
 def main() -> None:
     measure = partial(need, "teachers", "teachers:from_model", seed=SEED)
     pupils = {
-        "small": ([10_000, 20_000, 40_000], {"network_settings.hidden_units": 12}),
-        "r2d2": ([10_000, 20_000], {"trainer_type": "r2d2"}),
+        "small": ([20_000, 40_000], {"network_settings.hidden_units": 32}),
+        "r2d2": ([15_000], {"trainer_type": "r2d2"}),
     }
-    need("teachers", "teachers:from_run", scene="PushBlock", steps=50_000, pupils=pupils, seed=SEED)
+    wide = {"network_settings.hidden_units": 256}  # as Unity's model of this scene is
+    need("teachers", "teachers:from_run", scene="PushBlock", steps=50_000, settings=wide, pupils=pupils, seed=SEED)
     for marks, settings in pupils.values():
         measure(scene="PushBlock", teacher=None, marks=marks, settings=settings, seed=SEED + 1)
     if "TRAINER_TEST_DATA" in os.environ:
         for scene, marks, settings in [
             ("Hallway", [5000, 10_000, 15_000, 30_000], dict(SCENES["Hallway"].needs)),
             ("Sorter", [5000, 10_000, 15_000], {}),
-            ("3DBallHard", [5000, 10_000, 15_000], {"network_settings.hidden_units": 16}),
+            ("3DBallHard", [5000], {"network_settings": {"hidden_units": 12, "num_layers": 1}}),
         ]:
             measure(scene=scene, teacher="unity", marks=marks, settings=settings)
             measure(scene=scene, teacher=None, marks=marks[:3], settings=settings)
