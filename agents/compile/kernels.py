@@ -4,12 +4,12 @@ A formula of our own belongs here only if `python -m benchmarks kernels` shows t
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tag, Tensor
 
 from agents.compile.nests import map_tensors
 
@@ -45,11 +45,25 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     call: Callable[[], Any] = partial(operator._op, *arguments, **keywords)
     if operator._schema.is_mutable:
         return [call]
+    if isinstance(result, Tensor) and (writing := _overload_with_out(operator)):
+        return [partial(writing._op, *arguments, **keywords, out=result)]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     if name == "mkldnn_rnn_layer":  # the mode decides whether it leaves a workspace for its backward pass
         call = torch.set_grad_enabled(result[-1] is not None)(call)
     return [partial(_copy_results, call, result)]
+
+
+@cache
+def _overload_with_out(operator: Any) -> Any:
+    """The operator's twin that writes into `out`, if it has one. That saves making a large result and copying it."""
+
+    def signature(overload: Any) -> list[tuple[str, str]]:
+        return [(each.name, str(each.type)) for each in overload._schema.arguments]
+
+    wanted, packet = [*signature(operator), ("out", "Tensor")], operator.overloadpacket
+    overloads = [getattr(packet, name) for name in packet.overloads()]
+    return next((each for each in overloads if signature(each) == wanted and Tag.generated not in each.tags), None)
 
 
 def _copy_results(call: Callable[[], Any], results: Any) -> None:
