@@ -24,8 +24,8 @@ _UNUSED = {  # by algorithm, the hyperparameters that it stored and has no longe
 # Where a release's defaults differ from today's.
 _EXPLORATION_1_1 = {"exploration_persistence": 1, "exploration_half_life": 2000}
 _DEFAULTS_1_1: dict[str, Tree] = {
-    "*": {"hyperparameters": {"scale_rewards": False}},
-    "dqn": {"hyperparameters": {"draw_temperature": 0.0, **_EXPLORATION_1_1}},
+    "*": {"hyperparameters": {"scale_rewards": False}, "network_settings": {"camera_attention": False}},
+    "dqn": {"hyperparameters": {"draw_temperature": 0.0, "double": True, **_EXPLORATION_1_1}},
     "apex": {"hyperparameters": {"draw_temperature": 0.0}},
     "r2d2": {"hyperparameters": _EXPLORATION_1_1},
 }

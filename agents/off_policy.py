@@ -205,7 +205,11 @@ class OffPolicyAgent(Agent):
         replay = make_replay(layout.dtype, capacity, exponent, layout.stacks, getattr(hyper, "recency", 0.0))
         bounds = ValueBounds(self.gamma, self.windows.reward_strength, hyper.clip_targets)
         bonus = self.curiosity.bonus if self.curiosity else None
-        return self.sampler_class(replay, layout, self.windows, self.policy, self.reflection, bounds, bonus, rng)
+        # Most of a buffer sensor is padding as a rule. Only our own layers and losses are known to do without it.
+        unpadded = self.network.encoder.pooled if asks_for_tracing(self) and self.device.type == "cpu" else ()
+        return self.sampler_class(
+            replay, layout, self.windows, self.policy, self.reflection, bounds, bonus, rng, unpadded
+        )
 
     def _settle(self, values: Tree) -> None:
         """Write down what only the game or a checkpoint could decide, so that the settings tell what is used."""

@@ -20,7 +20,7 @@ _UNADORNED: Tree = {
         "importance_schedule": "constant",
         "exploration_persistence": 1,
     },
-    "network_settings": {"normalize": False, "subtract_mean_image": False, "layer_norm": False},
+    "network_settings": dict.fromkeys(["normalize", "subtract_mean_image", "camera_attention", "layer_norm"], False),
 }
 
 _PAPERS: dict[str, Tree] = {
@@ -89,8 +89,12 @@ _BOARD: Tree = {"network_settings": {"board": True}, "hyperparameters": {"batch_
 # By name, and then by algorithm. "*" is any algorithm.
 PRESETS: dict[str, dict[str, Tree]] = {
     "paper": {algorithm: merge(_UNADORNED, own) for algorithm, own in _PAPERS.items()},
-    # With images, half the batch learns a little less from a step, and more in a second.
-    "camera": {algorithm: {"hyperparameters": {"batch_size": 32}} for algorithm in ("dqn", "apex", "sac")},
+    # With images, half the batch and one pass fewer learn a little less from a step, and more in a second.
+    "camera": {
+        "dqn": {"hyperparameters": {"batch_size": 32, "double": False}},
+        "apex": {"hyperparameters": {"batch_size": 32}},
+        "sac": {"hyperparameters": {"batch_size": 32}},
+    },
     "teams": {"*": {"team_credit": True}},
     "turns": {
         "dqn": merge(_TURNS, _BEST_MOVES),

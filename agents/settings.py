@@ -123,6 +123,9 @@ class NetworkSettings(Model):
     subtract_mean_image: bool = Field(
         True, description="Subtract its running mean from a camera that has the default encoder."
     )
+    camera_attention: bool = Field(
+        True, description="From an image of 36 pixels a side or more, find where things are. Off, convolve all of it."
+    )
     layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile.adam import can_learn
+from agents.networks.attention import halved
 from agents.networks.axes import Axis
 from agents.networks.context import Context
 from agents.networks.encoders import Encoder
@@ -32,7 +33,7 @@ class Network(nn.Module):
         vectors = {index: s for index, s in enumerate(spec.sensors) if s.kind == "vector" and s.size}
         normalized = vectors if settings.normalize else {}
         self.normalizers = nn.ModuleDict({str(index): Normalizer(s.shape, True) for index, s in normalized.items()})
-        self.encoder = Encoder(spec, {**settings.encoders, **encoders})
+        self.encoder = Encoder(spec, {**settings.encoders, **encoders}, settings.camera_attention)
         cameras = {index: s for index, s in enumerate(spec.sensors) if s.kind == "camera" and s.size}
         self._cameras = {str(index): s for index, s in cameras.items() if index not in self.encoder.custom}
         if settings.subtract_mean_image:
@@ -46,6 +47,8 @@ class Network(nn.Module):
         """Those that weights bring with them, as they only mean the same with what they were trained with."""
         means = [f"normalizers.{index}.mean" in weights for index in self._cameras]
         marked = {"layer_norm": "layer_norm" in weights} if "layer_norm" in self._buffers else {}  # or a user's layer
+        if self.encoder.large:
+            marked["camera_attention"] = f"encoder.parts.{self.encoder.large[0]}.regions" in weights
         return marked | ({"subtract_mean_image": any(means)} if means else {})
 
     def differs_from(self, weights: Mapping[str, Any]) -> bool:
@@ -55,6 +58,8 @@ class Network(nn.Module):
         """Take on the form that these weights were trained in."""
         one, brought = next(self.parameters()).new_ones(()), self.settings_of(weights)
         subtract_mean_image = brought.get("subtract_mean_image")
+        if brought.get("camera_attention", False) != bool(self.encoder.attended):
+            self._swap_camera_encoders(weights, one.device)
         for place, module in list(self.named_modules()):
             if isinstance(module, Context):
                 for key in [key for key in module if f"{place}.{key}.weight" not in weights]:
@@ -75,15 +80,25 @@ class Network(nn.Module):
                 del self.normalizers[index]
         return self
 
+    def _swap_camera_encoders(self, weights: Mapping[str, Any], device: torch.device) -> None:
+        """The layers that read the encoder get as many inputs as it then has."""
+        before = self.encoder.width
+        self.encoder.set_attention(not self.encoder.attended, device)
+        for name, parameter in self.named_parameters():
+            shape = np.shape(weights.get(name))
+            if len(shape) == parameter.ndim and sum(shape) - sum(parameter.shape) == self.encoder.width - before:
+                parameter.data = parameter.new_zeros(shape)
+
     def axes(self) -> Iterator[Axis]:
         """Each axis of a weight that stands for sensors or actions. A subclass adds those of its own layers."""
         return self.encoder.axes()
 
     @property
     def work(self) -> int:
-        """Roughly the multiply-adds for one observation. Convolutions spend about a hundred on each pixel."""
-        pixels = sum(sensor.size for sensor in self.encoder.sensors if sensor.kind == "camera")
-        return sum(each.numel() for each in self.parameters()) + 100 * pixels
+        """Roughly the multiply-adds for one observation. On a pixel, convolutions spend 100 and attention 25."""
+        cameras = {index: s.size for index, s in enumerate(self.encoder.sensors) if s.kind == "camera"}
+        on_pixels = sum(size * (25 if index in self.encoder.attended else 100) for index, size in cameras.items())
+        return sum(each.numel() for each in self.parameters()) + on_pixels
 
     @property
     def activations(self) -> int:
@@ -144,6 +159,9 @@ class Network(nn.Module):
 
     def features(self, sensors: Sequence[Tensor]) -> Tensor:
         """All sensors as one row [N, encoder.width]."""
+        sensors = list(sensors)
+        for index in self.encoder.attended:  # first of all, so that the rest has a quarter of the pixels
+            sensors[index] = halved(sensors[index], self.encoder.sensors[index].white)
         if self.encoder.is_plain and not torch.jit.is_tracing():
             # Convolutions are up to twice as fast with the channels last, and bytes are the cheapest to move there.
             sensors = [x.contiguous(memory_format=torch.channels_last) if _is_image(x) else x for x in sensors]

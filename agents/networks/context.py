@@ -24,7 +24,7 @@ class GoalGate(Context):
 
     def __init__(self, goals: Sequence[slice], width: int) -> None:
         super().__init__()
-        self._goals = list(goals)
+        self._goals = goals
         if goals:
             self["scale"] = nn.Linear(sum(span.stop - span.start for span in goals), width, bias=False)
 

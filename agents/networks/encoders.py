@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.compile import is_traceable
+from agents.networks.attention import SpatialAttention
 from agents.networks.axes import Entries, Entry, Reads, inputs_of
 from agents.networks.context import Context
 from brains.errors import UserError
@@ -19,10 +20,15 @@ from brains.specs import BrainSpec, Sensor
 _claimed: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 
 
-def camera_encoder(shape: tuple[int, ...]) -> nn.Module:
-    """Convolutions that suit the picture's size."""
-    channels, side = shape[0], min(shape[1:])
-    if side >= 36:
+def is_large(camera: Sensor) -> bool:
+    """In a smaller image, such as a board, each pixel has a meaning of its own."""
+    return min(camera.shape[1:]) >= 36
+
+
+def convolutions(camera: Sensor) -> nn.Module:
+    """Those that suit the image's size."""
+    channels, side = camera.shape[0], min(camera.shape[1:])
+    if is_large(camera):
         plan = [(16, 8, 4), (32, 4, 2)]  # (channels, kernel, stride)
     elif side >= 16:
         plan = [(16, 4, 2), (32, 3, 2)]
@@ -63,7 +69,7 @@ class EntityEncoder(nn.Module):
         return [1.0] * width + [1 / count] * width
 
     def forward(self, entities: Tensor, own: Tensor | None) -> Tensor:  # [N, entities, features], [N, own]
-        count, features, width = self._sizes
+        (most, features, width), count = self._sizes, int(entities.shape[1])  # a batch may leave padding out
         present = (entities.abs().amax(dim=2, keepdim=True) > 0).float()  # [N, entities, 1]
 
         def for_all(name: str, values: Tensor | None) -> Tensor:  # [N, 1, width]
@@ -78,38 +84,65 @@ class EntityEncoder(nn.Module):
         if "others" in self.context:
             second = second + for_all("others", first.amax(dim=1))
         second = second.relu() * present
-        return torch.cat([second.amax(dim=1), second.mean(dim=1)], dim=1)  # [N, 2 width]
+        return torch.cat([second.amax(dim=1), second.mean(dim=1) * (count / most)], dim=1)  # [N, 2 width]
 
 
 class Encoder(nn.Module):
     """An encoder for each sensor, side by side. Vectors pass as they are.
 
     `custom` gives, by sensor name or index, a module, or a class or MODULE:CLASS that makes one from the shape.
+    With `attention`, large cameras get `SpatialAttention` in place of convolutions.
     """
 
     captures = True
 
-    def __init__(self, spec: BrainSpec, custom: Mapping[str | int, Any]) -> None:
+    def __init__(self, spec: BrainSpec, custom: Mapping[str | int, Any], attention: bool = False) -> None:
         super().__init__()
         self.sensors = spec.sensors
         chosen = {spec.sensor_index(key, "network_settings.encoders"): value for key, value in custom.items()}
         self._vectors = [index for index, s in enumerate(spec.sensors) if s.kind in ("vector", "one_hot") and s.size]
         own = sum(spec.sensors[index].size for index in self._vectors)
-        self.parts = nn.ModuleList(_encoder(s, chosen.get(index), own) for index, s in enumerate(spec.sensors))
+        cameras = {index: s for index, s in enumerate(spec.sensors) if s.kind == "camera" and s.size}
+        self.large = [index for index, s in cameras.items() if is_large(s) and index not in chosen]
+        self.parts = nn.ModuleList(
+            SpatialAttention(s.shape) if attention and index in self.large else _encoder(s, chosen.get(index), own)
+            for index, s in enumerate(spec.sensors)
+        )
         self.custom = set(chosen)  # indices of sensors
         self.is_plain = all(is_traceable(self.parts[index]) for index in chosen)  # so it takes any memory layout
         self.eval()
         if not any(sensor.size for sensor in spec.sensors):
             raise UserError(f"Behaviour {spec.name!r} observes nothing. Use --agent {spec.name}=random.")
-        with torch.no_grad():
-            try:
-                rows = self._rows([torch.zeros(2, *sensor.shape) for sensor in spec.sensors])
-            except (RuntimeError, TypeError) as error:
-                raise UserError(f"An encoder does not fit {spec.name!r}, with {spec}: {error}") from error
-        edges = list(accumulate((row.shape[1] for row in rows), initial=0))
-        spans = zip([sensor for sensor in spec.sensors if sensor.size], pairwise(edges), strict=True)
-        self.width, self.goals = edges[-1], [slice(*span) for sensor, span in spans if sensor.goal]  # their columns
+        self.goals: list[slice] = []  # their columns. Goal gates hold this very list
+        try:
+            self._measure()
+        except (RuntimeError, TypeError) as error:
+            raise UserError(f"An encoder does not fit {spec.name!r}, with {spec}: {error}") from error
+
+    @torch.no_grad()
+    def _measure(self, device: torch.device | None = None) -> None:
+        rows = self._rows([torch.zeros(2, *sensor.shape, device=device) for sensor in self.sensors])
         self._widths = [row.shape[1] for row in rows]
+        edges = list(accumulate(self._widths, initial=0))
+        spans = zip([sensor for sensor in self.sensors if sensor.size], pairwise(edges), strict=True)
+        self.width, self.goals[:] = edges[-1], [slice(*span) for sensor, span in spans if sensor.goal]
+
+    @property
+    def attended(self) -> list[int]:
+        """The indices of the sensors that have `SpatialAttention`."""
+        return [index for index in self.large if isinstance(self.parts[index], SpatialAttention)]
+
+    @property
+    def pooled(self) -> list[int]:
+        """The indices of the buffer sensors whose padding makes no difference."""
+        return [index for index, part in enumerate(self.parts) if isinstance(part, EntityEncoder)]
+
+    def set_attention(self, attention: bool, device: torch.device) -> None:
+        """Give the large cameras new encoders of that kind. The `width` changes."""
+        for index in self.large:
+            camera = self.sensors[index]
+            self.parts[index] = (SpatialAttention(camera.shape) if attention else convolutions(camera)).to(device)
+        self.eval()._measure(device)
 
     def entries(self) -> list[Entry]:
         """What each of its `width` columns stands for."""
@@ -127,7 +160,8 @@ class Encoder(nn.Module):
             if isinstance(part, EntityEncoder):
                 yield from part.reads(inputs_of(sensor, index), own)
             elif sensor.kind == "camera" and sensor.size and index not in self.custom:
-                yield Reads(next(part.parameters()), 1, inputs_of(sensor, index))
+                first = next(layer for layer in part.modules() if isinstance(layer, nn.Conv2d))
+                yield Reads(first.weight, 1, inputs_of(sensor, index))
 
     def forward(self, sensors: Sequence[Tensor]) -> Tensor:
         """[N, width] from float [N, *shape] each, with cameras in 0..1."""
@@ -171,7 +205,7 @@ def references_to(encoders: Mapping[str | int, Any]) -> dict[str, str]:
 def _encoder(sensor: Sensor, custom: Any, own: int) -> nn.Module:
     if custom is None:
         if sensor.kind == "camera" and sensor.size:
-            return camera_encoder(sensor.shape)
+            return convolutions(sensor)
         return EntityEncoder(sensor.shape, own) if sensor.kind == "buffer" and sensor.size else nn.Identity()
     place = f"network_settings.encoders.{sensor.name}"
     if isinstance(custom, str):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.networks.attention import halved
 from brains.specs import Sensor
 
 LIMIT = 5.0  # deviations, at which values are clipped
@@ -94,4 +95,7 @@ class MeanImage(nn.Module):
             self.mean.lerp_(seen.to(self.mean), len(pictures) / (count + len(pictures)))
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return pictures - self.mean
+        if pictures.shape[2] == self.mean.shape[1]:
+            return pictures - self.mean
+        mean = halved(self.mean[None].contiguous())  # as the images are
+        return pictures - (torch.tensor(mean.tolist()) if torch.jit.is_tracing() else mean)

@@ -68,7 +68,7 @@ class QHead(ValueMLP):
         """A gate multiplies it by a linear function of the inputs."""
         if not (self.gate and self.layer_norm):
             return super()._first_hidden(hidden, x)
-        return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(self._widths[0], 1))) + 1)
+        return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(len(self.weights[0]), 1))) + 1)
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = super().forward(x)

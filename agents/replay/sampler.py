@@ -1,6 +1,6 @@
 """From a replay's items to the batches that a loss takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -48,11 +48,12 @@ class Sampler:
     bounds: ValueBounds
     bonus: Bonus | None
     rng: np.random.Generator
+    unpadded: Collection[int] = ()  # as a `View` takes them
 
     def __post_init__(self) -> None:
-        self.views = [View(self.replay, self.layout)]
+        self.views = [View(self.replay, self.layout, None, self.unpadded)]
         if self.reflection:
-            self.views.append(View(self.replay, self.layout, self.reflection))
+            self.views.append(View(self.replay, self.layout, self.reflection, self.unpadded))
 
     def sample(self, count: int, beta: float = 1.0, learn: bool = False) -> Sample:
         """With `learn`, the bonus learns from these items."""

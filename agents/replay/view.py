@@ -1,5 +1,6 @@
 """A replay's frames as they were played, or as the mirrored life would have left them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,14 @@ class View:
     replay: Replay
     layout: FrameLayout
     reflection: Reflection | None = None
+    unpadded: Collection[int] = ()  # the buffer sensors that may come with fewer entities than their shape has
 
     def sensors(self, rows: np.ndarray) -> tuple[Array, ...]:
         sensors = tuple([self.replay.read_for_update(name, rows) for name in self.layout.sensor_fields])
-        return self.reflection.sensors(sensors) if self.reflection else sensors
+        sensors = self.reflection.sensors(sensors) if self.reflection else sensors
+        if not self.unpadded:
+            return sensors
+        return tuple(without_padding(each) if index in self.unpadded else each for index, each in enumerate(sensors))
 
     def masks(self, rows: np.ndarray) -> np.ndarray | None:
         if not self.layout.masked:
@@ -34,3 +39,9 @@ class View:
 
     def memory(self, rows: np.ndarray) -> np.ndarray:
         return self.replay.frames["memory"][rows, 1 if self.reflection else 0]
+
+
+def without_padding(entities: np.ndarray) -> np.ndarray:
+    """[..., entities, features], up to the last entity that any row has: to a power of 2, so that shapes are few."""
+    used = np.flatnonzero(entities.any(axis=tuple(range(entities.ndim - 2))).any(axis=1))
+    return entities[..., : 1 << int(used.max(initial=0)).bit_length(), :]
