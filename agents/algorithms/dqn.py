@@ -10,6 +10,8 @@ from torch import Tensor
 
 from agents.acting.blending import Blend
 from agents.acting.policies import QPolicy
+from agents.learning import temperature
+from agents.learning.optimizer import Outcome
 from agents.losses import Loss, cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
 from agents.networks.base import Network
 from agents.networks.board import BoardNetwork
@@ -39,7 +41,7 @@ class QHyperparameters(Hyperparameters):
 
 
 class Drawing(Model):
-    """Not for a recurrent network, whose model must note the action that was played, and cannot know which that is."""
+    """Not for a recurrent network: on Hallway it helped a poor brain, and cost a good one some of its score."""
 
     draw_temperature: float = Field(
         0.2, ge=0, description="How freely a trained brain draws among nearly tied choices. At 0 it takes the best."
@@ -121,6 +123,14 @@ class DQNAgent(OffPolicyAgent):
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
         return cross_entropy(online(batch.s_tm1) / self.unit, batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)
+
+    def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
+        outcome = super().learn(batch, weights)
+        if not (factor := getattr(self.hyperparameters, "draw_temperature", 0.0)):
+            self.network.draw_temperature.zero_()
+        elif self.num_updates % temperature.PERIOD == 1 and batch.recorded is None:  # imitation has no TD errors
+            temperature.follow(self.network, batch, outcome.errors, factor, self.num_updates)
+        return outcome
 
     def q_values(self, state: Any) -> np.ndarray:
         """The values [N, A] of each branch's choices, minus infinity where forbidden."""

@@ -6,11 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from agents.compile import is_traceable
-from agents.compile.nests import copied_to
 from agents.learning.copies import NetworkCopy, averaging_share
 from agents.learning.optimizer import Optimizer, Outcome
 from agents.losses import Loss
@@ -19,9 +17,6 @@ from agents.settings import Hyperparameters
 from brains.errors import UserError
 
 UNITS = 1e-18, 1e18  # the least and most, whose squares float32 can hold
-MOST_OF_LEAD = 0.15  # a choice that trails by the usual lead is then drawn once in 800 times, or less
-ERROR_PERIOD = 7  # updates between two looks at the errors: a prime, as batches of several kinds take turns
-ERROR_MEMORY = 256  # updates over which they are averaged
 
 
 class Objective(NamedTuple):
@@ -148,25 +143,7 @@ class Learner:
             self.target.sync()
         if self.average:
             self.average.sync(averaging_share(self.updates, self._settings.averaged_updates))
-        if self.updates % ERROR_PERIOD == 1 and batch.recorded is None:  # imitation's errors are no TD errors
-            self._follow_errors(outcome.errors, batch)
         return outcome
-
-    def _follow_errors(self, errors: np.ndarray, batch: Any) -> None:
-        """Values that differ by far less than they err are as good as tied, so play draws among them.
-
-        Always taking the highest would repeat a chance ranking for ever, as in turning left and right on one spot.
-        Chance in the game makes errors large too, so the temperature also stays far below the best choice's usual lead.
-        """
-        temperature, factor = self.network.draw_temperature, getattr(self._settings, "draw_temperature", 0.0)
-        if not factor:
-            temperature.zero_()
-        elif np.isfinite(errors).all():
-            with torch.no_grad():
-                q = self.network(copied_to(temperature.device, batch.s_tm1))  # [B, A]
-            lead = (q.amax(dim=1) - q.mean(dim=1)).median().nan_to_num()
-            share = max(1 / (1 + self.updates // ERROR_PERIOD), ERROR_PERIOD / ERROR_MEMORY)
-            temperature.lerp_((lead * MOST_OF_LEAD).clamp(max=factor * float(np.median(errors))), share)
 
     def measure(self, batch: Any, weights: np.ndarray | None = None) -> Outcome:
         """What `update` would return. Nothing changes but the gradient."""

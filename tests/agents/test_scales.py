@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from agents import DQNAgent
+from agents.learning.temperature import fitting_temperature
 from agents.losses import Loss
 from agents.networks.mlp import GAIN_PACE
 from agents.networks.normalizer import Normalizer
@@ -137,3 +138,9 @@ def test_weights_that_were_trained_with_a_clip_keep_it():
     assert np.ptp(agent.q_values(far), axis=0).all()
     agent.set_weights({name: each for name, each in agent.get_weights().items() if "squashes" not in name})
     assert not np.ptp(agent.q_values(far), axis=0).any()
+
+
+def test_the_draw_temperature_by_worked_values():
+    q, errors = torch.tensor([[1.0, 0.0, -20.0]] * 3), np.array([1.0, 2.0, 9.0])
+    assert fitting_temperature(0.2, errors, q, None) == pytest.approx(0.4)
+    assert fitting_temperature(0.2, errors, q, q > -20) == pytest.approx(0.15 * 0.5)  # a forbidden choice is no rival
