@@ -17,6 +17,7 @@ NAMES = [
     "classic",
     "defaults",
     "cameras",
+    "tuning",
     "kernels",
     "turns",
     "teams",

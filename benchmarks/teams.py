@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import need
 from benchmarks.ours import learn, sets
 
-SEEDS = range(5)
+SEEDS = 0, 1
 EPISODES = 100
 PARTICLES = {"reward_signals.extrinsic.gamma": 0.9}  # their matches last 25 decisions
 STEPS = {"simple_spread_v4": 30_000, "simple_reference_v3": 20_000, "dungeon": 24_000}

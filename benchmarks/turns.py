@@ -21,7 +21,7 @@ from trainer import Trainer
 GAMES = 1000  # on each side
 UNITY = "tictactoe"  # a scene of the runtime
 CLAIMS = {  # the game, the steps and the number of seeds
-    "tic-tac-toe": ("pettingzoo:classic/tictactoe-v3", 60_000, 1),
+    "tic-tac-toe": ("pettingzoo:classic/tictactoe-v3", 60_000, 2),
     "tic-tac-toe in Unity": (UNITY, 100_000, 1),
     "Connect Four": ("pettingzoo:classic/connect_four-v3", 160_000, 2),
 }
