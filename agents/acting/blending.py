@@ -36,7 +36,9 @@ class Blend:
         advantages = outputs - mean
         lead = (advantages * one_hot_of_best(advantages, count)) @ ones  # [N, 1]
         weights = (advantages / (lead.abs() * share + mean.abs() * TIE + 1e-30)).softmax(dim=1)
-        offsets = torch.tensor(_stretched(count, share)[:, None] * (high - low) / 2, dtype=torch.float32)  # [L, 1]
+        # Stretching undoes some of the smoothing, so a setting above 1 gives up the ends of the range for more of it.
+        stretched = _stretched(count, min(share, TEMPERATURE))
+        offsets = torch.tensor(stretched[:, None] * (high - low) / 2, dtype=torch.float32)  # [L, 1]
         return (weights @ offsets + (high + low) / 2).clamp(low, high)
 
     def of_values(self, q: np.ndarray, grid: ActionGrid, branches: int) -> np.ndarray:

@@ -69,6 +69,11 @@ def test_a_blend_reaches_the_ends_and_does_not_jump_where_two_values_cross(scale
     assert 0 < after - before < 0.02 and 1 < before < LEVELS[4]
 
 
+def test_a_stronger_blend_moves_less():
+    rising = torch.tensor(LEVELS[None])
+    assert 1 < Blend(4, unchanged).action(rising, LEVELS) < Blend(2, unchanged).action(rising, LEVELS) < 2.5
+
+
 def test_play_is_measured_within_episodes_and_in_units_of_the_range():
     class Follower(Agent):
         def get_action(self, state):
