@@ -1,6 +1,7 @@
 """Every export is held to its brain before it is written."""
 
 import logging
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from onnx import numpy_helper
 
 from agents import DQNAgent, R2D2Agent
 from agents.registry import AGENTS
-from brains import Brain, BrainSet, UserError
+from brains import ActionSpec, Brain, BrainSet, BrainSpec, Experience, Sensor, States, UserError
 from tests.trainer.test_export import SPECS, Applies, agreement, exported, lively
 from trainer import Trainer, commands
 from trainer.export import checking, export_brain, graph
@@ -108,3 +109,14 @@ def test_the_steps_are_stretches_of_stored_episodes_also_from_a_checkpoint(tmp_p
 def test_the_cost_counts_each_weight_of_a_plain_network_once(tmp_path):
     agent = DQNAgent(SPECS["discrete"], hidden_units=10, num_layers=1, dueling=False, layer_norm=False, buffer_size=99)
     assert Model(exported(agent, tmp_path)).graph.multiply_adds == 5 * 10 + 10 * 4
+
+
+def test_stacked_images_are_put_together_again_from_a_checkpoints_frames():
+    spec = BrainSpec("A", (Sensor("eye", (2, 8, 8), "camera", stack=2),), ActionSpec((2,)))
+    agent = DQNAgent(spec, hidden_units=4, buffer_size=50, n_step=1)
+    seen = [States.of(spec, np.ones((8, 8)) * [[[max(age - 1, 0)]], [[age]]], age=age) for age in range(6)]
+    for before, after in pairwise(seen):
+        agent.step(Experience(before, agent.get_action(before), 0, after, after is seen[-1]))
+    empty = DQNAgent(spec, hidden_units=4, buffer_size=16)
+    [states] = checking.steps_for(empty, empty.policy, agent.state_dict()["replay"]).batches
+    assert sorted(states.sensors[0][:, :, 0, 0].tolist()) == [[0, 0], [0, 1], [1, 2], [2, 3], [3, 4]]
