@@ -25,6 +25,7 @@ NAMES = [
     "findings",
     "smoothing",
     "recordings",
+    "models",
     "teachers",
     "changes",
     "rewards",
