@@ -82,8 +82,8 @@ def test_a_tie_may_fall_either_way_but_a_real_lead_may_not(kind, settings, tmp_p
 
     favour_the_last(2e-6)
     assert agreement(agent, exported(agent, tmp_path), 4) < 0.6
-    bias = next(each for each in agent.policy.network.parameters() if each.shape == (4,))
-    bias.detach()[0] += 0.003
+    for bias in (each for each in agent.policy.network.parameters() if each.shape == (4,)):
+        bias.detach()[0] += 0.003
     favour_the_last(0.5)
     with pytest.raises(UserError, match="another action"):
         exported(agent, tmp_path)

@@ -81,3 +81,12 @@ def test_unitys_checks_notice_a_model_that_does_not_fit(play, tmp_path):
     spec = replace(play(script).spec(), sensors=(Sensor("A", (6,)),))
     [failure] = play(script, exported(lively(AGENTS["dqn"], spec), tmp_path)).failed_checks
     assert "shape [?x5] but was expecting [?x6]" in failure
+
+
+def test_at_a_temperature_a_model_with_two_memories_passes_unitys_checks_and_draws(play, tmp_path):
+    script = random_script([VECTOR], (2, 3), 1)
+    script["Agents"] = [episodes[:1] for episodes in script["Agents"]]
+    agent = agent_for(play, script, "r2d2")
+    played = play(script, *export_brain(Brain("A", [agent]), tmp_path, temperature=3))
+    assert played.failed_checks == [] and varies(played)
+    assert played.agreement(agent).mean() < 0.5

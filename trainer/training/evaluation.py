@@ -135,10 +135,18 @@ def players_for(brain_set: BrainSet, deterministic: bool, temperature: float, se
         yield players
         return
     with ExitStack() as stack:
-        for agent in brain_set.agents():
-            if player := agent if isinstance(agent, ModelAgent) else policy_of(agent):
-                stack.callback(setattr, player, "deterministic", player.deterministic)
-                player.deterministic = deterministic
+
+        def enter(brain: Any) -> Any:
+            for agent in brain.agents if brain else ():
+                if player := agent if isinstance(agent, ModelAgent) else policy_of(agent):
+                    stack.callback(setattr, player, "deterministic", player.deterministic)
+                    player.deterministic = deterministic
+            return brain
+
+        for brain in brain_set.brains():
+            enter(brain)
+        stack.callback(setattr, brain_set, "factory", factory := brain_set.factory)
+        brain_set.factory = factory and (lambda spec: enter(factory(spec)))  # for behaviours that appear late
         yield brain_set
 
 
