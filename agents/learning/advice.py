@@ -88,15 +88,18 @@ class AdvisedSteps:
         """
         if self._sampler.layout.recurrent or not any(sensor.kind == "buffer" for sensor in spec.sensors):
             return batch
-        rng, count, sensors = self._sampler.rng, len(batch.a_tm1), []
+        rng, count = self._sampler.rng, len(batch.a_tm1)
+        sensors, padded = [], []  # a batch may lack the padding, which the teacher needs
         for sensor, values in zip(spec.sensors, batch.s_tm1, strict=True):
             if sensor.kind == "buffer":
-                places = np.arange(sensor.shape[0])
+                places = np.arange(values.shape[1])
                 sensors.append(values[rng.integers(count, size=(count, len(places))), places])
+                padded.append(np.pad(sensors[-1], [(0, 0), (0, sensor.shape[0] - len(places)), (0, 0)]))
             else:
                 sensors.append(values[rng.permutation(count)])
+                padded.append(sensors[-1])
         masks = None if batch.mask_tm1 is None else batch.mask_tm1[:, : sum(spec.actions.branches)]
-        actions = teacher.label(States.of(spec, tuple(sensors), masks=masks))
+        actions = teacher.label(States.of(spec, tuple(padded), masks=masks))
         if actions is None:
             return batch
         return batch._replace(s_tm1=tuple(sensors), a_tm1=self._sampler.coding.encode(actions))

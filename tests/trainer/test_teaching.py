@@ -252,9 +252,10 @@ def test_entities_are_recombined_and_labelled_afresh():
 
     class Oracle:
         def label(self, states):
+            assert states.sensors[0].shape == (64, 5, 1)  # with the padding that a batch lacks
             return states.sensors[0][:, :, 0].argmax(axis=1)[:, None]
 
-    spec = BrainSpec("Tiles", (Sensor("tiles", (2, 1), "buffer"), Sensor("own", (1,), "vector")), ActionSpec((2,)))
+    spec = BrainSpec("Tiles", (Sensor("tiles", (5, 1), "buffer"), Sensor("own", (1,), "vector")), ActionSpec((2,)))
     numbers = np.arange(64, dtype=np.float32)[:, None]
     batch = Batch((np.stack([numbers, numbers + 0.5], axis=1), numbers), None, np.ones((64, 1), int), *[None] * 4)
     mixed = AdvisedSteps(DQNAgent(spec, seed=0, buffer_size=16)._sampler).recombined(batch, spec, Oracle())
