@@ -91,6 +91,8 @@ def test_the_logged_tags_are_the_documented_ones(tmp_path):
     config = {"default_settings": {"hyperparameters": {"buffer_init_steps": 50}}}
     with Trainer(Grouped, config=config, **place | {"run_id": "sac"}) as trainer:
         trainer.train(trainer.brain_set, steps=100)
+    with Trainer("builtin:reach", **place | {"run_id": "steering"}) as trainer:  # its episodes have several decisions
+        trainer.train(trainer.brain_set, steps=100)
     config["default_settings"]["trainer_type"] = "apex"  # the duel's episodes are too long for a greedy evaluation
     with Trainer(Point, config=config, **place | {"run_id": "evaluated"}) as trainer:
         trainer.train(trainer.brain_set, steps=400)
