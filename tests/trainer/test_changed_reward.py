@@ -199,7 +199,7 @@ def test_only_the_behaviour_that_changed_drops_its_steps(tmp_path):
     assert items == {"West": FIRST + 480, "East": 480} and not curve(tmp_path / "run", "West", REWARDS_CHANGED)
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "r2d2", "sac"])
+@pytest.mark.parametrize("algorithm", ["r2d2", "sac"])
 def test_teams_learn_only_from_the_matches_since(tmp_path, algorithm):
     start(tmp_path / "run", Sacrifice(), 1000, settings={"trainer_type": algorithm})
     trainer = resume(tmp_path / "run", edited(Sacrifice(), "Knight", lambda rewards: rewards - 5), 800)

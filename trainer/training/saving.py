@@ -241,7 +241,7 @@ class RunWriter:
                 write_checkpoint(self.folder.numbered(run.steps), without_replay(tree))
                 keeps = [stats.settings.keep_checkpoints for stats in run.all_stats()]
                 self.folder.prune(max(keeps) if all(keeps) else 0, run.steps)  # 0 keeps all
-                self._earlier.release({start.total_steps for start in run.starts.pending})
+                self._earlier.release({start.total_steps for start in run.starts.pending + run.starts.upcoming})
         for stats in run.all_stats():
             stats.checkpointed = stats.steps
         self._saved_at = time.monotonic()
