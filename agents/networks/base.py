@@ -85,7 +85,7 @@ class Network(nn.Module):
         before = self.encoder.width
         self.encoder.set_attention(not self.encoder.attended, device)
         for name, parameter in self.named_parameters():
-            shape = np.shape(weights.get(name))
+            shape = np.shape(weights.get(name, 0))
             if len(shape) == parameter.ndim and sum(shape) - sum(parameter.shape) == self.encoder.width - before:
                 parameter.data = parameter.new_zeros(shape)
 

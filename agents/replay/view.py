@@ -43,5 +43,5 @@ class View:
 
 def without_padding(entities: np.ndarray) -> np.ndarray:
     """[..., entities, features], up to the last entity that any row has: to a power of 2, so that shapes are few."""
-    used = np.flatnonzero(entities.any(axis=tuple(range(entities.ndim - 2))).any(axis=1))
+    used = np.flatnonzero(entities.reshape(-1, *entities.shape[-2:]).any(axis=(0, 2)))
     return entities[..., : 1 << int(used.max(initial=0)).bit_length(), :]
