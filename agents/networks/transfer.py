@@ -35,9 +35,10 @@ class Transfer:
         self._old_names = {new_name: name for name in stored if (new_name := self._renamed(name))}
         self._old_axes = _declared(old)
 
+        new = _with_encoders_of(old, new, change)
         form = {name: stored[old_name] for name, old_name in self._old_names.items()}
         added = self._added(new, has_means=old.settings_of(stored).get("subtract_mean_image", True))
-        network = copy.deepcopy(new).adopt(added | form)
+        network = new.adopt(added | form)
         self._fresh, self._new_axes = get_weights(network) | added, _declared(network)
         lost = [old_name for name, old_name in self._old_names.items() if name not in self._fresh]
         lacking = [name for name in self._fresh if name not in form and name not in added and not self._is_added(name)]
@@ -206,6 +207,22 @@ def _declared(network: Network) -> _Declared:
     if not {entry for axis in axes for entry in axis.entries} >= set(network.encoder.entries()):
         raise Mismatch  # a user's network, which does not say where its features go
     return declared
+
+
+def _with_encoders_of(old: Network, new: Network, change: SpecChange) -> Network:
+    """A copy of the new network. If a large camera is kept, all have the old kind of encoder, as its weights need."""
+    network = copy.deepcopy(new)
+    encoder, attention = network.encoder, bool(old.encoder.attended)
+    kept = [match.new for match in change.matches if match.old in old.encoder.large and match.new in encoder.large]
+    if kept and attention != bool(encoder.attended):
+        readers = [axis for axis in network.axes() if isinstance(axis, Reads)]
+        readers, width = [axis for axis in readers if Entry("feature", kept[0]) in axis.entries], encoder.width
+        encoder.set_attention(attention, next(network.parameters()).device)
+        for tensor, axis, _ in readers:  # `Transfer` fills them
+            shape = list(tensor.shape)
+            shape[axis] += encoder.width - width
+            tensor.data = tensor.new_zeros(shape)
+    return network
 
 
 def _optional_layers(network: Network) -> list[str]:

@@ -265,3 +265,23 @@ def test_an_old_policy_obeys_the_masks_of_the_new_game():
     masks = np.array([[0, 0, 1, 1, 1, 0, 1], [0, 1, 1, 1, 0, 1, 1]], bool)
     assert change.old_masks(masks).astype(int).tolist() == [[1, 1, 1, 1, 0], [0, 1, 1, 0, 0]]
     assert change.new_actions(np.array([[0, 1], [1, 0]]), masks).tolist() == [[2, 1, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize("kind", ["dqn", "recurrent_sac"])
+@pytest.mark.parametrize("had_attention", [False, True])
+@pytest.mark.parametrize(
+    "added", [vector(2), Sensor("Above", (1, 36, 36), "camera"), Sensor("Rear", (1, 36, 36), "camera")]
+)
+def test_a_kept_camera_keeps_its_kind_of_encoder(kind, had_attention, added):
+    before = game(front := Sensor("Front", (1, 36, 40), "camera"))
+    after = game(front, added)
+    old, new = (
+        trained(kind, before, camera_attention=had_attention),
+        make(kind, after, camera_attention=not had_attention),
+    )
+    Inheritance(old, new).start()
+    states = random_states(after, np.random.default_rng(0), range(6), [0] * 6)
+    was, now = old.policy.act(States.of(before, {"Front": states["Front"]})), new.policy.act(states)
+    scores = "values" if kind == "dqn" else "logits"
+    assert now.extras[scores] == pytest.approx(was.extras[scores], abs=1e-4)
+    assert new.settings.network_settings.camera_attention == had_attention
