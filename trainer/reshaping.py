@@ -98,9 +98,10 @@ class Reshaping:
             heir.carry_on()
         brain = run.brain_set[self.name]
         teacher, brain.agents = teacher_of(brain), agents
-        if teacher:  # it goes by what it knows of the game, and finds out its score anew
-            teacher.begin_turn()
+        if teacher:  # it goes by what it knows of the game
             give_teacher(brain, teacher)
+        stats = run.stats_of(self.name)
+        stats.forget_scores(stats.steps)
         if heirs:
             _convert_snapshots(run.league, self.name, heirs[0])
             notes = [*dict.fromkeys(self._notes), *heirs[0].notes(), "replay buffer: emptied, as its steps do not fit"]

@@ -1,5 +1,6 @@
 """A game gets other sensors and actions: between two Plays, before a resume, and before --initialize-from."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ from agents.compile import eager_mode
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Sensor
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.errors import EditorStopped, UserError
-from tests.support.running import files, run
+from tests.support.running import curve, files, run
 from trainer import Trainer, load_policy
+from trainer.display.messages import closing
 from trainer.storage.checkpoint import Checkpoint
-from trainer.storage.metrics import read_rows
+from trainer.storage.metrics import SCORE, read_rows
 
 QUICK = {"network_settings": {"hidden_units": 8}, "hyperparameters": {"buffer_init_steps": 20, "batch_size": 4}}
 MEMORY = {"network_settings": {"hidden_units": 8, "memory": {"memory_size": 4, "sequence_length": 4}}}
@@ -112,6 +114,12 @@ def test_a_resume_keeps_what_fits_and_the_run_as_it_was(caplog):
     assert [row["step"] for row in rows if any("Changed" in tag for tag in row["values"])] == [60]
 
 
+def test_fresh_replay_in_a_changed_game_keeps_the_run_once():
+    train(Kart(), 6, {"trainer_type": "dqn"})
+    train(Kart(edited=True), 6, resume=True, fresh_replay=True)
+    assert kept_spec() == Kart().specs["Kart"]
+
+
 def test_a_brain_without_a_sensor_in_common_starts_afresh(caplog):
     agent = train(plays(Kart(rays=9, stop_after=30), Kart(rays=15)), 72, {"trainer_type": "dqn"})
     assert agent.limiter.steps == 12 and "the brain starts afresh" in caplog.text
@@ -134,6 +142,53 @@ def test_a_teacher_goes_on_teaching_in_the_changed_game():
     wider = {"network_settings": {"hidden_units": 9}}
     agent = train(plays(Kart(stop_after=6), Kart(edited=True)), 48, wider, run_id="wider", initialize_from="day")
     assert agent.teacher.spec == Kart().specs["Kart"] != agent.spec and len(agent.imitation.advised.replay)
+
+
+class InEditor(Kart):
+    external = True
+
+
+class Fined(InEditor):
+    def _tick(self, status):
+        tick = super()._tick(status)
+        tick.rows["Kart"].rewards[:] = [-float(self.age > 0)] * 2
+        return tick
+
+
+@pytest.fixture
+def soon_noticed(monkeypatch):
+    monkeypatch.setattr("trainer.training.reward_watch.LOOKS", (120, 240))
+
+
+@pytest.mark.parametrize("edited", [InEditor(edited=True), Fined()], ids=["sensors", "rewards"])
+def test_each_version_of_the_game_has_its_own_score_and_best_checkpoint(edited, soon_noticed):
+    train(plays(InEditor(stop_after=150), edited), 600, {"summary_freq": 10_000, "hyperparameters": {}})
+    assert curve("results/day", "Kart", SCORE) == [(300, 3), (600, -3)]
+    assert Checkpoint("results/day/checkpoints/before-000000300", best=True).best == 3
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_teacher_finds_its_score_anew_after_the_rewards_have_changed(by_hand, soon_noticed, monkeypatch):
+    monkeypatch.setattr("trainer.training.teaching.TURN_STEPS", 30)
+    train(Kart(), 6, {"trainer_type": "dqn"})
+    wider = {"network_settings": {"hidden_units": 9}, "hyperparameters": {}}
+    assert set(train(Kart(), 300, wider, run_id="wider", initialize_from="day").teacher.progress.teacher_scores) == {3}
+    agent = train(Fined(), 300, run_id="wider", resume=True, fresh_replay=by_hand)
+    assert set(agent.teacher.progress.teacher_scores) == {-3}
+
+
+def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training(caplog, monkeypatch):
+    def games():
+        yield InEditor(stop_after=6)
+        monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
+        yield InEditor()
+
+    monkeypatch.setattr("trainer.export.checking.disagreement", lambda *_: "its outputs differ")
+    with Trainer(games().__next__, run_id="day", progress=False) as trainer:
+        trainer.train(trainer.brain_set, steps=24)
+        assert "The export failed" in closing(trainer.session.run, trainer.run_dir, interrupted=False)
+    assert "Saved step 12 " in caplog.text and "and exported" not in caplog.text
+    assert Checkpoint("results/day").steps == 24 and Checkpoint("results/day").run["seconds"] < 3600
 
 
 class Halved(torch.nn.Module):

@@ -63,6 +63,8 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
         rows.append([name, f"{stats.steps:,}", *map(figure, [first, last, *[last_greedy] * greedy])])
         own = upgrade_rows(own, spec) if isinstance(spec, BrainSpec) else own
         findings = [scores[name].caveat, *(diagnose(own, config) if stats.can_learn else [])]
+        if stats.export_failed:
+            findings.append("The export failed, so any model of it in the folder is an older one.")
         notes += [printable(f"{name}: {finding}") for finding in findings if finding]
     # A run counts one episode for each agent, which is far fewer than were played. It is shown where it is a limit.
     limits = run.config.run_settings

@@ -95,6 +95,7 @@ class Training:
             if not self._begun and (step.counts or step.results):
                 self._begin()
             if run.starts.upcoming and step.counts:
+                self._read_clock()
                 self._rewards.begin()
             run.record(step)
             if step.lives:
@@ -115,11 +116,11 @@ class Training:
         self.run.lookout.forget()
         if self.writer and self._begun:
             self._read_clock()
-            self.writer.save_latest()
-            self.writer.export_models()
-            log.warning(
-                "Saved and exported step %s to %s. Ctrl-C ends the run.", f"{self.run.steps:,}", self.writer.folder.path
-            )
+            self._summarize_the_rest()
+            self._evaluator.rank_episodes()
+            self.writer.finish()
+            done = "Saved" if any(stats.export_failed for stats in self.run.all_stats()) else "Saved and exported"
+            log.warning("%s step %s to %s. Ctrl-C ends the run.", done, f"{self.run.steps:,}", self.writer.folder.path)
         self._rewards.expect_start()
         self._interrupts.check()
 
@@ -191,7 +192,9 @@ class Training:
 
     def _read_clock(self) -> None:
         now = time.monotonic()
-        self.run.seconds, self._clock = self.run.seconds + now - self._clock, now
+        if not self.run.starts.upcoming:  # the wait for the next Play is no training
+            self.run.seconds += now - self._clock
+        self._clock = now
 
     def _pace(self) -> dict[str, float]:
         """Tell the agents the spent share of their budget, and stop the brains that have none left."""
@@ -249,6 +252,11 @@ class Training:
                 self._told_to_stop = True
             self.on_summary = callback
 
+    def _summarize_the_rest(self) -> None:
+        for stats in self.run.all_stats():
+            if stats.steps > stats.summarized:
+                self._summarize(stats)
+
     def _wrap_up(self) -> None:
         for brain in self.run.brain_set.brains():
             brain.learning = True  # the budget does not bind a warmup or a loop that the user runs next
@@ -258,9 +266,7 @@ class Training:
         self._read_clock()
         try:
             self.run.league.warn_if_alone()
-            for stats in self.run.all_stats():
-                if stats.steps > stats.summarized:
-                    self._summarize(stats)
+            self._summarize_the_rest()
             self._evaluator.rank_episodes(at_least=1)
             self._show_progress()
         finally:

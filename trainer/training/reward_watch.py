@@ -145,6 +145,8 @@ class RewardWatch:
 
     def _start_afresh(self, brains: dict[str, int], total_steps: int, is_noticed: bool) -> None:
         self._run.best = -math.inf
+        for name, steps in brains.items():
+            self._run.stats_of(name).forget_scores(steps)
         self._on_change()
         if self._writer:
             self._writer.mark_change(brains, {REWARDS_CHANGED: float(is_noticed)}, total_steps)

@@ -200,7 +200,9 @@ class RunWriter:
         if not (self._carries_on or self.is_open):
             return None
         if steps is None:
-            self._earlier.hold(steps := self._run.steps)
+            steps = self._run.steps
+            if not self._changes:  # or they were kept for the change that waits for `open`
+                self._earlier.hold(steps)
         return self._earlier.keep(steps)
 
     def mark_change(self, brains: Mapping[str, int], values: Mapping[str, float], total_steps: int) -> None:
@@ -271,11 +273,14 @@ class RunWriter:
 
     def export_models(self) -> None:
         for brain in self._run.brain_set.brains():
-            if self._run.stats_of(brain.name).awaits_its_turn:  # its network is untrained
+            stats = self._run.stats_of(brain.name)
+            if stats.awaits_its_turn:  # its network is untrained
                 continue
             try:
                 from trainer.export import export_brain
 
                 export_brain(brain, self.folder.path)
+                stats.export_failed = False
             except Exception as error:  # the checkpoint is safe, and the export can be tried again
+                stats.export_failed = True
                 log.warning("%r was not exported to ONNX: %s", brain.name, error)

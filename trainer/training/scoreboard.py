@@ -62,13 +62,22 @@ class Scoreboard:
         self._logged: float | None = None  # the last summary's score
         self._counted = 0  # the episodes that had ended by then
         self._size = 0  # how many of them it averaged
+        self._forgotten = 0
 
     @property
     def episodes(self) -> int:
-        return self._recent.count
+        return self._forgotten + self._recent.count
 
     def add(self, life: Life, step: int) -> None:
         self._recent.add((step, life), life.slot, life.length)
+
+    def forget(self, until: int) -> None:
+        """The episodes that had ended by this step were of another game, so no later score includes them."""
+        kept = [(step, life) for step, life in self._recent.values if step > until]
+        self._forgotten, self._recent = self.episodes - len(kept), RecentEpisodes()
+        self._logged, self._counted = None, max(self._counted, self._forgotten)
+        for step, life in kept:
+            self.add(life, step)
 
     def mean(self, episodes: int, running: Mapping[int, int]) -> float | None:
         """Of at least this many of the latest episodes."""

@@ -19,7 +19,7 @@ from trainer.training.curriculum import Curriculum
 from trainer.training.scoreboard import Scoreboard, Standing
 from trainer.training.self_play import League
 from trainer.training.starts import Starts
-from trainer.training.teaching import Teaching
+from trainer.training.teaching import Teaching, teacher_of
 
 
 @dataclass(eq=False)
@@ -31,6 +31,7 @@ class BrainStats:
     steps: int = 0  # while it was learning
     summarized: int = 0  # its steps at the last summary
     checkpointed: int = 0
+    export_failed: bool = False  # the last one
     speed_mark: tuple[int, float] = (0, 0.0)  # the run's steps and seconds at its last summary
     averages: Averages = field(default_factory=Averages)
     scoreboard: Scoreboard = field(default_factory=Scoreboard)
@@ -48,6 +49,12 @@ class BrainStats:
     @property
     def can_learn(self) -> bool:
         return any(agent.has_budget for agent in self.brain.agents)
+
+    def forget_scores(self, until: int) -> None:
+        """The game changed at this step, so earlier scores do not compare. A teacher plays again to find its own."""
+        self.scoreboard.forget(until)
+        if teacher := teacher_of(self.brain):
+            teacher.begin_turn()
 
 
 @dataclass(frozen=True)

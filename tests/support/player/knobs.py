@@ -22,7 +22,6 @@ class Knobs:
     value: float = 1.0  # grid: what a detected object puts into its cell
     uneven: bool = False  # duel: team 1 has one more action
     edited: bool = False  # continuous: it has one more sensor, one more entry and one more action
-    penalty: float = 0.0  # continuous: the cost of a step whose first action is positive
     demo: str | None = None  # demo: the recording's path
     own_channel: bool = False  # write to a side channel that no trainer knows
 

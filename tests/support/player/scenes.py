@@ -187,7 +187,6 @@ class Slider(Body):
 
     def act(self, discrete, continuous):
         self.reward += (1 - sum((a - b) ** 2 for a, b in zip(continuous, self.target, strict=True))) / 5
-        self.reward -= self.game.knobs.penalty * (continuous[0] > 0)
         self.done = self.steps == 5
         self.begin()
 
