@@ -145,6 +145,14 @@ class SpecChange:
     def __str__(self) -> str:
         return "; ".join(self.describe(only_changes=True))
 
+    @property
+    def mix_up(self) -> str | None:
+        """How a network would misread sensors that still have its sizes, as after a rename that changed their order."""
+        if self.keeps_order or [each.shape for each in self.old.sensors] != [each.shape for each in self.new.sensors]:
+            return None
+        old, new = (", ".join(repr(each.name) for each in spec.sensors) for spec in (self.old, self.new))
+        return f"reads the sensors {old}, where the game has {new} in their places"
+
     def _sensor_lines(self) -> list[tuple[str, str]]:
         sources = {after: self.old.sensors[before] for before, after in self.pairs.items()}
         matches, lines = {each.new: each for each in self.matches}, []

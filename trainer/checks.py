@@ -43,6 +43,13 @@ def check_environment(stored: Checkpoint, runner: Runner) -> None:
                 raise UserError(f"{stored.path}: its {name!r} learned to see {old.name!r} on another scale. {cure}")
 
 
+def check_order(stored: Checkpoint, runner: Runner) -> None:
+    """For brains that only play, and so cannot follow a change. Unity orders sensors by name."""
+    for name in filter(runner.loop.specs.__contains__, stored.specs):
+        if problem := SpecChange(stored.specs[name], runner.loop.specs[name]).mix_up:
+            raise UserError(f"{stored.path}: its {name!r} {problem}. Undo the change, or train on with --resume.")
+
+
 def check_lessons(brain_set: BrainSet, config: RunConfig) -> None:
     """A lesson that waits for no brain would never end."""
     for name, place in config.named_behaviors().items():

@@ -172,6 +172,8 @@ class Session:
         """Carry on from a checkpoint, with the given brains or with new ones like its own."""
         if self._runner:
             checks.check_environment(stored, self._runner)
+            if not learning:
+                checks.check_order(stored, self._runner)
         specs = self._runner.loop.specs if self._runner and learning else {}
         changed = reshaping.since_checkpoint(stored, specs, self.config.checkpoint_settings.trust)
         if brain_set is None:

@@ -42,6 +42,7 @@ class EnvPool:
         # Work for the time in which the instances step on their threads. It can ask whether one has answered.
         self.meanwhile: Callable[[Callable[[], bool]], None] | None = None
         self.waited = 0.0  # seconds in which the caller did nothing but wait for the game
+        self.between_plays = 0.0  # seconds in which the Editor was out of Play mode
         self._stepping = [0.0] * count  # seconds in which each instance's game was at work
         self._decoding = [0.0] * count  # CPU seconds that each instance's last answer cost this process
         self.on_stop: Callable[[], None] | None = None  # called before the wait for the Editor's next Play
@@ -135,7 +136,7 @@ class EnvPool:
         """On the caller's thread, so that Ctrl-C ends the wait."""
         if self.on_stop:
             self.on_stop()
-        self.exchanging = True
+        self.exchanging, start = True, time.perf_counter()
         try:
             while self._awaits_play:
                 self._plays += 1
@@ -144,6 +145,7 @@ class EnvPool:
                     self._awaits_play = False
         finally:
             self.exchanging = False
+            self.between_plays += time.perf_counter() - start
 
     def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()

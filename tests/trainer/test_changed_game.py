@@ -181,6 +181,7 @@ def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training
     def games():
         yield InEditor(stop_after=6)
         monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
+        monkeypatch.setattr(time, "perf_counter", lambda clock=time.perf_counter: clock() + 3600)
         yield InEditor()
 
     monkeypatch.setattr("trainer.export.checking.disagreement", lambda *_: "its outputs differ")
@@ -189,6 +190,20 @@ def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training
         assert "The export failed" in closing(trainer.session.run, trainer.run_dir, interrupted=False)
     assert "Saved step 12 " in caplog.text and "and exported" not in caplog.text
     assert Checkpoint("results/day").steps == 24 and Checkpoint("results/day").run["seconds"] < 3600
+    assert curve("results/day", "Kart", "Speed/Learning")[-1][1] > 1e-5
+
+
+def test_sensors_that_a_rename_has_swapped_are_not_played_in_each_others_place():
+    def kart(*names):
+        game = Kart()
+        game.specs = {"Kart": BrainSpec("Kart", tuple(Sensor(name, (2,)) for name in names), ActionSpec((2,)))}
+        return game
+
+    train(kart("Goal", "Speed"), 6, {"trainer_type": "dqn"})
+    for path in ("results/day", "results/day/Kart.onnx"):
+        Trainer.load(path, kart("Aim", "Speed"), learning=False).close()
+        with pytest.raises(UserError, match="'Goal', 'Speed', where the game has 'Speed', 'Target'"):
+            Trainer.load(path, kart("Speed", "Target"), learning=False)
 
 
 class Halved(torch.nn.Module):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brains.changes import SpecChange
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
@@ -145,6 +146,8 @@ class Model:
         if lacking := [name for name in self.graph.inputs if _SENSOR_INPUT.fullmatch(name) and name not in inputs]:
             sizes = "x".join(map(str, self.graph.inputs[lacking[0]][1:]))
             raise self._misfit(spec, f"takes {sizes} as {lacking[0]}, for which the game has no sensor")
+        if self.origin and (problem := SpecChange(self.origin.spec, spec).mix_up):
+            raise self._misfit(spec, problem)
         self._check_actions(spec)
         return inputs
 

@@ -153,7 +153,7 @@ class LocalPlay:
 
     def times(self) -> Times:
         pool = self._runner.pool
-        return Times(time.perf_counter(), pool.waited, self._learning, pool.stepping)
+        return Times(time.perf_counter() - pool.between_plays, pool.waited, self._learning, pool.stepping)
 
     def is_waiting(self) -> bool:
         return self._runner.pool.exchanging
