@@ -32,7 +32,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--results-dir", "results_dir", str, "The folder that holds the runs. [results]"),
         ("--resume --load", "resume", bool, "Carry on with the run; without --run-id, with the newest."),
         ("--inference", "inference", bool, "Only play, until Ctrl-C. Nothing is learned, and the run stays as it is."),
-        ("--fresh-replay", "fresh_replay", bool, "With --resume: drop the stored steps, as after a changed reward."),
+        ("--fresh-replay", "fresh_replay", bool, "With --resume: empty the replay buffer, as after a changed reward."),
         ("--force", "force", bool, "Overwrite the run."),
         ("--trust", "trust", bool, "Run the code and programs that came with a checkpoint."),
         (
@@ -55,13 +55,13 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
             int,
             "How often each instance is restarted after a crash. [10]",
         ),
-        ("--restarts-rate-limit-n", "restarts_rate_limit_n", int, "The same within one period. [no limit]"),
+        ("--restarts-rate-limit-n", "restarts_rate_limit_n", int, "Restarts allowed within one period. [no limit]"),
         ("--restarts-rate-limit-period-s", "restarts_rate_limit_period_s", float, "That period, in seconds. [60]"),
         ("--reset-each-episode", "reset_each_episode", bool, "For a game that restarts only in OnEnvironmentReset."),
     ],
     "engine_settings": [
         ("--no-graphics", "no_graphics", bool, "Start a build without a window. Not for a game with camera sensors."),
-        ("--no-graphics-monitor", "no_graphics_monitor", bool, "The same, but the first of --num-envs has a window."),
+        ("--no-graphics-monitor", "no_graphics_monitor", bool, "Give only the first of --num-envs a window."),
         ("--time-scale", "time_scale", float, "The game's speed. [20 in training, else 1]"),
         ("--width", "width", int, "The width of the build's window, in pixels."),
         ("--height", "height", int, "The height of the build's window, in pixels."),
@@ -217,7 +217,7 @@ def train(
 ) -> None:
     """Train a brain for each behaviour. CONFIG is a file in mlagents-learn's format.
 
-    With a CONFIG or a --run-id and no --env, it waits for Play in the Unity Editor. With none, it runs the demo.
+    With a CONFIG or a --run-id and no --env, it waits for Play in the Unity Editor. With neither, it runs the demo.
 
     \b
     Examples:
@@ -248,7 +248,7 @@ temperature_option = click.option(
 
 @main.command()
 @click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run, a .ckpt or .onnx file, or a folder.")
-@click.option("--episodes", default=10, show_default=True, type=click.IntRange(min=1), metavar="N")
+@click.option("--episodes", default=10, type=click.IntRange(min=1), metavar="N", help="Episodes for each agent. [10]")
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="Record a GIF.")
@@ -290,9 +290,9 @@ def evaluate(
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--check", is_flag=True, help="Play at random for under a minute, and name the game's mistakes.")
 @click.option("--write-config", type=click.Path(dir_okay=False, path_type=Path), help="Write a starter config.")
-@click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test its mirrors on the game.")
+@click.option("--check-mirror", metavar="CONFIG", type=click.Path(path_type=Path), help="Test this config's mirrors.")
 @click.option("--find-mirror", is_flag=True, help="Search for the game's mirror, and print a config with it.")
-@click.option("--mirror-steps", metavar="N", type=click.IntRange(1000, 10**7), help="Random steps for either. [40,000]")
+@click.option("--mirror-steps", metavar="N", type=click.IntRange(1000, 10**7), help="Steps for a mirror test. [40,000]")
 @click.option("--demo", "demos", multiple=True, metavar="PATH", help="Show what recordings hold, and start no game.")
 @config_flags("env_path", "seed", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale")
 def inspect(
@@ -336,9 +336,15 @@ def inspect(
 
 @main.command()
 @click.option("--checkpoint", required=True, metavar="RUN_OR_FILE", help="A run's folder, or a .ckpt file.")
-@click.option("--output", required=True, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--output",
+    required=True,
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write into.",
+)
 @click.option("--best", is_flag=True, help="Take the run's best checkpoint, not its latest.")
-@click.option("--ml-agents", metavar="VERSION", help="Of the Unity package that loads it. [the one in training]")
+@click.option("--ml-agents", metavar="VERSION", help="The ML-Agents package in your project. [as in training]")
 @temperature_option
 @config_flags("trust")
 def export(
@@ -358,7 +364,11 @@ def export(
 
 @main.command()
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path))
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="[report.html, inside a single run]")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The page to write. [report.html, inside a single run]",
+)
 def report(runs: tuple[Path, ...], output: Path | None) -> None:
     """Write one HTML page with the curves of some runs, and what looks wrong with them.
 

@@ -1,4 +1,4 @@
-"""The metadata lives in pyproject.toml."""
+"""The metadata episodes in pyproject.toml."""
 
 from setuptools import setup
 

@@ -1,4 +1,4 @@
-"""How a brain learns: the agent contract, and DQN, Ape-X, R2D2 and SAC on one replay and one learner."""
+"""How a brain learns: the agent contract, and DQN, Ape-X, R2D2 and SAC on one replay buffer and one learner."""
 
 from agents.algorithms.apex import ApexAgent
 from agents.algorithms.dqn import DQNAgent
@@ -7,7 +7,7 @@ from agents.algorithms.recurrent_sac import RecurrentSACAgent
 from agents.algorithms.sac import SACAgent
 from agents.base import Agent, RandomAgent
 from agents.hooks.agent import HookAgent
-from agents.hooks.bodies import State
+from agents.hooks.states import State
 from agents.hooks.transitions import Transitions
 from agents.losses import Loss
 from agents.networks.base import Network

@@ -27,12 +27,12 @@ class Agent(ABC):
     max_steps: int | None = None  # its brain's budget, if it has one
     explores_forever = False  # if so, its training scores understate it, and the run is scored by greedy play
     takes_spec = True  # as its constructor's first argument
-    has_budget = True  # a run goes on until it is spent
+    has_budget = True  # a run goes on until this agent's steps are used up
     follows_slots = False  # it tells episodes apart by slot alone, so two brains cannot share it
     plays_its_policy = False  # its `get_action` adds nothing to its policy but exploration, so an export plays alike
     gpu_would_help = False  # it learns on the CPU, and its updates are large enough to be quicker on a GPU
-    Settings: ClassVar[type[AgentSettings] | None] = None  # if it has such, it also takes `seed` and `device`
-    fixed_on_resume: tuple[str, ...] = ()  # the starts of dotted keys that its stored state was shaped by
+    Settings: ClassVar[type[AgentSettings] | None] = None  # a class with Settings also takes `seed` and `device`
+    fixed_on_resume: tuple[str, ...] = ()  # prefixes of the settings that a resume cannot change
 
     def __init__(self, spec: BrainSpec | None = None, *, seed: int | None = None) -> None:
         self.spec = spec
@@ -98,23 +98,23 @@ class Agent(ABC):
 
 @runtime_checkable
 class HasPolicy(Protocol):
-    """It can be exported, and frozen as an opponent. Its state holds its policy's `weights`."""
+    """An agent that can be exported, and frozen as an opponent. Its state holds its policy's `weights`."""
 
     def acting_policy(self) -> Policy | None: ...
 
 
 @runtime_checkable
 class TakesWeights(Protocol):
-    """It has more to set than its policy, such as a target network."""
+    """An agent that has weights outside its policy, such as a target network."""
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Take those of another agent's policy."""
+        """Take the weights of another agent's policy."""
 
 
 @runtime_checkable
 class MakesActors(Protocol):
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent | None:
-        """What plays in its place, if anything can: as an opponent, or pickled, as remote actor `rung` (i of N)."""
+        """An agent that only acts, or None. It serves as an opponent or, pickled, as remote actor `rung` (i of N)."""
 
 
 @runtime_checkable
@@ -133,7 +133,7 @@ class ReceivesChunks(Protocol):
 
 @runtime_checkable
 class FollowsSource(Protocol):
-    """It adapts to where its steps come from: a game in another process, or remote actors."""
+    """An agent that adapts to where its steps come from: a game in another process, or remote actors."""
 
     def catch_up(self, postpone: bool = False, interrupted: Callable[[], bool] = lambda: False) -> None:
         """Do the pending work, or part of it once `interrupted`. With `postpone`, later work may wait for a call."""
@@ -144,16 +144,16 @@ class FollowsSource(Protocol):
 
 @runtime_checkable
 class Prepares(Protocol):
-    """It has something to settle, and to tell, before training starts."""
+    """An agent that checks its setup, and describes it, before training starts."""
 
     def prepare(self) -> None:
-        """The time to refuse recordings or teams that do not fit. It may be called again."""
+        """Raise if the recordings or teams do not fit. This may be called again."""
 
     def forgo_team_credit(self, reason: str) -> None:
         """Team credit cannot work here. If it was asked for, that is an error."""
 
     def bytes_to_come(self) -> int:
-        """The memory that it will yet fill."""
+        """The bytes of memory that the agent has yet to fill."""
 
     def about(self) -> str:
         """What the opening message of a run adds to its name."""
@@ -161,7 +161,7 @@ class Prepares(Protocol):
 
 @runtime_checkable
 class StoresSteps(Protocol):
-    """It learns from stored steps, which a change of the game's rewards makes wrong. They have serial numbers."""
+    """An agent with a replay buffer, which goes stale if the game's rewards change. Its steps have serial numbers."""
 
     def next_serial(self) -> int: ...
 
@@ -178,7 +178,7 @@ class StoresSteps(Protocol):
 
 @runtime_checkable
 class ShowsSteps(Protocol):
-    """It has real observations, on which its export is checked."""
+    """An agent that can supply real observations, on which its exported model is checked."""
 
     def stored_steps(self, rng: np.random.Generator, count: int, length: int, replay: Any = None) -> list[States]:
         """`length` batches that follow `count` episodes, from its replay buffer or from one that a checkpoint holds."""
@@ -192,7 +192,7 @@ class Clones(Protocol):
 
 class Advice(NamedTuple):
     actions: np.ndarray  # [N, width] what a teacher would do
-    plays: np.ndarray  # [N] true where it does so, in its pupil's place
+    plays: np.ndarray  # [N] true where the teacher's action is played
 
 
 class Adviser(Protocol):
@@ -200,14 +200,14 @@ class Adviser(Protocol):
 
     @property
     def imitation(self) -> float:
-        """How much it is to be imitated now, from 1 down to 0."""
+        """How strongly the teacher is to be imitated now, from 1 down to 0."""
 
     @property
     def leads(self) -> bool:
-        """Whether it still shows the way, so that the pupil hardly explores."""
+        """Whether the teacher still leads the pupil, so that the pupil hardly explores."""
 
     def advise(self, states: States) -> Advice:
-        """It is asked about every decision in training, in order."""
+        """The teacher's actions. This is called for every decision in training, in order."""
 
     def label(self, states: States) -> np.ndarray | None:
         """Its actions [N, width] in states that belong to no episode. None if it has a memory, and so cannot say."""
@@ -215,13 +215,13 @@ class Adviser(Protocol):
 
 @runtime_checkable
 class Pupil(Protocol):
-    """It can learn from a teacher while it plays."""
+    """An agent that can learn from a teacher while it plays."""
 
     @property
     def teacher(self) -> Adviser | None: ...
 
     def take_teacher(self, teacher: Adviser | None) -> None:
-        """With None, teaching is over."""
+        """Learn from this teacher. With None, teaching is over."""
 
 
 def policy_of(agent: Agent) -> Policy | None:
@@ -236,7 +236,7 @@ def actor_of(agent: Agent, seed: int, rung: tuple[int, int] | None = None) -> Ag
 
 
 def give_weights(agent: Agent, weights: Mapping[str, Any]) -> None:
-    """Those of another agent's policy."""
+    """Give the agent the weights of another agent's policy."""
     if isinstance(agent, TakesWeights):
         agent.set_weights(weights)
     elif policy := policy_of(agent):

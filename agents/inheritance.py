@@ -1,4 +1,4 @@
-"""What an agent takes over from one that learned before it, perhaps in a game with other sensors or actions."""
+"""Moves what one agent has learned to a new agent, perhaps for a game with other sensors or actions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +31,7 @@ class Inheritance:
         self.transfer = Transfer(before.network, after.network, self.change) if self.change.keeps_a_sensor else None
 
     def start(self) -> None:
-        """For a new run: the weights that play, and as much exploration as they need."""
+        """For a new run: copy the policy's weights, and set the exploration that suits them."""
         if self.transfer:
             give_weights(self._new, self.transfer(self._played))
             skip_the_random_start(self._new, self._old.state_dict())
@@ -39,7 +39,7 @@ class Inheritance:
                 self._explore_what_is_new(self._new)
 
     def carry_on(self) -> None:
-        """For the same run: all that the old agent has learned and counted, but for its stored steps."""
+        """For the same run: copy all of the old agent's state except its replay buffer."""
         old, new = self._old, self._new
         if not (self.transfer and isinstance(old, OffPolicyAgent) and isinstance(new, OffPolicyAgent)):
             return self.start()
@@ -73,7 +73,7 @@ class Inheritance:
 
 
 def skip_the_random_start(agent: Agent, source: Mapping[str, Any]) -> None:
-    """It has the weights in the state `source`, so it explores no more than the agent that stored them."""
+    """The agent has pretrained weights from the state `source`, so its exploration goes on from where that left off."""
     if not (isinstance(agent, OffPolicyAgent) and "limiter" in source):
         return
     limiter = source["limiter"]

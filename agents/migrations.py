@@ -85,7 +85,7 @@ def without_removed(section: Tree, algorithm: str | None = None) -> Tree:
 
 
 def algorithm_of(state: Any, section: Tree) -> str | None:
-    """Which of ours stored this state, or is the base of the class that did. None for any other agent."""
+    """The built-in algorithm that stored this state, or whose subclass did. None for any other agent."""
     if not (isinstance(state, dict) and {"weights", "learner", "schedule", "generators"} <= state.keys()):
         return None
     if "actor_optimizer" in state:
@@ -118,7 +118,7 @@ def arrived_at(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
 
 
 def _batch(state: Tree, hyper: Tree) -> Tree:
-    """It doubled some steps after the first rewards, and the target's period then halved."""
+    """In release 1.1, the batch size doubled soon after the first rewards, and the target period then halved."""
     schedule, samples, updates = state["schedule"], state["learner"]["samples"], state["learner"]["optimizer"]["steps"]
     if "batch_size" not in hyper and updates and samples % updates == 0:  # a user's class, which stored no defaults
         return {"batch_size": samples // updates}
@@ -135,7 +135,7 @@ def _batch(state: Tree, hyper: Tree) -> Tree:
 
 
 def _persistence(hyper: Tree, algorithm: str | None, continuous: int) -> Tree:
-    """It fell with the square of the continuous actions, and was 1 from six on."""
+    """In release 1.1, the persistence fell with the square of the continuous actions, and was 1 from six on."""
     longest = hyper.get("exploration_persistence", 100 if algorithm in ("apex", "sac") else 1)
     return {"exploration_persistence": max(longest // max(continuous, 1) ** 2, 1) if continuous < 6 else 1}
 
@@ -153,7 +153,7 @@ def _exploration(schedule: Tree, hyper: Tree, algorithm: str | None, is_1_0: boo
     hastened = 0 if schedule["has_rivals"] else min(30 * schedule["lives"], 4 * steps)
     explored = min(max(steps, hastened) * max(1 - schedule["costs"][0] / steps, 0), 200 * schedule["rewarded"])
     left = max(1 / (1 + (explored / half_life) ** 2), 1 - steps / max(hyper.get("exploration_min_steps", 0), 1))
-    # One that had not begun to fall must not stay there for good.
+    # One that had not begun to fall must not stay there for ever.
     return {"exploration_final_eps": last, "exploration_half_life": steps / math.sqrt(max(1 / left - 1, 1e-6))}
 
 
@@ -214,7 +214,7 @@ def _state_of_1_0(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
 
 
 def upgrade_weights(weights: Tree) -> Tree:
-    """Those of release 1.0 lack the gain, which counts only behind normalised layers."""
+    """The weights of release 1.0 lack the gain, which counts only behind normalised layers."""
     return ({"head.gain.logarithm": np.zeros(1, np.float32)} if "head.weights.0" in weights else {}) | weights
 
 

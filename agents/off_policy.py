@@ -51,14 +51,14 @@ from agents.replay.writer import Chunk, TrajectoryWriter
 from agents.settings import AgentSettings
 from brains.errors import UserError
 from brains.ram import check_batch, check_network
-from brains.recordings import Trajectory, lives_for
+from brains.recordings import Trajectory, episodes_for
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 from brains.trees import Tree
 
 log = logging.getLogger(__name__)
 
-STILL_EARNED = 1 / 4  # after a change of rewards. With less, exploration and the learning rate start again
+STILL_EARNED = 1 / 4  # of the old return. If a change of rewards leaves less, the schedules restart
 WATCH_PERIOD = 32  # updates between two looks at the values
 
 
@@ -80,7 +80,7 @@ class OffPolicyAgent(Agent):
         *(f"hyperparameters.{key}" for key in ("buffer_size", "prioritized", "priority_exponent", "scale_rewards")),
     )
     captures = False  # True asks for its losses to be traced. A subclass does not inherit that.
-    knows_unit = False  # True beside a `loss` says that it is a squared TD error, and that its errors are TD errors
+    knows_unit = False  # set beside a `loss` that is a squared TD error, and whose errors are TD errors
     prioritizes_first = False  # its actors give steps their first priorities
     sampler_class = Sampler
 
@@ -94,7 +94,7 @@ class OffPolicyAgent(Agent):
         settings: AgentSettings | None = None,
         **keywords: Any,
     ) -> None:
-        """`keywords` are the keys of a behaviour's config, flat or in sections. They lie over `settings`.
+        """`keywords` are the keys of a behaviour's config, flat or in sections. They override `settings`.
 
         `encoder` is a torch module for the only sensor, a class that is made from the sensor's shape, or a dict of
         those by sensor name or index.
@@ -147,7 +147,7 @@ class OffPolicyAgent(Agent):
 
     @abstractmethod
     def loss(self, online: Any, target: Any, batch: Any) -> Loss:
-        """Each item's loss and error in plain torch, given the network, its target copy and a `Batch` of tensors."""
+        """Each item's loss and error in plain torch, given the network, its target network and a `Batch` of tensors."""
 
     def imitation_loss(self, online: Any, batch: Any) -> torch.Tensor:
         """How far [B] the network is from choosing the batch's actions."""
@@ -168,7 +168,7 @@ class OffPolicyAgent(Agent):
         return self.limiter
 
     def samples_per_sync(self) -> int:
-        """Between two copies into the target network, where no `tau` is set."""
+        """The samples between two updates of the target network, where no `tau` is set."""
         return self.hyperparameters.batch_size
 
     # Wiring.
@@ -212,12 +212,12 @@ class OffPolicyAgent(Agent):
         )
 
     def _settle(self, values: Tree) -> None:
-        """Write down what only the game or a checkpoint could decide, so that the settings tell what is used."""
+        """Store values that only the game or a checkpoint could decide, so that the settings tell what is used."""
         self.settings = self.settings.changed(values)
         self.hyperparameters = self.settings.hyperparameters
 
     def _settle_scaling(self) -> None:
-        """A user's loss and errors may be in any scale, and a user's network may be unable to follow the rewards."""
+        """Turn off reward scaling for a user's loss, whose scale is unknown, or a network that cannot rescale."""
         author = next(each for each in type(self).__mro__ if "loss" in vars(each))
         knows_unit = vars(author).get("knows_unit")
         if not (knows_unit and self.network.value_heads()):
@@ -244,7 +244,11 @@ class OffPolicyAgent(Agent):
         return Actor(policy, exploration, TeamWriter(writer, period) if of_teams else writer, rng, explorer)
 
     def _point_policies(self) -> None:
-        """Only what is played gets corrected, so the latest weights explore. A memory can follow only one network."""
+        """Explore with the online network, whose own mistakes then get corrected.
+
+        Evaluate with the averaged weights. A recurrent policy has only one state, so it uses the averaged weights for
+        both.
+        """
         self.actor.explorer.play_with(self.network)
         self.policy.play_with(self.learner.playing_network)
 
@@ -332,7 +336,10 @@ class OffPolicyAgent(Agent):
                 self._fit_changed_rewards(float(largest / one))
 
     def _fit_changed_rewards(self, largest: float) -> None:
-        """A policy that has lost most of what it earned, and not just by a change of scale, has much to learn anew."""
+        """Rescale the values to the new rewards.
+
+        Restart the schedules if the policy now earns far less, scale aside.
+        """
         sizes = self.buffer.bounds.compare(*self.buffer.stored_rewards())
         (earlier, now), unit = self.windows.rescale(np.array(sizes)).tolist(), self.unit
         self.learner.shrink(largest, now / earlier)
@@ -361,7 +368,7 @@ class OffPolicyAgent(Agent):
         self._is_prepared = True
 
     def receive(self, chunks: Sequence[Chunk], steps: int, source: Hashable = None) -> None:
-        """Store the chunks of one actor, and make the updates that its `steps` have earned."""
+        """Store the chunks of one actor, and make the updates that are due for its `steps`."""
         inserted = 0
         if chunks:
             inserted = self.buffer.add(chunks, source)
@@ -388,7 +395,7 @@ class OffPolicyAgent(Agent):
             self.network.observe(self.reflection.with_mirrored(sensors) if self.reflection else sensors)
 
     def catch_up(self, postpone: bool = False, interrupted: Callable[[], bool] = _never) -> None:
-        """Store the waiting steps and make their updates, in one order wherever it is `interrupted`."""
+        """Store the waiting steps and make their updates, in the same order whenever it is `interrupted`."""
         if type(self).step is not OffPolicyAgent.step:  # a subclass's may read the networks
             interrupted = _never
         self._make_updates(interrupted)
@@ -449,7 +456,7 @@ class OffPolicyAgent(Agent):
         self.exploration.rate = Capped(rate, teacher) if teacher else rate
 
     def _recordings(self, needed: bool) -> list[Trajectory]:
-        episodes = lives_for(self.spec, self.imitation.settings.demo_path)
+        episodes = episodes_for(self.spec, self.imitation.settings.demo_path)
         if needed and not episodes:
             raise UserError(f"{self.spec.name!r} has nothing to learn from, as its recordings hold no actions.")
         return episodes
@@ -487,7 +494,10 @@ class OffPolicyAgent(Agent):
             self._connect(False, self.buffer.coin)
 
     def _loss_sums_over_members(self) -> bool:
-        """The loss declares that in its result, so one that passes on the result of `super()` does too."""
+        """Try the loss on an example batch.
+
+        It declares this in its result, so a subclass that calls `super()` inherits it.
+        """
         batch = self.with_noise(example_batch(self._sampler, 3), np.random.default_rng(0))
         try:
             with torch.no_grad():
@@ -497,9 +507,9 @@ class OffPolicyAgent(Agent):
         return loss.sums_over_members
 
     def _notice_teams(self, state: Any) -> None:
-        """What only a step can show."""
+        """Check what only a step can show: whether teams can be told apart, and whether groups formed late."""
         if not isinstance(state, States):
-            self.forgo_team_credit("it is taught arrays, and only States tell who is in which team")
+            self.forgo_team_credit("its steps come as plain arrays, and only States say which agent is in which team")
         elif self._awaits_groups and any(state.groups):
             self._awaits_groups = False
             log.warning("%r joined groups after its first step. For team credit, set team_credit.", self.spec.name)
@@ -551,7 +561,9 @@ class OffPolicyAgent(Agent):
         self.buffer.bounds.expect_pretrained()
         if changes := self._follow_form(weights):
             said = " and ".join(f"{key}: {str(on).lower()}" for key, on in changes.items())
-            log.warning("%r goes on with %s, as the weights that it was given were trained so.", self.spec.name, said)
+            log.warning(
+                "%r goes on with %s, because the weights that it was given were trained that way.", self.spec.name, said
+            )
 
     def _follow_form(self, weights: Mapping[str, Any]) -> dict[str, bool]:
         """The network has taken on the form that these weights were trained in. Returns the settings that changed."""

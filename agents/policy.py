@@ -28,7 +28,7 @@ class Decision(NamedTuple):
 class Policy(ABC):
     """A network, and how its outputs become actions."""
 
-    memory_size = 0  # of the recurrent state that replay keeps
+    memory_size = 0  # of the recurrent state that the replay buffer keeps
     exported_memory_size = 0
     captures = False  # True asks for its forward pass to be traced. A subclass does not inherit that.
     deterministic = False  # it plays its best whatever its temperature, as with Unity's Deterministic Inference
@@ -68,11 +68,11 @@ class Policy(ABC):
 
     @abstractmethod
     def act(self, states: States, rng: np.random.Generator | None = None) -> Action:
-        """Its own choice: the best, or with `rng` a draw if it is stochastic. The extras repeat it as `chosen`."""
+        """The policy's best action or, with `rng`, a sample if it is stochastic. The extras repeat it as `chosen`."""
 
     @property
     def temperature(self) -> float:
-        """Of the softmax over a decision's scores, from which it draws in play. At 0 it takes the highest."""
+        """The softmax temperature at which the trained policy samples from its scores. At 0 it takes the highest."""
         return self.network.draw_temperature.item()
 
     def play(self, states: States, rng: np.random.Generator) -> Action:
@@ -84,7 +84,10 @@ class Policy(ABC):
         """The best choice in plain torch, for export. `masks` is 1.0 where allowed, and `memory` starts as zeros."""
 
     def remember(self, memory: Tensor, choices: Sequence[Tensor], continuous: Tensor | None) -> Tensor:
-        """The exported memory once a decision's is followed by these actions. `choices` are [N, 1] for each branch."""
+        """The next exported memory: a decision's `memory` and the actions that were played.
+
+        `choices` are [N, 1] for each branch.
+        """
         return memory
 
     @abstractmethod
@@ -105,7 +108,7 @@ class Policy(ABC):
         """These actions were played in place of its last choices."""
 
     def extras_of(self, experience: Experience) -> Extras:
-        """What it handed over with these actions, or would have if someone else chose them."""
+        """The extras that came with these actions. If something else chose the actions, they are computed now."""
         extras = experience.extras if experience.extras and "chosen" in experience.extras else None
         return extras or self.act(experience.state).extras or {}
 
@@ -118,7 +121,7 @@ class Policy(ABC):
         return get_weights(self.network)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """They bring their layer normalisation and mean images with them, or their lack of them."""
+        """Load the weights. The network gains or loses layer normalisation and mean images to match them."""
         if self.network.differs_from(weights):
             set_weights(copy.deepcopy(self.network).adopt(weights), weights)  # so that a refusal changes nothing
             self.network.adopt(weights)
@@ -126,7 +129,7 @@ class Policy(ABC):
         set_weights(self.network, weights)
 
     def copy(self) -> "Policy":
-        """One like it on the CPU, with weights of its own and no open episodes."""
+        """A copy of the policy on the CPU, with weights of its own and no open episodes."""
         twin = copy.copy(self)
         twin.play_with(copy.deepcopy(self.network).cpu())
         return twin

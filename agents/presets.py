@@ -1,4 +1,4 @@
-"""Named groups of settings. They lie over an algorithm's defaults, and under all that the user writes.
+"""Named groups of settings. They override an algorithm's defaults, and the user's settings override them.
 
 A preset applies because it is named, or because of what the game or the config declares. None may depend on how many
 actions or entries there are, or on the rewards.
@@ -81,9 +81,9 @@ _PAPERS: dict[str, Tree] = {
 # No paper has a recurrent SAC, so it takes SAC's values. Its batches are of sequences, so their size stays.
 _PAPERS["recurrent_sac"] = without(_PAPERS["sac"], {"hyperparameters": {"batch_size": None}})
 
-# Greedy players repeat a few games with each other, and are lost when a stranger plays another.
+# Greedy players repeat a few games with each other, and then lose to an opponent who plays differently.
 _TURNS: Tree = {"hyperparameters": {"exploration_final_eps": 0.25, "exploration_persistence": 1}}
-_BEST_MOVES: Tree = {"hyperparameters": {"draw_temperature": 0.0}}  # one slip loses such a game
+_BEST_MOVES: Tree = {"hyperparameters": {"draw_temperature": 0.0}}  # one mistake loses such a game
 _BOARD: Tree = {"network_settings": {"board": True}, "hyperparameters": {"batch_size": 64}}
 
 # By name, and then by algorithm. "*" is any algorithm.

@@ -17,7 +17,10 @@ AGENTS: dict[str, type[Agent]] = {
 
 
 def choose(asked: str, spec: BrainSpec | None, memory: bool, fitting: Collection[str]) -> str:
-    """The agent for a behaviour. Its config says `asked`, may have a `memory`, and only has keys of the `fitting`."""
+    """The algorithm for a behaviour.
+
+    Its config says `asked`, may have a `memory`, and only has keys of the `fitting`.
+    """
     if asked == "auto":
         continuous = bool(spec.actions.ranges) if spec else "dqn" not in fitting
         if not (continuous and "sac" in fitting):

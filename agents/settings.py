@@ -45,38 +45,40 @@ def like(model: type[BaseModel], name: str, default: Any) -> Any:
 
 
 class Hyperparameters(Model):
-    """Those that every algorithm has."""
+    """The hyperparameters that every algorithm has."""
 
     learning_rate: float = Field(2e-3, gt=0, description="Adam's step size.")
     learning_rate_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay",
         description="`decay` falls with the steps made, to a quarter. `linear` falls over the budget, to a twentieth.",
     )
-    learning_rate_half_life: int = Field(10_000, ge=1, description="With `decay`, the steps until it has halved.")
+    learning_rate_half_life: int = Field(
+        10_000, ge=1, description="With `decay`, the steps until the learning rate has halved."
+    )
     adam_epsilon: float = Field(1e-5, gt=0, description="Added to Adam's denominator.")
-    weight_decay: float = Field(0.1, ge=0, description="Matrices shrink by this times the step size, as in AdamW.")
+    weight_decay: float = Field(0.1, ge=0, description="AdamW's weight decay.")
     averaged_updates: int = Field(
-        1000, ge=1, description="The weights that play are the mean of about so many updates' weights, at most."
+        1000, ge=1, description="The model's weights are averaged over at most this many updates."
     )
     max_grad_norm: float = Field(10.0, gt=0, description="Longer gradients are scaled down to this.")
-    batch_size: int = Field(64, ge=1, le=65_536, description="Steps in an update; sequences with a memory.")
+    batch_size: int = Field(64, ge=1, le=65_536, description="Steps in an update. With a memory, sequences.")
     buffer_size: int | None = Field(
         None, ge=16, description="Steps in the replay buffer. By default 100,000, or as many as fit in 1 GiB."
     )
     buffer_init_steps: int = Field(500, ge=0, description="Steps before the first update.")
     save_replay_buffer: bool = Field(True, description="Keep the replay buffer in the latest checkpoint, to resume.")
-    # Below this bound, the updates that one step earns would look like a hang.
-    steps_per_update: float = Field(4.0, ge=0.001, description="Steps for each batch that is sampled.")
+    # Below this bound, the updates that are due for one step would look like a hang.
+    steps_per_update: float = Field(4.0, ge=0.001, description="Steps played for each update.")
     tau: float | None = Field(
-        None, gt=0, le=1, description="Soft target: the share moved after each update. Replaces the period."
+        None, gt=0, le=1, description="How far the target network moves after each update. Replaces the period."
     )
     n_step: int = Field(3, ge=1, le=100, description="Rewards summed before bootstrapping.")
-    clip_targets: bool = Field(True, description="Bootstrap only from values that the rewards seen so far allow.")
-    scale_rewards: bool = Field(True, description="Learn alike whatever the size of the rewards.")
+    clip_targets: bool = Field(True, description="Clip value targets to what the rewards so far make possible.")
+    scale_rewards: bool = Field(True, description="Learn equally well with large and small rewards.")
     priority_exponent: Fraction = Field(0.6, description="Alpha of prioritized replay.")
     importance_exponent: Fraction = Field(0.4, description="Beta of prioritized replay, at the start.")
     importance_schedule: Literal["constant", "decay", "linear"] = Field(
-        "decay", description="Beta rises to 1: as the learning rate would fall under the schedule of this name."
+        "decay", description="How beta rises to 1. The schedules are those of the learning rate."
     )
     action_smoothing: float = Field(
         0.0, ge=0, le=100, description="Makes continuous actions change less between two decisions. Try 1."
@@ -85,25 +87,30 @@ class Hyperparameters(Model):
 
 
 class Scheduled(Model):
-    """For an algorithm whose exploration fades, and which may do without priorities. Ape-X is neither."""
+    """Settings for an algorithm whose exploration fades, and which may do without priorities. Ape-X is neither."""
 
     prioritized: bool = Field(True, description="Sample by TD error, with importance weights.")
     exploration_schedule: Literal["constant", "decay", "linear"] = Field(
         "decay", description="`decay` falls with the steps made, `linear` over a tenth of the budget."
     )
-    exploration_half_life: float = Field(5000, gt=0, description="With `decay`, the steps until it is halfway down.")
+    exploration_half_life: float = Field(
+        5000, gt=0, description="With `decay`, the steps until exploration has halved."
+    )
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")
     exploration_steps: int | None = Field(
-        None, ge=1, description="Fall in a straight line over this many steps instead."
+        None, ge=1, description="Lower exploration linearly over this many steps instead."
     )
 
 
 class Distributed(Model):
-    """For an algorithm whose papers count the replay ratio in samples."""
+    """Settings for an algorithm whose papers count the replay ratio in samples."""
 
     samples_per_insert: float | None = Field(
-        None, gt=0, le=100_000, description="Items sampled for each one inserted. Replaces `steps_per_update`."
+        None,
+        gt=0,
+        le=100_000,
+        description="The replay ratio: items sampled for each one stored. Replaces `steps_per_update`.",
     )
 
 
@@ -121,19 +128,19 @@ class NetworkSettings(Model):
     num_layers: int = Field(2, ge=1, le=64, description="Hidden layers. R2D2's LSTM follows the first.")
     normalize: bool = Field(True, description="Standardise vector sensors by their running mean and deviation.")
     subtract_mean_image: bool = Field(
-        True, description="Subtract its running mean from a camera that has the default encoder."
+        True, description="Subtract the running mean from a camera's images, with the default encoder."
     )
     camera_attention: bool = Field(
-        True, description="From an image of 36 pixels a side or more, find where things are. Off, convolve all of it."
+        True, description="Encode images of at least 36 pixels a side by spatial attention. Otherwise by convolutions."
     )
-    layer_norm: bool = Field(True, description="Normalise each hidden layer, and learn the size of values apart.")
+    layer_norm: bool = Field(True, description="Apply layer normalisation to each hidden layer.")
     encoders: dict[str | int, str] = Field(
         {}, description="By sensor name or index, the MODULE:CLASS of a `torch.nn.Module` made from the shape."
     )
 
 
 class Extrinsic(Model):
-    gamma: Fraction = Field(0.99, description="The discount.")
+    gamma: Fraction = Field(0.99, description="The discount of future rewards.")
     strength: float = Field(1.0, description="The factor on the environment's reward.")
 
 
@@ -197,7 +204,7 @@ class AgentSettings(Model):
     preset: Literal["paper", "turns"] | None = Field(
         None, description="`paper` is the published algorithm. `turns` is for a turn-based game that does not say so."
     )
-    max_steps: int | None = Field(None, ge=1, description="The brain's budget, after which it stops learning.")
+    max_steps: int | None = Field(None, ge=1, description="Steps after which the brain stops learning.")
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals()
@@ -213,7 +220,7 @@ class AgentSettings(Model):
         return merge(values_of(given["preset"], cls.algorithm), given)
 
     def for_game(self: Settings, spec: BrainSpec, has_encoders: bool) -> tuple[Settings, dict[str, Tree]]:
-        """With the presets that the game declares, and by name the values that each of them gave."""
+        """These settings with the presets that the game declares, and by preset the values that each of them gave."""
         if self.preset == "paper":
             return self, {}
         written, used = self.model_dump(exclude_unset=True), dict[str, Tree]()
@@ -250,7 +257,7 @@ class AgentSettings(Model):
     def from_keywords(cls: type[Settings], keywords: Mapping[str, Any], base: Settings | None = None) -> Settings:
         """Settings from whole sections (`network_settings={...}`), their keys (`hidden_units=64`), or both.
 
-        They lie over those of `base`. As in a config, None asks for the default.
+        They override those of `base`. As in a config, None asks for the default.
         """
         homes, tree = cls.homes(), base.model_dump(exclude_unset=True) if base else {}
         keywords = stated(dict(keywords))
@@ -266,15 +273,15 @@ class AgentSettings(Model):
             raise UserError("; ".join(map(_explain, error.errors()))) from error
 
 
-_ADVICE = REMOVED | NARROWED | {"board": "This agent has no network for boards. DQNAgent and ApexAgent have"}
+_ADVICE = REMOVED | NARROWED | {"board": "This algorithm has no network for boards. Use DQNAgent or ApexAgent"}
 _ADVICE |= dict.fromkeys(Scheduled.model_fields, "Remove it. Ape-X always has priorities, and its exploration is fixed")
 _ADVICE |= dict.fromkeys(
-    ["memory", *Memory.model_fields], "This agent has no memory. R2D2Agent and RecurrentSACAgent have"
+    ["memory", *Memory.model_fields], "This algorithm has no memory. Use R2D2Agent or RecurrentSACAgent"
 )
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    """What to write in its place."""
+    """Advice on what to write in place of an unknown key."""
     advice = _ADVICE.get(key)
     return f"{advice}." if advice else suggest(key, known)
 

@@ -1,6 +1,6 @@
 """Where users wait: a camera's DQN and a wide SAC, each taking turns with its peer in one process.
 
-They run on one CPU thread, and `benchmarks.card` runs them on a card.
+They run on one CPU thread, and `benchmarks.gpu` runs them on a GPU.
 """
 
 import time
@@ -27,12 +27,12 @@ class Noise(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.pictures, self.age = self.np_random.integers(256, size=(8, 4, 84, 84), dtype=np.uint8), 0
-        return self.pictures[0], {}
+        self.images, self.age = self.np_random.integers(256, size=(8, 4, 84, 84), dtype=np.uint8), 0
+        return self.images[0], {}
 
     def step(self, action):
         self.age += 1
-        return self.pictures[self.age % 8], float(action == self.age % 6), self.age == 500, False, {}
+        return self.images[self.age % 8], float(action == self.age % 6), self.age == 500, False, {}
 
 
 def ours(env: object, cls: type, **settings: object) -> Callable:
@@ -62,7 +62,7 @@ def in_turns(sides: dict[str, Callable], steps: int, clock: Callable[[], float])
 
 
 def race(sides: dict[str, Callable], device: str) -> dict:
-    """A card's time is not the process's."""
+    """A GPU's time is not the process's."""
     return in_turns(sides, 120, time.process_time) if device == "cpu" else in_turns(sides, 600, time.perf_counter)
 
 

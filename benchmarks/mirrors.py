@@ -69,13 +69,13 @@ def false_alarms(game: str, seeds: int) -> dict:
 
 
 def accuracy(game: str, seeds: int) -> dict:
-    """What the finder and the check say, and the single slips that the check lets pass."""
+    """What the finder and the check say, and the single mistakes that the check lets pass."""
     from agents import Mirror
-    from tests.support.mirror_games import slips
+    from tests.support.mirror_games import wrong_mirrors
     from trainer.symmetry.check import STEPS
 
     row: dict = {"found": [], "verdicts": [], "slips": 0, "missed": [], "find_cpu": 0}
-    row["steps"] = 10_000 if "Rays" in game else STEPS  # its many slips would take minutes
+    row["steps"] = 10_000 if "Rays" in game else STEPS  # its many mistakes would take minutes
     for seed in range(1, seeds + 1):
         start = time.process_time()
         played = [(tests, mirror, tests.find()) for tests, mirror in _played(game, row["steps"], seed)]
@@ -88,7 +88,7 @@ def accuracy(game: str, seeds: int) -> dict:
             )
             row["found"].append("true" if same and game in SYMMETRIC else found.mirror or "none")
             row["verdicts"] += [tests.check(Mirror(**mirror)).verdict] if mirror else []
-            wrong = slips(mirror, tests.variables.spec) if game in SYMMETRIC else {}
+            wrong = wrong_mirrors(mirror, tests.variables.spec) if game in SYMMETRIC else {}
             row["slips"] += len(wrong)
             # What `judge` refutes, `check` does too, but only after a slow search for the cure.
             doubtful = {name: slip for name, slip in wrong.items() if not tests.judge(tests.moves(slip))[0].refutes}

@@ -17,8 +17,8 @@ SPEC = BrainSpec("Banana", (Sensor("rays", (37,)),), ActionSpec((4,)))
 ATARI = BrainSpec("Atari", (Sensor("screen", (4, 84, 84), "camera", stack=4),), ActionSpec((4,)))
 
 
-def card_time() -> float:
-    """The wall clock, once the card has done all that it was given."""
+def gpu_time() -> float:
+    """The wall clock, once the GPU has done all that it was given."""
     torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -35,16 +35,16 @@ def in_turns(functions: dict, calls: int, rounds: int = 15, clock: Callable = ti
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def fill(agent: DQNAgent, rng: np.random.Generator, life: int = 1000) -> None:
+def fill(agent: DQNAgent, rng: np.random.Generator, episode: int = 1000) -> None:
     agent.buffer.bounds.see(np.ones(1))
     while agent.replay.written < agent.replay.capacity:
-        frames, items = np.zeros(life, agent.layout.dtype), np.arange(1, life, agent.windows.period)
+        frames, items = np.zeros(episode, agent.layout.dtype), np.arange(1, episode, agent.windows.period)
         [sensor] = agent.spec.sensors
-        shape, frames["reward"] = (life, *sensor.shape), rng.random(life)
+        shape, frames["reward"] = (episode, *sensor.shape), rng.random(episode)
         frames["sensor0"] = (
             rng.integers(256, size=shape, dtype=np.uint8) if sensor.kind == "camera" else rng.random(shape)
         )
-        frames["action"] = rng.integers(4, size=(life, 1))
+        frames["action"] = rng.integers(4, size=(episode, 1))
         agent.replay.add(0, True, frames, items, rng.random(len(items)))
 
 
@@ -95,8 +95,8 @@ class Bare(torch.nn.Module):
 
     def embed(self, observations):
         if self.encoder:
-            pictures = observations.flatten(0, 1).contiguous(memory_format=torch.channels_last) / 255
-            observations = self.encoder(pictures).flatten(1).unflatten(0, observations.shape[:2])
+            images = observations.flatten(0, 1).contiguous(memory_format=torch.channels_last) / 255
+            observations = self.encoder(images).flatten(1).unflatten(0, observations.shape[:2])
         return self.embedding(observations)
 
     def forward(self, observations, actions, state):
@@ -139,4 +139,4 @@ def r2d2(
     peer()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         peer()
-    return in_turns(sides | {"torch": graph.replay}, calls, 7, card_time)
+    return in_turns(sides | {"torch": graph.replay}, calls, 7, gpu_time)

@@ -17,28 +17,32 @@ from tests.support.records import arrays_of
 from tests.support.teaching import record, way_forward
 from trainer import Trainer, load_policy
 
-CHECK, STREAK = 250, 4  # steps between two greedy lives in the corridor, and how many in a row must arrive
+CHECK, STREAK = 250, 4  # steps between two greedy episodes in the corridor, and how many in a row must arrive
 KEYPOINTS = "agents.networks.keypoints:Keypoints"
 FLIP = {"observations": {"obs_0": {"flip_axes": [2]}}, "discrete_actions": {"0": {"swap": [[3, 4]]}}}
 
 
 def cloned(file: str, fold: int, folds: int, settings: dict, late: bool = False, repeat: int = 0) -> dict:
-    """Agreement on every `folds`th life, which the trainer never gets. `late` pairs each with the next action."""
+    """Agreement on every `folds`th episode, which the trainer never gets. `late` pairs each with the next action."""
     [recording] = read_recordings(Path(os.environ["TRAINER_TEST_DATA"]) / "demos" / file)
-    lives = recording.lives
+    episodes = recording.episodes
     if late:
-        lives = [life.part(0, len(life.rewards) - 1)._replace(actions=life.actions[1:]) for life in lives]
-    given, unseen = [life for index, life in enumerate(lives) if index % folds != fold], lives[fold::folds]
+        episodes = [
+            episode.part(0, len(episode.rewards) - 1)._replace(actions=episode.actions[1:]) for episode in episodes
+        ]
+    given, unseen = [episode for index, episode in enumerate(episodes) if index % folds != fold], episodes[fold::folds]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder) / "given.npz", **arrays_of(recording.spec, given))
         command("train", "--demo", path, "--results-dir", folder, "--seed", fold + repeat * folds, *sets(settings))
         policy, names = load_policy(Path(folder) / "given"), [sensor.name for sensor in recording.spec.sensors]
     chosen = [
         policy.act(dict(zip(names, seen, strict=True)), mask=mask)
-        for life in unseen
-        for mask, *seen in zip(life.masks[:-1], *life.sensors, strict=False)
+        for episode in unseen
+        for mask, *seen in zip(episode.masks[:-1], *episode.sensors, strict=False)
     ]
-    taught, played = (np.concatenate([life.actions[:, 0] for life in part]).astype(int) for part in (given, unseen))
+    taught, played = (
+        np.concatenate([episode.actions[:, 0] for episode in part]).astype(int) for part in (given, unseen)
+    )
     matches = {"agrees": np.ravel(chosen) == played, "commonest": np.bincount(taught).argmax() == played}
     return {"steps": len(played)} | {name: int(each.sum()) for name, each in matches.items()}
 
@@ -53,7 +57,7 @@ def corridor(seed: int, ways: dict) -> dict:
 def _solve(trial: Trainer, seed: int, settings: dict, path: Path) -> int | None:
     arrivals: list[int] = []
 
-    def check(brain: str, step: int, figures: dict) -> bool:
+    def check(brain: str, step: int, metrics: dict) -> bool:
         actor = BrainSet([Brain(brain, [trainer.brain_set[brain].agents[0].make_actor(seed)])])
         arrivals[:] = [*arrivals, step] if trial.evaluate(actor, 1)[1] >= 1 else []
         return len(arrivals) >= STREAK

@@ -169,8 +169,8 @@ def kills(
                 totals["mid_save"] += _written_since(started, run, "checkpoints/*.partial")
                 totals["mid_export"] += _written_since(started, run, "*.onnx.partial")
         rows = [(run, row["brain"], row["step"]) for run in runs for row in read_rows(run / "metrics.jsonl")]
-    figures = {"lost": len(faults), "faults": faults, "repeated_rows": len(rows) - len(set(rows)), "steps": steps}
-    return {**totals, **figures, "seconds": round(time.monotonic() - began, 1)}
+    metrics = {"lost": len(faults), "faults": faults, "repeated_rows": len(rows) - len(set(rows)), "steps": steps}
+    return {**totals, **metrics, "seconds": round(time.monotonic() - began, 1)}
 
 
 def kill_rows() -> list[dict]:
@@ -235,7 +235,7 @@ def cameras(frames: int) -> dict:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.001)
         file_size = Path(folder, "latest.ckpt").stat().st_size
-    raw = agent.replay.items * 84 * 84 * 3  # one picture for each step
+    raw = agent.replay.items * 84 * 84 * 3  # one image for each step
     return {
         "raw_mib": round(raw / MIB),
         "resident_over_raw": round((full - empty) / raw, 3),

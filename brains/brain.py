@@ -20,7 +20,11 @@ class Driver(Protocol):
 
 
 class Brain:
-    """One behaviour and its agents: one that all bodies share, or one for each slot of a copy."""
+    """One behaviour and the `Agent` objects that drive it.
+
+    One object may drive all of the behaviour's agents in the game, or there is one for each slot of an environment
+    instance.
+    """
 
     def __init__(self, name: str, agents: Sequence[Driver]) -> None:
         if not isinstance(agents, Iterable):
@@ -58,18 +62,18 @@ class Brain:
             else:
                 agent.watch(share)
 
-    def end_lives(self, slots: Sequence[int], copies: int) -> None:
-        for agent, rows in self._shares(slots, copies):
+    def end_lives(self, slots: Sequence[int], instances: int) -> None:
+        for agent, rows in self._shares(slots, instances):
             agent.end_lives([slots[row] for row in rows])
 
-    def _shares(self, slots: Sequence[int], copies: int) -> list[tuple[Any, list[int]]]:
+    def _shares(self, slots: Sequence[int], instances: int) -> list[tuple[Any, list[int]]]:
         rows = defaultdict(list)
         for row, slot in enumerate(slots):
-            rows[slot // copies if len(self.agents) > 1 else 0].append(row)
+            rows[slot // instances if len(self.agents) > 1 else 0].append(row)
         if rows and max(rows) >= len(self.agents):
             raise UserError(
-                f"Brain {self.name!r} has {len(self.agents)} agents for at least {max(rows) + 1} bodies. "
-                "Give it one agent for all, or one for each."
+                f"Brain {self.name!r} has {len(self.agents)} Agent objects for at least {max(rows) + 1} agents in the "
+                "game. Give it one object for all agents, or one for each."
             )
         return [(self.agents[seat], share) for seat, share in rows.items()]
 

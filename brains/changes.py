@@ -209,7 +209,7 @@ def _lasting_name(sensor: Sensor) -> str:
 
 
 def _pair(old: Sequence[Sensor], new: Sequence[Sensor]) -> dict[int, int]:
-    """The surest likeness counts first. A name that is only a sensor's place says less than its shape."""
+    """Old sensor index to new. The surest likeness counts first. A name such as obs_0 says less than the shape."""
     likenesses: list[Callable[[Sensor], Hashable]] = [
         lambda sensor: None if _UNNAMED.fullmatch(sensor.name) else sensor.name,
         lambda sensor: None if _UNNAMED.fullmatch(sensor.name) else _lasting_name(sensor),

@@ -12,7 +12,7 @@ from brains.errors import UserError, suggest
 
 @dataclass(frozen=True)
 class Sensor:
-    """One observation of a body.
+    """One observation of an agent.
 
     - vector: float32 of any shape.
     - one_hot: float32 [n], a discrete observation.
@@ -24,7 +24,7 @@ class Sensor:
     shape: tuple[int, ...]
     kind: Literal["vector", "one_hot", "camera", "buffer"] = "vector"
     white: float = 255.0  # the byte of a camera that stands for 1; it is 1 in a grid of small codes
-    stack: int = field(default=1, compare=False)  # a camera's channels are its last so many pictures, oldest first
+    stack: int = field(default=1, compare=False)  # a camera's channels are its last so many images, oldest first
     floats: bool = False  # an image whose values need not fit into bytes; its `white` is 1
     gain: float = 1.0  # what a network sees where the game has 1. Up to 1.1, it was a third in a grid with one tag
     blind: bool = field(default=False, compare=False)  # a camera in a game that was started without rendering
@@ -93,7 +93,7 @@ class BrainSpec:
     name: str
     sensors: tuple[Sensor, ...]
     actions: ActionSpec
-    grouped: bool | None = field(default=None, compare=False)  # its first bodies were in groups; None if none can be
+    grouped: bool | None = field(default=None, compare=False)  # its first agents were in groups; None if none can be
     takes_turns: bool = field(default=False, compare=False)  # its environment says so, as Unity cannot
     ml_agents: str | None = field(default=None, compare=False)  # the version of its game's com.unity.ml-agents
 

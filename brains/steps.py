@@ -1,4 +1,4 @@
-"""What the acting loop and the agents hand each other. Everything holds one row per body."""
+"""What the acting loop and the agents hand each other. Everything holds one row per agent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def _as_rows(sensor: Sensor, values: Any) -> np.ndarray:  # [N, *sensor.shape]
 
 @dataclass(slots=True, eq=False)
 class States:
-    """What N bodies of one brain observe.
+    """What N agents of one brain observe.
 
     `len(states)` is N, `states["eyes"]` is one sensor's array, and `np.asarray(states)` is all sensors side by side
     as float32 [N, D]. Any other index goes to that array.
@@ -35,12 +35,12 @@ class States:
     spec: BrainSpec
     sensors: tuple[np.ndarray, ...]  # [N, *sensor.shape] each, in the spec's order; never changed once made
     masks: np.ndarray | None  # [N, sum(branches)], True = allowed; None allows all
-    slots: list[int]  # [N] seat in its copy of the environment * copies + copy
-    ages: list[int]  # [N] decisions that the life has made so far; 0 starts a life
+    slots: list[int]  # [N] seat in its environment instance * `copies` + the instance's number
+    ages: list[int]  # [N] decisions that the episode has made so far; 0 starts an episode
     teams: list[int]  # [N]
-    rewards: list[float]  # [N] the reward for the previous decision; 0 at the start of a life
+    rewards: list[float]  # [N] the reward for the previous decision; 0 at the start of an episode
     copies: int = 1
-    groups: list[int] = None  # type: ignore[assignment]  # [N] Unity's group id, unique within a copy; 0 is none
+    groups: list[int] = None  # type: ignore[assignment]  # [N] Unity's group id, unique within an instance; 0 is none
     group_rewards: list[float] = None  # type: ignore[assignment]  # [N] the part of `rewards` that the group earned
     extras_rows: list[ExtrasRow] | None = None  # [N] set once the rows are answered, for the `Experience` made of them
 
@@ -157,7 +157,7 @@ def _join_extras(rows: list[ExtrasRow]) -> Extras | None:
 
 @dataclass(slots=True, eq=False)
 class Experience:
-    """N completed steps. A life that is `done` and not `truncated` has no future to bootstrap from.
+    """N completed steps. An episode that is `done` and not `truncated` has no future to bootstrap from.
 
     Lists and single values serve for `action`, `reward`, `done` and `truncated`; they become arrays.
     """
@@ -165,13 +165,13 @@ class Experience:
     state: States
     action: np.ndarray  # [N, width]
     reward: np.ndarray  # [N] after wrappers
-    next_state: States  # the life's last observation where it is done
-    done: np.ndarray  # [N] the life ended here, for any reason
-    truncated: np.ndarray = None  # type: ignore[assignment]  # [N] by a time limit or with the episode
+    next_state: States  # the episode's last observation where it is done
+    done: np.ndarray  # [N] the episode ended here, for any reason
+    truncated: np.ndarray = None  # type: ignore[assignment]  # [N] by a time limit, or at the end of the round
     t_step: int = 0
-    joint_state: np.ndarray | None = None  # [D of all bodies]; these three come from multi_agent_step_agents_fn
-    joint_action: np.ndarray | None = None  # [width of all bodies]
-    joint_next_state: np.ndarray | None = None  # [D of all bodies]
+    joint_state: np.ndarray | None = None  # [D of all agents]; these three come from multi_agent_step_agents_fn
+    joint_action: np.ndarray | None = None  # [width of all agents]
+    joint_next_state: np.ndarray | None = None  # [D of all agents]
     extras: Extras | None = None  # those of the `Action` that answered `state`
 
     def __post_init__(self) -> None:
@@ -189,7 +189,7 @@ class Experience:
 
     @property
     def group_reward(self) -> np.ndarray:
-        """[N] the part of `reward` that each body's group earned."""
+        """[N] the part of `reward` that each agent's group earned."""
         after = self.next_state
         return np.array(after.group_rewards, float) if isinstance(after, States) else np.zeros(len(self.reward))
 

@@ -54,6 +54,6 @@ def only_nulls(tree: Tree) -> Tree:
 
 
 def stated(tree: Tree) -> Tree:
-    """Without the nulls, which ask for a default."""
+    """The tree without its nulls, which ask for a default."""
     kept = {key: value for key, value in tree.items() if value is not None}
     return {key: stated(value) if isinstance(value, dict) else value for key, value in kept.items()}

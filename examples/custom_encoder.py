@@ -15,7 +15,7 @@ class Retina(nn.Module):
         super().__init__()
         self.look = nn.Conv1d(shape[1] * shape[2], 8, kernel_size=3, padding=1)
 
-    def forward(self, eyes):  # [bodies, positions, channels, eyes] -> [bodies, 8, positions]
+    def forward(self, eyes):  # [agents, positions, channels, eyes] -> [agents, 8, positions]
         return self.look(eyes.flatten(2).transpose(1, 2)).relu()
 
 

@@ -21,7 +21,7 @@ class Keep(Wrapper):
     def spec(self, spec):
         return replace(spec, sensors=(replace(spec.sensors[0], shape=(len(self.entries),)), *spec.sensors[1:]))
 
-    def observations(self, sensors):  # [bodies, *shape] each
+    def observations(self, sensors):  # [agents, *shape] each
         return sensors[0][:, self.entries], *sensors[1:]
 
 

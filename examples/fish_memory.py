@@ -9,17 +9,18 @@ LAGS = range(11)
 
 
 def explained(inputs, target):
-    """The share of the target's variance that a ridge regression on half of the lives explains in the others."""
-    (x, x_new), (y, y_new) = np.array_split(inputs, 2), np.array_split(target, 2)  # [lives, steps, ...]
+    """The share of the target's variance that a ridge regression on half of the episodes explains in the others."""
+    (x, x_new), (y, y_new) = np.array_split(inputs, 2), np.array_split(target, 2)  # [episodes, steps, ...]
     x, x_new = ((part - x.mean(axis=(0, 1))).reshape(-1, x.shape[-1]) for part in (x, x_new))
     weights = np.linalg.solve(x.T @ x + 0.01 * np.eye(x.shape[1]), x.T @ (y - y.mean()).ravel())
     return 1 - np.mean((x_new @ weights + y.mean() - y_new.ravel()) ** 2) / y_new.var()
 
 
-def plot(record, picture):
+def plot(record, image):
     with np.load(record) as steps:
-        life = steps["Fish/life"]
-        rows = np.argsort(life, kind="stable").reshape(life.max() + 1, -1)  # [lives, steps], as all are equally long
+        episode = steps["Fish/life"]
+        # [episodes, steps], as all are equally long.
+        rows = np.argsort(episode, kind="stable").reshape(episode.max() + 1, -1)
         memory, eyes = steps["Fish/memory"][rows], steps["Fish/observations/eyes"][rows]
     side = eyes[..., 0, 0].sum(axis=2) - eyes[..., 0, 1].sum(axis=2)  # prey in the left eye, less that in the right
     sources = {"its memory": memory, "its eyes now": eyes.reshape(*rows.shape, -1)}
@@ -31,12 +32,12 @@ def plot(record, picture):
     figure = Figure(figsize=(10, 3.5), layout="constrained")
     left, right = figure.subplots(1, 2)
     left.imshow(memory[0].T, aspect="auto", cmap="RdBu", vmin=-1, vmax=1)
-    left.set(title="One life's recurrent state", xlabel="step", ylabel="unit")
+    left.set(title="One episode's recurrent state", xlabel="step", ylabel="unit")
     for name, curve in curves.items():
         right.plot(LAGS, curve, marker="o", label=f"read from {name}")
     right.set(title="On which side was the prey?", xlabel="steps ago", ylabel="variance explained")
     right.legend()
-    figure.savefig(picture)
+    figure.savefig(image)
     return curves
 
 

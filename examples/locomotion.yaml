@@ -1,4 +1,4 @@
-# For a body with many joints, as in Unity's Crawler and Walker. A step costs about twice what it does by default.
+# For many continuous actions, as in Unity's Crawler and Walker. A step costs about twice what it does by default.
 default_settings:
   hyperparameters:
     learning_rate: 0.001

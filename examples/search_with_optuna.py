@@ -14,9 +14,9 @@ def objective(trial, steps):
     }
     settings = {"trainer_type": "dqn", "hyperparameters": hyperparameters, "summary_freq": steps // 10}
 
-    def report(brain, step, figures):
-        if SCORE in figures:  # it is left out if no life has ended since the last summary
-            trial.report(figures[SCORE], step)
+    def report(brain, step, metrics):
+        if SCORE in metrics:  # it is left out if no episode has ended since the last summary
+            trial.report(metrics[SCORE], step)
             if trial.should_prune():
                 raise optuna.TrialPruned
 

@@ -5,9 +5,9 @@ import mlflow
 from trainer import Trainer
 
 
-def log_summary(brain, step, figures):
+def log_summary(brain, step, metrics):
     """It returns nothing, as a true result would stop the run."""
-    mlflow.log_metrics({f"{brain}/{tag}": value for tag, value in figures.items()}, step=step)
+    mlflow.log_metrics({f"{brain}/{tag}": value for tag, value in metrics.items()}, step=step)
 
 
 def main(steps=50_000):

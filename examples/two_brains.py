@@ -19,12 +19,12 @@ def step_agents(brain_set, transitions, t):
 
 
 def count_catches(rewards):
-    """Score each body by what it catches, whatever stings it."""
+    """Score each agent by what it catches, whatever stings it."""
     return np.asarray(rewards) > 0
 
 
 def weaker_brain(brain_scores):
-    """An episode is as good as its weaker brain."""
+    """A round, which is one episode for each agent, is as good as its weaker brain."""
     return min(np.mean(scores) for scores in brain_scores.values())
 
 
@@ -33,7 +33,7 @@ def half_are_done(dones):
 
 
 def describe(episode, score, scores):
-    return f"episode {episode}: the weaker brain caught {score:.1f}, and lately {scores.get_mean_sliding_scores():.1f}"
+    return f"round {episode}: the weaker brain caught {score:.1f}, and lately {scores.get_mean_sliding_scores():.1f}"
 
 
 def main(episodes=30):
@@ -51,7 +51,7 @@ def main(episodes=30):
             end_of_episode_score_display_fn=describe,
         )
         _, average = trainer.evaluate(brain_set, n_episodes=1)
-    print(f"Greedy play scores {average:.1f} after {result.episodes} episodes.")
+    print(f"Greedy play scores {average:.1f} after {result.episodes} episodes for each agent.")
     return result
 
 

@@ -20,7 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session", autouse=True)
 def auto_is_the_cpu():
-    """Many tests compare to the last digit with the CPU's results. Those that are about a card ask for it."""
+    """Many tests compare to the last digit with the CPU's results. Those that are about a GPU ask for it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("agents.compile.device.WORTH_A_GPU", math.inf)
         yield

@@ -14,7 +14,7 @@ WORTHWHILE = 0.25  # of a run's time, which a change must be able to save
 
 
 class Shares(NamedTuple):
-    """Of the time on the clock. The rest of the trainer's time goes into decoding, acting and saving."""
+    """Shares of the wall-clock time. The rest of the trainer's time goes into decoding, acting and saving."""
 
     game: float  # the trainer had nothing to do but wait for the game
     learning: float  # it stored steps and made updates

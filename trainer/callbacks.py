@@ -1,4 +1,4 @@
-"""The default callbacks that concern a whole run. Those of one episode are in `brains.rules`."""
+"""The default callbacks that concern a whole run. Those of one round are in `brains.loop.rules`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def default_step_episode_agents_fn(brain_set: BrainSet, episode: int) -> None:
 
 
 def default_end_of_episode_score_display_fn(episode: int, score: float, scores: Scores) -> str:
-    return f"episode {episode:,}, mean {scores.get_mean_sliding_scores():.4g}"
+    return f"{episode:,} episode{'s' * (episode != 1)} for each agent, mean {scores.get_mean_sliding_scores():.4g}"
 
 
 def default_aggregate_end_of_episode_score_fn(scores: Scores) -> float:
@@ -26,11 +26,11 @@ def default_aggregate_end_of_episode_score_fn(scores: Scores) -> float:
 
 
 def multi_agent_step_agents_fn(brain_set: BrainSet, transitions: BrainTransitions, t: int) -> None:
-    """Like the default, and each `Experience` also has the states and actions of all bodies, in the brains' order."""
+    """Like the default, and each `Experience` also has the states and actions of all agents, in the brains' order."""
     brains = [transitions.get(name) for name in brain_set.names()]
     rows = [rows for rows in brains if rows and len(rows["rewards"])]
     if len(rows) < len(brains) or rows[0]["states"].copies > 1:
-        raise UserError("multi_agent_step_agents_fn needs one copy of an environment whose brains decide together.")
+        raise UserError("multi_agent_step_agents_fn needs a single environment instance whose brains decide together.")
     state, action, next_state = (
         np.concatenate([np.asarray(brain[key])[np.argsort(brain["states"].slots)].ravel() for brain in rows])
         for key in ("states", "actions", "next_states")

@@ -11,7 +11,7 @@ from trainer.storage.checkpoint import Checkpoint
 
 
 def check_brains(brain_set: BrainSet, runner: Runner) -> None:
-    """They must be agents, and fit the environment's behaviours."""
+    """The brains must hold agents, and fit the environment's behaviours."""
     if not isinstance(brain_set, BrainSet):
         raise UserError(f"Pass the brains as BrainSet([Brain(NAME, [agent])]), not a {type(brain_set).__name__}.")
     if not len(brain_set) and not brain_set.factory:
@@ -21,14 +21,16 @@ def check_brains(brain_set: BrainSet, runner: Runner) -> None:
             raise UserError(f"{agent!r} is no agent. Make an instance of a subclass of agents.Agent.")
         names = [name for name, brain in brain_set if any(agent is other for other in brain.agents)]
         if len(names) > 1 and agent.follows_slots:
-            raise UserError(f"{' and '.join(names)} share one agent, which would mix their lives. Give each its own.")
+            raise UserError(
+                f"{' and '.join(names)} share one Agent object, which would mix their episodes. Give each its own."
+            )
     runner.expect(dict.fromkeys(brain_set.names(), "The BrainSet"))
     for spec in runner.loop.specs.values():
         brain_set.claim(spec)
 
 
 def check_environment(stored: Checkpoint, runner: Runner) -> None:
-    """It must have the checkpoint's behaviours, and their images in the type and scale that were learned from."""
+    """The environment must have the checkpoint's behaviours, with images of the type and scale of training."""
     runner.expect(dict.fromkeys(stored.names(), str(stored.path)))
     if runner.env_factory.options.legacy_unity_images:
         return
@@ -66,8 +68,8 @@ def prepare(brain_set: BrainSet) -> None:
     for brain in brain_set.brains():
         for agent in brain.agents if len(brain.agents) > 1 else ():
             if isinstance(agent, Prepares):
-                agent.forgo_team_credit("each of its bodies has an agent of its own")
-    check_memory(sum(agent.bytes_to_come() for agent in agents), "The brains' replays together")
+                agent.forgo_team_credit("each of its agents in the game has an Agent object of its own")
+    check_memory(sum(agent.bytes_to_come() for agent in agents), "The brains' replay buffers together")
 
 
 def export_notes(brain_set: BrainSet, runner: Runner) -> list[str]:

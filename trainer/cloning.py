@@ -84,16 +84,16 @@ def _teach(
     weights = policy.get_weights()
     try:
         while waited < PATIENCE and stats.steps < limit:
-            figures = next(tests)
-            run.steps += int(figures[UPDATES]) - stats.steps  # with no game, a step is an update
-            stats.steps, run.seconds, waited = int(figures[UPDATES]), time.monotonic() - started, waited + 1
-            writer.log(name, figures)
+            metrics = next(tests)
+            run.steps += int(metrics[UPDATES]) - stats.steps  # with no game, a step is an update
+            stats.steps, run.seconds, waited = int(metrics[UPDATES]), time.monotonic() - started, waited + 1
+            writer.log(name, metrics)
             to_beat = best[AGREEMENT] if best[UPDATES] else -math.inf  # a network that has learned nothing is no clone
-            if figures[AGREEMENT] > to_beat:
-                log.info("  %s agrees %.1f%% after %d updates.", printable(name), 100 * figures[AGREEMENT], stats.steps)
+            if metrics[AGREEMENT] > to_beat:
+                log.info("  %s agrees %.1f%% after %d updates.", printable(name), 100 * metrics[AGREEMENT], stats.steps)
                 waited = 0
-            if figures[AGREEMENT] >= to_beat:
-                best, weights = figures, policy.get_weights()
+            if metrics[AGREEMENT] >= to_beat:
+                best, weights = metrics, policy.get_weights()
     finally:
         give_weights(agent, weights)
     if best[AGREEMENT] <= best[COMMONEST] + 2 * best.get(STANDARD_ERROR, 0):  # the best of many tests leads by chance

@@ -68,8 +68,8 @@ def training_config(
     recorded = [*demos, *(str(paths[0]) for paths in where.demo_paths().values())]
     run_id = _default_run_id(where, recorded) if place.run_id is None else place.run_id
     if place.fresh_replay and not place.resume:
-        raise UserError("--fresh-replay drops the stored steps of a run that you carry on with. Add --resume.")
-    if place.resume:  # which keys are valid depends on the run's agents
+        raise UserError("--fresh-replay empties the replay buffer of a run that you resume. Add --resume.")
+    if place.resume:  # which keys are valid depends on the run's algorithms
         stored = newest_whole(run_path(Path(place.results_dir), run_id))
         base = _agent_types(stored.config)
         # These types will pass for the user's own from here on, so those that the user does not name are checked now.
@@ -81,7 +81,7 @@ def training_config(
 
 
 def _agent_types(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The least config that gives each behaviour its stored agent, so that a file's other default still shows."""
+    """The least config that gives each behaviour its stored algorithm, so that a file's other default still shows."""
     default = stored["default_settings"].get("trainer_type", "auto")
     types = {name: section.get("trainer_type", default) for name, section in stored["behaviors"].items()}
     implied = "dqn" if default == "auto" else default  # the stored keys lead `auto` back to it
@@ -101,7 +101,7 @@ def _default_run_id(config: RunConfig, recorded: Sequence[str]) -> str:
 
 
 def _is_run_of(run: Path, source: str) -> bool:
-    """By its name, which outlasts a move of the game, or by its config."""
+    """Whether the run was made in this environment, by its name, which outlasts a move of the game, or its config."""
     if re.fullmatch(rf"{re.escape(_run_stem(source))}(-\d+)?", run.name):
         return True
     with suppress(UserError):
@@ -148,7 +148,7 @@ def _train_in_environment(session: Session, show: Callable[[str], None]) -> None
     for name in (name for name in run.brain_set.names() if session.config.behavior(name).deterministic):
         log.warning("%r is deterministic, so it tries nothing new. To explore, use --set deterministic=false.", name)
     steps = settings.steps and settings.steps - run.steps
-    episodes = settings.episodes and settings.episodes - run.episodes
+    episodes = settings.episodes and settings.episodes - run.rounds
     before = run.steps
     try:
         if settings.warmup_episodes and not run.resumed:
@@ -166,13 +166,13 @@ def _train_in_environment(session: Session, show: Callable[[str], None]) -> None
 
 def _spent(settings: RunSettings, run: RunState) -> str:
     """Which limits keep a resumed run from going on."""
-    limits = {"steps": (settings.steps, run.steps), "episodes": (settings.episodes, run.episodes)}
+    limits = {"steps": (settings.steps, run.steps), "episodes": (settings.episodes, run.rounds)}
     cures = [
         f"Raise --{key} above {limit:,}, or lift that limit with --set run_settings.{key}=null."
         for key, (limit, made) in limits.items()
         if limit and made >= limit
     ]
-    return " ".join(["The run has spent its budget.", *(cures or ["Raise its brains' own, with --set max_steps=N."])])
+    return " ".join(["The run has spent its budget.", *(cures or ["Raise its brains' limit with --set max_steps=N."])])
 
 
 def evaluate(

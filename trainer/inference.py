@@ -19,7 +19,7 @@ from trainer.config import RunConfig
 from trainer.config.sections import CheckpointSettings
 from trainer.display import messages
 from trainer.display.progress import printable
-from trainer.scores import figure
+from trainer.scores import format_score
 from trainer.session import Session
 from trainer.storage.checkpoint import newest_whole
 from trainer.storage.run_folder import run_path
@@ -55,14 +55,14 @@ def infer(config: RunConfig, show: Callable[[str], None]) -> None:
                 play_greedily(session.runner.loop, brain_set, rules, limits.episodes, evaluation, on_step)
         finally:
             played = f"Played {evaluation.steps:,} steps."
-            if len(evaluation.episodes):
+            if len(evaluation.rounds):
                 show(f"{played}\n\n{messages.evaluation_table(evaluation)}")
             else:
                 show(f"{played} That is too few for a score, which needs one episode of each agent.")
 
 
 def _open(config: RunConfig) -> Session:
-    """With the run's latest checkpoint if it is resumed, and else with new brains."""
+    """A session with the run's latest checkpoint if it is resumed, and else with new brains."""
     place, source = config.checkpoint_settings, config.env_settings.env_path
     if place.force:
         log.warning("--force is left out, as --inference changes no run.")
@@ -97,7 +97,7 @@ class _Summaries:
                 self._periods[name] = self._config.behavior(name).summary_freq
             (steps, then, episodes), period = self._last[name], self._periods[name]
             if self._steps[name] // period > steps // period if period else time.monotonic() - then > SUMMARY_SECONDS:
-                scores = self._evaluation.lives.get(name, [])[episodes:]
-                said = f"mean score {figure(float(np.mean(scores)))}" if scores else "no episode has ended"
+                scores = self._evaluation.scores.get(name, [])[episodes:]
+                said = f"mean score {format_score(float(np.mean(scores)))}" if scores else "no episode has ended"
                 log.info("%s: step %s, %s.", printable(name), f"{self._steps[name]:,}", said)
                 self._last[name] = self._steps[name], time.monotonic(), episodes + len(scores)

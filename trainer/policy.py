@@ -40,7 +40,7 @@ def load_policy(
     deterministic: bool = False,
     temperature: float = 1.0,
 ) -> "LoadedPolicy":
-    """One brain of a run, a checkpoint or ONNX files, for one agent. No game is started and no replay is read.
+    """One brain of a run, a checkpoint or ONNX files, for one agent. No game is started and no replay buffer is read.
 
     `slot` picks the agent of a brain that has one for each. `wrappers` take the place of the run's; with none, it
     takes observations as the brain sees them, and as a record holds them. `trust` runs code that came with the file.
@@ -68,7 +68,7 @@ def load_policy(
     if not all(isinstance(wrapper, Wrapper) for wrapper in own):
         raise UserError(f"wrappers must be a list of Wrapper objects, such as [FrameStack(4)], not {own!r}.")
     own = [wrapper for wrapper in own if wrapper.applies_to(name)]
-    # The user's program says when a life ends, and only a game can be put into one of Gymnasium's wrappers.
+    # The user's program says when an episode ends, and only a game can be put into one of Gymnasium's wrappers.
     if theirs := [wrapper for wrapper in own if wrapper.needs_game]:
         listed = ", ".join(key for wrapper in theirs for key in wrapper.entry())
         log.warning("%r was trained in Gymnasium's %s. Wrap your own environment likewise.", name, listed)
@@ -119,7 +119,7 @@ class LoadedPolicy:
         self._agent, self._interface, self._wrappers, self._slot = agent, interface, wrappers, slot
         self._seen = agent.spec  # as the brain sees the game
         self._layers: list[Wrapped] | None = None  # from the game outwards
-        self._decided: tuple[States, Any] | None = None  # the life's last decision
+        self._decided: tuple[States, Any] | None = None  # the episode's last decision
         agent.set_mode("eval")
         self.reset()
 
@@ -129,7 +129,7 @@ class LoadedPolicy:
         return self._interface.spec
 
     def reset(self) -> None:
-        """A new life starts."""
+        """A new episode starts."""
         if self._decided:
             self._agent.end_lives([self._slot])
         for layer in self._layers or ():
@@ -139,7 +139,7 @@ class LoadedPolicy:
         self.memory: np.ndarray | None = None
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
-        """The action for one body's observation. `mask` is true where allowed, and `reward` is for the last action."""
+        """The action for one agent's observation. `mask` is true where allowed, and `reward` is for the last action."""
         name = self.spec.name
         sensors, masks = self._interface.sensors(observation), self._interface.mask(mask, observation)
         reward = checked_number("reward", reward.item() if isinstance(reward, np.ndarray) else reward)
@@ -176,7 +176,7 @@ class LoadedPolicy:
         if not self._seen.fits(seen := env.specs[self.spec.name]):
             raise UserError(
                 f"{self._seen.name!r} was trained with {self._seen}, but this observation and these wrappers give "
-                f"{seen}. Pass one body's observation as the game gives it."
+                f"{seen}. Pass one agent's observation as the game gives it."
             )
         layers: list[Wrapped] = []
         while isinstance(env, Wrapped):

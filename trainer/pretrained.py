@@ -96,7 +96,12 @@ class Pretrained:
                 f"{change}. Use the version of the game that it was trained in."
             )
         if not change.is_none:
-            log.warning("%s learned another version of %r, and goes by what it knows: %s.", model.path, name, change)
+            log.warning(
+                "%s learned another version of %r, and uses only the sensors and actions that it knows: %s.",
+                model.path,
+                name,
+                change,
+            )
         if self._config.checkpoint_settings.inference:
             brain.agents = [AdaptedModel(model, known, game, self._config.behavior(name).deterministic)]
         else:
@@ -107,7 +112,7 @@ class Pretrained:
             raise UserError(f"{model.path} can teach only in a game, and this run has only recordings. Add --env.")
         if any(agent.has_budget for agent in brain.agents) and not _is_pupil(brain):
             kind = type(brain.agents[0]).__name__
-            raise UserError(f"{model.path} cannot teach {kind}, which imitates nothing. Use dqn, r2d2 or sac.")
+            raise UserError(f"{model.path} cannot teach {kind}, which cannot learn by imitation. Use dqn, r2d2 or sac.")
 
 
 def _is_pupil(brain: Brain) -> bool:
@@ -121,8 +126,8 @@ def _exported(stored: Checkpoint, name: str, trusted: bool) -> Model:
     agent = restore.former_brain(stored, name, trusted).agents[0]
     if not (policy := policy_of(agent)):
         raise UserError(
-            f"{stored.path}: its {name!r} is a {type(agent).__name__}, which has no network of ours to copy or to "
-            "teach with. Record its play with `trainer evaluate --record`, and train with --demo."
+            f"{stored.path}: its {name!r} is a {type(agent).__name__}, which has none of this trainer's networks to "
+            "copy or to teach with. Record its play with `trainer evaluate --record`, and train with --demo."
         )
     return Model(stored.path, unity_model(policy, name).SerializeToString())
 

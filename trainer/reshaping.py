@@ -10,7 +10,7 @@ from agents.inheritance import Inheritance, Mismatch, default_buffer_size
 from brains.brain import Brain, BrainSet
 from brains.changes import SpecChange
 from brains.errors import UserError
-from brains.recordings import lives_for
+from brains.recordings import episodes_for
 from brains.specs import BrainSpec
 from brains.trees import Tree, find, merge, nest, without
 from trainer import restore
@@ -51,7 +51,7 @@ class Reshaping:
         return load_config(base=tree, notes=False)
 
     def new_agents(self, config: RunConfig) -> list[Agent]:
-        """For the new game, by the refitted config. They have learned nothing yet."""
+        """Agents for the new game, made by the refitted config. They have learned nothing yet."""
         agents = []
         for number, recipe in enumerate(self._recipes):
             own = {key: tree for key in ("section", "settings") if (tree := recipe[key])}
@@ -82,7 +82,7 @@ class Reshaping:
 
     def _has_recordings(self, paths: Any) -> bool:
         try:
-            lives_for(self._spec, [paths] if isinstance(paths, str) else paths)
+            episodes_for(self._spec, [paths] if isinstance(paths, str) else paths)
         except UserError:
             return False
         return True
@@ -115,7 +115,7 @@ class Reshaping:
 
 
 def since_checkpoint(stored: Checkpoint, specs: Mapping[str, BrainSpec], trusted: bool) -> dict[str, Reshaping]:
-    """For each of the game's behaviours that is not as the checkpoint's brain learned it."""
+    """A `Reshaping` for each behaviour that is not as the checkpoint's brain learned it."""
     changed = {}
     for spec in restore.changed_specs(stored, specs):
         former, recipes = restore.former_brain(stored, spec.name, trusted), stored.brains[spec.name]["agents"]
@@ -124,7 +124,7 @@ def since_checkpoint(stored: Checkpoint, specs: Mapping[str, BrainSpec], trusted
 
 
 def in_run(saver: Saver, specs: Sequence[BrainSpec]) -> dict[str, Reshaping]:
-    """For the brains of a run under way, whose behaviours now have these specs."""
+    """A `Reshaping` for each brain of a run under way whose behaviour now has one of these specs."""
     brain_set, recipes = saver.run.brain_set, {brain["name"]: brain["agents"] for brain in saver.tree()["brains"]}
     specs = [spec for spec in specs if spec.name in brain_set]
     return {spec.name: Reshaping(brain_set[spec.name], recipes[spec.name], saver.config(), spec) for spec in specs}
@@ -160,7 +160,10 @@ def _edited(section: Tree, edits: Tree) -> Tree:
 
 
 def _convert_snapshots(league: League, name: str, heir: Inheritance) -> None:
-    """The league fields the brain anew from its stored state, as it does on a resume."""
+    """Convert the self-play snapshots.
+
+    The league then rebuilds the brain from its stored state, as it does on a resume.
+    """
     state = league.state_dict()
     clubs: dict[str, Mapping[str, Any]] = state["clubs"]
     if (club := clubs.pop(name, None)) and heir.transfer:

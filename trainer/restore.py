@@ -37,7 +37,10 @@ def brains_to_play(stored: Checkpoint, device: str, trusted: bool, only: str | N
 
 
 def remake_brain(stored: Checkpoint, name: str, config: RunConfig, learning: bool) -> Brain:
-    """A new brain like the stored one, yet to be filled. One that will not be `learning` gets next to no replay."""
+    """A new brain like the stored one, yet to be filled.
+
+    One that will not be `learning` gets next to no replay buffer.
+    """
     with stored.blamed():
         agents = enumerate(stored.brains[name]["agents"])
         return Brain(name, [remake(name, stored.specs[name], *each, config, learning) for each in agents])
@@ -58,13 +61,13 @@ def fill(stored: Checkpoint, brain_set: BrainSet) -> None:
     with stored.blamed():
         pairs = [pair for name, brain in brain_set if name in stored.brains for pair in _pairs(stored, brain)]
         if any(saved["has_replay"] != bool(policy_of(agent)) for agent, saved in pairs):
-            raise UserError("it holds another kind of agent. Use the kind that was trained.")
+            raise UserError("it holds another algorithm. Use the one that was trained.")
         for agent, saved in pairs:
             if saved["has_replay"] and type(agent) in AGENTS.values():
                 check_state(saved["state"], agent.state_dict())  # a user's own may change its types as it learns
             agent.load_state_dict(saved["state"])
     for _, saved in pairs:
-        saved["state"] = None  # a replay may be most of the memory
+        saved["state"] = None  # a replay buffer may be most of the memory
 
 
 def former_brain(stored: Checkpoint, name: str, trusted: bool) -> Brain:
@@ -77,7 +80,7 @@ def former_brain(stored: Checkpoint, name: str, trusted: bool) -> Brain:
 
 
 def changed_specs(stored: Checkpoint, specs: Mapping[str, BrainSpec]) -> list[BrainSpec]:
-    """Those whose sensors or actions are not the ones that the checkpoint's brain learned."""
+    """The specs whose sensors or actions are not the ones that the checkpoint's brain learned."""
     with stored.blamed():
         return [spec for name, spec in specs.items() if not _change(stored, name, spec).is_none]
 
@@ -103,7 +106,9 @@ def take_weights(stored: Checkpoint, brain: Brain, trusted: bool = False) -> Non
 
 
 def list_changes(heading: str, heir: Inheritance, notes: Sequence[str] = ()) -> None:
-    outcome = "It keeps all that still fits" if heir.transfer else "No sensor is left of it, so the brain starts afresh"
+    outcome = (
+        "It keeps all that still fits" if heir.transfer else "None of its sensors is left, so the brain starts afresh"
+    )
     lines = heir.change.describe(only_changes=not heir.transfer)
     log.warning("%s. %s:\n  %s", heading, outcome, "\n  ".join([*lines, *notes]))
 
@@ -162,7 +167,7 @@ def why_not_copied(stored: Checkpoint, brain: Brain) -> str:
 
 
 def _change(stored: Checkpoint, name: str, spec: Any) -> SpecChange:
-    """From what the stored brain learned. Where either spec is unknown, there is none."""
+    """The change from the game that the stored brain learned. Where either spec is unknown, there is none."""
     if name not in stored.specs or not isinstance(spec, BrainSpec):
         return SpecChange(blank := BrainSpec(name, (), ActionSpec()), blank)
     change = SpecChange(stored.specs[name], spec)

@@ -122,13 +122,17 @@ def note_other_wrappers(stored: Checkpoint, wrappers: Sequence[Wrapper] | None) 
 
 
 def note_other_agents(stored: Checkpoint, brain_set: BrainSet) -> None:
-    """A script's agents keep their own settings, also those that give the stored weights and replay their meaning."""
+    """Warn if a script's agents differ in settings that the stored weights and replay buffer depend on."""
     for name, brain in brain_set:
         agent, before = brain.agents[0], stored.config["behaviors"].get(name, {}).get("hyperparameters", {})
         after = agent.config_section()["hyperparameters"] if agent.Settings else {}
         fixed = [key for key in before if key in after and f"hyperparameters.{key}" in agent.fixed_on_resume]
         if changes := [f"{key} ({before[key]} -> {after[key]})" for key in fixed if before[key] != after[key]]:
-            log.warning("%r was trained with other settings, on which its state rests: %s.", name, ", ".join(changes))
+            log.warning(
+                "%r was trained with other settings, and its weights and replay buffer depend on them: %s.",
+                name,
+                ", ".join(changes),
+            )
 
 
 def _fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str) -> list[str]:
@@ -144,7 +148,7 @@ def _fixed_changes(before: BehaviorSettings, after: BehaviorSettings, brain: str
 
 
 def _arguments_carry_over(stored: Checkpoint, source: Any, new: RunConfig) -> bool:
-    """Only to the environment that they were stored for. A program takes them only if they are the user's own."""
+    """Whether the stored env_args apply. They must be for the same environment and, for a build, be trusted."""
     environment = stored.config["env_settings"]
     if (path := env_path(source)) is None or path != environment.get("env_path"):
         return False

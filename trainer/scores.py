@@ -1,4 +1,4 @@
-"""The episodes' scores of a run."""
+"""The scores of a run's rounds. A round is one episode for each agent."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from brains.errors import UserError
 
 
-def figure(value: float | None) -> str:
+def format_score(value: float | None) -> str:
     """A score as the terminal and the report show it."""
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
@@ -46,7 +46,7 @@ class Scores:
         axes = figure.subplots()
         axes.plot(episodes, self.scores, color="C0", alpha=0.3, linewidth=0.8, marker=dot, label="episode")
         axes.plot(episodes, (sums[1:] - sums[starts]) / (episodes - starts), label=f"mean of {self.window_size}")
-        axes.set(xlabel="Episode", ylabel="Score")
+        axes.set(xlabel="Episodes for each agent", ylabel="Score")
         axes.set_title(title, parse_math=False)
         axes.legend()
         Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The life cycle of a run: new, resumed or for evaluation, with an environment or with recordings alone."""
+"""The stages of a run: new, resumed or for evaluation, with an environment or with recordings alone."""
 
 import logging
 import math
@@ -87,7 +87,10 @@ class Session:
     def from_checkpoint(
         cls, stored: Checkpoint, config: RunConfig, source: Any, learning: bool, **options: Any
     ) -> "Session":
-        """One whose brains are the checkpoint's. Its folder is left alone. Without `learning` it is for evaluation."""
+        """A session whose brains are the checkpoint's.
+
+        Its folder is left alone. Without `learning` it is for evaluation.
+        """
         session = cls(*resuming.resumed_config(stored, config, source, learning), **options)
         with ExitStack() as stack:
             stack.callback(session.close)
@@ -96,7 +99,10 @@ class Session:
         return session
 
     def _settle_config(self, source: Any, wrappers: Sequence[Wrapper] | None) -> Any:
-        """Lay it over that of a resumed run. Only a changed game alters it after this. Returns the environment."""
+        """Merge the config into that of a resumed run.
+
+        After this, only a changed game alters it. Returns the environment.
+        """
         if not (self.folder and (stored := self._resuming)):
             return source
         config, source = resuming.resumed_config(stored, self.config, source, needs_env=not self.is_cloning)
@@ -114,7 +120,7 @@ class Session:
 
     def _env_factory(self, source: Any, wrappers: Sequence[Wrapper] | None, render: bool) -> EnvFactory:
         settings = self.config.env_settings
-        seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would replay its first episodes
+        seed = settings.seed + (self._resuming.steps if self._resuming else 0)  # or it would repeat its first episodes
         log_dir = self.folder.logs if self.folder else None
         options = replace(self.config.env_options(), render=render, log_dir=log_dir, seed=seed % 2**31)
         if self._side_channels:
@@ -193,7 +199,7 @@ class Session:
             agent.set_mode("eval")
         run = self._start(brain_set, carries_on=is_own)
         restore_run(stored, run, generators=learning)
-        if self.is_cloning and run.episodes:
+        if self.is_cloning and run.rounds:
             raise UserError(f"{stored.path} was trained on an environment object. Name one with --env.")
         if self.writer and is_own:
             self.writer.recall_best()
@@ -303,7 +309,7 @@ class Session:
 
 
 def _for_wrappers(config: RunConfig, wrappers: Sequence[Wrapper] | None) -> RunConfig:
-    """Those that a script passes take the place of the config's, so that a checkpoint names the ones that were used."""
+    """A script's wrappers replace the config's, so that a checkpoint names the ones that were used."""
     if wrappers is None or not config.env_wrappers:
         return config
     return load_config(base=config.to_dict() | {"env_wrappers": None}, notes=False)

@@ -114,7 +114,7 @@ class Trainer:
 
     @property
     def scores(self) -> Scores:
-        """Those of the last `train`, or of the loaded checkpoint."""
+        """The rounds' scores of the last `train`, or of the loaded checkpoint."""
         return self.session.run.scores if self.session.run else Scores()
 
     @property
@@ -135,7 +135,7 @@ class Trainer:
         preprocess_brain_actions_for_env_fn: Callable[..., Any] = default_preprocess_brain_actions_for_env_fn,
         end_episode_criteria: Callable[..., Any] = default_end_episode_criteria,
     ) -> None:
-        """Fill the agents' memories by random legal actions. Nothing learns."""
+        """Fill the agents' replay buffers by random legal actions. Nothing learns."""
         rules = Rules(_limit(max_t), True, True, preprocess_brain_actions_for_env_fn, end_episode_criteria)
         self._manual.forget()
         self.session.admit(brain_set)
@@ -163,19 +163,19 @@ class Trainer:
         steps: int | None = None,
         on_summary: Callable[[str, int, dict[str, float]], Any] | None = None,
     ) -> TrainResult:
-        """Train until the score is reached, `n_episodes` or `steps` more are made, or all brains have spent theirs.
+        """Train until the score is reached, `n_episodes` or `steps` more are made, or all `max_steps` are spent.
 
-        The default of `n_episodes` holds only where neither `steps` nor any brain's `max_steps` is given.
-        `on_summary(brain, step, figures)` gets each summary as it is logged. A true result stops the run.
+        `n_episodes` counts rounds, of one episode for each agent. Its default holds only without `steps` or
+        `max_steps`. `on_summary(brain, step, metrics)` gets each summary as it is logged. A true result stops the run.
         """
         if on_summary is not None and not callable(on_summary):
-            raise UserError(f"on_summary must be a function of (brain, step, figures), not {on_summary!r}.")
+            raise UserError(f"on_summary must be a function of (brain, step, metrics), not {on_summary!r}.")
         started = time.monotonic()
         self._manual.forget()
         run = self.session.run_to_train(brain_set)
         run.scores = Scores(sliding_window_size, run.scores.scores if run.resumed else ())
         run.resumed = run.solved = False
-        episodes_before = run.episodes
+        rounds_before = run.rounds
         if n_episodes is _EPISODES and (steps is not None or any(stats.max_steps for stats in run.learners())):
             n_episodes = None
         if any(limit is not None and limit <= 0 for limit in (n_episodes, steps)):
@@ -183,7 +183,7 @@ class Trainer:
         scene = scene_defaults(self._runner.env_factory.source, self.config.env_settings.env_args).get("behaviors", {})
         budget = Budget(
             steps and run.steps + int(steps),
-            n_episodes and run.episodes + n_episodes,
+            n_episodes and run.rounds + n_episodes,
             {name: section["max_steps"] for name, section in scene.items()},
         )
         goal = Goal(solved_score, sliding_window_size, aggregate_end_of_episode_score_fn)
@@ -200,7 +200,7 @@ class Trainer:
                 break
             except GameChanged as change:
                 self.session.follow(change.specs)
-        return TrainResult(brain_set, run.scores, run.episodes - episodes_before, time.monotonic() - started)
+        return TrainResult(brain_set, run.scores, run.rounds - rounds_before, time.monotonic() - started)
 
     def _train(self, run: RunState, plan: Plan, budget: Budget, callbacks: tuple[Any, Any], on_summary: Any) -> None:
         with ExitStack() as stack:
@@ -279,24 +279,22 @@ class Trainer:
                     film.shoot()
                 if progress.is_due:
                     sides = len(evaluation.sides) if isinstance(evaluation, Match) else 1
-                    progress.update(len(evaluation.episodes) / (n_episodes * sides), evaluation.steps, {})
+                    progress.update(len(evaluation.rounds) / (n_episodes * sides), evaluation.steps, {})
 
-            def on_episode(result: Result) -> None:
-                progress.show(
-                    end_of_episode_score_display_fn, len(evaluation.episodes), result.score, evaluation.episodes
-                )
+            def on_round(result: Result) -> None:
+                progress.show(end_of_episode_score_display_fn, len(evaluation.rounds), result.score, evaluation.rounds)
 
             loop = self._runner.loop
             if isinstance(evaluation, Match):
                 opponents = make_opponents(opponent, loop, self.config)
-                play_match(loop, players, opponents, rules, n_episodes, evaluation, on_step, on_episode)
+                play_match(loop, players, opponents, rules, n_episodes, evaluation, on_step, on_round)
             else:
-                play_greedily(loop, players, rules, n_episodes, evaluation, on_step, on_episode)
+                play_greedily(loop, players, rules, n_episodes, evaluation, on_step, on_round)
         evaluation.cuts.warn()
         return brain_set, evaluation.mean
 
     def reset_env(self, train_mode: bool = True) -> None:
-        """Start a new episode for `get_next_states` and `step`. Without `train_mode` a game runs at normal speed."""
+        """Reset the game for `get_next_states` and `step`. Without `train_mode` a game runs at normal speed."""
         self._manual.reset(train_mode)
 
     def get_next_states(self, brain_set: BrainSet) -> dict[str, States]:
@@ -327,8 +325,8 @@ class Trainer:
         """A trainer whose `brain_set` carries on from a checkpoint. From a run's folder, it goes on writing there.
 
         `env` is needed if the run's was an object, and `settings` are the constructor's keywords. Without `learning`
-        the brains are for evaluation only: they get no replay, and the folder is left alone. ONNX files, or a folder of
-        them, can be loaded so too.
+        the brains are for evaluation only: they get no replay buffer, and the folder is left alone. ONNX files, or a
+        folder of them, can be loaded so too.
         """
         path = Path(path)
         if holds_models(path):

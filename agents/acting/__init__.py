@@ -1,1 +1,1 @@
-"""Choosing actions: policies, exploration, and the actor that writes down what comes of them."""
+"""Choosing actions: policies, exploration, and the actor that records the resulting steps."""

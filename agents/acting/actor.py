@@ -1,4 +1,4 @@
-"""A policy that explores, and writes down what comes of it. On its own it is a remote actor or an opponent."""
+"""A policy that explores and records its steps. On its own it serves as a remote actor or an opponent."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,10 @@ from brains.steps import Action, Experience, States
 
 
 class Actor(Agent):
-    """What it is taught piles up until `take_chunks`. In training, an `explorer` acts in its policy's place."""
+    """The steps that it is given collect until `take_chunks` is called.
+
+    In training, an `explorer` acts in its policy's place.
+    """
 
     plays_its_policy = True
 
@@ -52,7 +55,7 @@ class Actor(Agent):
         return action
 
     def get_random_action(self, state: States) -> Action:
-        """The network still runs, as the replay buffer wants its recurrent state."""
+        """The network still runs, as the replay buffer needs its recurrent state."""
         action = Action(self.policy.random_actions(state, self._generator), self.policy.act(state).extras)
         self.policy.played(state.slots, action.value)
         self._chunks += self._writer.decide(state, action)
@@ -77,6 +80,6 @@ class Actor(Agent):
 
 
 def _as_advised(action: Action, advice: Advice) -> Action:
-    """What a teacher plays counts as chosen, as it is no exploration."""
+    """An action that the teacher plays is marked as `chosen`, because it is not an exploratory action."""
     chosen = np.where(advice.plays[:, None], advice.actions, action.value).astype(action.value.dtype)
     return Action(chosen.copy(), (action.extras or {}) | {"chosen": chosen})

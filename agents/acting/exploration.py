@@ -37,8 +37,9 @@ class Ladder:
 class Exploration:
     """Epsilon-greedy, with a random action held for n steps at a chance that falls as 1 / n^2 (Dabney et al. 2021).
 
-    That gets far from the start, where a fresh action on each step only trembles. `persistence` is the largest n.
-    Once less than half of the actions are random, it falls with epsilon: a long run of them would ruin a good episode.
+    Held actions take an agent far from its start, while a new random action on each step only makes it jitter.
+    `persistence` is the largest n. Once epsilon is below a half, the largest n falls with it, because a long run of
+    random actions would ruin a good episode.
     """
 
     def __init__(self, rate: Epsilon, persistence: int) -> None:
@@ -52,10 +53,10 @@ class Exploration:
     def overrule(
         self, actions: np.ndarray, state: States, draw: Callable[[], np.ndarray], rng: np.random.Generator
     ) -> bool:
-        """Put random ones among actions [N, width], and say whether any may have changed. `draw` gives N of them."""
+        """Replace some actions [N, width] by random ones from `draw`, and return whether any may have changed."""
         epsilon = self.rate.epsilon(state.slots)
         longest = self._longest(epsilon.max() if isinstance(epsilon, np.ndarray) else epsilon)
-        # They start this rarely so that epsilon is the share of steps that are random.
+        # Random stretches start at this rate so that, overall, a share epsilon of the steps is random.
         chance = epsilon / (epsilon + self._means.item(longest - 1) * (1 - epsilon))
         numbers = rng.random(len(state.slots))
         starts = (

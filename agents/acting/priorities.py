@@ -1,4 +1,4 @@
-"""What an actor can say of its own steps, from the values that it acted on."""
+"""An actor's first priorities and value estimates for its steps, computed from the values that it acted on."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class Assessor:
         rewards, discounts = np.zeros(steps + n - 1, np.float32), np.ones(steps + n - 1, np.float32)
         rewards[:steps], discounts[:steps] = windows.rewards(frames["reward"]), ~frames["terminal"] * windows.gamma
         returns, discounts = n_step(rewards, discounts, n)
-        # Nobody acted on the last frame, so its neighbour stands in.
+        # No action was chosen on the last frame, so the value of the frame before it is used.
         bootstrap = best.take(np.arange(n, steps + n), mode="clip")
         with np.errstate(invalid="ignore"):  # a forbidden action gets the highest priority
             errors = np.abs(windows.rescale(returns + discounts * bootstrap) - windows.rescale(taken))

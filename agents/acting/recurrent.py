@@ -1,4 +1,4 @@
-"""Policies that remember."""
+"""Policies with a recurrent state."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -30,10 +30,10 @@ class _Step:
 
 
 class RecurrentPolicy(Policy):
-    """Keeps each episode's recurrent state and previous action. With a mirror, a twin state sees the mirrored one.
+    """Keeps each episode's recurrent state and previous action. With a mirror, it keeps a mirrored state too.
 
     Its exported memory is the recurrent state and then the previous action, encoded, so that zeros start an episode.
-    It stands before a policy without memory among a class's bases, and `arguments` are the rest of that one's.
+    It is a mixin: list it before a policy without memory, whose constructor gets the remaining `arguments`.
     """
 
     def __init__(self, spec: BrainSpec, network: Any, reflection: Reflection | None, *arguments: Any) -> None:
@@ -74,7 +74,7 @@ class RecurrentPolicy(Policy):
         memory = np.array([state for state, _ in inputs]).swapaxes(0, 1).reshape(-1, self.memory_size)
         actions = np.array([none if action is None else action for _, action in inputs])
         sensors, views = states.sensors, len(memory) // count
-        if reflection := self._reflection:  # the twins ride along as N more rows
+        if reflection := self._reflection:  # the mirrored observations are N more rows
             sensors = reflection.with_mirrored(sensors)
             actions = np.concatenate([actions, reflection.actions(actions)])
         previous = self.encode_previous(actions) * np.array([[action is not None] for _, action in inputs] * views)

@@ -1,1 +1,1 @@
-"""The four algorithms. Each file has its settings, and says which network, policy and loss it uses."""
+"""The algorithms. Each file has its settings, and says which network, policy and loss it uses."""

@@ -1,4 +1,4 @@
-"""Ape-X (Horgan et al. 2018): many fixed explorers feed one prioritized replay."""
+"""Ape-X (Horgan et al. 2018): many actors with fixed epsilons feed one prioritized replay buffer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "impor
 class ApexHyperparameters(Drawing, Distributed, QHyperparameters):
     learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
     target_update_samples: int | None = Field(
-        None, ge=1, description="Samples trained on between two target copies. By default period x batch size."
+        None, ge=1, description="Samples between two updates of the target network. By default period x batch size."
     )
 
 
@@ -35,8 +35,8 @@ class ApexSettings(AgentSettings):
 class ApexAgent(DQNAgent):
     """In one process, the epsilon ladder spreads over the brain's slots.
 
-    For those who run their own replay, a batch is a mapping with BATCH_KEYS, one row for each transition. It may add
-    `discounts` (gamma by default; gamma^k for rewards summed over k steps) and `next_masks`.
+    For those who run their own replay buffer, a batch is a mapping with BATCH_KEYS, one row for each transition. It may
+    add `discounts` (gamma by default; gamma^k for rewards summed over k steps) and `next_masks`.
     """
 
     captures = True
@@ -62,13 +62,16 @@ class ApexAgent(DQNAgent):
         return super().learn(batch, weights)
 
     def update(self, batch: Mapping[str, Any] | None = None) -> tuple[float, np.ndarray]:
-        """Learn from the batch, or from the agent's own replay. Returns the weighted loss and each item's own [B]."""
+        """Learn from the batch, or from the agent's own replay buffer.
+
+        Returns the weighted loss and each item's own [B].
+        """
         self.buffer.forget_drawn()  # drawn by priorities that the caller may since have changed
         if batch is None:
             return self.learn_from_replay(alone=True)[:2]
         steps, weights = self._read(batch)
         outcome = self.learn(steps, weights)
-        if not self.replay.written:  # or those who play with its weights would find mean images that it never knew
+        if not self.replay.written:  # so that the mean images fit the caller's batches
             self.network.observe(steps.s_tm1, only_cameras=True)
         self.stats.add_loss(outcome.total, len(outcome.errors))
         return outcome[:2]
@@ -82,7 +85,7 @@ class ApexAgent(DQNAgent):
         return self.learner.measure(*self._read(batch)).errors
 
     def sample(self) -> dict[str, Any]:
-        """A batch from the agent's own replay, with the `indices` that `update_priorities` takes."""
+        """A batch from the agent's own replay buffer, with the `indices` that `update_priorities` takes."""
         items, weights, (batch, *_) = self._sampler.sample(self.hyperparameters.batch_size, self.importance_exponent)
         last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
@@ -97,7 +100,7 @@ class ApexAgent(DQNAgent):
         }
 
     def update_priorities(self, indices: Any, priorities: Any) -> None:
-        """Set the priorities of sampled items. Those that replay has since overwritten are passed over."""
+        """Set the priorities of sampled items. Items that have since been overwritten are skipped."""
         indices = np.asarray(indices, np.int64).ravel()
         priorities = np.broadcast_to(np.abs(np.asarray(priorities, float)).ravel(), indices.shape)
         kept = self.replay.holds(indices)

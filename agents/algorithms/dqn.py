@@ -28,38 +28,41 @@ IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of t
 
 
 class QHyperparameters(Hyperparameters):
-    target_update_period: int = Field(50, ge=1, description="Updates between two copies into the target network.")
-    double: bool = Field(True, description="The online network picks the next action; the target values it.")
+    target_update_period: int = Field(50, ge=1, description="Updates between two refreshes of the target network.")
+    double: bool = Field(True, description="Double Q-learning, which overestimates values less.")
     dueling: bool = Field(True, description="Q = V + A - mean(A).")
     huber: bool = Field(True, description="Huber loss; otherwise half the squared error.")
     huber_threshold: float = Field(
         1.0,
         gt=0,
-        description="Larger TD errors pull no harder. With `scale_rewards`, a multiple of the largest reward.",
+        description="Larger TD errors are clipped. With `scale_rewards`, a multiple of the largest reward.",
     )
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
 
 class Drawing(Model):
-    """Not for a recurrent network: on Hallway it helped a poor brain, and cost a good one some of its score."""
+    """Sampling among nearly equal choices.
+
+    Recurrent networks do without it, as it cost a good Hallway brain some score.
+    """
 
     draw_temperature: float = Field(
-        0.2, ge=0, description="How freely a trained brain draws among nearly tied choices. At 0 it takes the best."
+        0.2, ge=0, description="How randomly a trained brain picks among nearly equal choices. At 0 it takes the best."
     )
 
 
 class QNetworkSettings(NetworkSettings):
     board: bool = Field(
-        False, description="Value each cell or column of a grid by the same layers. The preset `board` sets it."
+        False, description="Use the same layers for each cell or column of a grid. The preset `board` sets it."
     )
 
 
 class DQNHyperparameters(Drawing, Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
-    cut_at_exploration: bool = Field(
-        True, description="End an n-step sum before an action that was not greedy, whose reward is not the policy's."
+    cut_at_exploration: bool = Field(True, description="Stop summing an n-step return at a random action.")
+    advantage_learning: float = Field(
+        0.0, ge=0, lt=1, description="Widens the value gap between the best action and the rest."
     )
-    advantage_learning: float = Field(0.0, ge=0, lt=1, description="Widens the best action's lead by 1 / (1 - this).")
 
 
 class DQNSettings(AgentSettings):

@@ -70,7 +70,7 @@ class R2D2Agent(RecurrentAgent, DQNAgent):
         if rescaling and not np.allclose(rescaling[1](rescaling[0](probe := np.linspace(-9, 9, 7))), probe, atol=1e-3):
             raise UserError("rescaling must be a pair (h, inverse of h), but the second does not undo the first.")
         self.own_rescaling = rescaling
-        self.captures = self.captures and not rescaling  # whose numpy functions no trace sees
+        self.captures = self.captures and not rescaling  # a trace cannot record numpy functions
         super().__init__(spec, **settings)
 
     def make_windows(self) -> Windows:

@@ -18,13 +18,13 @@ from brains.errors import UserError
 
 class SequenceHyperparameters(Model):
     priority_max_weight: Fraction = Field(0.9, description="Priority = this x max + the rest x mean of |TD|.")
-    burn_in: int = Field(8, ge=0, le=1024, description="Earlier frames that only refresh the recurrent state.")
+    burn_in: int = Field(8, ge=0, le=1024, description="Steps before a sequence that only refresh the memory.")
     sequence_period: int | None = Field(
         None, ge=1, description="Steps between the starts of two sequences. By default half their length."
     )
     stored_state: bool = Field(True, description="Start the burn-in from the actor's state; otherwise from zeros.")
     leftover_memory: Fraction = Field(
-        0.5, description="The share of episodes that are trained to start from memory left over, as they do in Unity."
+        0.5, description="The share of episodes trained to start with an old memory, as happens in Unity."
     )
 
 
@@ -35,7 +35,7 @@ class RecurrentNetworkSettings(NetworkSettings):
 class RecurrentAgent(OffPolicyAgent):
     """Each episode has its own recurrent state. With a mirror it also carries a twin that sees the mirrored episode.
 
-    It stands before an algorithm without memory among a class's bases.
+    It is a mixin: list it before an algorithm without memory among a class's bases.
     """
 
     settings: Any
@@ -44,7 +44,7 @@ class RecurrentAgent(OffPolicyAgent):
     fixed_on_resume = (
         *OffPolicyAgent.fixed_on_resume,
         "hyperparameters.sequence_period",
-        "mirror",  # replay holds the twin's states
+        "mirror",  # the replay buffer holds the mirrored recurrent states
     )
 
     def make_windows(self) -> Windows:
@@ -99,8 +99,8 @@ def unroll(network: RecurrentNetwork, batch: Sequences) -> tuple[Tensor, Tensor]
     with torch.no_grad():
         bootstrap = read.detach()
         if batch.timed_out is not None:
-            # An LSTM can count the steps of a short episode, and none starts at the age of the time limit. So that
-            # frame is valued in the place of the one before it, where values are trained.
+            # An LSTM can count the steps of a short episode, and no value is trained at the age of the time limit. So
+            # the last observation is evaluated in the position of the one before it.
             before = (last - 1).clamp(min=0), every
             earlier = network.unroll(stream.index_put(before, stream[last, every]), state)[0][before]
             replaced = network.read_out(earlier, embedded[last, every])

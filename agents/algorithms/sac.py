@@ -33,7 +33,7 @@ class SACHyperparameters(Scheduled, Hyperparameters):
     tau: float | None = like(Hyperparameters, "tau", 0.03)
     prioritized: bool = like(Scheduled, "prioritized", False)
     recency: float = Field(
-        1.0, ge=0, le=4, description="Without priorities, favours new steps. At 1, half come from the newest quarter."
+        1.0, ge=0, le=4, description="Without priorities, favours new steps: at 1, half are from the newest quarter."
     )
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
     exploration_half_life: float = like(Scheduled, "exploration_half_life", 2000)
@@ -44,10 +44,10 @@ class SACHyperparameters(Scheduled, Hyperparameters):
         gt=0,
         description="The first weight of the entropy. With `scale_rewards`, a multiple of the largest reward.",
     )
-    target_entropy: float = Field(-1.0, description="What alpha steers the entropy to, for each continuous action.")
-    discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the most.")
+    target_entropy: float = Field(-1.0, description="The entropy to aim for, for each continuous action.")
+    discrete_target_entropy: Fraction = Field(0.2, description="The same for branches, as a share of the maximum.")
     actor_update_period: int = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
-    actor_follows: Literal["mean", "min"] = Field("mean", description="Which value of the two critics it maximises.")
+    actor_follows: Literal["mean", "min"] = Field("mean", description="Which critics' value the actor maximises.")
 
 
 class SACSettings(AgentSettings):
@@ -56,7 +56,7 @@ class SACSettings(AgentSettings):
 
 
 class SACPolicy(Policy):
-    """Draws from a squashed Gaussian and from a softmax for each branch. Its best is their modes."""
+    """Draws from a squashed Gaussian and from a softmax for each branch. Its best action is their modes."""
 
     captures = True
 
@@ -193,11 +193,11 @@ class SACAgent(OffPolicyAgent):
     def _actor_loss(self, network: ActorCritic, batch: Batch, features: Tensor) -> Loss:
         """-(mean_i Q_i(s, a) + alpha H), with a drawn afresh, and log alpha (H - H_target), which steers alpha.
 
-        The first term counts in units, as the second has none.
+        The first term is divided by the reward `unit`, because the second term does not scale with the rewards.
         """
         hyper, actions = self.hyperparameters, self.spec.actions
         with torch.no_grad():
-            most: Any = 0.0  # entropy of the branches, at which all allowed choices are as likely
+            most: Any = 0.0  # the highest entropy that the branches can have
             if actions.spans:
                 most = masked_softmax(
                     features.new_zeros(len(features), sum(actions.branches)), batch.mask_tm1, actions.spans

@@ -96,7 +96,7 @@ class Adam:
         self._count, self._rate, self._excess, self._skips = (weights.values.new_zeros(()) for _ in range(4))
         self._recording: Recording | None = None
         self._records = weights.values.device.type in TRACED_ON
-        self.queues = weights.values.is_cuda  # a step behind its gradient, before the host has seen that
+        self.queues = weights.values.is_cuda  # the GPU steps without waiting for the host
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_recording": None}
@@ -123,12 +123,12 @@ class Adam:
                 self._records = False
 
     def scale_gradients(self, factor: float) -> None:
-        """As if all gradients so far had been so many times as large."""
+        """Change the moments as if all gradients so far had been `factor` times as large."""
         self._moments[0] *= factor
         self._moments[1] *= factor**2
 
     def forget_frozen(self) -> None:
-        """Or their momentum would move them on."""
+        """Clear the moments of frozen parameters, which their momentum would otherwise keep moving."""
         for parameter, span in zip(self._weights.parameters, self._weights.spans, strict=True):
             if not parameter.requires_grad:
                 self._moments[:, span] = 0

@@ -46,7 +46,7 @@ class Recording(NamedTuple):
 
 
 def record(function: Callable[..., Any], arguments: tuple, device: torch.device, owner: Cache) -> Recording:
-    """Runs it once, and returns what repeats that. Raises `Untraceable` if nothing can."""
+    """Runs the function once, and returns a recording that repeats it. Raises `Untraceable` if that is impossible."""
     if device.type == "cpu":
         return Recording(*trace_on_cpu(function, copied_to(device, arguments)))
     recording = Recording(*evicting_if_needed(lambda: record_graph(function, arguments, device)))
@@ -60,7 +60,7 @@ def compile(
     """A `function` of tensors as one of numpy arrays, which may be nested in tuples. It returns a flat list of arrays.
 
     With `trace` it must depend on nothing but its arguments, and on tensors that change in place. Where that is seen
-    not to hold, it runs in eager mode, and the log says so of its `name`.
+    not to hold, it runs in eager mode, and a log message says so under its `name`.
     """
     return Compiled(function, device, trace and device.type in TRACED_ON, name)
 
@@ -90,7 +90,7 @@ class Compiled:
             memory[...] = array
         program.play()
         is_due = program.plays > 1 and program.plays.bit_count() == 1  # ever more rarely
-        if is_due or key in self._doubted:  # see that it has missed nothing
+        if is_due or key in self._doubted:  # compare the trace with eager mode
             program.wait()
             if not _agree([output.copy() for output in outputs], self._run_eagerly(arguments)):
                 self._doubt(key)

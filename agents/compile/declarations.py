@@ -12,7 +12,10 @@ _PURE_LAYERS = {
 
 
 def asks_for_tracing(instance: object) -> bool:
-    """Whether its own class says `captures = True`. That is not inherited, as a subclass may read what it likes."""
+    """Whether its own class says `captures = True`.
+
+    That is not inherited, as a subclass may read state that a trace misses.
+    """
     return bool(getattr(instance, "captures", False) and vars(type(instance)).get("captures"))
 
 

@@ -1,4 +1,4 @@
-"""Where the networks live."""
+"""Chooses the device for the networks."""
 
 import logging
 from functools import cache
@@ -29,7 +29,7 @@ def _automatic() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
     if fault := _fault_of("cuda"):
-        log.warning("The GPU cannot be used (%s), so the CPU is.", fault)
+        log.warning("The GPU cannot be used (%s), so the networks run on the CPU.", fault)
     return torch.device("cpu" if fault else "cuda")
 
 

@@ -1,4 +1,4 @@
-"""A GPU's memory. What is there only for speed is evicted when the work itself needs it."""
+"""A GPU's memory. Caches are evicted when an update needs their memory."""
 
 import gc
 import logging
@@ -26,7 +26,7 @@ caches: WeakSet[Cache] = WeakSet()
 
 
 def evicting_if_needed(work: Callable[[], T], last_try: bool = False) -> T:
-    """What `work` returns. It must be harmless to begin it again."""
+    """Call `work`. If the GPU runs out of memory, evict the caches and call it again, which must be harmless."""
     try:
         return work()
     except RuntimeError as error:

@@ -36,7 +36,7 @@ class Graph:
 def record_graph(
     function: Callable[..., Any], arguments: tuple, device: torch.device
 ) -> tuple[Graph, list, list[np.ndarray]]:
-    """Runs it once. Returns its graph, the memory of its arguments, and that of its results.
+    """Runs the function once. Returns its graph, the memory of its arguments, and that of its results.
 
     The graph itself fetches numpy arguments from the host, and sends the results there.
     """
@@ -82,8 +82,8 @@ class _Obstacles(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._reads_host = False  # whose values a graph would keep for good
-        self._made: list[ref] = []  # with a gradient; one that lives on ties the weights to another stream
+        self._reads_host = False  # whose values a graph would keep for ever
+        self._made: list[ref] = []  # with a gradient; one that survives ties the weights to another stream
 
     @property
     def found(self) -> str | None:

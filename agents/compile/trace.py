@@ -17,7 +17,7 @@ _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
 
 
 class Untraceable(Exception):
-    """A function cannot be repeated from a recording. The message says why, and follows an "as"."""
+    """A function cannot be repeated from a recording. The message is the reason, worded to follow "as"."""
 
 
 class Call(NamedTuple):
@@ -68,11 +68,11 @@ class Trace(TorchDispatchMode):
             step()
 
     def wait(self) -> None:
-        """It has done its work when `play` returns."""
+        """A CPU trace has finished when `play` returns."""
 
 
 def trace_on_cpu(function: Callable[..., Any], tensors: tuple) -> tuple[Trace, list, list[np.ndarray]]:
-    """Runs it once. Returns its trace, the memory of its arguments, and that of its results."""
+    """Runs the function once. Returns its trace, the memory of its arguments, and that of its results."""
     with _Exits() as exits, Trace() as trace:
         results = leaves(function(*tensors))
     if exits.found or trace.obstacle:

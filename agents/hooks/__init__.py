@@ -1,1 +1,1 @@
-"""Your own algorithm, written for one body, as a few hooks."""
+"""Your own algorithm, written as a few hooks for a single agent in the game."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from agents.hooks.bodies import State
 from agents.hooks.driver import HookDriver
 from agents.hooks.maths import as_array, choose, discounted_sums, td_zero
 from agents.hooks.playing import play
+from agents.hooks.states import State
 from agents.hooks.transitions import TransitionArrays, Transitions
 from agents.serialization import Unstorable, decode, encode, plain
 from brains.arguments import KeepsArguments
@@ -20,17 +20,17 @@ from brains.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# Attributes that belong to the moment or to the run, and that a checkpoint therefore leaves alone.
+# Attributes that are temporary or belong to the run, so a checkpoint leaves them out.
 _PASSING = frozenset(
     {"env", "spec", "seed", "rng", "training", "warming_up", "max_steps", "transitions", "slot", "mask", "picture"}
-    | {"_state_form", "_open_lives", "_has_started", "_arguments", "_left_out", "_tests"}
+    | {"_state_form", "_open_episodes", "_has_started", "_arguments", "_left_out", "_tests"}
 )
 
 
 class HookAgent(KeepsArguments, HookDriver):
-    """Subclass it and write `act(state)`. It is written for one body, and drives any number of them.
+    """Subclass it and write `act(state)`. It is written for one agent in the game, and drives any number.
 
-    `state` is how many observations to stack, and `transitions` how many steps to keep of each body (-1 for all).
+    `state` is how many observations to stack, and `transitions` how many steps to keep of each agent (-1 for all).
     `env` serves `train`, `test` and `run`. `alpha` and `parameters` are yours to use.
     """
 
@@ -86,7 +86,7 @@ class HookAgent(KeepsArguments, HookDriver):
         own = self.env
         self.env = own if env is None else env
         try:
-            show = (lambda picture: setattr(self, "picture", picture)) if render else None
+            show = (lambda image: setattr(self, "picture", image)) if render else None
             return play(self, self.env, int(seed), episodes, max_steps, max_episode_steps, show)
         finally:
             self.env = self.env if own is None else own
@@ -109,9 +109,9 @@ class HookAgent(KeepsArguments, HookDriver):
         return choices[0] if len(choices) == 1 else np.array(choices)
 
     def compute_returns(self, R: Any = None, gamma: float | None = None, dones: Any = None) -> np.ndarray:
-        """The discounted return from each step to the end of its life. `R` defaults to the kept rewards.
+        """The discounted return from each step to the end of its episode. `R` defaults to the kept rewards.
 
-        Without `dones`, rewards as many as those of the last `transitions.get()` end where its lives do.
+        If `dones` is left out, those of the last `transitions.get()` are used, provided that their length fits.
         """
         rewards = as_array(self.transitions.get()[2] if R is None else R)
         if dones is None:

@@ -1,4 +1,4 @@
-"""Turns the acting loop's batches into calls of hooks, one body at a time."""
+"""Turns the acting loop's batches into calls of hooks, one agent at a time."""
 
 import math
 from abc import abstractmethod
@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from agents.base import Agent
-from agents.hooks.bodies import Body, State
 from agents.hooks.maths import as_array
+from agents.hooks.states import OpenEpisode, State
 from agents.hooks.transitions import Transition, Transitions
 from brains.errors import UserError
 from brains.steps import Action, Experience, States
 
 
 class HookDriver(Agent):
-    """The half of `HookAgent` that meets the agent contract. To it, an episode is one life of one body."""
+    """The half of `HookAgent` that meets the agent contract. Its episodes are those of single agents."""
 
     takes_spec = False
     follows_slots = True
@@ -27,17 +27,17 @@ class HookDriver(Agent):
         super().__init__(seed=seed)
         self.transitions = transitions if isinstance(transitions, Transitions) else Transitions(transitions)
         self.episode = 0  # training episodes begun
-        self.episode_step = 0  # steps that this body has completed in its episode
-        self.global_step = 0  # training steps of all bodies
-        self.slot: int | None = None  # the body that a hook is called for
+        self.episode_step = 0  # steps that this agent has completed in its episode
+        self.global_step = 0  # training steps of all agents
+        self.slot: int | None = None  # the agent that a hook is called for
         self.mask: np.ndarray | None = None  # [sum(branches)] what its newest state allows
         self._state_form = state if isinstance(state, State) else State(state)
-        self._open_lives: dict[int, Body] = {}
+        self._open_episodes: dict[int, OpenEpisode] = {}
         self._has_started = False
 
     @abstractmethod
     def act(self, state: Any) -> Any:
-        """One body's action: an int for one discrete branch, or else a value for each branch and range."""
+        """One agent's action: an int for one discrete branch, or else a value for each branch and range."""
 
     def init(self) -> None:
         """Make tables and networks here. It runs once, when `self.spec` is known, and before a checkpoint is loaded."""
@@ -57,16 +57,16 @@ class HookDriver(Agent):
 
     def get_action(self, state: States) -> Action:
         actions = []
-        for slot, body in self._deciding(state):
-            with self._turn_of(slot, body):
+        for slot, episode in self._deciding(state):
+            with self._turn_of(slot, episode):
                 self._fire("step_begin")
-                actions.append(self._checked(self.act(body.state())))
+                actions.append(self._checked(self.act(episode.state())))
         assert self.spec
         return Action(np.array(actions, self.spec.actions.dtype).reshape(len(actions), self.spec.actions.width))
 
     def get_random_action(self, state: States) -> Action:
-        for slot, body in self._deciding(state):
-            with self._turn_of(slot, body):
+        for slot, episode in self._deciding(state):
+            with self._turn_of(slot, episode):
                 self._fire("step_begin")
         return super().get_random_action(self._as_states(state))
 
@@ -78,16 +78,16 @@ class HookDriver(Agent):
 
     def end_lives(self, slots: Sequence[int]) -> None:
         for slot in slots:
-            if body := self._open_lives.pop(slot, None):
-                with self._turn_of(slot, body):
+            if episode := self._open_episodes.pop(slot, None):
+                with self._turn_of(slot, episode):
                     if self.training:
-                        self.transitions.end_life()
-                    if body.steps:  # a hook could learn nothing from an episode without a step
+                        self.transitions.end_episode()
+                    if episode.steps:  # a hook could learn nothing from an episode without a step
                         self._fire("episode_end")
 
     def set_mode(self, mode: Literal["train", "eval"]) -> None:
         if self.training != (mode == "train"):  # an episode ends in the mode that it began in
-            self.end_lives(list(self._open_lives))
+            self.end_lives(list(self._open_episodes))
         super().set_mode(mode)
 
     def _start(self) -> None:
@@ -107,41 +107,41 @@ class HookDriver(Agent):
         self._start()
         return States.of(self.spec, data)
 
-    def _deciding(self, data: Any) -> Iterator[tuple[int, Body]]:
-        """Each row's slot and body, once it has seen the row. Plain arrays carry on the open lives."""
+    def _deciding(self, data: Any) -> Iterator[tuple[int, OpenEpisode]]:
+        """Each row's slot and open episode, which has taken in the row. Plain arrays carry on the open episodes."""
         states = self._as_states(data)
         for row, (slot, age) in enumerate(zip(states.slots, states.ages, strict=True)):
-            body = self._open_lives.get(slot)
-            if body and states is not data:
-                age = body.age
-            if body and age >= body.age:
-                body.see(states, row, age)
+            episode = self._open_episodes.get(slot)
+            if episode and states is not data:
+                age = episode.age
+            if episode and age >= episode.age:
+                episode.see(states, row, age)
             else:
-                self.end_lives([slot])  # in case nobody told of the last life's end
-                body = self._open_lives[slot] = Body(self._state_form)
-                body.see(states, row, age)
-                self._begin(slot, body)
-            yield slot, body
+                self.end_lives([slot])  # in case nobody told of the last episode's end
+                episode = self._open_episodes[slot] = OpenEpisode(self._state_form)
+                episode.see(states, row, age)
+                self._begin(slot, episode)
+            yield slot, episode
 
-    def _begin(self, slot: int, body: Body) -> None:
+    def _begin(self, slot: int, episode: OpenEpisode) -> None:
         if not self.warming_up:
             self.episode += self.training
-            with self._turn_of(slot, body):
-                self.reset(body.state())
+            with self._turn_of(slot, episode):
+                self.reset(episode.state())
                 self._fire("episode_begin")
 
     def _follow(self, experience: Experience, learn: bool) -> None:
         after = self._as_states(experience.next_state)
         is_one_choice = len(after.spec.actions.branches) == after.spec.actions.width == 1
-        for row, (slot, body) in enumerate(self._deciding(experience.state)):
-            state, done = body.state(), bool(experience.done[row])
-            body.see(after, row, body.age + 1)
-            body.steps += 1
-            with self._turn_of(slot, body):
+        for row, (slot, episode) in enumerate(self._deciding(experience.state)):
+            state, done = episode.state(), bool(experience.done[row])
+            episode.see(after, row, episode.age + 1)
+            episode.steps += 1
+            with self._turn_of(slot, episode):
                 if learn:
                     action = int(experience.action[row, 0]) if is_one_choice else experience.action[row].copy()
                     reward, truncated = float(experience.reward[row]), bool(experience.truncated[row])
-                    transition = Transition(state, action, reward, body.state(), done, truncated)
+                    transition = Transition(state, action, reward, episode.state(), done, truncated)
                     self.transitions.add(transition)
                     if not self.warming_up:
                         self.global_step += 1
@@ -151,10 +151,10 @@ class HookDriver(Agent):
                 self.end_lives([slot])
 
     @contextmanager
-    def _turn_of(self, slot: int, body: Body) -> Iterator[None]:
+    def _turn_of(self, slot: int, episode: OpenEpisode) -> Iterator[None]:
         before = self.slot, self.mask  # a hook may run a test
         self.slot = self.transitions.slot = slot
-        self.mask, self.episode_step = body.mask, body.steps
+        self.mask, self.episode_step = episode.mask, episode.steps
         try:
             yield
         finally:
@@ -179,6 +179,6 @@ class HookDriver(Agent):
         if len(row) != actions.width or not in_range or not math.isfinite(sum(row)):
             raise UserError(
                 f"{type(self).__name__}.act returned {action!r}, but {self.spec.name!r} acts with {actions}. "
-                "Return one body's action: a choice from 0 for each branch, then a number for each continuous action."
+                "Return one agent's action: a choice from 0 for each branch, then a number for each continuous action."
             )
         return row

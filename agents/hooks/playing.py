@@ -25,7 +25,7 @@ def play(
     max_episode_steps: int | None,
     show: Callable[[Any], None] | None,
 ) -> list[float]:
-    """The scores of the episodes that ended. `show` gets each tick's picture."""
+    """The scores of the episodes that ended. `show` gets each tick's image."""
     count, steps_left, max_t = (math.inf if n is None or n < 0 else n for n in (episodes, max_steps, max_episode_steps))
     if source is None:
         raise UserError("The agent has no environment. Pass env=... here or to its constructor.")
@@ -49,15 +49,15 @@ def play(
     options = EnvOptions(seed, env_args=("render_mode=human",) if has_window else ())
     teach = Step.teach if agent.training else Step.show
     with ExitStack() as stack:
-        copies = EnvPool(lambda *_: open_env(source, options))
+        pool = EnvPool(lambda *_: open_env(source, options))
         if not is_env_object(source):  # which stays the user's to close
-            stack.callback(copies.close)
-        steps = Loop(copies, seed).play(
+            stack.callback(pool.close)
+        steps = Loop(pool, seed).play(
             brain_set, Rules(max_t, train_mode=not show), None if count == math.inf else int(count)
         )
         for step in stack.enter_context(closing(steps)):
             if show:
-                show(copies.envs[0].render())
+                show(pool.envs[0].render())
             teach(step, brain_set)
             scores += [result.score for result in step.results]
             steps_left -= sum(step.counts.values())

@@ -1,4 +1,4 @@
-"""A hook agent's memory of recent steps, kept apart for each body."""
+"""A hook agent's memory of recent steps. Those of each agent in the game are kept apart."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.hooks.bodies import copied, stacked
+from agents.hooks.states import copied, stacked
 from brains.errors import UserError
 
 TransitionArrays = tuple[Any, np.ndarray, np.ndarray, Any, np.ndarray]  # S, A, R, Snext, dones; [N, ...] each
@@ -15,31 +15,31 @@ TransitionArrays = tuple[Any, np.ndarray, np.ndarray, Any, np.ndarray]  # S, A, 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Transition:
-    """One step of one body. It unpacks to its first five fields."""
+    """One step of one agent. It unpacks to its first five fields."""
 
     state: Any
     action: Any
     reward: float
     next_state: Any
-    done: bool  # the life ended here, for any reason
-    truncated: bool = False  # by a time limit or with the episode
+    done: bool  # the episode ended here, for any reason
+    truncated: bool = False  # by a time limit, or at the end of the round
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.state, self.action, self.reward, self.next_state, self.done))
 
 
 class Transitions:
-    """The last `size` transitions of each body, or all of them if it is -1.
+    """The last `size` transitions of each agent, or all of them if it is -1.
 
-    Inside a hook, `get`, `reset` and `len` concern the body that the hook is called for, so that an algorithm
-    written for one body serves many. Elsewhere they concern all bodies. `sample` always draws from all.
+    Inside a hook, `get`, `reset` and `len` concern the agent that the hook is called for, so that an algorithm
+    written for one agent serves many. Elsewhere they concern all agents. `sample` always draws from all.
     """
 
     def __init__(self, size: int = 1) -> None:
         if not isinstance(size, int | np.integer) or size < -1:
             raise UserError(f"transitions must be a Transitions, or how many to keep (-1 for all), not {size!r}.")
         self.size = int(size)
-        self.slot: int | None = None  # the body whose hook is running
+        self.slot: int | None = None  # the agent whose hook is running
         self.rng = np.random.default_rng(0)  # an agent puts its own here
         self.last_dones = np.zeros(0, bool)  # those of the last `get`
         self._by_slot: dict[int, deque[Transition]] = {}
@@ -50,13 +50,13 @@ class Transitions:
             self._by_slot[slot] = deque(maxlen=None if self.size < 0 else self.size)
         self._by_slot[slot].append(Transition(copied(state), copied(action), reward, copied(next_state), done))
 
-    def end_life(self) -> None:
-        """The body's life was cut after its last transition."""
+    def end_episode(self) -> None:
+        """The agent's episode was cut after its last transition."""
         if kept := self._by_slot.get(self.slot or 0):
             kept[-1] = replace(kept[-1], done=True)
 
     def get(self) -> TransitionArrays:
-        """Oldest first, and body after body. Where another body's steps follow, `dones` is true as well."""
+        """Oldest first, and agent after agent. Where another agent's steps follow, `dones` is true as well."""
         histories = [kept for kept in self._in_view() if kept]
         batch = _batch([transition for kept in histories for transition in kept])
         batch[-1][np.cumsum([len(kept) for kept in histories[:-1]], dtype=int) - 1] = True
@@ -66,10 +66,10 @@ class Transitions:
     def sample(self, n: int) -> TransitionArrays:
         """`n` different transitions at random, or all if there are fewer."""
         histories = list(self._by_slot.values())
-        starts = np.cumsum([0, *map(len, histories)])  # [bodies + 1]
+        starts = np.cumsum([0, *map(len, histories)])  # [agents + 1]
         picks = self.rng.choice(starts[-1], min(n, starts[-1]), replace=False)  # [n]
-        bodies = starts.searchsorted(picks, side="right") - 1
-        return _batch([histories[body][row] for body, row in zip(bodies, picks - starts[bodies], strict=True)])
+        agents = starts.searchsorted(picks, side="right") - 1
+        return _batch([histories[agent][row] for agent, row in zip(agents, picks - starts[agents], strict=True)])
 
     def reset(self) -> None:
         """Forget what `get` gives."""

@@ -24,7 +24,7 @@ COMPARED = 2000  # the latest decisions, at most, behind the agreement
 
 @dataclass
 class Capped:
-    """Another rate of exploration, held down while the teacher leads."""
+    """Caps another rate of exploration while the teacher leads."""
 
     rate: Any
     teacher: Adviser
@@ -39,8 +39,8 @@ class Capped:
 class AdvisedSteps:
     """A replay buffer whose frames also hold the `advice` [width] for the step into them.
 
-    Its batches are made as those of `like` are, but never mirrored. A teacher that always turns left to search and
-    its mirror image are both good, while a mixture of the two dithers.
+    Its batches are made as the sampler `like` makes them, but never mirrored. A teacher that always turns left to
+    search and its mirror image are both good, while a mixture of the two dithers.
     """
 
     def __init__(self, like: Sampler) -> None:
@@ -55,7 +55,10 @@ class AdvisedSteps:
         self._compared: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=COMPARED)  # the pupil's, the teacher's
 
     def note(self, states: States, advice: Advice) -> None:
-        """A decision is made, so no update is under way, and results do not depend on when the game answers."""
+        """Store the waiting chunks, and remember the advice.
+
+        No update runs during a decision, so timing cannot change the results.
+        """
         for chunk in self._chunks:
             self.replay.add(chunk.slot, chunk.position == 0, chunk.frames, chunk.items)
         self._chunks = []
@@ -114,6 +117,6 @@ class AdvisedSteps:
 
 
 def _put_advice(frames: np.ndarray, extras: Extras, items: np.ndarray) -> tuple[None, None]:
-    """The writer's last look at frames [K]. They need no priorities."""
+    """Put the teacher's actions into frames [K] before the writer hands them on. They need no priorities."""
     frames["advice"] = extras["chosen"]
     return None, None

@@ -1,4 +1,4 @@
-"""The copies that trail the online network: the target network and the averaged weights."""
+"""The networks that follow the online network: the target network and the averaged weights."""
 
 import copy
 from collections.abc import Sequence

@@ -19,22 +19,22 @@ ROWS_AT_ONCE = 256
 
 
 class Demonstrations:
-    """A window starts on every `period`th frame of a life, as in the agent's own replay."""
+    """A window starts on every `period`th frame of an episode, as in the agent's own replay buffer."""
 
-    def __init__(self, lives: Sequence[Trajectory], layout: FrameLayout, period: int) -> None:
-        self._layout, sizes = layout, [len(life.rewards) + 1 for life in lives]
+    def __init__(self, episodes: Sequence[Trajectory], layout: FrameLayout, period: int) -> None:
+        self._layout, sizes = layout, [len(episode.rewards) + 1 for episode in episodes]
         self.replay = Replay(layout.dtype, sum(sizes))
-        for life in lives:
-            frames = np.zeros(len(life.rewards) + 1, layout.dtype)
-            layout.set_sensors(frames, life.sensors)
-            frames["action"][1:], frames["reward"][1:], frames["first"][0] = life.actions, life.rewards, True
-            frames["terminal"][-1], frames["truncated"][-1] = life.terminated, not life.terminated
+        for episode in episodes:
+            frames = np.zeros(len(episode.rewards) + 1, layout.dtype)
+            layout.set_sensors(frames, episode.sensors)
+            frames["action"][1:], frames["reward"][1:], frames["first"][0] = episode.actions, episode.rewards, True
+            frames["terminal"][-1], frames["truncated"][-1] = episode.terminated, not episode.terminated
             if layout.masked:
-                frames["mask"] = True if life.masks is None else life.masks
+                frames["mask"] = True if episode.masks is None else episode.masks
             self.replay.add(None, True, frames, np.arange(1, len(frames), period))
-        # For each of the N steps: the frame that it starts from, its life, its age, and its action [N, width].
+        # For each of the N steps: the frame that it starts from, its episode, its age, and its action [N, width].
         self._rows = np.flatnonzero(~self.replay.frames["first"]) - 1
-        self._lives = np.repeat(np.arange(len(lives)), np.array(sizes) - 1)
+        self._episodes = np.repeat(np.arange(len(episodes)), np.array(sizes) - 1)
         self._ages = np.concatenate([np.arange(size - 1) for size in sizes])
         self.actions = self.replay.frames["action"][self._rows + 1]
         self._stale = np.inf  # steps learned from since the recurrent states were made
@@ -43,11 +43,11 @@ class Demonstrations:
         return len(self._rows)
 
     def play_along(self, policy: Policy) -> Extras:
-        """What the policy hands over [N, ...] at each step, having seen the life so far as it was recorded."""
+        """The policy's extras [N, ...] at each step, having seen the episode so far as it was recorded."""
         policy, view, extras = policy.copy(), View(self.replay, self._layout), dict[str, np.ndarray]()
         turns = self._ages if self._layout.recurrent else np.arange(len(self)) // ROWS_AT_ONCE
         for steps in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
-            rows, slots = self._rows[steps], self._lives[steps].tolist()
+            rows, slots = self._rows[steps], self._episodes[steps].tolist()
             about = slots, self._ages[steps].tolist(), [0] * len(steps), self.replay.read("reward", rows).tolist()
             action = policy.act(States(policy.spec, view.sensors(rows), view.masks(rows), *about))
             policy.played(slots, self.actions[steps])
@@ -58,17 +58,13 @@ class Demonstrations:
         return extras
 
     def keep_states_fresh(self, policy: Policy, steps: int) -> None:
-        """No actor stored recurrent states for these lives, so the policy makes them, and again as it changes.
+        """No actor stored recurrent states for these episodes, so the policy makes them, and again as it changes.
 
         `steps` are about to be learned from.
         """
         if self._layout.recurrent and self._stale > 20 * max(len(self), 2000):
             self.replay.frames["memory"][self._rows + 1], self._stale = self.play_along(policy)["memory"], 0
         self._stale += steps
-
-    def agreement(self, policy: Policy) -> float:
-        """How well the policy's best actions match the recorded ones, from 0 to 1."""
-        return float(matches(self.play_along(policy)["chosen"], self.actions, policy.spec.actions).mean())
 
 
 def matches(chosen: np.ndarray, recorded: np.ndarray, actions: ActionSpec) -> np.ndarray:
@@ -92,13 +88,14 @@ def commonest_action(recorded: np.ndarray, actions: ActionSpec) -> np.ndarray:
     return np.array([*choices, *recorded[:, branches:].mean(axis=0)])
 
 
-def hold_out(lives: Sequence[Trajectory]) -> tuple[list[Trajectory], list[Trajectory]]:
-    """Those to learn from, and those to test on, which are spread evenly. A single life gives its end."""
-    if len(lives) == 1:
-        if (steps := len(lives[0].rewards)) < 2:
+def hold_out(episodes: Sequence[Trajectory]) -> tuple[list[Trajectory], list[Trajectory]]:
+    """The episodes to learn from, and evenly spread ones to test on. Of a single episode, the end is held out."""
+    if len(episodes) == 1:
+        if (steps := len(episodes[0].rewards)) < 2:
             raise UserError("The recordings hold a single step, so none can be held out. Record more.")
         cut = int(steps * (1 - HELD_OUT))
-        return [lives[0].part(0, cut)], [lives[0].part(cut, steps)]
-    count = max(round(HELD_OUT * len(lives)), 1)
-    held = {(2 * index + 1) * len(lives) // (2 * count) for index in range(count)}
-    return [life for index, life in enumerate(lives) if index not in held], [lives[index] for index in sorted(held)]
+        return [episodes[0].part(0, cut)], [episodes[0].part(cut, steps)]
+    count = max(round(HELD_OUT * len(episodes)), 1)
+    held = {(2 * index + 1) * len(episodes) // (2 * count) for index in range(count)}
+    taught = [episode for index, episode in enumerate(episodes) if index not in held]
+    return taught, [episodes[index] for index in sorted(held)]

@@ -17,8 +17,9 @@ from brains.recordings import Trajectory
 from brains.specs import BrainSpec
 from brains.steps import States
 
-RECORDED_SHARES = 1 / 2, 1 / 16  # batches of recordings for each one of replay: at first, and once imitation has faded
-ADVISED_BATCHES = 2  # for each one of replay, at first
+# Batches of recordings for each one from the replay buffer: at first, and once imitation has faded.
+RECORDED_SHARES = 1 / 2, 1 / 16
+ADVISED_BATCHES = 2  # for each one from the replay buffer, at first
 RECOMBINED_SHARE = 1 / 2  # of those, where the game has entities
 
 
@@ -34,7 +35,7 @@ class Imitation:
         self._batch_size = batch_size
 
     def keep(self, episodes: Sequence[Trajectory], like: Sampler) -> Demonstrations:
-        """Their batches will be made as those of `like` are."""
+        """Store the recorded episodes. Their batches will be made as the sampler `like` makes them."""
         self.demonstrations = Demonstrations(episodes, like.layout, like.windows.period)
         self.sampler = replace(like, replay=self.demonstrations.replay)
         return self.demonstrations
@@ -50,11 +51,17 @@ class Imitation:
         return advice
 
     def rehearsal(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
-        """The batches that follow one of replay. Unless their `rewards_count`, recordings are only imitated."""
+        """The batches to learn from after one from the replay buffer.
+
+        Without `rewards_count`, recordings are only imitated.
+        """
         return self._advised_batches(policy.spec, coin) + self._recorded_batches(policy, steps, rewards_count, coin)
 
     def _advised_batches(self, spec: BrainSpec, coin: np.random.Generator) -> list:
-        """They are only imitated, as the replay buffer has the same steps with their rewards."""
+        """Batches of the teacher's actions.
+
+        They are only imitated, as the replay buffer has the same steps with their rewards.
+        """
         if not (self.teacher and self.advised and self.advised.replay.items):
             return []
         left, batches = self.teacher.imitation, []
@@ -66,7 +73,7 @@ class Imitation:
         return batches
 
     def _recorded_batches(self, policy: Policy, steps: int, rewards_count: bool, coin: np.random.Generator) -> list:
-        """Now and then one, in each of its views."""
+        """Now and then a batch of recordings, in each of its views. Otherwise an empty list."""
         if not self.demonstrations:
             return []
         if self.first_step is None:
@@ -82,7 +89,10 @@ class Imitation:
     def clone(
         self, held_out: Sequence[Trajectory], policy: Policy, learn: Callable[[Any], float], coin: np.random.Generator
     ) -> Iterator[dict[str, float]]:
-        """Has `learn` imitate what is kept, without end. Gives metrics at the start, and after about each pass."""
+        """Calls `learn` on batches of the recordings, without end.
+
+        Gives metrics at the start, and after about each pass.
+        """
         assert self.demonstrations
         actions, period = policy.spec.actions, self.sampler.windows.period
         tested = Demonstrations(held_out, self.sampler.layout, period)

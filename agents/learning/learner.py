@@ -1,4 +1,4 @@
-"""The learner owns the weights: the online network with its normalisers, its copies, and the optimisers."""
+"""The learner owns the online network, its normalisers and optimisers, the target network and the averaged weights."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -31,10 +31,10 @@ class Objective(NamedTuple):
 class Learner:
     """The first objective learns the values: the target network follows its weights, and its errors are the outcome.
 
-    The averaged weights (Polyak) have the skill of the last updates without their noise, so they play.
+    The averaged weights (Polyak) have the skill of the last updates without their noise, so the policy uses them.
 
-    Losses count in a `unit` that follows the largest reward, so that a game learns alike at any scale of its rewards.
-    Values stay in the game's own scale.
+    Losses are measured in a `unit` that follows the largest reward, so that a game learns alike at any scale of its
+    rewards. Values stay in the game's own scale.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Learner:
         self._start()
 
     def _start(self) -> None:
-        """Make the optimisers and the copies, for the network as it stands."""
+        """Make the optimisers, the target network and the averaged weights for the current online network."""
         settings, self._traces = self._settings, self._may_trace and is_traceable(self.network)
         adam = {"epsilon": settings.adam_epsilon, "max_norm": settings.max_grad_norm, "decay": settings.weight_decay}
         self.optimizers = [
@@ -82,7 +82,7 @@ class Learner:
         largest = min(largest, UNITS[1])
         if not largest > 2 * (self._unit or UNITS[0]):
             return
-        is_blank = not (is_pretrained or (self._unit and self.updates))  # its values so far know of no reward
+        is_blank = not (is_pretrained or (self._unit and self.updates))  # its values have not learned from any reward
         growth = largest / self.unit
         networks = {self.network, self.target.network, self.playing_network}
         if is_blank:
@@ -96,7 +96,7 @@ class Learner:
         self._set_unit(largest, convert=not is_blank)
 
     def shrink(self, largest: float, share: float) -> None:
-        """The game has changed. Its `largest` reward may be smaller, and support only a `share` of the values.
+        """Scale the values down to `share` after the game's rewards have changed. `largest` is the new largest reward.
 
         Values that are too large fade only at the pace of the discount, and meanwhile drown what the rewards teach.
         So they all shrink at once, which changes no choice.
@@ -131,7 +131,7 @@ class Learner:
     def update(
         self, batch: Any, weights: np.ndarray | None, learning_rate: float, meanwhile: Callable = lambda: None
     ) -> Outcome:
-        """One gradient step with importance `weights` [B], which the copies then follow."""
+        """One gradient step with importance `weights` [B], which the target and the averaged weights then follow."""
         self.outcomes[0] = outcome = self.optimizers[0].update(batch, weights, learning_rate, meanwhile)
         for index in range(1, len(self.optimizers)):
             if self.updates % self._objectives[index].period == 0:

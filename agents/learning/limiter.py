@@ -25,20 +25,20 @@ class Limiter:
         return Progress(self.steps + int(self._head_start), share, max(self._furthest, share))
 
     def report(self, share: float) -> None:
-        """A trainer knows of limits beside `max_steps`."""
+        """Take the spent share of the budget from the trainer, which knows of limits beside `max_steps`."""
         self._furthest, self._reported = self.progress.furthest, float(share)
 
     def follow(self, source: Mapping[str, Any]) -> None:
-        """Its weights are pretrained, so the schedules go on from where the limiter with this state had come."""
+        """For pretrained weights: continue the schedules from the limiter state `source`."""
         self._head_start = float(source["steps"] + source["head_start"] - self.steps)
         self._furthest = source["furthest"]
 
     def rewind(self) -> None:
-        """There is much to learn anew, so the schedules that go by steps start again."""
+        """Restart the schedules that go by steps, as there is much to learn anew."""
         self._head_start, self._furthest = -float(self.steps), 0.0
 
     def renew(self) -> None:
-        """There are new actions, which only exploration will try."""
+        """Raise epsilon for a while, as the game has new actions that only exploration will try."""
         self._renewed_at = self.steps
 
     def count(self, steps: int, inserted: int, may_learn: bool) -> None:
@@ -57,7 +57,7 @@ class Limiter:
         return is_due
 
     def epsilon(self, slots: list[int]) -> float:
-        """As an actor asks for it, for an algorithm whose exploration is `Scheduled`."""
+        """The share of random actions, for an algorithm whose exploration is `Scheduled`."""
         settings: Any = self._settings
         epsilon = schedules.epsilon(settings, self.progress)
         if self._renewed_at is None:

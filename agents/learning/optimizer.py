@@ -41,7 +41,7 @@ class Optimizer:
         self.compiled = compile(self._gradient, self.weights.values.device, trace, "loss")
 
     def set_unit(self, unit: float, convert: bool) -> None:
-        """Minimise the loss over `unit`. With `convert`, Adam's memory is taken to be in the unit so far."""
+        """Minimise the loss over `unit`. With `convert`, Adam's moments are converted from the old unit."""
         if convert:
             self.adam.scale_gradients(self._unit / unit)
         self._unit = unit

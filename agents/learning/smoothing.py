@@ -64,6 +64,6 @@ def action_change(policy: Policy, replay: Replay, layout: FrameLayout) -> dict[s
 
 
 def _memory_before(policy: Any, replay: Replay, rows: np.ndarray) -> Tensor:
-    """As the exported model would get it, [N, exported_memory_size]: the recurrent state, then the previous action."""
+    """The exported model's memory [N, exported_memory_size]: the recurrent state, then the previous action."""
     previous = policy.encode_previous(replay.read("action", rows)) * ~replay.read("first", rows)[:, None]
     return torch.from_numpy(np.concatenate([replay.read("memory", rows)[:, 0], previous], axis=1))

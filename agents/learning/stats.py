@@ -19,8 +19,8 @@ class Stats:
         self._names += [f"Continuous {index}" for index in range(len(spec.actions.ranges))]
         self._windows, self.gamma = windows, windows.gamma
         self._counts = np.zeros(grid.width, np.int64)
-        self._open: dict[Hashable, np.ndarray] = {}  # by stream, its life's sums of Q-values, returns and rewards
-        self._steps, self._q, self._returns = 0, 0.0, 0.0  # of the lives that have ended
+        self._open: dict[Hashable, np.ndarray] = {}  # by stream, its episode's sums of Q-values, returns and rewards
+        self._steps, self._q, self._returns = 0, 0.0, 0.0  # of the episodes that have ended
         self._sampled: list[float] = []  # mean values of batches, for a policy that has no estimates
         self._estimated = False
         self._loss, self._batches, self._samples, self._inserted = 0.0, 0, 0, 0
@@ -61,7 +61,7 @@ class Stats:
         if not chunk.ends:
             self._open[stream] = sums
             return
-        # What a time limit hides is taken to pay the life's mean reward. The network must have no say in this figure.
+        # What a time limit hides is assumed to give the episode's mean reward. The network must not affect this metric.
         if gamma < 1 and not chunk.frames["terminal"][-1]:
             returns += gamma * shares[-1] * total / max(ages[-1], 1) / (1 - gamma)
         self._steps, self._q, self._returns = self._steps + int(ages[-1]), self._q + q, self._returns + returns

@@ -1,6 +1,6 @@
-"""How freely a trained Q-network draws among its choices.
+"""The temperature at which a trained Q-network samples its choices.
 
-Values that differ by far less than they err are as good as tied. Always taking the highest would repeat a chance
+Values that differ by far less than their TD errors are as good as tied. Always taking the highest would repeat a chance
 ranking for ever, as in turning left and right on one spot. Chance in the game makes errors large too, so the
 temperature also stays far below the best choice's usual lead.
 """

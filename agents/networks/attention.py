@@ -20,7 +20,7 @@ def halved(images: Tensor, white: float = 1.0) -> Tensor:
 
 
 class SpatialAttention(nn.Module):
-    """Each head seeks a kind of thing in a region of the image, and tells where it is.
+    """Each attention head looks for one kind of object in a region of the image, and outputs its position.
 
     A layer with weights for each pixel learns the few images that it has seen by heart. Here, what is learned of a
     thing in one place holds in all others (the spatial softmax of Levine et al. 2016). A head's region is a learned

@@ -44,7 +44,7 @@ class Network(nn.Module):
         self._mode, self._explores = "", False  # that of the last pass, and whether it acts in training
 
     def settings_of(self, weights: Mapping[str, Any]) -> dict[str, bool]:
-        """Those that weights bring with them, as they only mean the same with what they were trained with."""
+        """The network settings that these weights were trained with. The weights are only valid with those settings."""
         means = [f"normalizers.{index}.mean" in weights for index in self._cameras]
         marked = {"layer_norm": "layer_norm" in weights} if "layer_norm" in self._buffers else {}  # or a user's layer
         if self.encoder.large:
@@ -55,7 +55,7 @@ class Network(nn.Module):
         return weights.keys() | {"draw_temperature"} != self.state_dict().keys()
 
     def adopt(self, weights: Mapping[str, Any]) -> "Network":
-        """Take on the form that these weights were trained in."""
+        """Change this network's optional layers to those that these weights were trained with."""
         one, brought = next(self.parameters()).new_ones(()), self.settings_of(weights)
         subtract_mean_image = brought.get("subtract_mean_image")
         if brought.get("camera_attention", False) != bool(self.encoder.attended):
@@ -113,7 +113,7 @@ class Network(nn.Module):
                 normalizer.update(sensors[int(index)])  # type: ignore[operator]
 
     def value_heads(self) -> list[ValueMLP]:
-        """Those whose outputs have a learned size, which can be fitted to the rewards."""
+        """The heads whose outputs have a learned scale, which can be fitted to the rewards."""
         return [module for module in self.modules() if isinstance(module, ValueMLP) and module.layer_norm]
 
     def scale_values(self, factor: float) -> None:
@@ -191,6 +191,6 @@ def set_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
     for name in sorted(name for name in shapes.keys() | given.keys() if shapes.get(name) != given.get(name)):
         raise UserError(
             f"The weights do not fit this network: {name} has shape {given.get(name)} there, {shapes.get(name)} here. "
-            "Use the same agent, sensors, actions and network_settings."
+            "Use the same algorithm, sensors, actions and network_settings."
         )
     module.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})

@@ -1,4 +1,4 @@
-"""Layers by which one input changes what another means."""
+"""Conditioning layers, through which one input modulates the features of another."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,13 +9,13 @@ from agents.networks.axes import Entries, Reads
 
 
 class Context(nn.ModuleDict):
-    """Layers that a network can do without. It drops those that the weights which it is given were trained without."""
+    """Optional layers. When a network loads weights that were trained without one of them, it drops that layer."""
 
     captures = True
 
 
 class GoalGate(Context):
-    """A goal signal scales each unit of a hidden layer, so that one sight can mean opposite things for two goals.
+    """A goal signal scales each unit of a hidden layer, so that one observation can mean opposite things for two goals.
 
     `goals` are their columns among that layer's inputs. With none, it changes nothing.
     """

@@ -1,4 +1,4 @@
-"""Turns a body's sensors into one row of features."""
+"""Turns an agent's sensors into one row of features."""
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ def is_large(camera: Sensor) -> bool:
 
 
 def convolutions(camera: Sensor) -> nn.Module:
-    """Those that suit the image's size."""
+    """The convolutional layers that suit the image's size."""
     channels, side = camera.shape[0], min(camera.shape[1:])
     if is_large(camera):
         plan = [(16, 8, 4), (32, 4, 2)]  # (channels, kernel, stride)
@@ -176,7 +176,7 @@ class Encoder(nn.Module):
             elif sensor.size:
                 # A user's encoder may work in place, on tensors that other passes still need.
                 encoded = part(values.clone() if self.custom and sensor.dtype != np.uint8 else values)
-                # Barracuda takes a Flatten of pictures for a change of layout, and drops it.
+                # Barracuda takes a Flatten of images for a change of layout, and drops it.
                 rows.append(encoded if encoded.dim() == 2 else encoded.reshape(-1, int(encoded.shape[1:].numel())))
         return rows
 
@@ -195,7 +195,7 @@ def by_sensor(spec: BrainSpec, encoder: Any) -> Mapping[str | int, Any]:
 
 
 def references_to(encoders: Mapping[str | int, Any]) -> dict[str, str]:
-    """Each as the MODULE:CLASS that a config would give."""
+    """Each encoder as the MODULE:CLASS that a config would give."""
     return {
         str(key): made if isinstance(made, str) else reference_to(made if isinstance(made, type) else type(made))
         for key, made in encoders.items()

@@ -1,4 +1,4 @@
-"""An encoder for cameras that learns from few pictures."""
+"""An encoder for cameras that learns from few images."""
 
 import torch
 from torch import Tensor, nn
@@ -7,10 +7,10 @@ KEYPOINTS, SHARPNESS = 16, 10.0
 
 
 class Keypoints(nn.Module):
-    """Where each of a few features lies in the picture: the spatial softmax of Levine et al. 2016.
+    """Where each of a few features lies in the image: the spatial softmax of Levine et al. 2016.
 
-    What it has learned of a thing in one place holds in all others. It keeps neither how many there are, nor whether
-    there is one.
+    What it has learned of a thing in one place holds in all others. It cannot tell how many such things there are, nor
+    whether there is one.
     """
 
     captures = True
@@ -26,6 +26,6 @@ class Keypoints(nn.Module):
         sides = [torch.linspace(-1, 1, side // stride - 1) for side in (height, width)]
         self.register_buffer("places", torch.cartesian_prod(*sides), persistent=False)  # [cells, (down, across)]
 
-    def forward(self, pictures: Tensor) -> Tensor:  # [N, channels, height, width] -> [N, KEYPOINTS, 2]
-        scores = self.features(pictures).reshape(-1, KEYPOINTS, int(self.places.shape[0]))
+    def forward(self, images: Tensor) -> Tensor:  # [N, channels, height, width] -> [N, KEYPOINTS, 2]
+        scores = self.features(images).reshape(-1, KEYPOINTS, int(self.places.shape[0]))
         return (SHARPNESS * scores).softmax(dim=2) @ self.places

@@ -35,7 +35,7 @@ class MLP(nn.Module):
         self.goal_gate = GoalGate(goals if len(widths) > 2 else (), widths[1])
 
     def adopt(self, names: Collection[str], layer_norm: bool) -> None:
-        """Become the layers that weights of these names were trained in."""
+        """Match the layers that weights with these `names` were trained in."""
         self.layer_norm = layer_norm
 
     def reads(self, inputs: Entries) -> Iterator[Reads]:
@@ -67,12 +67,15 @@ class ValueMLP(MLP):
 
     @property
     def size(self) -> float:
-        """The reward that its factor suits: 1 at the start."""
+        """The size of reward that the output's factor suits. It is 1 at the start."""
         return math.exp(self.gain["logarithm"].item() * GAIN_PACE) / FIRST_GAIN
 
     @torch.no_grad()
     def resize(self, factor: float, keep_values: bool) -> None:
-        """With `keep_values` the last layer makes up for it, and only the pace of learning changes (PopArt)."""
+        """Scale the output by `factor`.
+
+        With `keep_values` the last layer makes up for that, and only the pace of learning changes (PopArt).
+        """
         self.gain["logarithm"].add_(math.log(factor) / GAIN_PACE)
         if keep_values:
             self.weights[-1].div_(factor), self.biases[-1].div_(factor)

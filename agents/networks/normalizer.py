@@ -11,7 +11,7 @@ from brains.specs import Sensor
 
 LIMIT = 5.0  # deviations, at which values are clipped
 KNEE = 4.0  # deviations, beyond which squashed values grow as a square root
-SETTLED = 100_000  # pictures, after which their mean stays as it is
+SETTLED = 100_000  # images, after which their mean stays as it is
 
 
 class Normalizer(nn.Module):
@@ -41,7 +41,7 @@ class Normalizer(nn.Module):
         self.register_buffer("squashes", torch.ones(()) if squashes else None)
 
     def set_missing(self, has_late_entries: bool) -> None:
-        """An entry that was added to the game later has missed some of the count."""
+        """Count observations for each entry, as one that was added to the game later has seen fewer."""
         self.register_buffer("missed", torch.zeros_like(self.mean) if has_late_entries else None)
 
     def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Normalizer":
@@ -72,7 +72,7 @@ def _refresh(normalizer: Normalizer, *_: object) -> None:
 
 
 class MeanImage(nn.Module):
-    """Subtracts the mean of all the pictures that it has been shown.
+    """Subtracts the mean of all the images that it has been shown.
 
     Adam moves the weights of a bright background's many pixels all one way, which drowns a small thing in front of it.
     """
@@ -88,14 +88,14 @@ class MeanImage(nn.Module):
         channels, height, width = camera.shape
         self.register_buffer("mean", torch.zeros(height, width, channels).permute(2, 0, 1))  # laid out as a batch is
 
-    def update(self, pictures: np.ndarray) -> None:
+    def update(self, images: np.ndarray) -> None:
         if (count := int(self.count)) < SETTLED:
-            self.count += len(pictures)
-            seen = torch.from_numpy(pictures.mean(axis=0, dtype=np.float32) / self._white)
-            self.mean.lerp_(seen.to(self.mean), len(pictures) / (count + len(pictures)))
+            self.count += len(images)
+            seen = torch.from_numpy(images.mean(axis=0, dtype=np.float32) / self._white)
+            self.mean.lerp_(seen.to(self.mean), len(images) / (count + len(images)))
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        if pictures.shape[2] == self.mean.shape[1]:
-            return pictures - self.mean
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2] == self.mean.shape[1]:
+            return images - self.mean
         mean = halved(self.mean[None].contiguous())  # as the images are
-        return pictures - (torch.tensor(mean.tolist()) if torch.jit.is_tracing() else mean)
+        return images - (torch.tensor(mean.tolist()) if torch.jit.is_tracing() else mean)

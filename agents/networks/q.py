@@ -65,7 +65,7 @@ class QHead(ValueMLP):
             self.gate["weights"] = torch.zeros_like(self.weights[0])
 
     def _first_hidden(self, hidden: Tensor, x: Tensor) -> Tensor:
-        """A gate multiplies it by a linear function of the inputs."""
+        """In weights of release 1.1, a gate multiplies the first hidden layer by a linear function of the inputs."""
         if not (self.gate and self.layer_norm):
             return super()._first_hidden(hidden, x)
         return hidden * (x @ (self.gate["weights"] * (GATE_PACE / max(len(self.weights[0]), 1))) + 1)

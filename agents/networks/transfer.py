@@ -61,7 +61,7 @@ class Transfer:
         return self._fresh | moved | missed
 
     def of_moments(self, moments: Mapping[str, np.ndarray]) -> Weights:
-        """The same for what an optimiser holds of each weight, with NaN where a weight is new."""
+        """Like a call, but for what an optimiser holds of each weight, with NaN where a weight is new."""
         moved = {name: moments[old] for name, old in self._old_names.items() if name in self._fresh and old in moments}
         for name, old, new in self._axes(Reads) + self._axes(Writes):
             places = [(name, new.axis)] if isinstance(new, Reads) else [(name, 1), (self._bias_of(new), 0)]
@@ -153,7 +153,7 @@ class Transfer:
             moved[name] = (taken * np.array(gains, taken.dtype)).swapaxes(new.axis, -1)
 
     def _outputs(self, columns: np.ndarray, old: Writes, new: Writes) -> np.ndarray:
-        """From the old columns [inputs + 1, outputs], with the bias last. A new continuous action's are zeros."""
+        """The new last layer from the old [inputs + 1, outputs], bias last. A new continuous action gets zeros."""
         places = self._align(old.entries, new.entries)
         moved, old_groups = _taken(columns, places, 1, 0.0), _groups(old.entries)
         shifts = defaultdict(list)  # by part, how far the mean of each kept branch has moved
@@ -172,7 +172,10 @@ class Transfer:
         return moved
 
     def _move_statistics(self, moved: Weights) -> Weights:
-        """An older frame takes those of the nearest. Returns, for entries that have none, the observations missed."""
+        """Move the normalisers' statistics.
+
+        A new frame of a stack takes the nearest frame's. Returns how many observations each new entry has missed.
+        """
         missed = {}
         for match in self._change.matches:
             place, sensor = f"normalizers.{match.new}", self._change.new.sensors[match.new]

@@ -1,4 +1,4 @@
-"""Which steps are alike, as far as their rewards go. Each step is a row of features, and is either old or new."""
+"""Groups steps that should get similar rewards. Each step is a row of features, and is either old or new."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def leaves_of(features: np.ndarray, rewards: np.ndarray, is_new: np.ndarray, kin
 
 
 def _scaled(rewards: np.ndarray, is_new: np.ndarray) -> np.ndarray:
-    """So that old and new steps have an equal say, whatever the scales of their rewards."""
+    """The rewards, scaled so that old and new steps have an equal say."""
     rewards = rewards.astype(np.float64)
     return rewards / np.where(is_new, rewards[is_new].std() or 1, rewards[~is_new].std() or 1)
 

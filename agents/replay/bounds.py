@@ -33,7 +33,7 @@ class ValueBounds:
         self._has_warned = False
 
     def see(self, rewards: np.ndarray, ends: bool = False) -> None:
-        """With `ends`, the last of rewards [K] terminated an episode."""
+        """Widen the bounds to hold rewards [K]. With `ends`, the last one terminated an episode."""
         going, seen = rewards[: len(rewards) - ends].tolist(), self.rewards
         last = rewards[len(going) :].tolist()
         self.rewards = [min([seen[0], *going]), max([seen[1], *going]), min([seen[2], *last]), max([seen[3], *last])]
@@ -43,7 +43,10 @@ class ValueBounds:
         self._awaited_steps = max(self._awaited_steps - steps, 0)
 
     def renew(self, rewards: np.ndarray, ends: np.ndarray) -> None:
-        """The game has changed since these rewards [N]. They tell how long it may take to see a large one."""
+        """Forget the bounds, as the game has changed.
+
+        The old rewards [N] tell how long it may take to see a large one.
+        """
         value = self._usual_value(rewards, ends)
         self._earlier_value = self._earlier_value or math.copysign(max(abs(value), self.largest_reward), value)
         sizes = np.abs(rewards)
@@ -53,7 +56,7 @@ class ValueBounds:
         self._has_warned = True  # values that are still those of the earlier rewards are not running away
 
     def _usual_value(self, rewards: np.ndarray, ends: np.ndarray) -> float:
-        """The return of their mean, if episodes terminate as often as the latest of them did."""
+        """The return that the latest rewards' mean gives, if episodes terminate as often as they lately did."""
         if not len(rewards):
             return 0.0
         stopping = 1 - self._gamma * (1 - ends[-USUAL_STEPS:].mean())  # the chance in each step, discount included
@@ -111,7 +114,7 @@ class ValueBounds:
         return seen | renewal | {"earlier_value": self._earlier_value, "is_pretrained": self.is_pretrained}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The rewards were seen at the strength of their time."""
+        """The stored rewards are rescaled if the reward `strength` has changed since."""
         self.is_pretrained, self._rewarded_steps = state["is_pretrained"], state["rewarded_steps"]
         self.is_renewed, self._awaited_steps = state["is_renewed"], state["awaited_steps"]
         factor = self._strength / state["strength"] if state["strength"] else 1

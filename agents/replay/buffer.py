@@ -33,7 +33,7 @@ class Buffer:
 
     @property
     def items(self) -> int:
-        """Those that can be sampled."""
+        """The number of items that can be sampled."""
         return self.sampler.replay.items
 
     def add(self, chunks: Sequence[Chunk], source: Hashable) -> int:
@@ -67,7 +67,7 @@ class Buffer:
         self.bounds.count(0, self.replay.stored)
 
     def stored_rewards(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those [N] that the bounds go by, the oldest first, and whether each terminated an episode."""
+        """The stored rewards [N] that the bounds go by, the oldest first, and whether each terminated an episode."""
         replay = self.sampler.replay
         rows = np.arange(replay.written - replay.stored, replay.written) % replay.capacity
         return self._rewards(replay.frames, rows), replay.frames["terminal"][rows]
@@ -79,7 +79,7 @@ class Buffer:
         return self.sampler.windows.rewards(frames["reward"][rows])
 
     def next_batch(self, beta: float, alone: bool = False) -> tuple[np.ndarray | None, list]:
-        """Importance weights [B] and views. `prioritize` must follow. `alone`, no later batch is drawn with it."""
+        """Importance weights [B] and views. `prioritize` must follow. With `alone`, no later batch is drawn ahead."""
         if not self._drawn:
             self._draw(1 if alone else self._together, beta)
         (self._items, self._priorities, self._drawn_at), self._share, (weights, views) = self._drawn.pop()
@@ -87,7 +87,7 @@ class Buffer:
         return weights, views
 
     def draw_ahead(self, beta: float) -> None:
-        """While a batch of the usual series is learned from, have the next ready, by the priorities as they stand."""
+        """Draw the next batch while the GPU learns from the current one. It uses the priorities as they are now."""
         if self._expects_more and not self._drawn:
             self._draw(self._together, beta)
 

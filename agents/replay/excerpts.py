@@ -12,7 +12,7 @@ from brains.steps import States
 
 
 class _Stored(Replay):
-    """Reads the frames of a replay's `state_dict` where they lie, which may be in a checkpoint's file."""
+    """Reads the frames of a replay buffer's `state_dict` where they lie, which may be in a checkpoint's file."""
 
     def __init__(self, state: Mapping[str, Any], layout: FrameLayout) -> None:
         is_whole = state["frames"].shape[1] == layout.dtype.itemsize
@@ -26,7 +26,7 @@ def excerpts(
 ) -> list[States]:
     """`length` batches, which follow up to `count` stretches as if each began an episode.
 
-    A stretch's slot is its number, and it repeats the last step of its episode. There are none if the replay is
+    A stretch's slot is its number, and it repeats the last step of its episode. There are none if the replay buffer is
     empty, or has frames of another layout.
     """
     widths = layout.dtype.itemsize, bytes_for_each(layout.dtype, layout.stacks) - LINK_BYTES

@@ -1,4 +1,4 @@
-"""What replay keeps of one decision."""
+"""What the replay buffer keeps of one decision. That record is called a frame."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ class FrameLayout:
 
     - reward, action [width]: the step that led here, with the action as it was played
     - explored: that action was not the policy's own choice
-    - first: no step led here, as the life starts
-    - terminal, truncated: the life ended here, for good or by a time limit
+    - first: no step led here, as the episode starts
+    - terminal, truncated: the episode terminated here, or met a time limit
     - sensor0, sensor1, ...
     - mask [sum(branches)], if the brain has masks
     - memory [views, M], if it is recurrent: the actor's state before this frame, and its twin for the mirrored view

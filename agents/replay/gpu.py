@@ -1,4 +1,4 @@
-"""A replay whose sensors are also on a GPU, so that a batch of images need not be carried there."""
+"""A replay buffer that caches its observations on a GPU, so that a batch of images need not be uploaded."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ UPLOAD_BYTES = 2**25  # at a time, as they pass through memory that cannot be pa
 
 
 class GPUReplay(Replay):
-    """The host's frames stay the ones that count, and are saved. Each crosses to the GPU once, if all fit there."""
+    """The frames in main memory are the originals, and are saved. Each is uploaded once, if all fit on the GPU."""
 
     def __init__(self, device: torch.device, *arguments: Any) -> None:
         super().__init__(*arguments)

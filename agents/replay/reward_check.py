@@ -42,7 +42,7 @@ NO_EVIDENCE: Evidence = Verdict(), np.zeros(0)
 
 @dataclass
 class Steps:
-    """In the order in which they were made."""
+    """Steps in the order in which they were made."""
 
     features: np.ndarray  # [N, D] of the observations before and after, and of the action
     rewards: np.ndarray  # [N]
@@ -56,7 +56,10 @@ class Steps:
 
 
 def read_steps(replay: Replay, layout: FrameLayout, first: int, start: int) -> Steps:
-    """Those from the serial number `start` on are new. The old ones are the latest before it, back to `first`."""
+    """Read the steps to compare.
+
+    Those from the serial number `start` on are new. The old ones are the latest before it, back to `first`.
+    """
     serials = np.arange(max(first, replay.written - replay.stored), replay.written)
     rows = serials % replay.capacity
     previous = replay.history(rows, 1)[0][0]
@@ -115,7 +118,7 @@ def compare(steps: Steps, level: float, has_opponents: bool = False) -> Verdict:
 
 
 def _evidence(steps: Steps, leaves: np.ndarray, has_opponents: bool) -> list[Evidence]:
-    """That of each range of rewards, the strongest first."""
+    """The evidence from each range of rewards, the strongest first."""
     if not steps.is_new.any():
         return [NO_EVIDENCE]
     mantissas, exponents = np.frexp(steps.rewards.astype(np.float64))

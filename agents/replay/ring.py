@@ -1,4 +1,4 @@
-"""A ring in which each frame is written once, linked to its neighbours in the same life."""
+"""A ring buffer in which each frame is written once, linked to its neighbours in the same episode."""
 
 from collections.abc import Hashable, Mapping
 from itertools import accumulate
@@ -33,10 +33,10 @@ def default_capacity(frame: np.dtype, stacks: Mapping[str, int]) -> int:
 class Replay:
     """A frame holds an observation, and the action and reward that led to it.
 
-    What is sampled is an item: a frame into which the first step of a window leads. Frames have serial numbers, by
-    which an overwritten frame, or a priority that comes too late, is noticed.
+    An item is what can be sampled: a window of steps, named by the frame that its first step leads to. Frames have
+    serial numbers, by which an overwritten frame, or a priority that comes too late, is noticed.
 
-    Of a field that `stacks` its life's last n pictures, only the newest is kept, and the rest is found by the links.
+    For a field that `stacks` the episode's last n images, only the newest is stored. The links lead to the others.
     """
 
     def __init__(
@@ -55,15 +55,15 @@ class Replay:
         self.written = 0
         self.first_kept = 0  # the frames with lower serial numbers were forgotten
         self.items = 0
-        # The first and last frames of a life link to themselves, so that a walk comes to rest there.
+        # The first and last frames of an episode link to themselves, so that following the links stops there.
         self._previous = np.zeros(capacity, np.int32)
         self._next = np.zeros(capacity, np.int32)
         self._is_item = np.zeros(capacity, bool)
-        self._tails: dict[Hashable, int] = {}  # by stream, the serial number of its open life's last frame
+        self._tails: dict[Hashable, int] = {}  # by stream, the serial number of its open episode's last frame
         self.priority_exponent, self.recency = priority_exponent, recency
         self._tree = None if priority_exponent is None else SumTree(capacity)
         self._max_priority = 1.0
-        self._has_dropped = False  # so that an item may have gone before the ring has turned
+        self._has_dropped = False  # so that an item may have gone before the buffer has wrapped around
 
     @property
     def _bytes(self) -> np.ndarray:
@@ -86,7 +86,7 @@ class Replay:
         items: np.ndarray,
         priorities: np.ndarray | None = None,
     ) -> None:
-        """Append consecutive frames [K] to a stream's life, or start a new one with them.
+        """Append consecutive frames [K] to a stream's episode, or start a new one with them.
 
         items [I] are the indices of those that may be sampled, with priorities [I] or else the highest seen so far.
         """
@@ -132,7 +132,7 @@ class Replay:
             self._tree.set(orphans, 0.0)
 
     def drop(self, rows: np.ndarray) -> None:
-        """Take frames out of their lives, with the steps into them and from them."""
+        """Take frames out of their episodes, with the steps into them and from them."""
         before, after = self._previous[rows], self._next[rows]
         items = np.union1d(rows, after)
         items = items[self._is_item[items]]
@@ -152,7 +152,7 @@ class Replay:
     def sample(self, rng: np.random.Generator, count: int, beta: float = 1.0) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows [count] of items, and their importance weights (N P)^-beta over the largest, if there are priorities."""
         if not self.items:
-            raise UserError("Replay is empty. Let the agent act first, in a warmup for instance.")
+            raise UserError("The replay buffer is empty. Let the agent act first, in a warmup for instance.")
         if self._tree:
             rows = self._tree.draw(rng, count)
             weights = self._tree.weights.take(rows)
@@ -198,7 +198,7 @@ class Replay:
     def window(self, items: np.ndarray, steps: int, barred: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The rows [1 + steps, B] of the frames of each item's window, and which steps [steps, B] are real.
 
-        A window that meets the end of its life, or a later frame whose flag `barred` is set, repeats its last row.
+        A window that meets the end of its episode, or a later frame whose flag `barred` is set, repeats its last row.
         """
         rows = np.empty((1 + steps, len(items)), np.intp)
         rows[0], rows[1] = self._previous.take(items), items
@@ -216,7 +216,7 @@ class Replay:
         return rows[:-1], (rows[1:] != rows[:-1]).sum(axis=0)
 
     def future(self, starts: np.ndarray, steps: int) -> np.ndarray:
-        """The rows [1 + steps, B] of `starts` [B] and the frames after them. A life's last one repeats."""
+        """The rows [1 + steps, B] of `starts` [B] and the frames after them. An episode's last one repeats."""
         return np.array(list(accumulate(range(steps), lambda rows, _: self._next.take(rows), initial=starts)))
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -224,11 +224,11 @@ class Replay:
         return self.frames[name][self._sources(name, rows)].reshape(rows.shape + self.whole_frame[name].shape)
 
     def read_for_update(self, name: str, rows: np.ndarray) -> Any:
-        """The same, perhaps as a tensor on the learner's device."""
+        """Like `read`, but perhaps as a tensor on the learner's device."""
         return self.read(name, rows)
 
     def _sources(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """For a stack, the rows [N, n] of its pictures. A life's first fills in for those before it, as in play."""
+        """For a stack, the rows [N, n] of its images. An episode's first fills in for those before it, as in play."""
         if name not in self._stacks:
             return rows
         return np.column_stack([*self.history(rows.ravel(), self._stacks[name] - 1)[0], rows.ravel()])
@@ -240,11 +240,11 @@ class Replay:
         return state | {"written": self.written, "first_kept": self.first_kept, "max_priority": self._max_priority}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Open lives stay cut: no later frame joins them."""
+        """Open episodes stay cut: no later frame joins them."""
         self.written, self._max_priority, self._tails = state["written"], state["max_priority"], {}
         self.first_kept = min(max(int(state["first_kept"]), 0), self.written)
         if len(state["frames"]) != len(self):
-            raise ValueError(f"its replay holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
+            raise ValueError(f"its replay buffer holds {len(state['frames']):,} frames, and this one {self.capacity:,}")
         self._is_item[:] = False
         for name, array in self._arrays().items():
             if name == "frames" and state[name].shape[1] == self.whole_frame.itemsize > array.shape[1]:
@@ -252,13 +252,13 @@ class Replay:
             else:
                 array[: len(self)] = state[name]
         if not all(0 <= links.min() <= links.max() < self.capacity for links in (self._previous, self._next)):
-            raise ValueError("its replay has links that lead outside")
+            raise ValueError("its replay buffer has links that lead outside")
         self.items = int(self._is_item.sum())
         if self._tree:
             self._tree = SumTree(self.capacity)
             self._tree.set_all(state["weights"])
             if not (self._tree.weights[self._is_item] > 0).all():
-                raise ValueError("its replay has items without a priority")
+                raise ValueError("its replay buffer has items without a priority")
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {"frames": self._bytes, "previous": self._previous, "next": self._next, "is_item": self._is_item}

@@ -1,4 +1,4 @@
-"""From a replay's items to the batches that a loss takes."""
+"""From a replay buffer's items to the batches that a loss takes."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Sampler:
             self.views.append(View(self.replay, self.layout, self.reflection, self.unpadded))
 
     def sample(self, count: int, beta: float = 1.0, learn: bool = False) -> Sample:
-        """With `learn`, the bonus learns from these items."""
+        """Draw `count` items. With `learn`, the curiosity bonus learns from them."""
         replay, windows = self.replay, self.windows
         items, weights = replay.sample(self.rng, count, beta)
         barred = "explored" if windows.cut_at_exploration else None
@@ -94,9 +94,9 @@ class Sampler:
         return n_step(rewards[: len(discounts)], discounts, self.windows.n_step)
 
     def _durations(self, rows: np.ndarray) -> np.ndarray:
-        """Of the steps into these frames, in decisions."""
+        """The durations of the steps into these frames, in decisions."""
         return np.ones(rows.shape, np.float32)
 
     def _discounts(self, rows: np.ndarray) -> np.ndarray:
-        """Of the steps into these frames."""
+        """The discounts of the steps into these frames."""
         return ~self.replay.frames["terminal"][rows] * np.float32(self.windows.gamma)

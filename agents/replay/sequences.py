@@ -33,7 +33,7 @@ class Sequences(NamedTuple):
     state: Array  # [B, M] the actor's, before the first real frame
     burn_ins: tuple[Array, ...]  # [h, B] for each length h of real history, rising to H: true for the windows with it
     lengths: Array  # [B] real steps; the rest is padding
-    timed_out: Array | None  # [B] the frames hold a whole life, which met a time limit; None if none does
+    timed_out: Array | None  # [B] the frames hold a whole episode, which met a time limit; None if none does
     mask_tm1: Array | None  # [T, B, A]
     a_tm1: Array  # [T, B, D]
     r_t: Array  # [T, B] the discounted rewards up to each step's end
@@ -120,7 +120,7 @@ class SequenceSampler(Sampler):
         return batch_of
 
     def _leftovers(self, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For windows from rows [B], of which some `starts` an episode: which get a leftover, and from which row.
+        """Of the windows [B] that `starts` an episode, which begin from a leftover memory, and from which row.
 
         The third result [sensors, B] is false where that row's sensor shows zeros, as each may by itself.
         """

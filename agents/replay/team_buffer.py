@@ -37,7 +37,7 @@ class TeamBuffer(Buffer):
         return inserted
 
     def _rewards(self, frames: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        """A team's are rates, as its steps differ in length."""
+        """A team's rewards are rates, as its steps differ in length."""
         return super()._rewards(frames, rows) / frames["duration"][rows].clip(min=SHORTEST_STEP)
 
     def _forget(self, before: int) -> None:

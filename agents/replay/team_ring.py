@@ -1,4 +1,4 @@
-"""The lives of teams, as an index into the replay that holds their members' frames."""
+"""The episodes of teams, as an index into the replay buffer that holds their members' frames."""
 
 import logging
 from collections import defaultdict, deque
@@ -17,19 +17,19 @@ SWEEPS = 64  # for each turn of the members' ring
 
 
 class TeamReplay(Replay):
-    """A team's frame names one frame of each member: that of its latest decision."""
+    """A team's frame names one frame of each member: that of its latest decision. `agents` holds those frames."""
 
-    def __init__(self, bodies: Replay) -> None:
-        super().__init__(TEAM_FRAME, bodies.capacity, bodies.priority_exponent, recency=bodies.recency)
-        self.members = np.full((self.capacity, 1), -1, np.int32)  # rows of `bodies`, or -1; as wide as any team was
-        self._bodies = bodies
+    def __init__(self, agents: Replay) -> None:
+        super().__init__(TEAM_FRAME, agents.capacity, agents.priority_exponent, recency=agents.recency)
+        self.members = np.full((self.capacity, 1), -1, np.int32)  # rows of `agents`, or -1; as wide as any team was
+        self._agents = agents
         self._floor = 0  # the members' frames with lower serial numbers are overwritten, or soon will be
         self._recent: dict[Hashable, deque[int]] = defaultdict(deque)  # by source, the serial numbers of its frames
         self._warned = False
 
     def take_in(self, source: Hashable, chunk: Chunk) -> None:
-        """Each chunk of an actor in turn: a team's, or a member's that `bodies` has just taken."""
-        recent, written = self._recent[source], self._bodies.written
+        """Take each chunk of an actor in turn: a team's, or a member's that `agents` has just taken."""
+        recent, written = self._recent[source], self._agents.written
         if chunk.members is None:
             recent.extend(range(written - len(chunk.frames), written))
             if written - self.capacity > self._floor:
@@ -48,7 +48,10 @@ class TeamReplay(Replay):
             self.drop(late)
             if not self.items and not self._warned:
                 self._warned = True
-                log.warning("Replay is too small to hold all the members of a team. Raise hyperparameters.buffer_size.")
+                log.warning(
+                    "The replay buffer is too small to hold all the members of a team. Raise "
+                    "hyperparameters.buffer_size."
+                )
 
     def forget_members(self, before: int) -> None:
         """Forget the teams' frames up to the last that names a member's frame with a lower serial number."""
@@ -73,6 +76,6 @@ class TeamReplay(Replay):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         if state["members"].max(initial=0) >= self.capacity:
-            raise ValueError("its teams have members outside its replay")
+            raise ValueError("its teams have members outside its replay buffer")
         self._widen(state["members"].shape[1])
         self.members[: len(self)], self._floor = state["members"], state["floor"]

@@ -15,7 +15,7 @@ ROUND_TO = 32  # rows of members, so that batches have few shapes to trace
 
 
 class TeamSampler(Sampler):
-    """It draws from an index of teams, and has the sampler of their `members` read the frames.
+    """Draws from an index of teams, and has the sampler of their `members` read the frames.
 
     In the shapes, B counts teams' windows, M the places in a team, and T the steps that are trained on.
     """
@@ -28,7 +28,7 @@ class TeamSampler(Sampler):
         self.members, self.views = members, members.views
 
     def bonus_of(self, rows: np.ndarray, learn: bool) -> np.ndarray:
-        """The members' mean."""
+        """The mean of the members' bonuses."""
         members = self.replay.members[rows]  # [N, M]
         bonus, present = np.zeros(members.shape, np.float32), members >= 0
         if present.any():

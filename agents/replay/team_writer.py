@@ -1,4 +1,4 @@
-"""Follows who plays in which team, and writes each team's life beside those of its members."""
+"""Follows who plays in which team, and writes each team's episode beside those of its members."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,8 +9,9 @@ import numpy as np
 from agents.replay.writer import Chunk, TrajectoryWriter, first_steps
 from brains.steps import Action, Experience, States
 
-# A team has a frame for each tick on which a member decides, and one as the last members end. As for a body, it holds
-# the step that led there. `duration` is the share of the members that completed a step in it. Replay fills in `oldest`.
+# A team has a frame for each tick on which a member decides, and one as the last members end. As for an agent, it holds
+# the step that led there. `duration` is the share of the members that completed a step in it. `TeamReplay` fills in
+# `oldest`.
 TEAM_FRAME = np.dtype(
     [("reward", np.float32), ("duration", np.float32), ("explored", bool), ("terminal", bool), ("oldest", np.int64)],
     align=True,
@@ -30,8 +31,8 @@ class _Frame:
 class _Member:
     team: "_Team"
     age: int
-    paid: float  # the group's reward so far, as far as its own rows tell
-    reliable: bool  # `paid` is known to count from the same moment as the team's
+    earned: float  # the group's reward so far, as far as its own rows tell
+    reliable: bool  # `earned` is known to count from the same moment as the team's
     held: deque[_Frame] = field(default_factory=lambda: deque([_Frame()]))
     decided: _Frame = field(default_factory=_Frame)  # the one of its latest decision
     sent: _Frame = field(default_factory=_Frame)  # the last that was handed on
@@ -44,7 +45,7 @@ class _Team:
     members: dict[int, _Member] = field(default_factory=dict)  # by slot
     held: list[tuple[tuple, list[_Frame]]] = field(default_factory=list)  # its frames, each with its members'
     position: int = 0  # of the first that is held
-    paid: float = 0.0  # the group's reward so far
+    earned: float = 0.0  # the group's reward so far
     # The step that is under way.
     size: int = 0
     explored: bool = False
@@ -64,14 +65,14 @@ class _Team:
         """
         witnesses = [member for member in reporters if member.reliable]
         if witnesses or not any(member.reliable for member in self.members.values()):
-            paid = (witnesses or reporters)[-1].paid
-            self.reward, self.paid = self.reward + paid - self.paid, paid
+            earned = (witnesses or reporters)[-1].earned
+            self.reward, self.earned = self.reward + earned - self.earned, earned
             for member in reporters:
-                member.paid, member.reliable = paid, True
+                member.earned, member.reliable = earned, True
 
 
 class TeamWriter:
-    """Stands in front of a trajectory writer. A team lives from its first decision until no member is left."""
+    """Wraps a trajectory writer. A team's episode lasts from its first decision until no member is left."""
 
     def __init__(self, writer: TrajectoryWriter, period: int) -> None:
         self._writer = writer
@@ -106,7 +107,7 @@ class TeamWriter:
     def _join(self, slot: int, age: int, key: tuple) -> _Member:
         if (team := self._teams.get(key)) is None:
             team = self._teams[key] = _Team(key, self._free.pop() if self._free else len(self._teams))
-        member = team.members[slot] = self._members[slot] = _Member(team, age, team.paid, reliable=not team.size)
+        member = team.members[slot] = self._members[slot] = _Member(team, age, team.earned, reliable=not team.size)
         return member
 
     def write(self, experience: Experience, extras: Mapping[str, np.ndarray]) -> list[Chunk]:
@@ -118,7 +119,7 @@ class TeamWriter:
         columns = experience.reward, experience.group_reward
         for slot, reward, share in zip(state.slots, *(column.tolist() for column in columns), strict=True):
             member = self._members[slot]
-            member.age, member.paid, member.decided.answered = member.age + 1, member.paid + share, True
+            member.age, member.earned, member.decided.answered = member.age + 1, member.earned + share, True
             member.held.append(_Frame())
             member.team.reward += reward - share
             member.team.outcomes += 1
@@ -135,13 +136,13 @@ class TeamWriter:
                 del member.team.members[chunk.slot], self._members[chunk.slot]
                 last += [member.sent] * bool(chunk.frames["truncated"][-1])
         for team, last in timed_out.items():
-            if not team.members:  # else the team goes on without them, whatever ended their lives
+            if not team.members:  # else the team goes on without them, whatever ended their episodes
                 team.add_frame(last)
             chunks += self._hand_on(team)
         return chunks
 
     def cut(self, slots: Iterable[int]) -> list[Chunk]:
-        """End these lives where they stand, and their teams with them."""
+        """End these episodes where they stand, and their teams with them."""
         teams = dict.fromkeys(self._members[slot].team for slot in slots if slot in self._members)
         return [chunk for team in teams for chunk in self._cut(team, list(team.members))]
 
@@ -165,7 +166,7 @@ class TeamWriter:
         return member
 
     def _hand_on(self, team: _Team) -> list[Chunk]:
-        """The team's frames, as far as replay will have all that they refer to."""
+        """The team's frames, as far as the replay buffer will have all that they refer to."""
         if not team.members:
             self._free.append(self._teams.pop(team.key).stream)
         waiting = (index for index, (_, members) in enumerate(team.held) if not _are_complete(members))
@@ -184,6 +185,9 @@ def _are_complete(frames: Collection[_Frame]) -> bool:
 
 
 def _team_key(states: States, row: int) -> tuple:
-    """Its group. In no group it is alone where the game has groups, and elsewhere with all of its copy."""
+    """The agent's group.
+
+    An agent without one plays alone if the game has groups, and else with its whole environment instance.
+    """
     slot, group = states.slots[row], states.groups[row]
     return (slot % states.copies, group) if group or states.spec.grouped is None else (slot,)

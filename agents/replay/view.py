@@ -1,4 +1,4 @@
-"""A replay's frames as they were played, or as the mirrored life would have left them."""
+"""A replay buffer's frames as they were played, or as the mirrored episode would have left them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

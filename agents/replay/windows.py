@@ -1,4 +1,4 @@
-"""What an agent's items are made of. Its actors must know that as well as its learner."""
+"""How steps are cut into the windows that are sampled. Both the actors and the learner need this."""
 
 import math
 from collections.abc import Callable

@@ -102,7 +102,7 @@ class Env(ABC):
     specs: dict[str, BrainSpec]
     external = False  # it runs in another process: instances step side by side, and a crash can be survived
     late_specs = False  # `specs` may grow with any tick
-    runs_on = False  # it restarts its own episodes, and a reset disturbs them: so rounds end without one
+    runs_on = False  # it restarts its own episodes, so a round ends without a reset
     mirrors: Mapping[str, Mapping[str, Any]] = {}  # by behaviour, its symmetry as a config's `mirror` section
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""How a game itself puts one body's observations and actions, before any wrapper. A checkpoint keeps this."""
+"""The form of one agent's observations and actions in the game itself, before any wrapper. A checkpoint keeps this."""
 
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ from brains.specs import BrainSpec, Sensor
 
 
 def describe_interface(envs: Iterable[Env], name: str) -> dict[str, Any] | None:
-    """That of a behaviour as plain data, from the first copy that has met it."""
+    """A behaviour's interface as plain data, from the first environment instance that has the behaviour."""
     for env in envs:
         while isinstance(env, Wrapped):
             env = env.env
@@ -40,7 +40,7 @@ class Interface:
         return tuple(map(self._array, self.spec.sensors, parts))
 
     def mask(self, mask: Any, observation: Any) -> np.ndarray | None:  # [1, sum(branches)]
-        """From one flat mask, or from one for each branch."""
+        """The action mask, from one flat mask or from one for each branch."""
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get("action_mask")
         actions = self.spec.actions
@@ -83,7 +83,7 @@ class Interface:
                 raise UserError(f"{place} takes bytes, or floats from 0 to {255 / sensor.white:g}.")
         if values.shape not in (sensor.shape, (1, *sensor.shape)) and (values.size, sensor.size) != (1, 1):
             got = f"shape {list(np.shape(part))}" if np.ndim(part) else repr(part)
-            raise UserError(f"{place} got {got}. Pass one body's observation as the game gives it, before wrappers.")
+            raise UserError(f"{place} got {got}. Pass one agent's observation as the game gives it, before wrappers.")
         return values.astype(sensor.dtype).reshape(1, *sensor.shape)
 
 
@@ -97,8 +97,8 @@ def _numbers(sensor: Sensor, part: Any) -> np.ndarray:
     return values
 
 
-def _channels_first(picture: np.ndarray) -> np.ndarray:
-    return picture[None] if picture.ndim == 2 else np.moveaxis(picture, -1, 0) if picture.ndim == 3 else picture
+def _channels_first(image: np.ndarray) -> np.ndarray:
+    return image[None] if image.ndim == 2 else np.moveaxis(image, -1, 0) if image.ndim == 3 else image
 
 
 def _guessed(wrapped: Sensor, part: Any) -> Sensor:

@@ -64,7 +64,7 @@ def is_build(source: Any) -> bool:
 
 
 def env_path(source: Any) -> str | None:
-    """As a checkpoint stores it: a build is found again from any folder. An object or function has none."""
+    """The source as a checkpoint stores it, with a build's path made absolute. An object or function has none."""
     if not isinstance(source, str | Path):
         return None
     return str(Path(source).absolute()) if is_build(source) else str(source)

@@ -1,4 +1,4 @@
-"""Several copies of one environment: they step side by side, and a crashed one is started again."""
+"""Several instances of one environment: they step side by side, and a crashed one is started again."""
 
 import logging
 import threading
@@ -23,22 +23,22 @@ SENDING = 0.0005  # seconds that it takes to get a request on its way
 
 
 class EnvPool:
-    """`open_copy(copy, launch)` starts a copy; `launch` is 0 at first, and new for each restart.
+    """`open_instance(instance, launch)` starts an instance; `launch` is 0 at first, and new for each restart.
 
-    Copies in other processes answer when they are ready, so that a slow one holds up no other. Copies in this process
+    Instances in other processes answer when they are ready, so that a slow one holds up no other. Those in this process
     step in turn on the caller's thread: they may share global generators, or hold what belongs to one thread.
     """
 
     def __init__(
         self,
-        open_copy: Callable[[int, int], Env],
+        open_instance: Callable[[int, int], Env],
         count: int = 1,
         max_restarts: float = 0,
         rate: RateLimit = NO_RATE_LIMIT,
     ) -> None:
         self.count = count
         self.restarts = 0
-        self.exchanging = False  # while it is, no agent is halfway through anything
+        self.exchanging = False  # while true, no agent is in the middle of an update
         # Work for the time in which the instances step on their threads. It can ask whether one has answered.
         self.meanwhile: Callable[[Callable[[], bool]], None] | None = None
         self.waited = 0.0  # seconds in which the caller did nothing but wait for the game
@@ -49,14 +49,14 @@ class EnvPool:
         self.envs: list[Env] = []
         self._plays = 0  # of the Editor, after its first
         self._awaits_play = False
-        self._open_copy = open_copy
+        self._open_instance = open_instance
         self._max_restarts = max_restarts
         self._quota = RestartQuota(max_restarts, rate)
         self._parameters: dict[str, float | Sampler] = {}
-        self._stale: set[int] = set()  # copies that have yet to hear of new parameters
+        self._stale: set[int] = set()  # instances that have yet to hear of new parameters
         self._resting: set[int] = set()  # closed until their next request
         self._specs: dict[str, BrainSpec] = {}  # as each behaviour was first seen
-        self._checked: dict[int, tuple[Env, int]] = {}  # by copy, what was compared with them, and how many behaviours
+        self._checked: dict[int, tuple[Env, int]] = {}  # by instance, the env last checked and its behaviours' count
         self._threads = ThreadPoolExecutor(count, "env")
         self._running: dict[Future[Tick | None], int] = {}
         self._lock = threading.Lock()
@@ -70,11 +70,11 @@ class EnvPool:
         self.external = self.envs[0].external
 
     def _open_all(self) -> None:
-        self.envs.append(self._open_copy(0, 0))
+        self.envs.append(self._open_instance(0, 0))
         if not self.envs[0].external:
-            self.envs += [self._open_copy(copy, 0) for copy in range(1, self.count)]
+            self.envs += [self._open_instance(instance, 0) for instance in range(1, self.count)]
             return
-        starts = [self._threads.submit(self._open_copy, copy, 0) for copy in range(1, self.count)]
+        starts = [self._threads.submit(self._open_instance, instance, 0) for instance in range(1, self.count)]
         try:
             while wait(starts, NAP).not_done:
                 pass
@@ -96,7 +96,7 @@ class EnvPool:
         return sum(self._stepping) / self.count
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        """Each copy hears of them before its next step or reset."""
+        """Each instance gets the parameters before its next step or reset."""
         self._parameters.update(parameters)
         self._stale = set(range(self.count))
 
@@ -105,7 +105,7 @@ class EnvPool:
         self._specs |= {spec.name: spec for spec in specs}
 
     def rest(self) -> None:
-        """End the copies that run in other processes. The next request to each, a reset, starts it again."""
+        """End the instances that run in other processes. The next request to each, a reset, starts it again."""
         if self.busy:
             self.exchange({}, everyone=True)
         if self.external:
@@ -114,7 +114,7 @@ class EnvPool:
                 env.close()
 
     def exchange(self, requests: Mapping[int, Request], everyone: bool = False) -> list[tuple[int, Tick | None]]:
-        """Send the requests, and return (copy, answer) for those that are ready. None stands for a restart."""
+        """Send the requests, and return (instance, answer) for those that are ready. None stands for a restart."""
         if self._awaits_play and requests:
             self._await_play()
         if self.external:
@@ -149,18 +149,18 @@ class EnvPool:
 
     def _in_turn(self, requests: Mapping[int, Request]) -> list[tuple[int, Tick | None]]:
         start = time.perf_counter()
-        answers = [(copy, self._serve(copy, request)) for copy, request in requests.items()]
+        answers = [(instance, self._serve(instance, request)) for instance, request in requests.items()]
         seconds = time.perf_counter() - start
         self.waited += seconds
         self._stepping[0] += seconds * self.count  # in turns, they are as one game
         return answers
 
-    def _relay(self, copy: int, request: Request) -> Tick | None:
+    def _relay(self, instance: int, request: Request) -> Tick | None:
         """On the instance's thread. The CPU time spent here is not the game's, but that of encoding and decoding."""
         start, cpu = time.perf_counter(), time.thread_time()
-        tick = self._serve(copy, request)
-        self._decoding[copy] = time.thread_time() - cpu
-        self._stepping[copy] += time.perf_counter() - start - self._decoding[copy]
+        tick = self._serve(instance, request)
+        self._decoding[instance] = time.thread_time() - cpu
+        self._stepping[instance] += time.perf_counter() - start - self._decoding[instance]
         return tick
 
     def _collect(self, everyone: bool) -> list[tuple[int, Tick | None]]:
@@ -173,40 +173,40 @@ class EnvPool:
         if late:  # a moment's grace lets instances of one speed share a forward pass
             done, _ = wait(self._running, (time.perf_counter() - start) / 10)
         ready = sorted((self._running.pop(future), future) for future in done)
-        self.waited += max(time.perf_counter() - start - sum(self._decoding[copy] for copy, _ in ready), 0.0)
-        return [(copy, future.result()) for copy, future in ready]
+        self.waited += max(time.perf_counter() - start - sum(self._decoding[instance] for instance, _ in ready), 0.0)
+        return [(instance, future.result()) for instance, future in ready]
 
-    def _serve(self, copy: int, request: Request) -> Tick | None:
+    def _serve(self, instance: int, request: Request) -> Tick | None:
         try:
-            if copy in self._resting and not self._closed:
-                self._reopen(copy, self.restarts)
+            if instance in self._resting and not self._closed:
+                self._reopen(instance, self.restarts)
                 if self._closed:
                     return None
-            env = self.envs[copy]
-            if copy in self._stale and self._parameters:
-                self._stale.discard(copy)
+            env = self.envs[instance]
+            if instance in self._stale and self._parameters:
+                self._stale.discard(instance)
                 env.set_parameters(dict(self._parameters))
             tick = env.reset(request) if isinstance(request, bool) else env.step(request)
         except EnvError as error:
             if isinstance(error, EditorStopped) and self._max_restarts:
                 log.warning("%s", error)
-                self.envs[copy].close()
+                self.envs[instance].close()
                 self._awaits_play = True
             else:
-                self._restart(copy, error)
+                self._restart(instance, error)
             return None
-        if self._checked.get(copy) != (env, len(env.specs)):
-            self._check_specs(copy, env)
+        if self._checked.get(instance) != (env, len(env.specs)):
+            self._check_specs(instance, env)
         return tick
 
-    def _check_specs(self, copy: int, env: Env) -> None:
+    def _check_specs(self, instance: int, env: Env) -> None:
         """A build may be replaced during a run, and a restart then brings another game."""
         if self._plays:
             check_play(self._specs, env.specs)
         for name, spec in env.specs.items():
             if not spec.fits(first := self._specs.setdefault(name, spec)):
                 raise UserError(
-                    f"Behaviour {name!r} had {first}, but copy {copy} of the environment now has {spec}. "
+                    f"Behaviour {name!r} had {first}, but environment instance {instance} now has {spec}. "
                     "If the game was rebuilt during the run, --resume goes on with all that still fits."
                 )
             if [sensor.blind for sensor in spec.sensors] != [sensor.blind for sensor in first.sensors]:
@@ -214,30 +214,30 @@ class EnvPool:
                     f"Behaviour {name!r} has a camera, which under --no-graphics-monitor sees nothing in any "
                     "environment instance but the first. Leave the flag out."
                 )
-        self._checked[copy] = env, len(env.specs)
+        self._checked[instance] = env, len(env.specs)
 
-    def _restart(self, copy: int, error: EnvError) -> None:
+    def _restart(self, instance: int, error: EnvError) -> None:
         while True:
-            self._resting.discard(copy)
+            self._resting.discard(instance)
             with suppress(EnvError):
-                self.envs[copy].close()
+                self.envs[instance].close()
             with self._lock:
                 if self._closed or not self._max_restarts:
                     raise error
-                note = self._quota.spend(copy, error)
+                note = self._quota.spend(instance, error)
                 launch = self.restarts = self.restarts + 1
             log.warning("%s", note)
             try:
-                return self._reopen(copy, launch)
+                return self._reopen(instance, launch)
             except EnvError as again:
                 error = again
 
-    def _reopen(self, copy: int, launch: int) -> None:
-        self.envs[copy] = self._open_copy(copy, launch)
-        self._resting.discard(copy)
-        self._stale.add(copy)
+    def _reopen(self, instance: int, launch: int) -> None:
+        self.envs[instance] = self._open_instance(instance, launch)
+        self._resting.discard(instance)
+        self._stale.add(instance)
         if self._closed:  # while it started
-            self.envs[copy].close()
+            self.envs[instance].close()
 
     def close(self) -> None:
         self._closed = True

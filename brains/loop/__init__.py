@@ -1,4 +1,4 @@
-"""The acting loop, with its episodes and their rules."""
+"""The acting loop, with its rounds and their rules."""
 
 from brains.loop.acting import Loop, Step
 

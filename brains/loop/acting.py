@@ -1,6 +1,7 @@
 """The one acting loop. Warmup, training, evaluation, hook agents and remote actors all consume it.
 
-It carries rows and actions between the environment and the brains. `Slots` follows who is who, and `Round` scores.
+It carries rows and actions between the environment and the brains. A tick is one message from each environment instance
+that is ready, and a round is one episode for each agent of an instance. `Slots` follows who is who, and `Round` scores.
 """
 
 import logging
@@ -46,7 +47,7 @@ class Loop:
         self.specs: dict[str, BrainSpec] = dict(pool.envs[0].specs)
         self.waiting: Waiting = {}
         self._runs_on = pool.envs[0].runs_on
-        self._rounds = {copy: Round(Slots(copy, pool.count, self._runs_on)) for copy in range(pool.count)}
+        self._rounds = {instance: Round(Slots(instance, pool.count, self._runs_on)) for instance in range(pool.count)}
         self._ready = list(self._rounds)  # the instances that wait for us
         self._early: list[Answer] = []  # those that came in outside a tick
         self._rounds_left = dict.fromkeys(self._rounds, math.inf)
@@ -60,20 +61,21 @@ class Loop:
         self,
         brain_set: BrainSet,
         rules: Rules,
-        episodes: int | None = None,
+        rounds: int | None = None,
         again: Callable[[], bool] = lambda: False,
         interlude: bool = False,
     ) -> Generator[Step, None, None]:
-        """Play fresh rounds: without end, or a fixed share of `episodes` on each instance, so that none is favoured.
+        """Play fresh rounds: without end, or a fixed share of `rounds` on each instance, so that none is favoured.
 
-        While `again` says so, as many more follow. An `interlude` takes over from other play, and hands back to it.
+        While `again` returns true, as many rounds follow again. An `interlude`, such as an evaluation during training,
+        takes over from other play without a reset, and hands back to it.
         """
         leave = self.hand_over if interlude else self.stop
         leave()
         self.attach(brain_set)
         shares = {
-            copy: math.inf if episodes is None else len(range(index, episodes, len(self._rounds)))
-            for index, copy in enumerate(self._rounds)
+            instance: math.inf if rounds is None else len(range(index, rounds, len(self._rounds)))
+            for index, instance in enumerate(self._rounds)
         }
         try:
             while True:
@@ -105,13 +107,14 @@ class Loop:
     def one_instance(self) -> Iterator[None]:
         """Inside this, one instance plays, if possible one that is between two rounds. The others wait, and go on."""
         rounds = self._rounds
-        chosen = next((copy for copy in self._ready if not rounds[copy].scoring), 0)
+        chosen = next((instance for instance in self._ready if not rounds[instance].scoring), 0)
         answers = self._early + (self.pool.exchange({}, everyone=True) if self.pool.busy else [])
         answers = [answer for answer in answers if answer[0] not in self._ready]  # or else its round was abandoned
-        others = [copy for copy in self._ready if copy != chosen]
+        others = [instance for instance in self._ready if instance != chosen]
         waiting = _rows_where(self.waiting, lambda seat: seat.slot % self.pool.count != chosen)
         self.waiting = _rows_where(self.waiting, lambda seat: seat.slot % self.pool.count == chosen)
-        self._rounds, self._ready = {chosen: rounds[chosen]}, [copy for copy in self._ready if copy == chosen]
+        self._rounds = {chosen: rounds[chosen]}
+        self._ready = [instance for instance in self._ready if instance == chosen]
         self._early = [answer for answer in answers if answer[0] == chosen]
         try:
             yield
@@ -170,7 +173,10 @@ class Loop:
             each.outdated = True
 
     def hand_over(self) -> None:
-        """Like `stop`, but with no reset where episodes run on. For the brains, the open ones end here all the same."""
+        """Like `stop`, but with no reset where episodes run on.
+
+        The brains are still told that their episodes end here.
+        """
         if not self._runs_on:
             self.stop()
             return
@@ -181,7 +187,7 @@ class Loop:
                 self._tell_cut(name, begun)
                 for seat in begun:
                     seat.whole, seat.age, seat.decision = False, 0, None
-                    seat.record(name, each.slots.copy, cut=True)
+                    seat.record(name, each.slots.instance, cut=True)
         for name, (states, seats) in self.waiting.items():
             zeros = [0.0] * len(seats)
             self.waiting[name] = replace(states, ages=[0] * len(seats), rewards=zeros, group_rewards=zeros), seats
@@ -195,22 +201,22 @@ class Loop:
         if self.pool.busy and len(self._ready) == len(self._rounds):
             self.pool.exchange({}, everyone=True)  # answers that belong to abandoned rounds
         requests: dict[int, Request] = {}
-        for copy in self._ready:
-            each = self._rounds[copy]
+        for instance in self._ready:
+            each = self._rounds[instance]
             if each.slots.running:  # also past its share of the rounds, unscored
-                requests[copy] = {}
-            if not each.scoring and self._rounds_left[copy]:
-                self._rounds_left[copy] -= 1
+                requests[instance] = {}
+            if not each.scoring and self._rounds_left[instance]:
+                self._rounds_left[instance] -= 1
                 each.begin()
-                requests.setdefault(copy, rules.train_mode)
+                requests.setdefault(instance, rules.train_mode)
         if self.waiting:
             self._act(rules, states, requests)
         answers = self._early + self.pool.exchange(requests, everyone)
-        self._early, self._ready = [], [copy for copy, _ in answers]
+        self._early, self._ready = [], [instance for instance, _ in answers]
         return self._take_in(answers, rules)
 
     def _act(self, rules: Rules, given: Mapping[str, States] | None, requests: dict[int, Any]) -> None:
-        """One forward pass for each agent. Each seat remembers its decision, and each copy gets its rows."""
+        """One forward pass for each agent. Each seat remembers its decision, and each instance gets its rows."""
         chosen, decisions = {}, {}
         for name, (states, _) in self.waiting.items():
             if given and name in given:
@@ -231,23 +237,23 @@ class Loop:
             seats, start = self.waiting[name][1], 0
             for row, seat in enumerate(seats, 1):
                 seat.decision, seat.row = decision, row - 1
-                if row == len(seats) or (seats[row].slot - seat.slot) % count:  # the last row of its copy
+                if row == len(seats) or (seats[row].slot - seat.slot) % count:  # the last row of its instance
                     requests[seat.slot % count][name], start = actions[start:row], row
         self.waiting = {}
 
     def _take_in(self, answers: list[Answer], rules: Rules) -> Step:
         step = Step({}, {}, 0, [], [], [])
         parts: dict[str, list[tuple[Round, Rows]]] = {}
-        for copy, tick in answers:
-            each = self._rounds[copy]
+        for instance, tick in answers:
+            each = self._rounds[instance]
             if tick is None:  # the instance crashed, so this round is played again
-                self._rounds_left[copy] += each.scoring
+                self._rounds_left[instance] += each.scoring
                 self._abandon(each)
                 continue
             each.slots.ticks += 1
             for name, rows in tick.rows.items():
                 if name not in self.specs:
-                    self.meet(self.pool.envs[copy].specs)
+                    self.meet(self.pool.envs[instance].specs)
                 parts.setdefault(name, []).append((each, rows))
             if tick.stats:
                 step.stats += tick.stats
@@ -255,9 +261,9 @@ class Loop:
         step.experiences = self._empty.copy()
         for name, its_parts in parts.items():
             self._take_rows(name, its_parts, rules, step)
-        for copy, tick in answers:
+        for instance, tick in answers:
             if tick is not None:
-                self._end_tick(self._rounds[copy], tick.over, rules, step)
+                self._end_tick(self._rounds[instance], tick.over, rules, step)
         if len(step.counts) > 1:  # in the order of the brains, whichever reported first
             step.counts = {name: step.counts[name] for name in self._empty if name in step.counts}
         for name in step.counts:
@@ -298,7 +304,7 @@ class Loop:
         ended = game_over or (each.scoring and slots.t and each.is_over(self._names, rules))
         overdue = each.scoring and each.is_overdue(brains, rules.max_t)
         if game_over:
-            step.over.append(slots.copy)
+            step.over.append(slots.instance)
         if ended or overdue:
             resets = not self._runs_on or overdue or game_over
             if each.scoring:
@@ -308,7 +314,7 @@ class Loop:
             if resets:
                 self._cut(each, step)
         elif each.outdated and self._runs_on and all(seat.settled for seat in slots if seat.alive):
-            self._rounds_left[slots.copy] += each.scoring
+            self._rounds_left[slots.instance] += each.scoring
             self._cut(each, step)
 
     def _report_absent(self, names: set[str]) -> None:
@@ -324,13 +330,16 @@ class Loop:
         """Truncate the instance's open episodes, as it is going to be reset."""
         for experience in step.experiences.values():
             for row, slot in enumerate(experience.state.slots):
-                if slot % self.pool.count == each.slots.copy and not experience.done[row]:
+                if slot % self.pool.count == each.slots.instance and not experience.done[row]:
                     experience.done[row] = experience.truncated[row] = True
         self._abandon(each, told=True)
         self.waiting = _rows_where(self.waiting, lambda seat: seat.alive)
 
     def _abandon(self, each: Round, told: bool = False) -> None:
-        """End its episodes. If the brains are `told` by this tick's steps, that leaves those that await an outcome."""
+        """End the round's episodes.
+
+        With `told`, this tick's steps report the end, so only the agents that still await an outcome need `end_lives`.
+        """
         each.slots.running = each.scoring = False
         for name, seats in each.slots.seats.items():
             living = [seat for seat in seats if seat.alive]

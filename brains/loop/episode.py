@@ -5,7 +5,7 @@ from typing import NamedTuple
 Running = dict[str, dict[int, int]]  # by brain and slot, the decisions so far of each episode that has not ended
 
 
-class Life(NamedTuple):
+class Episode(NamedTuple):
     """The record of one agent's episode."""
 
     brain: str
@@ -21,7 +21,7 @@ class Life(NamedTuple):
     truncated: bool = False  # the environment ended it by a time limit
     group: int = 0  # unique within its environment instance
     group_score: float = 0.0  # the part of `score` that its group earned
-    copy: int = 0  # its environment instance
+    instance: int = 0  # its environment instance
     group_plays_on: bool = False  # it was knocked out, so its ending is not that of the match
     outdated: bool = False  # it was played with the parameters of an earlier lesson
 
@@ -29,8 +29,8 @@ class Life(NamedTuple):
     def own_score(self) -> float:
         return self.score - self.group_score
 
-    def after(self, earlier: "Life | None") -> "Life":
-        """With the totals of the same episode's earlier record added."""
+    def after(self, earlier: "Episode | None") -> "Episode":
+        """This record, with the totals of the same episode's earlier record added."""
         if earlier is None:
             return self
         totals = "length", "score", "learning_reward", "rewarded_steps", "group_score"
@@ -40,8 +40,8 @@ class Life(NamedTuple):
 class Result(NamedTuple):
     """The record of a round: one episode for each agent of an environment instance."""
 
-    copy: int
+    instance: int
     t: int
     score: float
     hit_max_t: bool
-    cut_lives: int = 0  # scored ones that were still open
+    cut_episodes: int = 0  # scored ones that were still open

@@ -12,11 +12,11 @@ from brains.steps import States
 
 
 class ManualPlay:
-    """Episodes end only where the environment cannot go on. The next step then starts a new one."""
+    """Rounds end only where the environment cannot go on. The next step then starts a new one."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._rules = Rules(end_episode=lambda flags: False)
+        self._rules = Rules(end_round=lambda flags: False)
         self._handed_out: dict[str, list[States]] = {}  # by brain, the states that mean "carry on"
 
     def forget(self) -> None:

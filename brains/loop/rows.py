@@ -12,8 +12,8 @@ from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 
 
-def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
-    """The rows of several copies as one batch, free of NaN. The caller fills in slots and ages."""
+def join_rows(spec: BrainSpec, parts: list[Rows], instances: int) -> States:
+    """The rows of several environment instances as one batch, free of NaN. The caller fills in slots and ages."""
     rewards: list[float] = []
     teams: list[int] = []
     groups: list[int] = []
@@ -22,7 +22,7 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
     for rows in parts:
         if rows.raw_rewards:
             total += sum(rows.raw_rewards)
-        if rows.masks is not None and not spec.actions.masked:  # replay has no room for it, so targets would be wrong
+        if rows.masks is not None and not spec.actions.masked:  # it cannot be stored, so targets would be wrong
             raise UserError(f"Behaviour {spec.name!r} sent an action mask, but had none at its first reset. Add one.")
         rewards += rows.rewards
         zeros = [0] * len(rows.ids)
@@ -46,19 +46,19 @@ def join_rows(spec: BrainSpec, parts: list[Rows], copies: int) -> States:
     if not math.isfinite(total):
         _report_non_finite(spec, parts)
     slots, ages = [0] * len(rewards), [0] * len(rewards)
-    return States(spec, sensors, masks, slots, ages, teams, rewards, copies, groups, group_rewards)
+    return States(spec, sensors, masks, slots, ages, teams, rewards, instances, groups, group_rewards)
 
 
 def _without_dead_ends(spec: BrainSpec, parts: list[Rows], masks: np.ndarray) -> np.ndarray:
     """A maximum over no choice has no value, so an ending that forbids all allows all. A decision may not."""
-    bodies = [body for rows in parts for body in zip(rows.ids, rows.status, strict=True)]
+    agents = [agent for rows in parts for agent in zip(rows.ids, rows.status, strict=True)]
     masks = masks.copy()
     for branch, span in enumerate(spec.actions.spans):
         for row in np.flatnonzero(~masks[:, span].any(axis=1)):
-            body, status = bodies[row]
+            agent, status = agents[row]
             if status == DECIDES:
                 raise UserError(
-                    f"Behaviour {spec.name!r}, agent {body}, must act, but its mask forbids every choice of branch "
+                    f"Behaviour {spec.name!r}, agent {agent}, must act, but its mask forbids every choice of branch "
                     f"{branch}. Leave one allowed, such as doing nothing, or end its episode there."
                 )
             masks[row, span] = True
@@ -87,7 +87,7 @@ def as_actions(values: Any, states: States) -> np.ndarray:
         return actions
     if actions.size != count * spec.width:
         raise UserError(
-            f"Brain {states.spec.name!r} got actions of shape {list(actions.shape)} for {count} waiting bodies. "
+            f"Brain {states.spec.name!r} got actions of shape {list(actions.shape)} for {count} waiting agents. "
             f"It needs one row for each: shape {[count, spec.width]}."
         )
     return actions.reshape(count, spec.width)
@@ -115,7 +115,7 @@ def note_extras(states: States, actions: Sequence[Action]) -> None:
         states.extras_rows = [(action.extras, row) for action in actions for row in range(len(action.value))]
 
 
-def empty_experience(spec: BrainSpec, copies: int) -> Experience:
+def empty_experience(spec: BrainSpec, instances: int) -> Experience:
     """What a brain reports on a tick that completed none of its steps."""
-    states, flags = States.join(spec, [], copies), np.zeros(0, bool)
+    states, flags = States.join(spec, [], instances), np.zeros(0, bool)
     return Experience(states, np.zeros((0, spec.actions.width), spec.actions.dtype), np.zeros(0), states, flags, flags)

@@ -1,4 +1,4 @@
-"""The rules of an episode, with the callbacks that change them and their defaults."""
+"""The rules of a round, with the callbacks that change them and their defaults."""
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ default_end_episode_criteria = np.all
 
 
 def default_brain_reward_accumulation_fn(rewards: Sequence[float] | np.ndarray) -> np.ndarray:
-    """One brain's rewards, one per slot, as floats. The results are summed over the episode."""
+    """One brain's rewards, one per slot, as floats. The results are summed over the round."""
     return np.asarray(rewards, dtype=float)
 
 
@@ -77,20 +77,20 @@ def as_experience(rows: Mapping[str, Any], t: int) -> Experience:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """How episodes are played, ended and scored."""
+    """How rounds are played, ended and scored."""
 
     max_t: float = float("inf")
     train_mode: bool = True  # a game runs fast
     random_actions: bool = False
     preprocess_actions: Callable[[Any], Mapping[str, Any]] = default_preprocess_brain_actions_for_env_fn
-    end_episode: Callable[[list[bool]], Any] = default_end_episode_criteria
+    end_round: Callable[[list[bool]], Any] = default_end_episode_criteria
     accumulate_rewards: Callable[[np.ndarray], Any] = default_brain_reward_accumulation_fn
-    score_episode: Callable[[dict[str, Any]], float] = default_episode_reward_accumulation_fn
+    score_round: Callable[[dict[str, Any]], float] = default_episode_reward_accumulation_fn
 
     @property
     def has_own_score(self) -> bool:
         """Whether a user's callback has a say in a round's score."""
         return (
             self.accumulate_rewards is not default_brain_reward_accumulation_fn
-            or self.score_episode is not default_episode_reward_accumulation_fn
+            or self.score_round is not default_episode_reward_accumulation_fn
         )

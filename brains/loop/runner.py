@@ -1,4 +1,4 @@
-"""The running environment of a trainer or actor: its copies, the acting loop on them, and the behaviours found."""
+"""The running environment of a trainer or actor: its instances, the acting loop on them, and the behaviours found."""
 
 import copy
 import logging
@@ -29,7 +29,7 @@ PATIENT_TICKS = 2000  # the same, for a behaviour that was asked for by name
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """How to start any copy of an environment. It can travel to another process."""
+    """How to start any instance of an environment. It can travel to another process."""
 
     source: Any
     options: EnvOptions
@@ -43,7 +43,10 @@ class EnvFactory:
         return is_env_object(self.source)
 
     def open(self, number: int, launch: int = 0) -> Env:
-        """Copy `number`, counted from that of the options, with its own seed and port. A restart gets a new seed."""
+        """Start instance `number`, counted from `options.copy`, with its own seed and port.
+
+        A restart gets a new seed.
+        """
         number += self.options.copy
         seed = (self.options.seed + 1009 * number + 1_000_003 * launch) % 2**31
         source = self.source
@@ -91,7 +94,7 @@ class UnknownBehaviour(UserError, KeyError):
 class Runner:
     def __init__(self, env_factory: EnvFactory) -> None:
         if env_factory.count > 1 and env_factory.source == "editor":
-            raise UserError("The Editor plays one copy only. Leave out --num-envs, or make a build.")
+            raise UserError("The Editor plays only one instance of a game. Leave out --num-envs, or make a build.")
         self.env_factory = env_factory
         restarts = 0 if env_factory.is_object else env_factory.max_restarts
         self.pool = EnvPool(env_factory.open, env_factory.count, restarts, env_factory.restart_rate)
@@ -129,7 +132,7 @@ class Runner:
             log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
 
     def _scout(self, patience: int, wanted: Collection[str] = (), steps: float = math.inf) -> Mapping[str, BrainSpec]:
-        """Unity describes a behaviour with its first body, so play randomly until the wanted or all seem there."""
+        """Unity describes a behaviour with its first agent, so play randomly until the wanted or all seem there."""
         specs = self.loop.specs
         if self.env.late_specs and self._quiet < patience and not (wanted and specs.keys() >= set(wanted)):
             scout, quiet = Loop(self.pool, self.env_factory.options.seed), 0

@@ -3,8 +3,9 @@
 A round scores each slot's first whole episode that starts in it, and waits for that episode to end. The choice is made
 before the episode has begun, so it favours neither short nor long ones.
 
-Where episodes run on, each that ends counts for its brain's score. Elsewhere the reset after a round cuts a slot's
-later episodes, and sooner the long ones. So there only the scored ones count, all at once as their round ends.
+Where the game restarts episodes itself (`runs_on`, as in Unity), each episode that ends counts for its brain's score.
+Elsewhere the reset after a round cuts a slot's later episodes, and sooner the long ones. So there only the scored ones
+count, all at once as their round ends.
 """
 
 from collections.abc import Collection, Iterable
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from brains.loop.episode import Life, Result
+from brains.loop.episode import Episode, Result
 from brains.loop.rules import Rules, as_score, default_brain_reward_accumulation_fn, default_end_episode_criteria
 from brains.loop.slots import Seat, Slots
 from brains.loop.step import Step
@@ -29,8 +30,8 @@ class Round:
         self.scoring = False  # false between two rounds, while the episodes run on
         self.outdated = False  # a lesson waits for the next reset
         self._may_be_over = False
-        self._ended: list[tuple[Life, Life]] = []  # on this tick, each as its last record and as a whole
-        self._held: list[Life] = []  # for the brains' scores, until the round ends
+        self._ended: list[tuple[Episode, Episode]] = []  # on this tick, each as its last record and as a whole
+        self._held: list[Episode] = []  # for the brains' scores, until the round ends
         self._due = 0.0  # the tick before which no episode can reach max_t
         self._sums: dict[str, tuple[list[int], np.ndarray]] = {}  # by brain, slots and the callback's total for them
 
@@ -57,31 +58,31 @@ class Round:
         seat.played |= not self.slots.runs_on  # where episodes run on, one without a step is left to the next round
 
     def ended(self, name: str, seat: Seat, final_reward: float, truncated: bool) -> None:
-        life = seat.record(name, self.slots.copy, False, final_reward, truncated)
-        self._ended.append((life, seat.earlier or life))
+        episode = seat.record(name, self.slots.instance, False, final_reward, truncated)
+        self._ended.append((episode, seat.earlier or episode))
         self._may_be_over = True
 
     @property
     def endings(self) -> int:
-        """So far on this tick."""
+        """The number of episodes that have ended so far on this tick."""
         return len(self._ended)
 
     def report_endings(self, brains: Collection[str], step: Step) -> None:
-        """Once all rows of the tick are in, as a group may have members of several behaviours."""
+        """Call this once all rows of the tick are in, as a group may have members of several behaviours."""
         if not self._ended:
             return
-        playing = self.slots.playing_groups() if any(life.group for life, _ in self._ended) else ()
-        for life, whole in self._ended:
-            if life.brain in brains:
-                step.lives.append(life._replace(group_plays_on=True) if life.group in playing else life)
+        playing = self.slots.playing_groups() if any(episode.group for episode, _ in self._ended) else ()
+        for episode, whole in self._ended:
+            if episode.brain in brains:
+                step.episodes.append(episode._replace(group_plays_on=True) if episode.group in playing else episode)
                 if self.slots.runs_on:
                     self._finish([whole], step)
-                elif life.scored:
+                elif episode.scored:
                     self._held.append(whole)
         self._ended = []
 
-    def _finish(self, lives: list[Life], step: Step) -> None:
-        step.finished += [life._replace(outdated=True) for life in lives] if self.outdated else lives
+    def _finish(self, episodes: list[Episode], step: Step) -> None:
+        step.finished += [episode._replace(outdated=True) for episode in episodes] if self.outdated else episodes
 
     def open_episodes(self, name: str) -> dict[int, int]:
         """By slot, the decisions so far of the open episodes that will count for the brain's score."""
@@ -103,14 +104,14 @@ class Round:
 
     def is_over(self, names: Iterable[str], rules: Rules) -> bool:
         """Ask the criteria. A brain that has no agent yet counts as one that is not done, so that it gets its turn."""
-        if not self._may_be_over and rules.end_episode is default_end_episode_criteria:
+        if not self._may_be_over and rules.end_round is default_end_episode_criteria:
             return False
         self._may_be_over = False
         flags = []
         for name in names:
             seats = self._awaited(name) if self.slots.runs_on else self._played(name)
             flags += [seat.first_score is not None for seat in seats] or [False]
-        return bool(flags and rules.end_episode(flags))
+        return bool(flags and rules.end_round(flags))
 
     def _played(self, name: str) -> list[Seat]:
         return [seat for seat in self.slots.seats[name] if seat.played]
@@ -148,31 +149,31 @@ class Round:
         """Score the round and end it. A scored episode that is still open counts as it stands."""
         slots, cut = self.slots, 0
         if slots.runs_on:
-            self._score_the_rest(brains, rules, step.lives)
+            self._score_the_rest(brains, rules, step.episodes)
         for name in brains:
             for seat in slots.seats[name]:
                 scored = seat.scoring and seat.played
                 if scored or (slots.runs_on and seat.alive and seat.age >= rules.max_t):
-                    life = seat.record(name, slots.copy, cut=True)
-                    step.lives.append(life)
+                    episode = seat.record(name, slots.instance, cut=True)
+                    step.episodes.append(episode)
                     cut += scored
                     if resets:
-                        self._held.append(seat.earlier or life)
-        self._finish(sorted(self._held, key=lambda life: life.slot), step)  # so that no part of them favours any
-        score = as_score(rules.score_episode(self._brain_scores(brains, rules)))
-        step.results.append(Result(slots.copy, slots.t, score, hit_max_t, cut))
+                        self._held.append(seat.earlier or episode)
+        self._finish(sorted(self._held, key=lambda episode: episode.slot), step)  # so that no part of them favours any
+        score = as_score(rules.score_round(self._brain_scores(brains, rules)))
+        step.results.append(Result(slots.instance, slots.t, score, hit_max_t, cut))
         self.end()
 
-    def _score_the_rest(self, brains: Collection[str], rules: Rules, lives: list[Life]) -> None:
-        """In a round that ends early, a slot without a whole episode scores the one that it has, open or in `lives`."""
+    def _score_the_rest(self, brains: Collection[str], rules: Rules, episodes: list[Episode]) -> None:
+        """In a round that ends early, a slot without a whole episode scores its open one, or its one in `episodes`."""
         for name in brains:
-            ended = {life.slot: index for index, life in enumerate(lives) if life.brain == name}
+            ended = {episode.slot: index for index, episode in enumerate(episodes) if episode.brain == name}
             rest = [seat for seat in self.slots.seats[name] if not seat.played and (seat.slot in ended or seat.length)]
             for seat in rest:
                 seat.played, seat.scoring = True, seat.slot not in ended
                 if not seat.scoring:
-                    life = lives[ended[seat.slot]] = lives[ended[seat.slot]]._replace(scored=True)
-                    seat.first_score = life.score
+                    episode = episodes[ended[seat.slot]] = episodes[ended[seat.slot]]._replace(scored=True)
+                    seat.first_score = episode.score
             for step in range(max((len(seat.rewards) for seat in rest), default=0)):
                 for seat in rest:
                     seat.scored_reward = seat.rewards[step] if step < len(seat.rewards) else 0.0

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from brains.envs.base import DECIDES, TRUNCATED, Rows
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from brains.specs import BrainSpec
 from brains.steps import States
 
@@ -22,7 +22,7 @@ class Seat:
 
     slot: int
     agent: int  # its id in the game
-    settled: bool  # an episode that starts here now bears no trace of a reset
+    settled: bool  # an episode that starts here now is unaffected by a reset
     vacated: int = 0  # the tick on which its last episode ended
     span: int = 0  # the ticks that it lasted
     # This round.
@@ -40,7 +40,7 @@ class Seat:
     age: int = 0
     decision: Decision | None = None  # while the outcome is awaited
     row: int = 0  # in that batch
-    earlier: Life | None = None  # the sum of its records so far
+    earlier: Episode | None = None  # the sum of its records so far
     # This episode, since its last record.
     length: int = 0
     score: float = 0.0
@@ -57,17 +57,19 @@ class Seat:
         else:
             self.rewards[self.length - 1 :] = [reward]
 
-    def record(self, brain: str, copy: int, cut: bool, final_reward: float = 0.0, truncated: bool = False) -> Life:
+    def record(
+        self, brain: str, instance: int, cut: bool, final_reward: float = 0.0, truncated: bool = False
+    ) -> Episode:
         """The episode since its last record. `earlier` then holds all of it."""
         scored = self.scoring and self.played
         if scored:
             self.first_score = self.score
         totals = self.length, self.score, self.learning_reward, self.rewarded_steps
         ending = final_reward, truncated, self.group, self.group_score
-        life = Life(brain, self.slot, self.team, scored, cut, *totals, *ending, copy)
-        self.earlier = life.after(self.earlier)
+        episode = Episode(brain, self.slot, self.team, scored, cut, *totals, *ending, instance)
+        self.earlier = episode.after(self.earlier)
         self.forget()
-        return life
+        return episode
 
     def forget(self) -> None:
         self.scoring = False
@@ -98,9 +100,9 @@ class Scorer(Protocol):
 class Slots:
     """Seats outlast rounds and resets, so that an agent that keeps its id keeps its slot."""
 
-    def __init__(self, copy: int, copies: int, runs_on: bool) -> None:
-        self.copy = copy
-        self.copies = copies
+    def __init__(self, instance: int, instances: int, runs_on: bool) -> None:
+        self.instance = instance
+        self.instances = instances
         self.runs_on = runs_on  # episodes outlast a round
         self.running = False  # the instance can go on without a reset
         self.ticks = 0
@@ -169,7 +171,7 @@ class Slots:
                 present = {other for other, status in zip(rows.ids, rows.status, strict=True) if status == DECIDES}
                 seat = next((seat for seat in seats if not seat.alive and seat.agent not in present), None)
             if seat is None:
-                seats.append(seat := Seat(len(seats) * self.copies + self.copy, agent, settled=not self.runs_on))
+                seats.append(seat := Seat(len(seats) * self.instances + self.instance, agent, settled=not self.runs_on))
             seat_of.pop(seat.agent, None)
             seat.agent, seat_of[agent] = agent, seat
         if not seat.alive:  # or else other brains began this episode
@@ -183,5 +185,5 @@ class Slots:
         seat.vacated, seat.span = self.ticks, self.ticks - seat.born
 
     def playing_groups(self) -> set[int]:
-        """Those that have a member whose episode began before this tick, and goes on."""
+        """The groups that have a member whose episode began before this tick, and goes on."""
         return {seat.group for seat in self if seat.alive and seat.born < self.ticks} - {0}

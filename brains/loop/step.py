@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from brains.brain import BrainSet
-from brains.loop.episode import Life, Result
+from brains.loop.episode import Episode, Result
 from brains.loop.rules import BrainTransitions, as_transitions, default_step_agents_fn
 from brains.steps import Experience
 
@@ -15,13 +15,13 @@ class Step:
     experiences: dict[str, Experience]  # for every brain, though it may have no rows
     counts: dict[str, int]  # of those rows, where there are any
     t: int
-    lives: list[Life]  # the episodes that ended, and the scored ones that the end of a round found open
+    episodes: list[Episode]  # the episodes that ended, and the scored ones that the end of a round found open
     results: list[Result]
     stats: list[tuple[str, float, str]]
     infos: dict[str, list[Any]] = field(default_factory=dict)  # as `Rows.infos`, for the rows of `experiences`
-    finished: list[Life] = field(default_factory=list)  # whole episodes for the brains' scores; see `Round`
+    finished: list[Episode] = field(default_factory=list)  # whole episodes for the brains' scores; see `Round`
     over: list[int] = field(default_factory=list)  # the environment instances whose game has ended
-    overtaken: bool = False  # the brains have been taught the next step already, so nothing may fall due at this one
+    overtaken: bool = False  # the brains already have the next step, so nothing may be saved or logged here
 
     def teach(
         self,

@@ -41,7 +41,7 @@ def recordings_for(name: str, paths: Iterable[str]) -> list[Recording]:
     return _choose(name, paths)[0]
 
 
-def lives_for(spec: BrainSpec, paths: Iterable[str]) -> list[Trajectory]:
+def episodes_for(spec: BrainSpec, paths: Iterable[str]) -> list[Trajectory]:
     """The episodes that a brain is to learn from. All must fit it. There are none if no file holds actions."""
     recordings, empty = _choose(spec.name, paths)
     for problem in empty:

@@ -43,7 +43,7 @@ class Recording:
 
     path: Path
     spec: BrainSpec
-    lives: list[Trajectory]
+    episodes: list[Trajectory]
     kind: str  # in words
     note: str = ""  # on how it was read
     lacks_actions: bool = False  # they are mere placeholders
@@ -51,7 +51,7 @@ class Recording:
     @property
     def actions(self) -> np.ndarray:
         """[steps, width], of all episodes."""
-        return np.concatenate([life.actions for life in self.lives])
+        return np.concatenate([episode.actions for episode in self.episodes])
 
     def played_ranges(self) -> list[tuple[float, float]]:
         """The lowest and highest value of each continuous action."""
@@ -78,28 +78,28 @@ class Recording:
         return notes
 
     def episodes_for(self, spec: BrainSpec) -> list[Trajectory]:
-        """As a brain that it fits sees and plays: images in that brain's type, and continuous actions in range."""
+        """The episodes for a brain of this spec, with images in its type and continuous actions in its range."""
         actions, pairs = spec.actions, list(zip(spec.sensors, self.spec.sensors, strict=True))
         lows, highs = np.array([*((0, size - 1) for size in actions.branches), *actions.ranges], np.float32).T
         return [
-            life._replace(
-                sensors=tuple(to.convert(life.sensors[index], source) for index, (to, source) in enumerate(pairs)),
-                actions=life.actions.clip(lows, highs),
+            episode._replace(
+                sensors=tuple(to.convert(episode.sensors[index], source) for index, (to, source) in enumerate(pairs)),
+                actions=episode.actions.clip(lows, highs),
             )
-            for life in self.lives
+            for episode in self.episodes
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """What it holds, in figures."""
-        actions, scores = self.actions, [life.rewards for life in self.lives]
+        """A summary of the recording, as plain data."""
+        actions, scores = self.actions, [episode.rewards for episode in self.episodes]
         branches = zip(actions.T.astype(int), self.spec.actions.branches, strict=False)
         return {
             "path": str(self.path),
             "kind": self.kind,
             "note": " ".join(self.notes()),
             "spec": self.spec.to_dict(),
-            "lives": len(self.lives),
-            "terminated": sum(life.terminated for life in self.lives),
+            "lives": len(self.episodes),
+            "terminated": sum(episode.terminated for episode in self.episodes),
             "steps": len(actions),
             "mean_score": float(np.mean([rewards.sum(dtype=float) for rewards in scores])),
             "choices": [np.bincount(column, minlength=size).tolist() for column, size in branches],
@@ -109,12 +109,12 @@ class Recording:
     def check(self) -> None:
         """Raises unless all of its numbers can be learned from."""
         labels = [f"sensor {sensor}" for sensor in self.spec.sensors] + ["the actions", "the rewards"]
-        for life in self.lives:
-            for label, values in zip(labels, (*life.sensors, life.actions, life.rewards), strict=True):
+        for episode in self.episodes:
+            for label, values in zip(labels, (*episode.sensors, episode.actions, episode.rewards), strict=True):
                 if not np.isfinite(values).all():
-                    raise UserError(f"it has NaN or an infinite value in {label}. Mend the game, and record again.")
+                    raise UserError(f"it has NaN or an infinite value in {label}. Fix the game, and record again.")
             for branch, size in enumerate(self.spec.actions.branches):
-                for choice in set(life.actions[:, branch].tolist()) - set(range(size)):
+                for choice in set(episode.actions[:, branch].tolist()) - set(range(size)):
                     raise UserError(f"it plays {choice:g} in branch {branch}, whose choices are 0 to {size - 1}.")
 
     def check_fits(self, spec: BrainSpec) -> None:
@@ -140,7 +140,7 @@ def _parts(spec: BrainSpec) -> dict[str, list[tuple]]:
 
 
 def check_size(spec: BrainSpec, frames: int) -> None:
-    """Before anything of this spec is made, as a file may claim any size."""
+    """Check the sizes before anything is allocated, as a file may claim any size."""
     actions, cameras = spec.actions, [sensor.shape for sensor in spec.sensors if sensor.kind == "camera"]
     sizes = [*actions.branches, sum(actions.branches) or 1, actions.width, *(n for shape in cameras for n in shape)]
     if not spec.sensors or not all(0 < size <= MAX_SIZE for size in sizes):
@@ -153,7 +153,7 @@ def check_size(spec: BrainSpec, frames: int) -> None:
 
 
 def check_room(size: int) -> None:
-    """What is read is held twice: as episodes, and in a replay buffer."""
+    """Check that it fits into memory. What is read is held twice: as episodes, and in a replay buffer."""
     if 2 * size > (free := psutil.virtual_memory().available):
         raise UserError(
             f"it would take {2 * size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "

@@ -43,8 +43,8 @@ def read_demo(path: Path) -> list[Recording]:
     # The count is written when the recorder is closed, so after a crash it is 0.
     records = list(islice(_records(data, start), max(header.number_steps, 0) or None))
     is_whole, is_old = len(records) == header.number_steps, "?team=" not in parameters.brain_name
-    lives = [life for life in _lives(records, is_old) if len(life) > 1 and (is_whole or life[-1].agent_info.done)]
-    if not lives:
+    played = [each for each in _episodes(records, is_old) if len(each) > 1 and (is_whole or each[-1].agent_info.done)]
+    if not played:
         cause = "it holds no step" if is_whole else "it is cut off before its first episode ends"
         raise EmptyRecording(f"{cause}. Record again, and leave play mode to end the recording.")
 
@@ -55,8 +55,8 @@ def read_demo(path: Path) -> list[Recording]:
     check_size(spec, len(records))
     behaviour = Behaviour(spec)
     kind = "an early .demo, with each action in its observation's record" if is_old else "a .demo"
-    notes = [] if is_whole else [f"It is cut off, or was never closed. Its {len(lives):,} whole episodes are used."]
-    episodes = [_trajectory(behaviour, life, is_old) for life in lives]
+    notes = [] if is_whole else [f"It is cut off, or was never closed. Its {len(played):,} whole episodes are used."]
+    episodes = [_trajectory(behaviour, each, is_old) for each in played]
     for index, observation in enumerate(records[0].agent_info.observations):
         if not observation.compression_type and observation.dimension_properties[:] == CHANNELS_FIRST:
             notes += _order_pixels(spec, episodes, index)
@@ -65,7 +65,7 @@ def read_demo(path: Path) -> list[Recording]:
 
 
 def _order_pixels(spec: BrainSpec, episodes: Sequence[Trajectory], sensor: int) -> list[str]:
-    """Mends in place a sensor's images, which were read channels-last. Returns a note if their order is in doubt."""
+    """Reorders in place a sensor's images, which were read channels-last. Returns a note if their order is in doubt."""
     images = [episode.sensors[sensor] for episode in episodes]  # [T + 1, C, H, W] each
     seen = [each[:: len(each) // IMAGES_SEEN + 1] for each in images[:: len(images) // EPISODES_SEEN + 1]]
     order = written_order(np.concatenate(seen))
@@ -102,7 +102,7 @@ def _records(data: memoryview, start: int) -> Iterator[Any]:
         yield record
 
 
-def _lives(records: Sequence[Any], is_old: bool) -> Iterator[Sequence[Any]]:
+def _episodes(records: Sequence[Any], is_old: bool) -> Iterator[Sequence[Any]]:
     start = 0
     for index, record in enumerate(records):
         if record.agent_info.done:

@@ -27,15 +27,15 @@ def read_npz(path: Path) -> list[Recording]:
         if not specs:
             raise EmptyRecording("it holds no step. Record again.")
         unique = {spec.name: spec for spec in specs}.values()
-        return [_recording(path, spec, _lives(file, spec)) for spec in unique]
+        return [_recording(path, spec, _episodes(file, spec)) for spec in unique]
 
 
-def _recording(path: Path, spec: BrainSpec, lives: list[Trajectory]) -> Recording:
+def _recording(path: Path, spec: BrainSpec, episodes: list[Trajectory]) -> Recording:
     sensors = tuple(
-        replace(sensor, gain=1 / 3) if _is_dimmed(sensor, [life.sensors[index] for life in lives]) else sensor
+        replace(sensor, gain=1 / 3) if _is_dimmed(sensor, [episode.sensors[index] for episode in episodes]) else sensor
         for index, sensor in enumerate(spec.sensors)
     )
-    return Recording(path, replace(spec, sensors=sensors), lives, "a file of `evaluate --record`")
+    return Recording(path, replace(spec, sensors=sensors), episodes, "a file of `evaluate --record`")
 
 
 def _is_dimmed(sensor: Sensor, images: list[np.ndarray]) -> bool:
@@ -47,7 +47,7 @@ def _is_dimmed(sensor: Sensor, images: list[np.ndarray]) -> bool:
     return has_one_tag(sensor.name, sensor.shape[0])
 
 
-def _lives(file: Mapping[str, np.ndarray], spec: BrainSpec) -> list[Trajectory]:
+def _episodes(file: Mapping[str, np.ndarray], spec: BrainSpec) -> list[Trajectory]:
     """The rows of several episodes interleave, and what each episode saw last is kept apart."""
 
     def read(key: str, dtype: Any, *shape: int) -> np.ndarray:
@@ -57,10 +57,10 @@ def _lives(file: Mapping[str, np.ndarray], spec: BrainSpec) -> list[Trajectory]:
         with np.errstate(all="ignore"):  # what is not finite is named later
             return array.astype(dtype, copy=False)
 
-    life = read("life", np.int64)
-    steps, counts = len(life), np.unique(life, return_counts=True)[1]
+    episode = read("life", np.int64)
+    steps, counts = len(episode), np.unique(episode, return_counts=True)[1]
     check_size(spec, steps + len(counts))
-    rows = np.split(np.argsort(life, kind="stable"), counts.cumsum()[:-1])
+    rows = np.split(np.argsort(episode, kind="stable"), counts.cumsum()[:-1])
 
     def seen(key: str, dtype: Any, *shape: int) -> list[np.ndarray]:
         each, last = read(key, dtype, steps, *shape), read(f"last/{key}", dtype, len(rows), *shape)

@@ -38,7 +38,7 @@ def test_values_match_a_cell_by_cell_version(moves):
 
 
 @pytest.mark.parametrize("is_board", [True, False])
-def test_what_pays_on_the_left_is_found_on_the_right(is_board):
+def test_what_is_rewarded_on_the_left_is_found_on_the_right(is_board):
     """Only the column with the player's own disc pays. It is taught the left half; the usual network is the control."""
     spec, rng = board(10, width=10), np.random.default_rng(0)
     agent = DQNAgent(spec, board=is_board, seed=0, batch_size=16, buffer_init_steps=50, buffer_size=1300)

@@ -196,7 +196,7 @@ def test_auto_falls_back_from_a_gpu_that_is_listed_but_cannot_compute(monkeypatc
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", ones)
     assert device._automatic.__wrapped__() == CPU
-    assert "no kernel image" in caplog.text and "so the CPU is" in caplog.text
+    assert "no kernel image" in caplog.text and "so the networks run on the CPU" in caplog.text
 
 
 @pytest.mark.parametrize(

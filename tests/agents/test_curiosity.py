@@ -43,14 +43,14 @@ def test_the_bonus_by_its_formula():
 def test_the_bonus_is_of_the_next_observation_and_never_stored(cls):
     greedy = {} if cls is ApexAgent else {"exploration_initial_eps": 0, "exploration_final_eps": 0}
     agent = cls(PLAIN, **SMALL, **greedy, rnd={}, n_step=2, gamma=0.5, buffer_init_steps=0, steps_per_update=2)
-    lives = feed(agent, [(0, 9, True), (0, 20, False)], learn=True)
+    episodes = feed(agent, [(0, 9, True), (0, 20, False)], learn=True)
     _, _weights, batch = sample(agent, 8)
     for b in range(8):
-        life, age = find(lives, batch.sensors[0][batch.start, b] if cls is R2D2Agent else batch.s_tm1[0][b])
-        steps = zip(life.rewards[age : age + 2], life.states[age + 1 :], strict=False)
+        episode, age = find(episodes, batch.sensors[0][batch.start, b] if cls is R2D2Agent else batch.s_tm1[0][b])
+        steps = zip(episode.rewards[age : age + 2], episode.states[age + 1 :], strict=False)
         paid = [reward + agent.curiosity.bonus(state.sensors, learn=False)[0] for reward, state in steps]
         assert batch.r_t.reshape(-1, 8)[0, b] == pytest.approx(
             sum(0.5**k * reward for k, reward in enumerate(paid)), rel=1e-4
         )
-    assert agent.replay.frames["reward"][1:10].tolist() == lives[0].rewards
+    assert agent.replay.frames["reward"][1:10].tolist() == episodes[0].rewards
     assert agent.metrics().keys() >= {"Losses/RND Loss", "Policy/RND Bonus"}

@@ -63,11 +63,11 @@ def taught_a_large_reward(gain, monkeypatch):
     agent = DQNAgent(PLAIN, **SMALL, learning_rate=0.01, scale_rewards=False)
     if not gain:
         monkeypatch.setattr(mlp, "GAIN_PACE", 0.0)
-    lives = feed(agent, [(0, 1, True)] * 30)
+    episodes = feed(agent, [(0, 1, True)] * 30)
     agent.replay.frames["reward"] = 5000
     for _ in range(600):
         agent.learn_from_replay()
-    return agent, lives
+    return agent, episodes
 
 
 @pytest.mark.parametrize("gain", [True, False])
@@ -124,8 +124,8 @@ def test_the_realised_return_owes_nothing_to_the_network(terminal, expected):
     for age in range(3):
         ends = age == 2
         agent.step(Experience(states[age], agent.get_action(states[age]), 1, states[age + 1], ends, ends > terminal))
-    figures = agent.metrics()
-    assert figures["Policy/Realised Return"] == pytest.approx(expected) and figures["Policy/Q Value"] > 1e6
+    metrics = agent.metrics()
+    assert metrics["Policy/Realised Return"] == pytest.approx(expected) and metrics["Policy/Q Value"] > 1e6
 
 
 @ALL
@@ -209,13 +209,13 @@ def crowd(agent, bodies, ticks):
 
 
 @pytest.mark.parametrize(("cls", "window"), [(DQNAgent, 3), (SACAgent, 3), (ApexAgent, 4), (R2D2Agent, 4 + 5)])
-def test_a_crowd_of_long_lives_learns_after_its_first_steps_and_one_window(cls, window):
+def test_a_crowd_of_long_episodes_learns_after_its_first_steps_and_one_window(cls, window):
     memory = {"sequence_length": 4, "memory_size": 8} if cls is R2D2Agent else {}
     agent = cls(PLAIN, **TINY, **memory, buffer_init_steps=300, steps_per_update=100)
     assert next(ticks for ticks in crowd(agent, 300, 40) if agent.num_updates) <= 1 + window
 
 
-def test_a_crowd_does_not_wait_for_the_whole_of_a_long_window_and_a_few_bodies_do():
+def test_a_crowd_does_not_wait_for_the_whole_of_a_long_window_and_a_few_agents_do():
     agent = R2D2Agent(PLAIN, **TINY, steps_per_update=100)
     assert next(ticks for ticks in crowd(agent, 100, 133) if agent.num_updates) < 60
     agent = R2D2Agent(PLAIN, **TINY, buffer_init_steps=10**6)
@@ -229,7 +229,7 @@ def test_held_frames_are_bounded_and_counted(monkeypatch):
     assert max(50 * (ticks + 1) - agent.replay.written for ticks in crowd(agent, 50, 60)) <= 100 + 50
     agent = R2D2Agent(spec, **TINY)
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"available": 2**20}))
-    with pytest.raises(UserError, match=r"open lives of \d+ bodies would take"):
+    with pytest.raises(UserError, match=r"running episodes of \d+ agents would take"):
         list(crowd(agent, 50, 1))
 
 

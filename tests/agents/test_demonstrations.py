@@ -23,7 +23,7 @@ MIRROR = {"observations": {"seen": {"negate": [0]}}, "discrete_actions": {0: {"s
 SMALL = {"seed": 0, "hidden_units": 32, "normalize": False}
 
 
-def lives(count, steps=4, low=-1, remembers=False):
+def recorded_episodes(count, steps=4, low=-1, remembers=False):
     """The teacher plays the sign of the first entry, and the second in its own range. Or it recalls the first sign."""
     made = []
     for seen in np.random.default_rng(count).uniform([low, -1], 1, (count, steps + 1, 2)).astype(np.float32):
@@ -54,7 +54,8 @@ def agreement(agent, given, tests=0):
     """After that many tests of cloning."""
     for _ in zip(range(tests + 1), agent.clone(), strict=False):
         pass
-    return Demonstrations(given, agent.layout, 1).agreement(agent.policy)
+    tested = Demonstrations(given, agent.layout, 1)
+    return matches(tested.play_along(agent.policy)["chosen"], tested.actions, agent.spec.actions).mean()
 
 
 def test_cross_entropy_by_worked_values():
@@ -65,29 +66,31 @@ def test_cross_entropy_by_worked_values():
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent, RecurrentSACAgent])
 def test_a_clone_plays_unseen_steps_as_its_teacher_does(cls, pupil):
-    agent = pupil(cls, lives(100))
-    assert agreement(agent, lives(50)) < 0.5 < 0.85 < agreement(agent, lives(50), 8)
+    agent = pupil(cls, recorded_episodes(100))
+    assert agreement(agent, recorded_episodes(50)) < 0.5 < 0.85 < agreement(agent, recorded_episodes(50), 8)
 
 
 def test_only_a_recurrent_clone_recalls(pupil):
-    recalled = lives(50, remembers=True)
-    scores = [agreement(pupil(cls, lives(40, remembers=True)), recalled, 5) for cls in (DQNAgent, R2D2Agent)]
+    recalled = recorded_episodes(50, remembers=True)
+    scores = [
+        agreement(pupil(cls, recorded_episodes(40, remembers=True)), recalled, 5) for cls in (DQNAgent, R2D2Agent)
+    ]
     assert scores[0] < 0.96 and scores[1] == 1
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_a_mirror_teaches_the_side_that_was_never_recorded(cls, pupil):
-    plain, mirrored = (pupil(cls, lives(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
-    assert agreement(plain, lives(50), 5) < 0.75 < 0.85 < agreement(mirrored, lives(50), 5)
+    plain, mirrored = (pupil(cls, recorded_episodes(100, low=0), mirror=mirror) for mirror in (None, MIRROR))
+    assert agreement(plain, recorded_episodes(50), 5) < 0.75 < 0.85 < agreement(mirrored, recorded_episodes(50), 5)
 
 
 def test_keypoints_are_where_a_feature_is():
-    encoder, picture = Keypoints((1, 5, 9)), torch.zeros(2, 1, 5, 9)
+    encoder, image = Keypoints((1, 5, 9)), torch.zeros(2, 1, 5, 9)
     for layer in encoder.features[::2]:
         torch.nn.init.ones_(layer.weight)
         torch.nn.init.zeros_(layer.bias)
-    picture[0, 0, 0, 8] = picture[1, 0, 4, 4] = 1  # the top right corner, and the middle of the bottom
-    assert encoder(picture)[:, 0].tolist() == [pytest.approx([-1, 1]), pytest.approx([1, 0], abs=1e-6)]
+    image[0, 0, 0, 8] = image[1, 0, 4, 4] = 1  # the top right corner, and the middle of the bottom
+    assert encoder(image)[:, 0].tolist() == [pytest.approx([-1, 1]), pytest.approx([1, 0], abs=1e-6)]
 
 
 def test_keypoints_are_exported():
@@ -95,20 +98,20 @@ def test_keypoints_are_exported():
     policy = DQNAgent(spec, encoder=Keypoints, **SMALL).policy
     for weights in policy.network.encoder.parameters():
         weights.data *= 10
-    pictures = np.random.default_rng(0).integers(256, size=(30, 3, 41, 64), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(30, 3, 41, 64), dtype=np.uint8)
     model = onnxruntime.InferenceSession(unity_model(policy, "A", 9).SerializeToString())
-    inputs = {"obs_0": pictures / np.float32(255), "action_masks": np.ones((30, 5), np.float32)}
+    inputs = {"obs_0": images / np.float32(255), "action_masks": np.ones((30, 5), np.float32)}
     [played] = model.run(["deterministic_discrete_actions"], inputs)
     assert len(np.unique(played)) > 1
-    assert played.ravel().tolist() == policy.network([torch.from_numpy(pictures)]).argmax(dim=1).tolist()
+    assert played.ravel().tolist() == policy.network([torch.from_numpy(images)]).argmax(dim=1).tolist()
 
 
 def test_recordings_leave_the_frames_that_playing_them_would():
-    """With the recurrent states, so a window in the middle of a life starts as one of replay does."""
+    """With the recurrent states, so a window in the middle of an episode starts as one from the replay buffer does."""
     agent = R2D2Agent(SPEC, mirror=MIRROR, sequence_length=4, **SMALL)
-    for life in (given := lives(2, steps=7)):
-        for age, (action, reward) in enumerate(zip(life.actions, life.rewards, strict=True)):
-            state, after = (States.of(SPEC, life.sensors[0][t], age=t) for t in (age, age + 1))
+    for episode in (given := recorded_episodes(2, steps=7)):
+        for age, (action, reward) in enumerate(zip(episode.actions, episode.rewards, strict=True)):
+            state, after = (States.of(SPEC, episode.sensors[0][t], age=t) for t in (age, age + 1))
             agent.step(Experience(state, action, reward, after, age == 6))
     recorded = Demonstrations(given, agent.layout, agent.windows.period)
     recorded.keep_states_fresh(agent.policy, 0)
@@ -119,7 +122,7 @@ def test_recordings_leave_the_frames_that_playing_them_would():
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
-    (agent := pupil(cls, lives(9))).prepare()
+    (agent := pupil(cls, recorded_episodes(9))).prepare()
     batch = agent.imitation.sampler.sample(8).views[0]
     batch = batch._replace(noise=np.zeros((8, 1), np.float32)) if cls is SACAgent else batch
 
@@ -133,7 +136,7 @@ def test_the_two_losses_add_up_by_the_batchs_weights(cls, pupil):
 
 
 def test_imitation_fades_from_the_first_update_and_recordings_stay(pupil):
-    (agent := pupil(DQNAgent, lives(9), {"steps": 100, "strength": 2})).prepare()
+    (agent := pupil(DQNAgent, recorded_episodes(9), {"steps": 100, "strength": 2})).prepare()
     for steps, weight, share in [(7000, 2, 1 / 2), (7050, 1, 1 / 4), (7999, 0, 1 / 16)]:
         batches = [
             each for _ in range(2000) for each in agent.imitation.rehearsal(agent.policy, steps, True, agent.rng)
@@ -152,7 +155,7 @@ def test_agreement_by_worked_values():
 
 
 def test_recordings_without_actions_are_not_imitated(tmp_path, caplog):
-    (path := tmp_path / "idle.demo").write_bytes(demo(lives=[[[0, 0]] * 9]))
+    (path := tmp_path / "idle.demo").write_bytes(demo(played=[[[0, 0]] * 9]))
     idle = partial(SACAgent, read_recordings(path)[0].spec, behavioral_cloning={"demo_path": path}, **SMALL)
     agent = idle()
     for _ in range(2):
@@ -167,6 +170,6 @@ def test_recordings_without_actions_are_not_imitated(tmp_path, caplog):
 def test_what_is_held_out_is_never_taught():
     taught, held = hold_out(list(range(10)))
     assert (held, taught) == ([2, 7], [0, 1, 3, 4, 5, 6, 8, 9])
-    [start], [end] = hold_out(lives(1, steps=10))
+    [start], [end] = hold_out(recorded_episodes(1, steps=10))
     assert (start.rewards.tolist(), start.terminated) == (list(range(8)), False)
     assert (end.rewards.tolist(), end.terminated, len(end.sensors[0])) == ([8, 9], True, 3)

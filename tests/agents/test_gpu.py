@@ -1,4 +1,4 @@
-"""What an agent does differently on a graphics card. As much as can be is also tried on the CPU."""
+"""What an agent does differently on a GPU. As much as can be is also tried on the CPU."""
 
 import copy
 import gc
@@ -21,8 +21,8 @@ from tests.agents.test_teams import Crowd, play
 from tests.support.feeding import PLAIN, RICH, RICH_MIRROR, SMALL, feed, measure, random_states, sample
 from tests.support.running import plain
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no graphics card")
-devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_card)])
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 CUDA = torch.device("cuda", 0)
 STACKED = BrainSpec(
     "Stacked", (Sensor("camera", (6, 20, 20), "camera", stack=3), Sensor("body", (3,))), ActionSpec((3,), masked=True)
@@ -36,7 +36,7 @@ MEMORY = {"memory_size": 8, "sequence_length": 4, "burn_in": 3, "n_step": 2}
 
 
 def make(cls, spec, device, **settings):
-    """An agent that works as on a card, wherever it is."""
+    """An agent that works as on a GPU, wherever it is."""
     settings = SMALL | (MEMORY if cls is R2D2Agent else {}) | settings
     if cls is SACAgent:
         del settings["action_bins"]
@@ -48,16 +48,16 @@ def make(cls, spec, device, **settings):
     return agent
 
 
-def assert_same_batch(agent, twin, on_card=True):
+def assert_same_batch(agent, twin, on_gpu=True):
     twin.buffer.sampler.rng.bit_generator.state = agent.buffer.sampler.rng.bit_generator.state
     ours, theirs = (leaves(each.buffer.sampler.sample(40)) for each in (agent, twin))
-    assert any(isinstance(each, torch.Tensor) for each in ours) == on_card
+    assert any(isinstance(each, torch.Tensor) for each in ours) == on_gpu
     np.testing.assert_equal(list(map(on_host, ours)), theirs)
 
 
 @devices
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
-def test_batches_from_the_card_are_those_of_the_host_as_the_ring_turns_and_is_loaded(cls, device, monkeypatch):
+def test_batches_from_the_gpu_are_those_of_the_host_as_the_ring_turns_and_is_loaded(cls, device, monkeypatch):
     monkeypatch.setattr(gpu, "UPLOAD_BYTES", 10_000)
     settings = {"mirror": STACKED_MIRROR, "buffer_size": 50} | (MEMORY if cls is R2D2Agent else {})
     agent, twin, other = make(cls, STACKED, device, **settings), *(cls(STACKED, **SMALL | settings) for _ in range(2))
@@ -72,13 +72,13 @@ def test_batches_from_the_card_are_those_of_the_host_as_the_ring_turns_and_is_lo
 
 
 @devices
-def test_frames_that_do_not_fit_on_the_card_stay_on_the_host(device, monkeypatch):
+def test_frames_that_do_not_fit_on_the_gpu_stay_on_the_host(device, monkeypatch):
     agent, twin = make(DQNAgent, STACKED, device), DQNAgent(STACKED, **SMALL)
     agent.replay._fits = None
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (agent.replay.nbytes, 2**34))
     feed(agent, PLAN)
     twin.load_state_dict(agent.state_dict())
-    assert_same_batch(agent, twin, on_card=False)
+    assert_same_batch(agent, twin, on_gpu=False)
 
 
 @devices
@@ -106,7 +106,7 @@ def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(error, devi
     assert agent.num_updates == 2 and not (agent.replay._copies or other.replay._copies)
     assert caplog.text.count("memory is low") == 1
     twin.load_state_dict(agent.state_dict())
-    assert_same_batch(agent, twin, on_card=False)
+    assert_same_batch(agent, twin, on_gpu=False)
     agent.refusals = 2
     with pytest.raises(UserError, match=r"out of memory.*batch_size.*--device cpu"):
         agent.learn_from_replay()
@@ -117,7 +117,7 @@ def test_every_replay_gives_way_to_an_update_that_runs_out_of_memory(error, devi
 
 @pytest.fixture
 def leave_room():
-    """Lets this process take only so many more bytes of the card."""
+    """Lets this process take only so many more bytes of the GPU."""
 
     def limit(nbytes):
         gc.collect()
@@ -129,9 +129,9 @@ def leave_room():
     torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-@needs_card
+@needs_gpu
 def test_graphs_and_frames_leave_their_memory_to_work_that_needs_it(leave_room, caplog):
-    agent, x = make(DQNAgent, STACKED, "cuda", buffer_size=2**19), np.ones(1, np.float32)  # 400 MiB of pictures
+    agent, x = make(DQNAgent, STACKED, "cuda", buffer_size=2**19), np.ones(1, np.float32)  # 400 MiB of images
     feed(agent, PLAN)
     agent.learn_from_replay()
     small, large, huge = (compile(lambda x, n=n: x.repeat(n * 2**18).max(), CUDA) for n in (400, 700, 2000))  # MiB
@@ -265,8 +265,8 @@ def test_a_teams_loss_and_gradient_are_those_of_the_cpu(cls, device, monkeypatch
         assert np.linalg.norm(gradient - expected) < 1e-3 * np.linalg.norm(expected)
 
 
-@needs_card
-def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_says_so(monkeypatch, caplog):
+@needs_gpu
+def test_a_function_that_keeps_a_gradient_or_fills_the_gpu_runs_eagerly_and_says_so(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     weight, kept, x = torch.ones(3, device=CUDA, requires_grad=True), [], np.float32([1, 2, 3])
 
@@ -287,7 +287,7 @@ def test_a_function_that_keeps_a_gradient_or_fills_the_card_runs_as_written_and_
     assert [line.partition("slower, as ")[2][:10] for line in caplog.messages] == ["it keeps a", "a CUDA gra"]
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_graph_repeats_values_and_gradients(name, monkeypatch):
     weight, rng = torch.zeros(5, 5, device=CUDA, requires_grad=True), np.random.default_rng(0)
@@ -307,8 +307,8 @@ def test_a_graph_repeats_values_and_gradients(name, monkeypatch):
     assert sum(graph.plays for graph, _, _ in graphed.recordings.values()) >= 6
 
 
-@needs_card
-def test_what_a_graph_cannot_repeat_runs_as_written_and_spoils_nothing():
+@needs_gpu
+def test_what_a_graph_cannot_repeat_runs_eagerly_and_spoils_nothing():
     share = torch.ones(())
     for function in (
         lambda x: x if x.sum() > 0 else -x,
@@ -327,7 +327,7 @@ def test_what_a_graph_cannot_repeat_runs_as_written_and_spoils_nothing():
     assert gc.isenabled() and not torch.cuda.get_sync_debug_mode()
 
 
-@needs_card
+@needs_gpu
 def test_a_graph_outlives_those_that_were_recorded_before_it():
     wide, rng = torch.rand(2**16, 64, device=CUDA), np.random.default_rng(0)  # cuBLAS splits this in its workspace
     graphed = [compile(lambda x: x @ wide, CUDA) for _ in range(3)]
@@ -340,9 +340,9 @@ def test_a_graph_outlives_those_that_were_recorded_before_it():
         torch.cuda.empty_cache()
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
-def test_an_update_never_empties_the_cards_queue(cls):
+def test_an_update_never_empties_the_gpus_queue(cls):
     agent = make(cls, STACKED, "cuda", mirror=STACKED_MIRROR)
     feed(agent, [(0, 300, True)])
     for _ in range(35):
@@ -357,7 +357,7 @@ def test_an_update_never_empties_the_cards_queue(cls):
         torch.cuda.set_sync_debug_mode("default")
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent, SACAgent])
 def test_a_copy_learns_on_its_own_and_an_actor_plays_alike_on_the_cpu(cls):
     agent = make(cls, replace(STACKED, name="Copied"), "cuda", rnd={}, buffer_init_steps=4)

@@ -41,26 +41,26 @@ class Count(gymnasium.Env):
 
 
 class Crowd(Env):
-    """Body b decides every b + 1 ticks, lives 2 + b steps and earns 10^b a step. It sees (b, its life, its age)."""
+    """Agent b decides every b + 1 ticks, plays 2 + b steps and earns 10^b a step. It sees (b, its episode, its age)."""
 
     def __init__(self):
         self.specs = {"Crowd": BrainSpec("Crowd", (Sensor("who", (3,)),), ActionSpec((2,)))}
-        self.lives = 0
+        self.episodes = 0
 
     def reset(self, train_mode=True):
         self.t, self.bodies = 0, [self.born(body) for body in range(3)]
         return self.report([(seen, DECIDES, 0.0) for seen in self.bodies])
 
     def born(self, body):
-        self.lives += 1
-        return body, self.lives, 0
+        self.episodes += 1
+        return body, self.episodes, 0
 
     def step(self, actions):
         self.t += 1
         rows = []
-        for body, life, age in list(self.bodies):
+        for body, episode, age in list(self.bodies):
             if self.t % (body + 1) == 0:
-                seen, reward = (body, life, age + 1), 10.0**body
+                seen, reward = (body, episode, age + 1), 10.0**body
                 if age + 1 == 2 + body:
                     rows.append((seen, TRUNCATED if body else TERMINATED, reward))
                     seen, reward = self.born(body), 0.0
@@ -186,13 +186,13 @@ def test_sampling_is_uniform_and_keeps_rows_together():
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-def test_several_bodies_never_mix_their_histories(copies):
+def test_several_agents_never_mix_their_histories(copies):
     class Checker(Idle):
         ended = 0
 
         def act(self, state):
-            body, life, age = state[-1]
-            assert state.tolist() == [[body, life, max(age - 1, 0)], [body, life, age]]
+            body, episode, age = state[-1]
+            assert state.tolist() == [[body, episode, max(age - 1, 0)], [body, episode, age]]
             assert (self.slot // copies, self.episode_step) == (body, age)
             return 0
 
@@ -215,7 +215,7 @@ def test_several_bodies_never_mix_their_histories(copies):
     assert not len(agent.transitions)
 
 
-def test_outside_hooks_get_gives_life_after_life_and_returns_stop_between_them():
+def test_outside_hooks_get_gives_episode_after_episode_and_returns_stop_between_them():
     agent = Idle(transitions=-1, gamma=1)
 
     def check(brain_set, transitions, t):
@@ -223,9 +223,9 @@ def test_outside_hooks_get_gives_life_after_life_and_returns_stop_between_them()
         columns = (rows[key] for key in ("states", "actions", "rewards", "next_states", "dones", "truncated"))
         agent.step(Experience(*columns))
         states, _, rewards, _, dones = agent.transitions.get()
-        lives = states[:, 1]
-        assert dones[:-1].tolist() == (lives[1:] != lives[:-1]).tolist()
-        expected = [rewards[t:][lives[t:] == lives[t]].sum() for t in range(len(lives))]
+        episodes = states[:, 1]
+        assert dones[:-1].tolist() == (episodes[1:] != episodes[:-1]).tolist()
+        expected = [rewards[t:][episodes[t:] == episodes[t]].sum() for t in range(len(episodes))]
         assert agent.compute_returns(rewards / 2).tolist() == [value / 2 for value in expected]
 
     with Trainer(Crowd, 0, progress=False) as trainer:

@@ -46,12 +46,15 @@ def slow_activation(agent, x):
     return x.relu()
 
 
-def slow_clip(agent, lives, value):
-    """The value within what the rewards of these lives allow, at gamma 0.9."""
+def slow_clip(agent, episodes, value):
+    """The value within what the rewards of these episodes allow, at gamma 0.9."""
     if not agent.hyperparameters.clip_targets:
         return value
-    ending = [0, *(life.rewards[-1] for life in lives if life.terminal)]
-    going = [0, *(reward for life in lives for reward in life.rewards[: len(life.rewards) - life.terminal])]
+    ending = [0, *(episode.rewards[-1] for episode in episodes if episode.terminal)]
+    going = [
+        0,
+        *(reward for episode in episodes for reward in episode.rewards[: len(episode.rewards) - episode.terminal]),
+    ]
     low, high = (
         10 * pick(agent.windows.rewards(np.array(going))) + pick(agent.windows.rewards(np.array(ending)))
         for pick in (min, max)
@@ -118,7 +121,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
         huber_threshold=threshold,
     )
     agent = DQNAgent(spec, **SMALL, **switches, n_step=n, gamma=0.9, max_grad_norm=1e9, cut_at_exploration=False)
-    lives = feed(agent, PLAN)
+    episodes = feed(agent, PLAN)
     unsettle(agent)
     _, weights, batch = sample(agent, 8)
     if switches["prioritized"]:
@@ -126,19 +129,19 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
 
     losses, priorities = [], []
     for b in range(8):
-        life, age = find(lives, batch.s_tm1[0][b])
-        rewards = life.rewards[age : age + n]
-        after = life.states[age + len(rewards)]
+        episode, age = find(episodes, batch.s_tm1[0][b])
+        rewards = episode.rewards[age : age + n]
+        after = episode.states[age + len(rewards)]
         online, target = (
             slow_q(agent, net, slow_features(net, after)) for net in (agent.network, agent.learner.target.network)
         )
         y = sum(0.9**k * reward for k, reward in enumerate(rewards))
-        if not (life.terminal and after is life.states[-1]):
+        if not (episode.terminal and after is episode.states[-1]):
             y += 0.9 ** len(rewards) * slow_clip(
-                agent, lives, slow_value(agent, online if switches["double"] else target, target, after)
+                agent, episodes, slow_value(agent, online if switches["double"] else target, target, after)
             )
-        q = slow_q(agent, agent.network, slow_features(agent.network, life.states[age]))
-        errors = slow_errors(agent, q, life.actions[age], y)
+        q = slow_q(agent, agent.network, slow_features(agent.network, episode.states[age]))
+        errors = slow_errors(agent, q, episode.actions[age], y)
         loss = huber(errors, threshold * agent.unit) if switches["huber"] else errors.square().mean() / 2
         losses.append(loss * (weights[b] if switches["prioritized"] else 1))
         priorities.append(errors.abs().mean().item())
@@ -187,7 +190,7 @@ def test_tapes_give_the_same_updates_as_plain_torch_which_other_devices_run(cls,
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
-def test_an_update_hands_torch_each_picture_once_and_as_bytes(cls):
+def test_an_update_hands_torch_each_image_once_and_as_bytes(cls):
     agent = cls(MIXED, **SMALL)
     feed(agent, PLAN)
     batch = sample(agent, 8)[2]
@@ -229,7 +232,7 @@ def test_adam_matches_torchs_with_clipping():
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
 @pytest.mark.parametrize(("truncated", "value"), [(True, 10.0), (False, 2.63)])
 def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
-    """Reward 1, gamma 0.9 and five steps a life. With true ends, Q is the mean of the five returns."""
+    """Reward 1, gamma 0.9 and five steps an episode. With true ends, Q is the mean of the five returns."""
     spec = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((1,)))
     counts = {"leftover_memory": 0} if cls is R2D2Agent else {}  # its steps exactly, as all of them look alike
     agent = cls(spec, **SMALL, **counts, gamma=0.9, n_step=5, huber=False, priority_exponent=0, learning_rate=0.02,
@@ -247,30 +250,30 @@ def test_a_time_limit_bootstraps_and_a_true_end_does_not(cls, truncated, value):
     assert np.mean(values) == pytest.approx(value, rel=0.06)
 
 
-def test_a_long_life_bootstraps_its_time_limit_from_its_whole_memory():
+def test_a_long_episode_bootstraps_its_time_limit_from_its_whole_memory():
     """Each step pays the cue of the frame before, so the limit's value needs the last frame but one."""
     spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((1,))), np.random.default_rng(0)
     agent = R2D2Agent(spec, **SMALL, gamma=0.5, n_step=1, sequence_length=2, burn_in=1, memory_size=16,
                       priority_exponent=0, learning_rate=0.02, steps_per_update=3, target_update_period=8,
                       buffer_init_steps=0, max_steps=1500, learning_rate_schedule="linear")  # fmt: skip
 
-    def life(cues):
+    def episode_of(cues):
         return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
 
     for cues in rng.choice([-1.0, 1.0], (300, 6)):
-        for age, (state, after) in enumerate(pairwise(life(cues))):
+        for age, (state, after) in enumerate(pairwise(episode_of(cues))):
             paid = cues[age - 1] if age else 0.0
             agent.step(Experience(state, agent.get_action(state), paid, after, age == 4, age == 4))
     last_values = []
     for last_cue in (1, -1):
-        for state in life([1, -1, 1, 1, last_cue]):
+        for state in episode_of([1, -1, 1, 1, last_cue]):
             agent.get_action(state)
         last_values.append(agent.q_values(state).item())
     assert last_values == pytest.approx([1 + 0.5, 1 - 0.5], abs=0.12)
 
 
 @pytest.mark.parametrize("skips", [True, False])
-def test_the_frame_that_a_short_life_skips_at_its_limit_shifts_a_value_and_no_choice(skips, monkeypatch):
+def test_the_frame_that_a_short_episode_skips_at_its_limit_shifts_a_value_and_no_choice(skips, monkeypatch):
     """Each step pays the cue of the frame before, and 1 more for naming it. The control keeps its whole memory."""
     spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((2,))), np.random.default_rng(0)
     agent = R2D2Agent(spec, **SMALL | {"hidden_units": 32}, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
@@ -281,17 +284,19 @@ def test_the_frame_that_a_short_life_skips_at_its_limit_shifts_a_value_and_no_ch
         loss = agent.loss
         monkeypatch.setattr(agent, "loss", lambda *it: loss(*it[:2], it[2]._replace(timed_out=it[2].lengths < 0)))
 
-    def life(cues):
+    def episode_of(cues):
         return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
 
     for cues in rng.choice([-1.0, 1.0], (500, 5)):
-        for age, (state, after) in enumerate(pairwise(life(cues))):
+        for age, (state, after) in enumerate(pairwise(episode_of(cues))):
             action = agent.get_action(state)
             paid = cues[age - 1] + (action.value.item() == (cues[age - 1] > 0)) if age else 0.0
             agent.step(Experience(state, action, paid, after, age == 3, age == 3))
     agent.set_mode("eval")
     cues = np.array(list(product([-1, 1], repeat=4)))
-    q = np.array([[(agent.get_action(state), agent.q_values(state)[0])[1] for state in life(row)] for row in cues])
+    q = np.array(
+        [[(agent.get_action(state), agent.q_values(state)[0])[1] for state in episode_of(row)] for row in cues]
+    )
     leads = (q[:, 1:, 1] - q[:, 1:, 0]) * cues[:, :-1]  # [16, 3] of the right name over the wrong one
     assert leads.min() > 0.5 and leads.mean(axis=0) == pytest.approx([1, 1, 1], abs=0.15)
     # The last cue would pay after the limit. That is worth gamma, and it is all that the skip loses.

@@ -33,21 +33,21 @@ def test_blocks_swap_whole_rays():
     assert rays.reshape(5, 3).tolist() == np.arange(15).reshape(5, 3)[[0, 2, 1, 4, 3]].tolist()
 
 
-def test_mirrored_frames_are_those_that_the_mirrored_life_leaves():
+def test_mirrored_frames_are_those_that_the_mirrored_episode_leaves():
     spec = replace(RICH, actions=ActionSpec((3, 2), ((-1.0, 1.0), (0.0, 2.0), (0.0, 2.0)), masked=True))
     mirror = RICH_MIRROR | {"continuous_actions": {"negate": [0], "swap": [[1, 2]]}}
     agent, twin = (DQNAgent(spec, **SMALL, mirror=mirror) for _ in range(2))
-    [life] = feed(agent, [(0, 20, True)])
+    [episode] = feed(agent, [(0, 20, True)])
 
     def other_side(state):
         eyes, body = state.sensors
         body = body[:, [0, 2, 1]] * np.float32([-1, 1, 1])
         return replace(state, sensors=(eyes[:, ::-1, :, ::-1], body), masks=state.masks[:, [0, 2, 1, 3, 4]])
 
-    for age, (turn, jump, steer, left, right) in enumerate(life.actions):
+    for age, (turn, jump, steer, left, right) in enumerate(episode.actions):
         action = [[0, 2, 1][int(turn)], jump, -steer, right, left]
-        states = other_side(life.states[age]), other_side(life.states[age + 1])
-        twin.step(Experience(states[0], action, life.rewards[age], states[1], age == 19))
+        states = other_side(episode.states[age]), other_side(episode.states[age + 1])
+        twin.step(Experience(states[0], action, episode.rewards[age], states[1], age == 19))
     rows = np.arange(21)
     for own, others in zip(agent.buffer.sampler.views, reversed(twin.buffer.sampler.views), strict=True):
         np.testing.assert_equal(*([view.sensors(rows), view.masks(rows), view.actions(rows)] for view in (own, others)))
@@ -56,8 +56,8 @@ def test_mirrored_frames_are_those_that_the_mirrored_life_leaves():
 @pytest.mark.parametrize("cls", [DQNAgent, ApexAgent, R2D2Agent])
 def test_each_batch_gives_two_updates_in_random_order_and_the_larger_priority(cls, monkeypatch):
     agent = cls(RICH, **SMALL, mirror=RICH_MIRROR, priority_exponent=1.0)
-    lives = feed(agent, PLAN)
-    real = {state.sensors[1].tobytes() for life in lives for state in life.states}
+    episodes = feed(agent, PLAN)
+    real = {state.sensors[1].tobytes() for episode in episodes for state in episode.states}
     seen, learn = [], agent.learn
 
     def spy(batch, weights):

@@ -23,7 +23,7 @@ from tests.support.feeding import (
     RICH,
     RICH_MIRROR,
     SMALL,
-    Life,
+    Episode,
     feed,
     find,
     measure,
@@ -44,14 +44,14 @@ def h_inverse(y):
     return np.sign(y) * (((np.sqrt(1 + 4e-3 * (abs(y) + 1 + 1e-3)) - 1) / 2e-3) ** 2 - 1)
 
 
-def slow_step(agent, network, life, age, memory, first_previous=None):
+def slow_step(agent, network, episode, age, memory, first_previous=None):
     """One LSTM step by its equations. Returns the branches' values and the next memory."""
     previous = torch.zeros(agent.grid.width) if age or first_previous is None else first_previous
     if age:
-        for span, value in zip(agent.grid.spans, life.actions[age - 1], strict=True):
+        for span, value in zip(agent.grid.spans, episode.actions[age - 1], strict=True):
             previous[span.start + list(agent.grid.values[span]).index(value)] = 1
-    reward = [life.rewards[age - 1] if age else 0.0] * agent.hyperparameters.previous_reward
-    embedded = slow_activation(agent, network.embed(slow_features(network, life.states[age])))
+    reward = [episode.rewards[age - 1] if age else 0.0] * agent.hyperparameters.previous_reward
+    embedded = slow_activation(agent, network.embed(slow_features(network, episode.states[age])))
     (hidden, cell), lstm = memory.chunk(2), network.lstm
     gates = lstm.weight_ih_l0 @ torch.cat([embedded, previous, torch.tensor(reward)]) + lstm.weight_hh_l0 @ hidden
     keep_new, keep_old, new, show = (gates + lstm.bias_ih_l0 + lstm.bias_hh_l0).chunk(4)
@@ -60,27 +60,27 @@ def slow_step(agent, network, life, age, memory, first_previous=None):
     return slow_q(agent, network, torch.cat([hidden, embedded])), torch.cat([hidden, cell])
 
 
-def slow_memories(agent, life):
-    """The memory before each frame of a life."""
+def slow_memories(agent, episode):
+    """The memory before each frame of an episode."""
     memories = [torch.zeros(agent.policy.memory_size)]
-    for age in range(len(life.actions)):
-        memories.append(slow_step(agent, agent.network, life, age, memories[-1])[1].detach())
+    for age in range(len(episode.actions)):
+        memories.append(slow_step(agent, agent.network, episode, age, memories[-1])[1].detach())
     return memories
 
 
-def slow_unroll(agent, network, life, start, stored, batch, b):
+def slow_unroll(agent, network, episode, start, stored, batch, b):
     first = max(start - agent.hyperparameters.burn_in, 0)
     memory, values, before, previous = stored[first] * agent.hyperparameters.stored_state, {}, {}, None
     if batch.leftover.applies[b]:
         assert first == 0
-        stray = Life([States.of(agent.spec, tuple(each[b] for each in batch.leftover.sensors))])
+        stray = Episode([States.of(agent.spec, tuple(each[b] for each in batch.leftover.sensors))])
         memory = slow_step(agent, network, stray, 0, stored[0])[1].detach()
         previous = torch.tensor(batch.previous_actions[0, b])
         assert previous.sum() == len(agent.grid.spans)
-    for age in range(first, len(life.states)):
+    for age in range(first, len(episode.states)):
         before[age] = memory.detach() if age <= start else memory
-        countable_limit = age == len(life.actions) and not life.terminal and first == 0
-        values[age], memory = slow_step(agent, network, life, age, before[age - countable_limit], previous)
+        countable_limit = age == len(episode.actions) and not episode.terminal and first == 0
+        values[age], memory = slow_step(agent, network, episode, age, before[age - countable_limit], previous)
     return values
 
 
@@ -95,8 +95,8 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
     names = ("previous_reward", "stored_state", "clip_rewards", "value_rescaling", "layer_norm", "clip_targets")
     switches = dict(zip(names, switches, strict=True))
     agent = R2D2Agent(spec, **SHORT, **switches, n_step=n, burn_in=burn_in, max_abs_reward=0.5, priority_exponent=1.0)
-    lives = feed(agent, PLAN)
-    stored = [slow_memories(agent, life) for life in lives]  # by the weights that acted
+    episodes = feed(agent, PLAN)
+    stored = [slow_memories(agent, episode) for episode in episodes]  # by the weights that acted
     unsettle(agent)
     state = agent.buffer.sampler.rng.bit_generator.state
     items, weights, batch = sample(agent, 8)
@@ -104,21 +104,21 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
 
     losses, priorities = [], []
     for b in range(8):
-        life, start = find(lives, batch.sensors[0][batch.start, b])
-        memories = stored[lives.index(life)]
+        episode, start = find(episodes, batch.sensors[0][batch.start, b])
+        memories = stored[episodes.index(episode)]
         online, target = (
-            slow_unroll(agent, net, life, start, memories, batch, b)
+            slow_unroll(agent, net, episode, start, memories, batch, b)
             for net in (agent.network, agent.learner.target.network)
         )
         sizes = []
-        for age in range(start, min(start + 4, len(life.actions))):
-            rewards = np.clip(life.rewards[age : age + n], *((-0.5, 0.5) if switches["clip_rewards"] else (-99, 99)))
+        for age in range(start, min(start + 4, len(episode.actions))):
+            rewards = np.clip(episode.rewards[age : age + n], *((-0.5, 0.5) if switches["clip_rewards"] else (-99, 99)))
             end, y = age + len(rewards), sum(0.9**k * reward for k, reward in enumerate(rewards))
-            if not (life.terminal and end == len(life.actions)):
+            if not (episode.terminal and end == len(episode.actions)):
                 y += 0.9 ** len(rewards) * slow_clip(
-                    agent, lives, back(slow_value(agent, online[end], target[end], life.states[end]))
+                    agent, episodes, back(slow_value(agent, online[end], target[end], episode.states[end]))
                 )
-            errors = slow_errors(agent, online[age], life.actions[age], forward(y))
+            errors = slow_errors(agent, online[age], episode.actions[age], forward(y))
             losses.append(huber(errors, agent.unit) * weights[b])
             sizes.append(errors.abs().mean().item())
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
@@ -154,17 +154,17 @@ def test_garbage_in_the_padding_changes_nothing():
 
 def test_every_step_is_trained_on_the_first_ones_included():
     agent = R2D2Agent(PLAIN, **SHORT, burn_in=6, sequence_period=4, priority_exponent=0)
-    lives = feed(agent, [*PLAN, (2, 70, False)])
+    episodes = feed(agent, [*PLAN, (2, 70, False)])
     _, _weights, batch = sample(agent, 300)
     trained = set()
     for b in range(300):
-        life, start = find(lives, batch.sensors[0][batch.start, b])
-        trained |= {(life, start + t) for t in range(min(batch.lengths[b], 4))}
-    assert trained == {(life, age) for life in lives for age in range(len(life.actions))}
+        episode, start = find(episodes, batch.sensors[0][batch.start, b])
+        trained |= {(episode, start + t) for t in range(min(batch.lengths[b], 4))}
+    assert trained == {(episode, age) for episode in episodes for age in range(len(episode.actions))}
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
-def test_memory_follows_each_life_whatever_the_others_do(mode):
+def test_memory_follows_each_episode_whatever_the_others_do(mode):
     agent, rng = R2D2Agent(PLAIN, **SHORT, exploration_initial_eps=0, exploration_final_eps=0), np.random.default_rng(0)
     unsettle(agent)
     agent.set_mode(mode)
@@ -175,25 +175,25 @@ def test_memory_follows_each_life_whatever_the_others_do(mode):
         for age, state in enumerate(own):
             runs[-1].append(agent.q_values(state))
             agent.get_action(state)
-            if company:  # a neighbour whose lives last two decisions
+            if company:  # a neighbour whose episodes last two decisions
                 agent.get_action(random_states(PLAIN, rng, [1], [age % 2]))
                 agent.end_lives([1] * (age % 2))
     assert np.array_equal(*runs)
     assert not np.allclose(runs[0][-1], agent.q_values(replace(own[-1], ages=[0])))
 
 
-def test_a_replayed_twin_state_is_the_state_of_the_mirrored_life():
+def test_a_replayed_twin_state_is_the_state_of_the_mirrored_episode():
     agent = R2D2Agent(RICH, **SHORT, mirror=RICH_MIRROR, previous_reward=True)
     unsettle(agent)
-    [life] = feed(agent, [(0, 9, True)])
+    [episode] = feed(agent, [(0, 9, True)])
     reflection = agent.reflection
     mirrored = replace(
-        life,
-        states=[replace(state, sensors=reflection.sensors(state.sensors)) for state in life.states],
-        actions=list(reflection.actions(np.array(life.actions))),
+        episode,
+        states=[replace(state, sensors=reflection.sensors(state.sensors)) for state in episode.states],
+        actions=list(reflection.actions(np.array(episode.actions))),
     )
     frames = agent.replay.frames[:10]
-    plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (life, mirrored))
+    plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (episode, mirrored))
     assert frames["memory"][:, 0] == pytest.approx(plain, abs=1e-5)
     assert agent.buffer.sampler.views[1].memory(np.arange(10)) == pytest.approx(twin, abs=1e-5)
     assert abs(plain - twin).max() > 0.05
@@ -212,12 +212,12 @@ def test_first_priorities_are_those_that_the_learner_would_give():
 def test_actions_that_someone_else_chose_are_the_previous_ones():
     agent, rng = R2D2Agent(PLAIN, **SHORT), np.random.default_rng(0)
     unsettle(agent)
-    [life] = feed(R2D2Agent(PLAIN, **SHORT), [(0, 6, True)])
-    for age, action in enumerate(life.actions):
+    [episode] = feed(R2D2Agent(PLAIN, **SHORT), [(0, 6, True)])
+    for age, action in enumerate(episode.actions):
         if rng.random() < 0.5:  # it was asked, and overruled
-            agent.get_action(life.states[age])
-        agent.step(Experience(life.states[age], action, life.rewards[age], life.states[age + 1], age == 5))
-    assert agent.replay.frames["memory"][:7, 0] == pytest.approx(torch.stack(slow_memories(agent, life)), abs=1e-5)
+            agent.get_action(episode.states[age])
+        agent.step(Experience(episode.states[age], action, episode.rewards[age], episode.states[age + 1], age == 5))
+    assert agent.replay.frames["memory"][:7, 0] == pytest.approx(torch.stack(slow_memories(agent, episode)), abs=1e-5)
 
 
 def test_the_ratio_of_samples_to_inserts_is_held_and_logged():

@@ -14,7 +14,7 @@ from agents import RecurrentSACAgent
 from brains import ActionSpec, BrainSpec, Sensor, States
 from tests.agents.test_learner import slow_activation, slow_clip
 from tests.agents.test_sac import assert_same, features, slow_q
-from tests.support.feeding import RICH, RICH_MIRROR, Life, feed, find, measure, sample, unsettle
+from tests.support.feeding import RICH, RICH_MIRROR, Episode, feed, find, measure, sample, unsettle
 from tests.trainer.test_export import BARRACUDA, agreement, exported, lively
 from tests.trainer.test_export import SPECS as EXPORTED
 
@@ -34,37 +34,37 @@ def scaled(spec, action):
     return [2 * (x - low) / (high - low) - 1 for x, (low, high) in zip(continuous, spec.actions.ranges, strict=True)]
 
 
-def slow_step(agent, network, life, age, memory, first_previous=None):
+def slow_step(agent, network, episode, age, memory, first_previous=None):
     """The features [1, F] and the next memory, by torch's own LSTM."""
     previous = torch.zeros(network.action_width) if first_previous is None else first_previous
     if age:
-        action, branches = life.actions[age - 1], agent.spec.actions.branches
+        action, branches = episode.actions[age - 1], agent.spec.actions.branches
         chosen = [choice == played for size, played in zip(branches, action, strict=False) for choice in range(size)]
         previous = torch.tensor(np.float32([*chosen, *scaled(agent.spec, action), 1]))
-    embedded = slow_activation(agent, network.embed(features(network, life.states[age])[0]))
+    embedded = slow_activation(agent, network.embed(features(network, episode.states[age])[0]))
     _, (hidden, cell) = network.lstm(torch.cat([embedded, previous])[None], memory[None].chunk(2, dim=1))
     return torch.cat([hidden, embedded[None]], dim=1), torch.cat([hidden[0], cell[0]])
 
 
-def slow_memories(agent, life):
+def slow_memories(agent, episode):
     """The memory before each frame of an episode."""
     memories = [torch.zeros(agent.policy.memory_size)]
-    for age in range(len(life.actions)):
-        memories.append(slow_step(agent, agent.network, life, age, memories[-1])[1].detach())
+    for age in range(len(episode.actions)):
+        memories.append(slow_step(agent, agent.network, episode, age, memories[-1])[1].detach())
     return memories
 
 
-def slow_unroll(agent, network, life, start, stored, batch, b):
+def slow_unroll(agent, network, episode, start, stored, batch, b):
     """The features by age, for the window `b` that starts at the age `start`."""
     first = max(start - BURN_IN, 0)
     memory, seen, before, previous = stored[first], {}, {}, None
     if batch.leftover.applies[b]:
-        stray = Life([States.of(agent.spec, tuple(each[b] for each in batch.leftover.sensors))])
+        stray = Episode([States.of(agent.spec, tuple(each[b] for each in batch.leftover.sensors))])
         memory, previous = slow_step(agent, network, stray, 0, stored[0])[1], torch.tensor(batch.previous_actions[0, b])
-    for age in range(first, len(life.states)):
+    for age in range(first, len(episode.states)):
         before[age] = memory.detach() if age <= start else memory
-        countable_limit = age == len(life.actions) and not life.terminal and first == 0
-        seen[age], memory = slow_step(agent, network, life, age, before[age - countable_limit], previous)
+        countable_limit = age == len(episode.actions) and not episode.terminal and first == 0
+        seen[age], memory = slow_step(agent, network, episode, age, before[age - countable_limit], previous)
     return seen
 
 
@@ -87,38 +87,38 @@ def slow_draw(agent, seen, critics, seen_by_critics, state, noise):
 def fed(spec):
     """An agent, its episodes, a batch, and each window's episode, first age and features by both networks."""
     agent = RecurrentSACAgent(spec, **SHORT)
-    lives = feed(agent, PLAN)
-    stored = {life: slow_memories(agent, life) for life in lives}  # by the weights that acted
+    episodes = feed(agent, PLAN)
+    stored = {episode: slow_memories(agent, episode) for episode in episodes}  # by the weights that acted
     unsettle(agent)
     batch, windows = agent.with_noise(sample(agent, COUNT)[2], np.random.default_rng(1)), []
     assert (
         batch.timed_out is not None and batch.leftover.applies.any() and batch.burn_ins and min(batch.lengths) < TRACE
     )
     for b in range(COUNT):
-        life, start = find(lives, batch.sensors[0][batch.start, b])
+        episode, start = find(episodes, batch.sensors[0][batch.start, b])
         networks = agent.network, agent.learner.target.network
         windows.append(
-            (life, start, *(slow_unroll(agent, net, life, start, stored[life], batch, b) for net in networks))
+            (episode, start, *(slow_unroll(agent, net, episode, start, stored[episode], batch, b) for net in networks))
         )
-    return agent, lives, batch, windows
+    return agent, episodes, batch, windows
 
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 def test_the_critics_loss_priorities_and_gradient_match_a_slow_version(spec):
-    agent, lives, batch, windows = fed(spec)
+    agent, episodes, batch, windows = fed(spec)
     for _ in range(3):  # so that it is traced
         outcome = measure(agent, batch)
     losses, priorities, alpha = [], [], agent.network.actor.log_alpha.exp()
-    for b, (life, start, online, target) in enumerate(windows):
+    for b, (episode, start, online, target) in enumerate(windows):
         sizes = []
-        for age in range(start, min(start + TRACE, len(life.actions))):
-            rewards = life.rewards[age : age + N_STEP]
+        for age in range(start, min(start + TRACE, len(episode.actions))):
+            rewards = episode.rewards[age : age + N_STEP]
             end, y = age + len(rewards), sum(GAMMA**k * reward for k, reward in enumerate(rewards))
-            if not (life.terminal and end == len(life.actions)):
+            if not (episode.terminal and end == len(episode.actions)):
                 critics, noise = agent.learner.target.network, batch.noise[(age - start) * COUNT + b]
-                values, entropies, _ = slow_draw(agent, online[end], critics, target[end], life.states[end], noise)
-                y += GAMMA ** len(rewards) * slow_clip(agent, lives, (values.min() + alpha @ entropies).item())
-            played = life.actions[age]
+                values, entropies, _ = slow_draw(agent, online[end], critics, target[end], episode.states[end], noise)
+                y += GAMMA ** len(rewards) * slow_clip(agent, episodes, (values.min() + alpha @ entropies).item())
+            played = episode.actions[age]
             choices, continuous = played[: len(spec.actions.branches)].astype(int), np.float32([scaled(spec, played)])
             errors = slow_q(agent, agent.network, online[age], choices, torch.tensor(continuous)) - y
             losses.append(errors.square().sum() / 2)
@@ -134,10 +134,10 @@ def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
     for _ in range(3):
         outcome = agent.learner.optimizers[1].update(batch, None, None)
     losses, log_alpha, hyper = [], agent.network.actor.log_alpha, agent.hyperparameters
-    for b, (life, start, online, _) in enumerate(windows):
-        for age in range(start, min(start + TRACE, len(life.actions))):
+    for b, (episode, start, online, _) in enumerate(windows):
+        for age in range(start, min(start + TRACE, len(episode.actions))):
             seen, noise = online[age], batch.noise[(age - start) * COUNT + b]
-            values, entropies, most = slow_draw(agent, seen, agent.network, seen, life.states[age], noise)
+            values, entropies, most = slow_draw(agent, seen, agent.network, seen, episode.states[age], noise)
             wanted = torch.tensor([hyper.target_entropy * len(RANGES), hyper.discrete_target_entropy * most])
             steering = log_alpha @ (entropies.detach() - wanted)
             losses.append(steering - (values.mean() + log_alpha.detach().exp() @ entropies) / agent.unit)
@@ -156,13 +156,13 @@ def test_only_the_critics_train_the_lstm():
 def test_a_replayed_twin_state_is_the_state_of_the_mirrored_episode():
     agent = RecurrentSACAgent(RICH, **SHORT, mirror=RICH_MIRROR)
     unsettle(agent)
-    [life] = feed(agent, [(0, 9, True)])
+    [episode] = feed(agent, [(0, 9, True)])
     mirrored = replace(
-        life,
-        states=[replace(state, sensors=agent.reflection.sensors(state.sensors)) for state in life.states],
-        actions=list(agent.reflection.actions(np.array(life.actions))),
+        episode,
+        states=[replace(state, sensors=agent.reflection.sensors(state.sensors)) for state in episode.states],
+        actions=list(agent.reflection.actions(np.array(episode.actions))),
     )
-    plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (life, mirrored))
+    plain, twin = (torch.stack(slow_memories(agent, each)).numpy() for each in (episode, mirrored))
     assert agent.replay.frames["memory"][:10] == pytest.approx(np.stack([plain, twin], axis=1), abs=1e-5)
     assert abs(plain - twin).max() > 0.05
 

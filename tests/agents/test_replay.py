@@ -18,23 +18,23 @@ FRAME = np.dtype([("name", np.int64)])
 
 
 class ListReplay:
-    """The naive twin: every frame ever written, each with its life."""
+    """The naive twin: every frame ever written, each with its episode."""
 
     def __init__(self, capacity):
-        self.capacity, self.lives, self.open, self.written, self.marked = capacity, [], {}, 0, set()
+        self.capacity, self.episodes, self.open, self.written, self.marked = capacity, [], {}, 0, set()
 
     def add(self, stream, starts, names, items):
         if starts or stream not in self.open:
-            self.lives.append([])
-            self.open[stream] = self.lives[-1]
+            self.episodes.append([])
+            self.open[stream] = self.episodes[-1]
         self.open[stream] += names
         self.marked |= {names[index] for index in items}
         self.written += len(names)
 
     def windows(self, steps, back):
         found = {}
-        for life in self.lives:
-            kept = [name for name in life if name >= self.written - self.capacity]
+        for episode in self.episodes:
+            kept = [name for name in episode if name >= self.written - self.capacity]
             for index, name in enumerate(kept):
                 if index and name in self.marked:
                     found[name] = kept[index - 1 : index + steps], kept[max(index - 1 - back, 0) : index - 1]
@@ -49,7 +49,7 @@ class ListReplay:
     steps=st.integers(1, 5),
     prioritized=st.booleans(),
 )
-def test_windows_match_a_list_of_lives_through_wrap_around(capacity, chunks, period, steps, prioritized):
+def test_windows_match_a_list_of_episodes_through_wrap_around(capacity, chunks, period, steps, prioritized):
     replay, twin = Replay(FRAME, capacity, 0.6 if prioritized else None), ListReplay(capacity)
     for stream, starts, size in chunks:
         names, items = list(range(twin.written, twin.written + size)), np.arange(0, size, period)
@@ -80,21 +80,21 @@ def test_windows_match_a_list_of_lives_through_wrap_around(capacity, chunks, per
     gamma=st.sampled_from([0.0, 0.5, 0.99, 1.0]),
     cut=st.booleans(),
 )
-def test_n_step_targets_match_a_loop_over_each_life(plan, n, capacity, gamma, cut):
+def test_n_step_targets_match_a_loop_over_each_episode(plan, n, capacity, gamma, cut):
     keywords = SMALL | {"buffer_size": capacity, "exploration_initial_eps": 0.4}
     agent = DQNAgent(PLAIN, **keywords, n_step=n, gamma=gamma, cut_at_exploration=cut)
-    lives = feed(agent, plan)
+    episodes = feed(agent, plan)
     _, _weights, batch = sample(agent, 24)
     for b in range(24):
-        life, age = find(lives, batch.s_tm1[0][b])
-        rewards = life.rewards[age : age + n]
-        if cut and False in life.greedy[age + 1 : age + n]:
-            rewards = rewards[: life.greedy.index(False, age + 1) - age]
-        ends = age + len(rewards) == len(life.rewards)
-        assert find(lives, batch.s_t[0][b]) == (life, age + len(rewards))
-        assert batch.a_tm1[b] == life.actions[age]
+        episode, age = find(episodes, batch.s_tm1[0][b])
+        rewards = episode.rewards[age : age + n]
+        if cut and False in episode.greedy[age + 1 : age + n]:
+            rewards = rewards[: episode.greedy.index(False, age + 1) - age]
+        ends = age + len(rewards) == len(episode.rewards)
+        assert find(episodes, batch.s_t[0][b]) == (episode, age + len(rewards))
+        assert batch.a_tm1[b] == episode.actions[age]
         assert batch.r_t[b] == pytest.approx(sum(gamma**k * r for k, r in enumerate(rewards)), abs=1e-5)
-        assert batch.discount_t[b] == pytest.approx(0 if ends and life.terminal else gamma ** len(rewards))
+        assert batch.discount_t[b] == pytest.approx(0 if ends and episode.terminal else gamma ** len(rewards))
 
 
 def filled(priorities, exponent=0.5, capacity=None):
@@ -188,7 +188,7 @@ class Flicker(gymnasium.Env):
 @pytest.mark.parametrize(
     ("outer", "stored"), [([], 1), ([RewardClip()], 1), ([ActionRepeat(2)], 4), ([TimeLimit(3)], 4)]
 )
-def test_a_stacked_picture_is_stored_once_and_comes_back_whole(outer, stored):
+def test_a_stacked_image_is_stored_once_and_comes_back_whole(outer, stored):
     with Trainer(Flicker, 0, wrappers=[FrameStack(4), *outer], num_envs=2, progress=False) as trainer:
         [(name, spec)] = trainer.specs.items()
         plain = replace(spec, sensors=(replace(spec.sensors[0], stack=1),))

@@ -118,12 +118,12 @@ def test_steps_are_read_with_their_episodes_from_a_ring_that_has_turned():
     steps = read_steps(agent.replay, agent.layout, 0, start)
     assert steps.is_new.sum() == 60 and len(steps.rewards) == agent.replay.items
     for row, features in enumerate(steps.features):
-        life, age = find(old + new, features[5:8])
-        assert (features[2:5] == life.states[age - 1].sensors[0]).all() and features[1] == life.actions[age - 1]
-        assert steps.rewards[row] == life.rewards[age - 1] and steps.is_new[row] == (life in new)
-        assert steps.endings[row] == (age == len(life.rewards)) * (2 - life.terminal)
-        if life in new:
-            assert steps.ages[row] == age and (steps.episodes == steps.episodes[row]).sum() == len(life.rewards)
+        episode, age = find(old + new, features[5:8])
+        assert (features[2:5] == episode.states[age - 1].sensors[0]).all() and features[1] == episode.actions[age - 1]
+        assert steps.rewards[row] == episode.rewards[age - 1] and steps.is_new[row] == (episode in new)
+        assert steps.endings[row] == (age == len(episode.rewards)) * (2 - episode.terminal)
+        if episode in new:
+            assert steps.ages[row] == age and (steps.episodes == steps.episodes[row]).sum() == len(episode.rewards)
 
 
 @pytest.mark.parametrize(("prioritized", "buffer_size"), [(True, 2000), (False, 2000), (False, 80), (True, 80)])
@@ -154,14 +154,14 @@ def test_the_unit_and_the_values_shrink_with_the_rewards_and_learning_waits_for_
     agent.replay.frames["reward"] = 1000 * (-1) ** np.arange(agent.replay.capacity)
     agent.forget_steps(agent.next_serial())
     size, actions = agent.network.value_heads()[0].size, agent.get_weights()
-    lives = feed(agent, [(0, 400, True)], seed=1, learn=True)
+    episodes = feed(agent, [(0, 400, True)], seed=1, learn=True)
     assert agent.unit == 1000 and not agent.buffer.bounds.are_known and not agent.num_updates
-    lives += feed(agent, [(0, 100, True)], seed=2, learn=True)
-    assert agent.unit == pytest.approx(max(abs(reward) for life in lives for reward in life.rewards), rel=0.5)
+    episodes += feed(agent, [(0, 100, True)], seed=2, learn=True)
+    assert agent.unit == pytest.approx(max(abs(reward) for episode in episodes for reward in episode.rewards), rel=0.5)
     assert agent.network.value_heads()[0].size == pytest.approx(size * agent.unit / 1000, rel=1e-4)
     if kind is DQNAgent:
         (before := kind(spec, **small)).set_weights(actions)
-        sensors = lives[0].states[0].sensors
+        sensors = episodes[0].states[0].sensors
         assert values_of(agent.network, sensors) == pytest.approx(
             values_of(before.network, sensors) * agent.unit / 1000, rel=1e-3
         )

@@ -27,12 +27,12 @@ def fed(spec, **settings):
     agent = SACAgent(spec, seed=0, hidden_units=16, buffer_size=200, gamma=0.9, n_step=2, normalize=False, **settings)
     agent.set_warmup(True)
     rng = np.random.default_rng(0)
-    lives = [list(live(agent, rng, length, terminal))[-1] for length, terminal in [(9, True), (7, False), (1, True)]]
+    episodes = [list(live(agent, rng, length, terminal))[-1] for length, terminal in [(9, True), (7, False), (1, True)]]
     unsettle(agent)
     with torch.no_grad():
         agent.network.actor.temperatures *= torch.tensor(ALPHAS).log() / agent.network.actor.log_alpha
     agent.learner.average.sync()
-    return agent, lives
+    return agent, episodes
 
 
 def noisy_sample(agent, rng):
@@ -80,20 +80,24 @@ def assert_same(learner, outcome, total, unit=1):
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
-    (agent, lives), rng, branches = fed(spec, clip_targets=False), np.random.default_rng(1), len(spec.actions.branches)
+    (agent, episodes), rng, branches = (
+        fed(spec, clip_targets=False),
+        np.random.default_rng(1),
+        len(spec.actions.branches),
+    )
     for _ in range(3):
         outcome = measure(agent, batch := noisy_sample(agent, rng))
     losses = []
     for b in range(8):
-        life, age = find(lives, batch.s_tm1[0][b])
-        rewards, target = life.rewards[age : age + 2], agent.learner.target.network
-        after, y = life.states[age + len(rewards)], sum(0.9**k * reward for k, reward in enumerate(rewards))
-        if not (life.terminal and after is life.states[-1]):
+        episode, age = find(episodes, batch.s_tm1[0][b])
+        rewards, target = episode.rewards[age : age + 2], agent.learner.target.network
+        after, y = episode.states[age + len(rewards)], sum(0.9**k * reward for k, reward in enumerate(rewards))
+        if not (episode.terminal and after is episode.states[-1]):
             values, continuous, discrete, _ = slow_draw(agent, target, features(target, after), after, batch.noise[b])
             y += 0.9 ** len(rewards) * (values.min() + ALPHAS[0] * continuous + ALPHAS[1] * discrete).item()
-        played = life.actions[age]
+        played = episode.actions[age]
         scaled = [2 * (x - low) / (high - low) - 1 for x, (low, high) in zip(played[branches:], RANGES, strict=False)]
-        seen, choices = features(agent.network, life.states[age]), played[:branches].astype(int)
+        seen, choices = features(agent.network, episode.states[age]), played[:branches].astype(int)
         q = slow_q(agent, agent.network, seen, choices, torch.tensor([scaled], dtype=torch.float32))
         losses.append((q - y).square().sum() / 2)
     assert_same(agent.learner.optimizers[0], outcome, sum(losses) / 8, agent.unit)
@@ -101,14 +105,14 @@ def test_the_critics_loss_and_gradient_match_a_slow_version(spec):
 
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 def test_the_actors_loss_and_gradient_match_a_slow_version(spec):
-    (agent, lives), rng = fed(spec), np.random.default_rng(1)
+    (agent, episodes), rng = fed(spec), np.random.default_rng(1)
     for _ in range(3):
         outcome = agent.learner.optimizers[1].update(batch := noisy_sample(agent, rng), None, None)
     losses, log_alpha = [], agent.network.actor.log_alpha
     for b in range(8):
-        life, age = find(lives, batch.s_tm1[0][b])
-        seen = features(agent.network, life.states[age]).detach()
-        values, continuous, discrete, most = slow_draw(agent, agent.network, seen, life.states[age], batch.noise[b])
+        episode, age = find(episodes, batch.s_tm1[0][b])
+        seen = features(agent.network, episode.states[age]).detach()
+        values, continuous, discrete, most = slow_draw(agent, agent.network, seen, episode.states[age], batch.noise[b])
         steering = log_alpha[0] * (continuous.item() + len(spec.actions.ranges))
         steering += log_alpha[1] * (discrete.item() - 0.2 * most)
         losses.append(steering - (values.mean() + ALPHAS[0] * continuous + ALPHAS[1] * discrete) / agent.unit)

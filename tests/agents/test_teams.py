@@ -85,7 +85,7 @@ def test_the_group_reward_counts_once_and_goes_on_after_a_death():
     ]
 
 
-def test_what_is_paid_just_after_a_death_on_the_last_tick_counts():
+def test_what_is_rewarded_just_after_a_death_on_the_last_tick_counts():
     script = Script().play({0: START, 1: START}, {0: ("dies", 0, 0), 1: ("dies", 0, 1)})
     assert script.frames()[-1] == (1, 1, [])
 
@@ -113,7 +113,7 @@ def test_members_that_decide_on_different_ticks_and_join():
 
 
 @pytest.mark.parametrize(("ticks", "duration"), [([{0: START, 1: START}], 1), ([{0: START}, {1: START}], 0.5)])
-def test_curiosity_pays_a_team_by_the_time_that_passes(ticks, duration):
+def test_curiosity_rewards_a_team_by_the_time_that_passes(ticks, duration):
     agent = Script(rnd={}, n_step=1).play({0: START, 1: START}, *ticks * 5).agent
     agent.end_lives([0, 1])
     agent.buffer.sampler.members.bonus = lambda sensors, learn: np.full(len(sensors[0]), 3, np.float32)

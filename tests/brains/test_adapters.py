@@ -122,10 +122,10 @@ def test_nested_observations_become_sensors_that_are_copies():
         ((4, 9, 12, 3), np.uint8, 255, (1, 5, 4, 2), (12, 9, 12), (5, 5, 4)),
     ],
 )
-def test_pictures_become_cameras(shape, dtype, high, lit, camera, pixel):
-    picture = np.zeros(shape, dtype)
-    picture[lit] = high
-    spec, rows = first_rows(Probe(spaces.Box(0, high, shape, dtype), observation=picture))
+def test_images_become_cameras(shape, dtype, high, lit, camera, pixel):
+    image = np.zeros(shape, dtype)
+    image[lit] = high
+    spec, rows = first_rows(Probe(spaces.Box(0, high, shape, dtype), observation=image))
     assert spec.sensors == (Sensor("observation", camera, "camera"),)
     assert rows.sensors[0].dtype == np.uint8
     assert rows.sensors[0][0][pixel] == rows.sensors[0].sum() == 255
@@ -273,9 +273,9 @@ def test_a_mask_that_forbids_everything_is_named_once_unless_the_game_is_over(ca
 )
 def test_values_that_disagree_with_their_space_are_reported_once(high, dtype, dark, bright, steps, seen, caplog):
     gc.collect()  # the cameras of earlier cases have spoken
-    picture = np.full((40, 40, 1), dark)
-    picture[:, :6] = bright
-    copies = [open_env(Probe(spaces.Box(0, high, picture.shape, dtype), observation=picture)) for _ in range(2)]
+    image = np.full((40, 40, 1), dark)
+    image[:, :6] = bright
+    copies = [open_env(Probe(spaces.Box(0, high, image.shape, dtype), observation=image)) for _ in range(2)]
     for env in copies * steps:
         env.step({"Probe": np.array([[0]])})
     expected = f"'observation' of 'Probe' is declared as 0 to {high} ({np.dtype(dtype)}), but shows {seen}."

@@ -20,28 +20,28 @@ from brains.steps import Action, Experience, States
 from tests.support.scripted import Echo, Scripted, echoes, lockstep, spec_of
 
 
-def play(envs, brain_set, episodes=1, restarts=0, step_agents=default_step_agents_fn, **rules):
-    """Returns the results and the lives."""
+def play(envs, brain_set, rounds=1, restarts=0, step_agents=default_step_agents_fn, **rules):
+    """Returns the results and the episodes."""
     copies = EnvPool(
         envs if callable(envs) else lambda copy, _: envs[copy], 1 if callable(envs) else len(envs), restarts
     )
-    results, lives = [], []
-    for step in Loop(copies).play(brain_set, Rules(**rules), episodes):
+    results, episodes = [], []
+    for step in Loop(copies).play(brain_set, Rules(**rules), rounds):
         step.teach(brain_set, step_agents)
         results += step.results
-        lives += step.lives
+        episodes += step.episodes
     copies.close()
-    return results, lives
+    return results, episodes
 
 
 @st.composite
 def games(draw):
-    """A script, and for each mark the body that it belongs to."""
+    """A script, and for each mark the agent that it belongs to."""
     marks, new_ids, owner = itertools.count(1), itertools.count(100), {}
     script = [{"A": [], "B": []} for _ in range(draw(st.integers(2, 12)))]
     for name in "AB":
         changing = draw(st.booleans())
-        # Where ids change, a body that is missing as another ends cannot be told from that one's next life.
+        # Where ids change, an agent that is missing as another ends cannot be told from that one's next episode.
         starts = st.just(draw(st.integers(0, 3)))
         for body in range(draw(st.integers(1, 3))):
             start, ident, is_open = draw(starts), body, False
@@ -63,7 +63,10 @@ def games(draw):
 
 
 def naive_episode(script, owner, criteria, max_t):
-    """The rules read plainly, body by body. Returns t, by body its score, the steps, and how many lives were cut."""
+    """The rules read plainly, agent by agent.
+
+    Returns t, by agent its score, the steps, and how many episodes were cut.
+    """
     pending, scores, finished, counts, steps = {}, {}, set(), Counter(), []
     for tick in script:
         arrived = []
@@ -102,23 +105,23 @@ def naive_episode(script, owner, criteria, max_t):
 def test_episodes_equal_a_naive_twin(copies, criteria, max_t, own_accumulation):
     brain_set, envs = echoes("A", "B"), [Scripted(script) for script, _ in copies]
     rules = {"accumulate_rewards": lambda rewards: rewards} if own_accumulation else {}
-    results, lives = play(envs, brain_set, len(envs), end_episode=criteria, max_t=max_t, **rules)
-    assert sorted(result.copy for result in results) == list(range(len(envs)))
+    results, episodes = play(envs, brain_set, len(envs), end_round=criteria, max_t=max_t, **rules)
+    assert sorted(result.instance for result in results) == list(range(len(envs)))
     for result in results:
-        t, scores, steps, cut = naive_episode(*copies[result.copy], criteria, max_t)
+        t, scores, steps, cut = naive_episode(*copies[result.instance], criteria, max_t)
         assert result.t == t
         means = []
         for name in "AB":
             agent = brain_set[name].agents[0]
-            got = [step for step in agent.steps() if step[0] % len(envs) == result.copy]
+            got = [step for step in agent.steps() if step[0] % len(envs) == result.instance]
             expected = [step for step in steps if step[0][0] == name]
             assert [step[1:] for step in got] == [tuple(step[1:]) for step in expected]
             pairs = {(mine[0], theirs[0]) for mine, theirs in zip(got, expected, strict=True)}
-            assert len(pairs) == len(dict(pairs)) == len({body for _, body in pairs})  # one slot for each body
-            assert sum(slot % len(envs) == result.copy for slot in agent.cut) == cut[name]
+            assert len(pairs) == len(dict(pairs)) == len({body for _, body in pairs})  # one slot for each agent
+            assert sum(slot % len(envs) == result.instance for slot in agent.cut) == cut[name]
             own = sorted(score for body, score in scores.items() if body[0] == name)
-            scored = [life for life in lives if life.scored and life.slot % len(envs) == result.copy]
-            assert sorted(life.score for life in scored if life.brain == name) == own
+            scored = [episode for episode in episodes if episode.scored and episode.slot % len(envs) == result.instance]
+            assert sorted(episode.score for episode in scored if episode.brain == name) == own
             means += [np.mean(own)] * bool(expected if own_accumulation else own) if own else []
         assert result.score == pytest.approx(np.mean(means) if means else 0)
     assert all(mark == action for env in envs for _, mark, action in env.played)
@@ -162,20 +165,22 @@ def test_an_experience_takes_the_extras_of_its_action():
     assert experience.take([2, 0]).extras["marks"].tolist() == [[3], [1]]
 
 
-def test_flags_latch_and_only_first_lives_are_scored():
+def test_flags_latch_and_only_first_episodes_are_scored():
     seen, brain_set = [], echoes("A", "B")
     env = Scripted(lockstep(A=[2, 5], B=[3]))
-    (result,), lives = play([env], brain_set, end_episode=lambda flags: seen.append(flags) or all(flags))
+    (result,), episodes = play([env], brain_set, end_round=lambda flags: seen.append(flags) or all(flags))
     assert ["".join(str(int(flag)) for flag in flags) for flags in seen] == ["000", "100", "101", "101", "111"]
     assert (result.t, result.score, result.hit_max_t) == (5, ((2 + 10) / 2 + 3) / 2, False)
-    assert [(life.slot, life.length) for life in lives if life.brain == "A" and not life.scored] == [(0, 2)]
-    assert len(brain_set["A"].agents[0].steps()) == 10  # later lives still train
+    assert [(episode.slot, episode.length) for episode in episodes if episode.brain == "A" and not episode.scored] == [
+        (0, 2)
+    ]
+    assert len(brain_set["A"].agents[0].steps()) == 10  # later episodes still train
 
 
-def test_max_t_truncates_the_open_lives():
+def test_max_t_truncates_the_open_episodes():
     brain_set = echoes("A")
     (result,), _ = play([Scripted(lockstep(A=[3, 9]))], brain_set, max_t=3)
-    assert (result.hit_max_t, result.cut_lives) == (True, 1)
+    assert (result.hit_max_t, result.cut_episodes) == (True, 1)
     assert brain_set["A"].agents[0].steps()[-2:] == [(0, 20, 20, 1, 35, True, False), (1, 21, 21, 2, 31, True, True)]
 
 
@@ -186,7 +191,7 @@ def test_an_own_accumulation_follows_slots_that_join_out_of_order():
 
     env, brain_set, sums = Scripted(script(0, 1)), echoes("A"), []
     loop = Loop(EnvPool(lambda *_: env))
-    rules = Rules(accumulate_rewards=lambda r: 2 * r, score_episode=lambda s: sums.append(s["A"].tolist()) or 0)
+    rules = Rules(accumulate_rewards=lambda r: 2 * r, score_round=lambda s: sums.append(s["A"].tolist()) or 0)
     list(loop.play(brain_set, rules, 1))
     env.script = script(1, 0)
     list(loop.play(brain_set, rules, 1))
@@ -206,11 +211,11 @@ def test_a_factory_makes_the_brain_of_a_late_behaviour():
 
 def test_an_unclaimed_behaviour_is_reported_once_and_acts_randomly(caplog):
     env = Scripted(late_script(), late=True)
-    results, lives = play([env], echoes("A"), episodes=2)
+    results, episodes = play([env], echoes("A"), rounds=2)
     assert caplog.text.count("No brain claims behaviour 'Late'") == 1
     assert len({action for name, mark, action in env.played if name == "Late" and action != mark}) > 4
     assert [result.score for result in results] == [6, 6]
-    assert {life.brain for life in lives} == {"A"}
+    assert {episode.brain for episode in episodes} == {"A"}
 
 
 def test_a_brain_for_no_behaviour_is_refused():
@@ -218,28 +223,28 @@ def test_a_brain_for_no_behaviour_is_refused():
         play([Scripted(lockstep(Fish=[2]))], echoes("Fsh"))
 
 
-def test_each_slot_may_have_its_own_agent_in_every_copy():
+def test_each_slot_may_have_its_own_agent_in_every_instance():
     agents = [Echo(), Echo()]
     envs = [Scripted(lockstep(A=[3, 3])) for _ in range(2)]
-    play(envs, BrainSet([Brain("A", agents)]), episodes=2)
+    play(envs, BrainSet([Brain("A", agents)]), rounds=2)
     for body, agent in enumerate(agents):
         assert [len(batch) for batch in agent.batches] == [2, 2, 2]
         assert {step[3] for step in agent.steps()} == {body + 1}
     assert all(mark == action for env in envs for _, mark, action in env.played)
-    with pytest.raises(UserError, match="2 agents for at least 3 bodies"):
+    with pytest.raises(UserError, match="2 Agent objects for at least 3 agents"):
         play([Scripted(lockstep(A=[3, 3, 3]))], BrainSet([Brain("A", agents)]))
 
 
-def test_copies_share_one_forward_pass_and_have_fixed_shares():
+def test_instances_share_one_forward_pass_and_have_fixed_shares():
     brain_set, envs = echoes("A"), [Scripted(lockstep(A=[length] * 2)) for length in (1, 8, 8)]
-    results, _ = play(envs, brain_set, episodes=7)
-    assert Counter(result.copy for result in results) == {0: 3, 1: 2, 2: 2}  # not most from the quick one
+    results, _ = play(envs, brain_set, rounds=7)
+    assert Counter(result.instance for result in results) == {0: 3, 1: 2, 2: 2}  # not most from the quick one
     batches = brain_set["A"].agents[0].batches
     assert batches[0].slots == [0, 3, 1, 4, 2, 5]
     assert len(batches) == 16
 
 
-def test_a_slow_copy_holds_up_no_other():
+def test_a_slow_instance_holds_up_no_other():
     quick_is_done = threading.Event()
 
     class Slow(Scripted):
@@ -257,7 +262,7 @@ def test_a_slow_copy_holds_up_no_other():
                 quick_is_done.set()
             return super().step(actions)
 
-    results, _ = play([Slow(lockstep(A=[10])), Quick(lockstep(A=[10]))], echoes("A"), episodes=2)
+    results, _ = play([Slow(lockstep(A=[10])), Quick(lockstep(A=[10]))], echoes("A"), rounds=2)
     assert [result.score for result in results] == [10, 10]
 
 
@@ -268,7 +273,7 @@ class Crashing(Scripted):
         return super().step(actions)
 
 
-def test_a_crashed_copy_is_restarted_and_its_lives_are_cut():
+def test_a_crashed_instance_is_restarted_and_its_episodes_are_cut():
     brain_set = echoes("A")
     results, _ = play(lambda _, launch: (Crashing, Scripted)[launch](lockstep(A=[4])), brain_set, restarts=1)
     agent = brain_set["A"].agents[0]
@@ -299,14 +304,14 @@ def test_huge_finite_values_pass():
 
 
 def test_actions_of_the_wrong_shape_are_named():
-    with pytest.raises(UserError, match=r"'A' got actions of shape \[3\] for 2 waiting bodies"):
+    with pytest.raises(UserError, match=r"'A' got actions of shape \[3\] for 2 waiting agents"):
         play([Scripted(lockstep(A=[2, 2]))], echoes("A"), preprocess_actions=lambda _: {"A": [0, 0, 0]})
 
 
-def test_ctrl_c_while_copies_start_closes_them_once_they_are_up(monkeypatch):
+def test_ctrl_c_while_instances_start_closes_them_once_they_are_up(monkeypatch):
     meeting, closed = threading.Barrier(2, timeout=30), queue.SimpleQueue()
 
-    def open_copy(copy, _):
+    def open_instance(copy, _):
         for _ in range(2 * copy):  # until the interrupt, and then until the pool has given up
             meeting.wait()
         return SimpleNamespace(external=True, close=lambda: closed.put(copy))
@@ -317,20 +322,20 @@ def test_ctrl_c_while_copies_start_closes_them_once_they_are_up(monkeypatch):
 
     monkeypatch.setattr("brains.envs.pool.wait", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        EnvPool(open_copy, 2)
+        EnvPool(open_instance, 2)
     meeting.wait()
     assert [closed.get(timeout=30) for _ in range(2)] == [0, 1]
 
 
-def test_a_resting_copy_that_comes_up_after_the_pool_was_closed_is_closed():
+def test_a_resting_instance_that_comes_up_after_the_pool_was_closed_is_closed():
     events = []
 
-    def open_copy(*_):
+    def open_instance(*_):
         if number := len(events):
             pool.close()
         return SimpleNamespace(external=True, specs={}, close=lambda: events.append(number), reset=events.append)
 
-    pool = EnvPool(open_copy)
+    pool = EnvPool(open_instance)
     pool.rest()
     pool.exchange({0: True})
     assert events == [0, 0, 1]

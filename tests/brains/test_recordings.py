@@ -14,7 +14,7 @@ from google.protobuf.internal.encoder import _VarintBytes
 from PIL import Image
 
 from brains import UserError
-from brains.recordings import Trajectory, describe_recordings, lives_for, read_recordings
+from brains.recordings import Trajectory, describe_recordings, episodes_for, read_recordings
 from brains.recordings.demo import Header, Parameters, Record
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from tests.support.records import arrays_of
@@ -27,13 +27,16 @@ def delimited(message):
     return _VarintBytes(message.ByteSize()) + message.SerializeToString()
 
 
-def demo(name="Cue?team=0", lives=CUES, closed=True, branches=(4,), more=()):
-    """As ML-Agents 3.0.0 records a body that plays what it sees, and is paid its choice. The last life stays open."""
+def demo(name="Cue?team=0", played=CUES, closed=True, branches=(4,), more=()):
+    """As ML-Agents 3.0.0 records an agent that plays what it sees, and earns its choice.
+
+    The last episode stays open.
+    """
     records = []
-    for number, life in enumerate(lives):
-        for age, cue in enumerate(life):
-            choice, level = life[age - 1] if age else (0, 0)
-            done = age == len(life) - 1 and number < len(lives) - 1
+    for number, episode in enumerate(played):
+        for age, cue in enumerate(episode):
+            choice, level = episode[age - 1] if age else (0, 0)
+            done = age == len(episode) - 1 and number < len(played) - 1
             agent = {"reward": choice, "done": done, "max_step_reached": done and number == 1}
             agent |= {"action_mask": [cue[0] == 1, False, False, False]}
             agent["observations"] = [{"name": "cue", "shape": [2], "float_data": {"data": cue}}, *more]
@@ -57,20 +60,20 @@ def read(tmp_path):
 def test_an_action_and_its_reward_belong_to_the_record_before(read):
     recording = read(demo())
     assert (recording.spec, recording.note) == (SPEC, "")
-    assert [life.sensors[0].tolist() for life in recording.lives] == CUES
-    assert [life.actions.tolist() for life in recording.lives] == [life[:-1] for life in CUES]
-    assert [life.rewards.tolist() for life in recording.lives] == [[1, 2], [3, 0, 2], [2]]
-    assert [life.terminated for life in recording.lives] == [True, False, False]
-    assert recording.lives[0].masks[:, 0].tolist() == [False, True, True]
+    assert [episode.sensors[0].tolist() for episode in recording.episodes] == CUES
+    assert [episode.actions.tolist() for episode in recording.episodes] == [episode[:-1] for episode in CUES]
+    assert [episode.rewards.tolist() for episode in recording.episodes] == [[1, 2], [3, 0, 2], [2]]
+    assert [episode.terminated for episode in recording.episodes] == [True, False, False]
+    assert recording.episodes[0].masks[:, 0].tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize(
-    ("data", "lives"), [(demo()[:-10], 2), (demo()[:-140], 1), (demo(closed=False) + bytes(99), 2)]
+    ("data", "count"), [(demo()[:-10], 2), (demo()[:-140], 1), (demo(closed=False) + bytes(99), 2)]
 )
-def test_a_cut_file_gives_its_whole_lives_with_a_note(read, caplog, data, lives):
-    whole = lives_for(SPEC, [read(data).path])
-    assert [life.sensors[0].tolist() for life in whole] == CUES[:lives]
-    assert f"cut off, or was never closed. Its {lives} whole episodes" in caplog.text
+def test_a_cut_file_gives_its_whole_episodes_with_a_note(read, caplog, data, count):
+    whole = episodes_for(SPEC, [read(data).path])
+    assert [episode.sensors[0].tolist() for episode in whole] == CUES[:count]
+    assert f"cut off, or was never closed. Its {count} whole episodes" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -80,12 +83,12 @@ def test_a_cut_file_gives_its_whole_lives_with_a_note(read, caplog, data, lives)
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n", "Git LFS pointer"),
         (b"behaviors:\n  Cue: {}\n" * 9, "neither a .demo"),
         (demo()[:120], "before its first episode ends"),
-        (demo(lives=[]), "holds no step"),
+        (demo(played=[]), "holds no step"),
         (demo(branches=[2]), "plays 2 in branch 0, whose choices are 0 to 1"),
         (demo(branches=[4, 4]), "does not fit the actions that it declares"),
         (demo(branches=[2**31 - 1]), "1 to 4,096 choices"),
         (demo(more=[{"shape": [2**20, 2**20]}]), "GiB of memory"),
-        (demo(lives=[[[0, 0], [np.nan, 0]]]), "NaN or an infinite value in sensor cue"),
+        (demo(played=[[[0, 0], [np.nan, 0]]]), "NaN or an infinite value in sensor cue"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -109,7 +112,7 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(read, data, cause):
 )
 def test_a_misfit_names_the_sensor_or_branch(read, sensors, actions, named):
     with pytest.raises(UserError, match=named):
-        lives_for(BrainSpec("Other", sensors, actions), [read(demo()).path])
+        episodes_for(BrainSpec("Other", sensors, actions), [read(demo()).path])
 
 
 def test_a_folder_gives_each_brain_its_own_files_once(tmp_path):
@@ -118,16 +121,16 @@ def test_a_folder_gives_each_brain_its_own_files_once(tmp_path):
     files = {"a.demo": demo(), "b.DEMO": demo(), "c.demo": demo("Other?team=1"), "a.demo.meta": b"x", "._a.demo": b"x"}
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
-    assert len(lives_for(SPEC, [tmp_path, tmp_path / "a.demo"])) == 6
+    assert len(episodes_for(SPEC, [tmp_path, tmp_path / "a.demo"])) == 6
     with pytest.raises(UserError, match="no recording of 'Third', but of several others: Cue, Other"):
-        lives_for(BrainSpec("Third", SPEC.sensors, SPEC.actions), [tmp_path])
+        episodes_for(BrainSpec("Third", SPEC.sensors, SPEC.actions), [tmp_path])
 
 
-@pytest.mark.parametrize("take", [b"", demo(lives=[]), demo()[:120]], ids=["no byte", "no step", "cut off"])
+@pytest.mark.parametrize("take", [b"", demo(played=[]), demo()[:120]], ids=["no byte", "no step", "cut off"])
 def test_an_empty_take_is_left_out_with_a_note(tmp_path, caplog, take):
     (tmp_path / "a.demo").write_bytes(take)
     (tmp_path / "b.demo").write_bytes(demo())
-    assert len(lives_for(SPEC, [tmp_path])) == len(lives_for(SPEC, sorted(tmp_path.iterdir()))) == 3
+    assert len(episodes_for(SPEC, [tmp_path])) == len(episodes_for(SPEC, sorted(tmp_path.iterdir()))) == 3
     assert caplog.text.count(f"Left out: {tmp_path / 'a.demo'}") == 2
 
 
@@ -139,22 +142,22 @@ def test_a_damaged_file_stops_training_and_is_described_beside_the_others(tmp_pa
     damaged, whole = describe_recordings(tmp_path)
     assert "Git LFS" in damaged["problem"] and (whole["steps"], whole["ranges"]) == (6, [(-1, 1)])
     with pytest.raises(UserError, match="Git LFS"):
-        lives_for(SPEC, [tmp_path])
+        episodes_for(SPEC, [tmp_path])
 
 
 def test_a_take_without_actions_is_left_out_with_a_note(tmp_path, caplog):
-    (tmp_path / "idle.demo").write_bytes(demo(lives=[[[0, 0]] * 5]))
-    (tmp_path / "steady.demo").write_bytes(demo(lives=[[[2, 0]] * 4]))
-    [episode] = lives_for(SPEC, [tmp_path])
+    (tmp_path / "idle.demo").write_bytes(demo(played=[[[0, 0]] * 5]))
+    (tmp_path / "steady.demo").write_bytes(demo(played=[[[2, 0]] * 4]))
+    [episode] = episodes_for(SPEC, [tmp_path])
     assert episode.actions.tolist() == [[2, 0]] * 3
     assert "idle.demo: Its actions never vary from 0, so it is left out" in caplog.text
     assert "steady.demo: Its actions never vary, so it teaches" in caplog.text
 
 
 def test_actions_beyond_their_range_are_clipped_with_a_note(read, caplog):
-    lives_for(SPEC, [read(demo()).path])
+    episodes_for(SPEC, [read(demo()).path])
     assert not caplog.text
-    [episode] = lives_for(SPEC, [read(demo(lives=[[[3, 8], [1, -2.5], [2, 0.5], [0, 0]]])).path])
+    [episode] = episodes_for(SPEC, [read(demo(played=[[[3, 8], [1, -2.5], [2, 0.5], [0, 0]]])).path])
     assert episode.actions.tolist() == [[3, 1], [1, -1], [2, 0.5]]
     assert "Continuous action 0 runs from -2.5 to 8, and a model plays only -1 to 1" in caplog.text
 
@@ -186,17 +189,17 @@ def test_uncompressed_images_are_read_in_the_order_in_which_they_were_written(re
     image = images()[name]
     recording = read(with_image(image, image.transpose(axes)))
     assert not recording.note
-    assert all((episode.sensors[1] == image).all() for episode in recording.lives)
+    assert all((episode.sensors[1] == image).all() for episode in recording.episodes)
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)], ids=["channels first", "channels last"])
 def test_images_of_floats_keep_their_values_and_reach_a_brain_in_its_own_type(read, axes):
     ball = images()["ball"]
     counts = 255 * (ball - 99)
-    assert (read(with_image(counts, counts.transpose(axes), "counts")).lives[0].sensors[1] == ball - 99).all()
+    assert (read(with_image(counts, counts.transpose(axes), "counts")).episodes[0].sensors[1] == ball - 99).all()
     path = read(with_image(ball, ball.transpose(axes), "eye")).path
     sends_png = replace(SPEC, sensors=(*SPEC.sensors, Sensor("eye", ball.shape, "camera")))
-    seen = lives_for(sends_png, [path])[0].sensors[1]
+    seen = episodes_for(sends_png, [path])[0].sensors[1]
     assert seen.dtype == np.uint8 and (seen == ball).all()
 
 
@@ -204,7 +207,7 @@ def test_images_that_do_not_show_their_order_get_a_note(read):
     image = np.zeros((2, 9, 9))
     image[0, 2, 2] = 255
     recording = read(with_image(image, image.transpose(1, 2, 0)))
-    assert "'CameraSensor' is uncompressed" in recording.note and (recording.lives[0].sensors[1] == image).all()
+    assert "'CameraSensor' is uncompressed" in recording.note and (recording.episodes[0].sensors[1] == image).all()
 
 
 @pytest.mark.parametrize(("name", "gain", "seen"), [("G-OneHot", 1, 255), ("G-OneHot", 1 / 3, 85), ("eye", 1, 85)])
@@ -215,16 +218,16 @@ def test_a_grid_that_an_earlier_release_recorded_at_a_third_is_seen_as_the_brain
         Trajectory((grids,), None, np.eye(2, 1), np.ones(2), True),
     )
     np.savez(tmp_path / "a.npz", **arrays_of(spec, [episode]))
-    [found] = lives_for(replace(spec, sensors=(replace(grid, gain=gain),)), [tmp_path])
+    [found] = episodes_for(replace(spec, sensors=(replace(grid, gain=gain),)), [tmp_path])
     assert (found.sensors[0] == seen).all()
 
 
-def test_interleaved_lives_of_a_record_come_apart(read, tmp_path):
-    lives = read(demo()).lives
-    arrays, order = arrays_of(SPEC, lives), [0, 2, 5, 3, 1, 4]
+def test_interleaved_episodes_of_a_record_come_apart(read, tmp_path):
+    episodes = read(demo()).episodes
+    arrays, order = arrays_of(SPEC, episodes), [0, 2, 5, 3, 1, 4]
     rows = {key: array[order] for key, array in arrays.items() if array.shape[:1] == (6,)}
     np.savez(tmp_path / "a.npz", **arrays | rows)
-    np.testing.assert_equal(read_recordings(tmp_path / "a.npz")[0].lives, lives)
+    np.testing.assert_equal(read_recordings(tmp_path / "a.npz")[0].episodes, episodes)
     np.savez(tmp_path / "a.npz", **arrays | {"format_version": np.array(2)})
     with pytest.raises(UserError, match="Upgrade the trainer"):
         read_recordings(tmp_path / "a.npz")
@@ -232,19 +235,19 @@ def test_interleaved_lives_of_a_record_come_apart(read, tmp_path):
 
 def test_unitys_oldest_files_hold_each_action_in_its_own_record(data_dir):
     [recording] = read_recordings(data_dir / "demos" / "ExpertBasic.demo")
-    for life in recording.lives[:-1]:  # each walks right from cell 10, and is paid for its last step
-        assert life.sensors[0][:-1].argmax(axis=1).tolist() == list(range(10, 17))
-        assert life.terminated and (life.actions == 2).all() and life.rewards.argmax() == 6
+    for episode in recording.episodes[:-1]:  # each walks right from cell 10, and is rewarded for its last step
+        assert episode.sensors[0][:-1].argmax(axis=1).tolist() == list(range(10, 17))
+        assert episode.terminated and (episode.actions == 2).all() and episode.rewards.argmax() == 6
 
 
-def test_the_body_in_unitys_grid_moves_as_its_actions_say(data_dir):
+def test_the_agent_in_unitys_grid_moves_as_its_actions_say(data_dir):
     [recording] = read_recordings(data_dir / "demos" / "ExpertGridWorld.demo")
     moves = Counter()
-    for life in recording.lives:
-        pixels = life.sensors[0][:-1, 2].astype(int) - life.sensors[0][:-1, 0]  # the body is blue
+    for episode in recording.episodes:
+        pixels = episode.sensors[0][:-1, 2].astype(int) - episode.sensors[0][:-1, 0]  # the agent is blue
         places = np.array([np.argwhere(each > each.max() / 2).mean(axis=0) for each in pixels])
         steps = np.rint(np.diff(places, axis=0) / 13).astype(int).tolist()
-        moves.update((int(action), *step) for action, step in zip(life.actions[:, 0], steps, strict=False))
+        moves.update((int(action), *step) for action, step in zip(episode.actions[:, 0], steps, strict=False))
     assert set(moves) == {(1, -1, 0), (2, 1, 0), (3, 0, -1), (4, 0, 1)}
 
 
@@ -253,12 +256,12 @@ def fuzz(count):
 
     import psutil
 
-    rng, outcomes, picture = random.Random(0), Counter(), io.BytesIO()
-    Image.new("RGB", (3, 2)).save(picture, "PNG")
-    plain = demo(more=[{"shape": [2, 3, 3], "compression_type": 1, "compressed_data": picture.getvalue()}])
+    rng, outcomes, image = random.Random(0), Counter(), io.BytesIO()
+    Image.new("RGB", (3, 2)).save(image, "PNG")
+    plain = demo(more=[{"shape": [2, 3, 3], "compression_type": 1, "compressed_data": image.getvalue()}])
     Path("odd").write_bytes(plain)
     [recording] = read_recordings("odd")
-    np.savez_compressed("good.npz", **arrays_of(recording.spec, recording.lives))
+    np.savez_compressed("good.npz", **arrays_of(recording.spec, recording.episodes))
     with zipfile.ZipFile("good.npz") as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
 

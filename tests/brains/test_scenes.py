@@ -16,8 +16,11 @@ def scene(name, *keywords, seed=0):
 
 
 def play(env, ticks, policy=lambda name, sensors, random: random):
-    """By behaviour, each finished life as (score, decisions, status, team). The policy may keep the random actions."""
-    rng, lives, running = np.random.default_rng(0), {name: [] for name in env.specs}, {}
+    """By behaviour, each finished episode as (score, decisions, status, team).
+
+    The policy may keep the random actions.
+    """
+    rng, episodes, running = np.random.default_rng(0), {name: [] for name in env.specs}, {}
     tick = env.reset()
     for _ in range(ticks):
         actions = {}
@@ -28,7 +31,7 @@ def play(env, ticks, policy=lambda name, sensors, random: random):
                 if status == DECIDES:
                     running[name, body] = score + reward, decisions + 1
                 else:
-                    lives[name].append((score + reward, decisions, status, rows.teams[row] if rows.teams else 0))
+                    episodes[name].append((score + reward, decisions, status, rows.teams[row] if rows.teams else 0))
             deciding = np.equal(rows.status, DECIDES)
             masks = None if rows.masks is None else rows.masks[deciding]
             random = env.specs[name].actions.random(rng, deciding.sum(), masks)
@@ -36,7 +39,7 @@ def play(env, ticks, policy=lambda name, sensors, random: random):
             chosen = policy(name, [array[deciding] for array in rows.sensors], random)
             actions[name] = np.reshape(chosen, (len(random), -1))
         tick = env.step(actions)
-    return {name: np.array(finished) for name, finished in lives.items()}
+    return {name: np.array(finished) for name, finished in episodes.items()}
 
 
 @pytest.mark.parametrize("name", SCENES)
@@ -50,10 +53,10 @@ def test_a_scene_keeps_the_contract(name):
         seen.append(sensors[0].sum())
         return random
 
-    assert all(len(lives) >= env.arenas for lives in play(env, 106, watch).values())
-    picture = env.render()
-    assert (picture.dtype, picture.shape[2]) == (np.uint8, 3)
-    assert len(np.unique(picture)) > 10
+    assert all(len(episodes) >= env.arenas for episodes in play(env, 106, watch).values())
+    image = env.render()
+    assert (image.dtype, image.shape[2]) == (np.uint8, 3)
+    assert len(np.unique(image)) > 10
     assert scene_defaults(f"builtin:{name}")["behaviors"].keys() == env.specs.keys()
 
     first = list(seen)
@@ -81,7 +84,7 @@ class MirroredPond(pond.Pond):
         return super().directions(shape).conj()
 
 
-def test_the_fish_in_a_mirrored_pond_lives_the_mirrored_life():
+def test_the_fish_in_a_mirrored_pond_plays_the_mirrored_episode():
     plain, mirrored, rng = pond.Pond(seed=3), MirroredPond(seed=3), np.random.default_rng(0)
     reflection = Reflection(Mirror(**plain.mirrors["Fish"]), plain.specs["Fish"])
     ticks, rewards = (plain.reset(), mirrored.reset()), set()
@@ -116,7 +119,9 @@ def hop(sensors):
 
 def test_the_pond_rewards_skill():
     def scores(policy):
-        return {name: lives.mean(axis=0) for name, lives in play(scene("pond", "arenas=128"), 101, policy).items()}
+        return {
+            name: episodes.mean(axis=0) for name, episodes in play(scene("pond", "arenas=128"), 101, policy).items()
+        }
 
     chance = scores(lambda name, sensors, random: random)
     skilled = scores(lambda name, sensors, _: hunt(sensors) if name == "Fish" else hop(sensors))
@@ -136,7 +141,7 @@ def test_the_frogs_masks_forbid_exactly_the_water():
 
 
 @pytest.mark.parametrize("delay", [0, 8, 30])
-def test_memory_pays_for_recalling_the_cue(delay):
+def test_memory_rewards_recalling_the_cue(delay):
     cues = np.zeros(16, int)
 
     def recall(name, sensors, random):
@@ -144,8 +149,8 @@ def test_memory_pays_for_recalling_the_cue(delay):
         cues[:] = np.where(lamps[:, :2].any(axis=1), lamps[:, 1], cues)
         return np.where(lamps[:, 2], cues, random)
 
-    lives = play(scene("memory", f"delay={delay}"), 70, recall)["Recaller"]
-    assert (lives[:, :3] == [1, delay + 2, TERMINATED]).all()
+    episodes = play(scene("memory", f"delay={delay}"), 70, recall)["Recaller"]
+    assert (episodes[:, :3] == [1, delay + 2, TERMINATED]).all()
 
 
 def test_memory_shows_nothing_of_the_cue_or_of_actions_after_the_first_decision():
@@ -155,13 +160,13 @@ def test_memory_shows_nothing_of_the_cue_or_of_actions_after_the_first_decision(
         views.append(sensors[0])
         return sensors[0][:, 1].astype(int)
 
-    lives = play(scene("memory", "arenas=2000"), 11, act_on_the_cue)["Recaller"]
+    episodes = play(scene("memory", "arenas=2000"), 11, act_on_the_cue)["Recaller"]
     assert [len(np.unique(view, axis=0)) for view in views[:10]] == [2] + [1] * 9
-    assert lives[:, 0].mean() == pytest.approx(0.5, abs=0.04)
+    assert episodes[:, 0].mean() == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize(("side", "going_left"), [("left", {1}), ("right", {0}), ("both", {0, 1})])
-def test_sides_pays_for_walking_to_the_food(side, going_left):
+def test_sides_rewards_walking_to_the_food(side, going_left):
     def score(policy):
         return play(scene("sides", f"side={side}", "arenas=1000"), 9, policy)["Forager"][:, 0]
 
@@ -170,25 +175,25 @@ def test_sides_pays_for_walking_to_the_food(side, going_left):
     assert 0.1 < score(lambda name, sensors, random: random).mean() < 0.2
 
 
-def test_sparse_pays_only_those_who_follow_the_whole_corridor():
+def test_sparse_rewards_only_those_who_follow_the_whole_corridor():
     way = np.resize(sparse.WINDING, 27)
-    lives = play(scene("sparse"), 70, lambda name, sensors, _: way[sensors[0].argmax(axis=1)])["Explorer"]
-    assert (lives[:, :3] == [1, 26, TERMINATED]).all()
-    lives = play(scene("sparse", "arenas=2000"), 105)["Explorer"]
-    assert (lives[:, 2] == TERMINATED).mean() < 0.002
-    assert lives[:, 0].mean() == pytest.approx(0.01, abs=0.003)
+    episodes = play(scene("sparse"), 70, lambda name, sensors, _: way[sensors[0].argmax(axis=1)])["Explorer"]
+    assert (episodes[:, :3] == [1, 26, TERMINATED]).all()
+    episodes = play(scene("sparse", "arenas=2000"), 105)["Explorer"]
+    assert (episodes[:, 2] == TERMINATED).mean() < 0.002
+    assert episodes[:, 0].mean() == pytest.approx(0.01, abs=0.003)
     for action in range(4):
-        lives = play(scene("sparse"), 105, lambda *given, a=action: 0 * given[2] + a)["Explorer"]
-        assert lives[:, 0].max() < 0.06
+        episodes = play(scene("sparse"), 105, lambda *given, a=action: 0 * given[2] + a)["Explorer"]
+        assert episodes[:, 0].max() < 0.06
 
 
-def test_reach_pays_18_5_for_going_straight_and_nothing_for_random_play():
-    lives = play(scene("reach"), 41, lambda name, sensors, _: sensors[0] / 0.2)["Hand"]
-    np.testing.assert_allclose(lives[:, :3], [[18.5, 20, TRUNCATED]] * 16, atol=1e-4)
+def test_reach_rewards_18_5_for_going_straight_and_nothing_for_random_play():
+    episodes = play(scene("reach"), 41, lambda name, sensors, _: sensors[0] / 0.2)["Hand"]
+    np.testing.assert_allclose(episodes[:, :3], [[18.5, 20, TRUNCATED]] * 16, atol=1e-4)
     assert -3 < play(scene("reach", "arenas=500"), 21)["Hand"][:, 0].mean() < 0
 
 
-def test_the_hand_with_a_mirrored_target_lives_the_mirrored_life():
+def test_the_hand_with_a_mirrored_target_plays_the_mirrored_episode():
     plain, mirrored, rng = scene("reach"), scene("reach"), np.random.default_rng(0)
     reflection = Reflection(Mirror(**plain.mirrors["Hand"]), plain.specs["Hand"])
     plain.reset(), mirrored.reset()
@@ -216,16 +221,16 @@ def test_in_the_duel_one_policy_beats_random_play_from_either_side(opposed, skil
     def policy(name, sensors, random):
         return np.where(env.teams(name) == skilled_team, defend(sensors[0]), random)
 
-    lives = np.concatenate(list(play(env, 100, policy).values()))
+    episodes = np.concatenate(list(play(env, 100, policy).values()))
     assert list(env.specs) == (["West", "East"] if opposed else ["Player"])
-    assert lives[:, 0].sum() == 0
-    assert (lives[lives[:, 3] == skilled_team, 0] == 1).mean() > 0.95
+    assert episodes[:, 0].sum() == 0
+    assert (episodes[episodes[:, 3] == skilled_team, 0] == 1).mean() > 0.95
 
 
 def test_even_perfect_duellists_seldom_draw():
-    lives = play(scene("duel", "arenas=64"), 250, lambda name, sensors, _: defend(sensors[0]))["Player"]
-    assert (lives[:, 0] == 0).mean() < 0.05
-    assert abs(lives[lives[:, 3] == 0, 0].mean()) < 0.25
+    episodes = play(scene("duel", "arenas=64"), 250, lambda name, sensors, _: defend(sensors[0]))["Player"]
+    assert (episodes[:, 0] == 0).mean() < 0.05
+    assert abs(episodes[episodes[:, 3] == 0, 0].mean()) < 0.25
 
 
 def test_parameters_take_effect_at_each_reset():

@@ -7,8 +7,8 @@ from brains import ActionSpec, BrainSpec, Sensor, States
 from brains.errors import UserError
 
 
-def seen(pictures, shape):
-    return States.of(BrainSpec("A", (Sensor("eye", shape, "camera"),), ActionSpec((2,))), pictures)["eye"]
+def seen(images, shape):
+    return States.of(BrainSpec("A", (Sensor("eye", shape, "camera"),), ActionSpec((2,))), images)["eye"]
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 5), (1, 4, 4), (3, 3, 5)])
@@ -17,10 +17,10 @@ def seen(pictures, shape):
     [np.copy, np.float32, np.ndarray.tolist, lambda x: x.transpose(0, 2, 3, 1), lambda x: x.reshape(len(x), -1)],
     ids=["bytes", "floats up to 255", "lists", "channels last", "flat"],
 )
-def test_pictures_are_the_same_in_each_form(form, shape):
-    pictures = np.random.default_rng(0).integers(256, size=(4, *shape), dtype=np.uint8)
-    np.testing.assert_array_equal(seen(form(pictures), shape), pictures, strict=True)
-    np.testing.assert_array_equal(seen(form(pictures)[0], shape), pictures[:1], strict=True)
+def test_images_are_the_same_in_each_form(form, shape):
+    images = np.random.default_rng(0).integers(256, size=(4, *shape), dtype=np.uint8)
+    np.testing.assert_array_equal(seen(form(images), shape), images, strict=True)
+    np.testing.assert_array_equal(seen(form(images)[0], shape), images[:1], strict=True)
 
 
 def test_a_cube_has_its_channels_first():

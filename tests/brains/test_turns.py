@@ -126,7 +126,7 @@ def test_a_player_gets_all_reward_since_its_last_move(game):
         ({"reset": lambda self, seed: None}, "Set self.agents and self.agent_selection"),
     ],
 )
-def test_slips_in_a_turn_based_game_are_named(changes, message):
+def test_mistakes_in_a_turn_based_game_are_named(changes, message):
     with pytest.raises(UserError, match=message):
         play(type("Slip", (Ring,), changes))
 
@@ -249,7 +249,7 @@ def test_in_training_the_teams_take_turns_to_move_first():
     assert first_movers == [[0], [1], [0], [0], [0]]
 
 
-def test_connect_four_is_a_picture_and_can_be_drawn():
+def test_connect_four_is_an_image_and_can_be_drawn():
     env = open_env("pettingzoo:classic/connect_four-v3", EnvOptions(render=True))
     assert env.specs["player"].sensors == (Sensor("observation", (2, 6, 7), "camera"),)
     env.reset()

@@ -69,7 +69,7 @@ def random_policy():
 
 
 def play(env, policy, steps):
-    """The ticks from the last reset on, and by behaviour the returns of the finished lives."""
+    """The ticks from the last reset on, and by behaviour the returns of the finished episodes."""
     ticks, returns, living = [env.reset() if env._tick.over else env._tick], defaultdict(list), {}
     while True:
         for name, rows in ticks[-1].rows.items():
@@ -105,7 +105,7 @@ def assert_tallied(returns, launch):
         *[(scene, "API-4") for scene in ("api4", "continuous", "camera")],
     ],
 )
-def test_an_expert_earns_the_best_return_in_every_life(start, scene, version):
+def test_an_expert_earns_the_best_return_in_every_episode(start, scene, version):
     env, tally = start(scene, version=version)
     _, returns = play(env, expert, 60)
     assert returns.keys() == BEST[scene].keys()
@@ -193,7 +193,7 @@ def test_teams_that_differ_cannot_share_a_brain(start):
         start("duel", uneven=True)
 
 
-def test_the_memory_scene_pays_for_a_cue_nine_decisions_back(start):
+def test_the_memory_scene_rewards_a_cue_nine_decisions_back(start):
     env, tally = start("memory")
     history = defaultdict(list)
 
@@ -246,8 +246,8 @@ def test_cameras_arrive_as_the_same_bytes_in_every_form(start, caplog, package, 
         expected = np.tile(np.arange(10, 10 + channels)[:, None, None], (1, 20, 24))
         expected[:, top : top + 5, left : left + 8] = 255 - 20 * np.arange(channels)[:, None, None]
         assert np.array_equal(frame, expected)
-    picture = frames[4][[0, 1, 2] if channels == 3 else [-1] * 3].transpose(1, 2, 0)
-    assert np.array_equal(env.render(), picture)
+    image = frames[4][[0, 1, 2] if channels == 3 else [-1] * 3].transpose(1, 2, 0)
+    assert np.array_equal(env.render(), image)
     assert caplog.text.count("declared channels-first") == (package == "4.0.0" and not png)
 
 
@@ -370,7 +370,7 @@ def test_stats_arrive_once_and_a_strange_channel_is_noted_once(start, caplog, ca
     assert capsys.readouterr().out == ""
 
 
-def test_a_2018_build_ends_lives_and_episodes_its_own_way(start):
+def test_a_2018_build_ends_episodes_and_rounds_its_own_way(start):
     env, tally = start("api4")
     assert not env.late_specs
     assert {name: (spec.sensors[0].shape, spec.actions.branches) for name, spec in env.specs.items()} == {

@@ -101,7 +101,7 @@ def test_a_bad_build_gets_its_cure(tmp_path, monkeypatch, typed, message):
         open_unity(tmp_path / typed, EnvOptions())
 
 
-def test_copies_started_at_once_get_their_own_ports_and_outlive_their_threads(tmp_path):
+def test_instances_started_at_once_get_their_own_ports_and_outlive_their_threads(tmp_path):
     build = make_build(tmp_path / "my.apps [1]", "continuous")
     with contextlib.ExitStack() as stack:
         with ThreadPoolExecutor(4) as pool:
@@ -117,7 +117,7 @@ def test_copies_started_at_once_get_their_own_ports_and_outlive_their_threads(tm
     assert all(is_gone(launch.pid) for launch in launches)
 
 
-def test_a_base_port_is_offset_by_the_copy_refused_while_busy_and_free_after(tmp_path):
+def test_a_base_port_is_offset_by_the_instance_refused_while_busy_and_free_after(tmp_path):
     build, port = make_build(tmp_path, "continuous"), free_port()
     with opened(build, base_port=port - 2, copy=2), pytest.raises(UserError, match=f"Port {port} is busy"):
         opened(build, base_port=port)
@@ -152,7 +152,7 @@ def test_the_editor_is_waited_for_and_may_leave(tmp_path, caplog):
                 env.step(ACTIONS)
     with pytest.raises(EnvError, match=f"Editor never connected to port {port}"):
         opened(None, base_port=port, timeout_wait=0.1)
-    with pytest.raises(UserError, match="Editor runs one copy"):
+    with pytest.raises(UserError, match="Editor runs only one instance"):
         opened(None, copy=1)
 
 

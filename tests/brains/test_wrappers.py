@@ -27,9 +27,9 @@ SEEDS = st.integers(0, 10**6)
 
 
 class Crowd(Env):
-    """Bodies that decide on random ticks, with ids that change or stay, and a late behaviour.
+    """Agents that decide on random ticks, with ids that change or stay, and a late behaviour.
 
-    A body sees (its life's number, its age). `log` has each life's actions and rewards.
+    An agent sees (its episode's number, its age). `log` has each episode's actions and rewards.
     """
 
     late_specs = external = True
@@ -45,9 +45,9 @@ class Crowd(Env):
     def step(self, actions):
         assert {name: len(rows) for name, rows in actions.items()} == {n: len(w) for n, w in self.waiting.items()}
         for name, waiting in self.waiting.items():
-            for (life, mask), (action,) in zip(waiting, actions[name], strict=True):
+            for (episode, mask), (action,) in zip(waiting, actions[name], strict=True):
                 assert mask[action]
-                self.log[life]["actions"].append(int(action))
+                self.log[episode]["actions"].append(int(action))
         self.time, self.waiting, rows = self.time + 1, {}, {}
         for name in ["early", "late"][: 1 + (self.time > 3)]:
             self.specs.setdefault(name, BrainSpec(name, (Sensor("self", (2,)),), ActionSpec((3,), masked=self.masked)))
@@ -58,25 +58,25 @@ class Crowd(Env):
 
     def visit(self, name, seat):
         mask = np.arange(3) != (self.rng.integers(3) if self.masked else -1)
-        body, life = self.bodies.get((name, seat), (seat, None))
+        body, episode = self.bodies.get((name, seat), (seat, None))
         reward = 0.0
-        if life is not None:
+        if episode is not None:
             reward = float(self.rng.integers(-2, 3))
-            self.log[life]["rewards"].append(reward)
+            self.log[episode]["rewards"].append(reward)
             if self.rng.random() < 0.15:
-                yield body, TERMINATED, (life, len(self.log[life]["rewards"])), reward, mask
-                body, life, reward = body + 3 * int(self.rng.integers(2)), None, 0.0
-        if life is None:
-            life = len(self.log)
+                yield body, TERMINATED, (episode, len(self.log[episode]["rewards"])), reward, mask
+                body, episode, reward = body + 3 * int(self.rng.integers(2)), None, 0.0
+        if episode is None:
+            episode = len(self.log)
             self.log.append({"actions": [], "rewards": []})
-        self.bodies[name, seat] = body, life
-        self.waiting.setdefault(name, []).append((life, mask))
-        yield body, DECIDES, (life, len(self.log[life]["rewards"])), reward, mask
+        self.bodies[name, seat] = body, episode
+        self.waiting.setdefault(name, []).append((episode, mask))
+        yield body, DECIDES, (episode, len(self.log[episode]["rewards"])), reward, mask
 
 
 def play(env, ticks=60):
-    """Each life as the brain saw it, and the sum of the stats."""
-    rng, lives, living, stats = np.random.default_rng(1), [], {}, 0
+    """Each episode as the brain saw it, and the sum of the stats."""
+    rng, episodes, living, stats = np.random.default_rng(1), [], {}, 0
     tick = env.reset()
     for remaining in reversed(range(ticks)):
         actions = {}
@@ -84,85 +84,88 @@ def play(env, ticks=60):
         for name, rows in tick.rows.items():
             for row, body in enumerate(rows.ids):
                 if (name, body) not in living:
-                    lives.append(living.setdefault((name, body), defaultdict(list, brain=name)))
-                life = living[name, body]
-                life["views"].append(rows.sensors[0][row])
-                life["rewards"].append(rows.rewards[row])
-                life["raw"].append((rows.raw_rewards or rows.rewards)[row])
-                life["status"] = rows.status[row]
+                    episodes.append(living.setdefault((name, body), defaultdict(list, brain=name)))
+                episode = living[name, body]
+                episode["views"].append(rows.sensors[0][row])
+                episode["rewards"].append(rows.rewards[row])
+                episode["raw"].append((rows.raw_rewards or rows.rewards)[row])
+                episode["status"] = rows.status[row]
                 if rows.status[row] == DECIDES:
                     [action] = env.specs[name].actions.random(rng, 1, None if rows.masks is None else rows.masks[[row]])
                     actions.setdefault(name, []).append(action)
-                    life["actions"].append(action[0])
+                    episode["actions"].append(action[0])
                 else:
                     del living[name, body]
         if tick.over:
             living.clear()
         if remaining:
             tick = env.reset() if tick.over else env.step({name: np.array(rows) for name, rows in actions.items()})
-    return lives, stats
+    return episodes, stats
 
 
 def test_clipped_cartpole_learns_from_half_its_length():
-    lives = [life for life in play(wrap(open_env("gym:CartPole-v1"), [RewardClip()]), 100)[0] if life["status"]]
-    assert len(lives) > 1
-    for life in lives:
-        assert sum(life["raw"]) == len(life["actions"]) == 2 * sum(life["rewards"])
+    episodes = [
+        episode for episode in play(wrap(open_env("gym:CartPole-v1"), [RewardClip()]), 100)[0] if episode["status"]
+    ]
+    assert len(episodes) > 1
+    for episode in episodes:
+        assert sum(episode["raw"]) == len(episode["actions"]) == 2 * sum(episode["rewards"])
 
 
 def test_reward_wrappers_apply_in_order_and_to_their_brains_only():
     world = Crowd()
-    lives, _ = play(wrap(world, [RewardScale(10, brains=["late"]), RewardClip(-5, 15)]))
-    assert {life["brain"] for life in lives} == {"early", "late"}
-    for life in lives:
-        assert life["raw"][1:] == world.log[int(life["views"][0][0])]["rewards"]
+    episodes, _ = play(wrap(world, [RewardScale(10, brains=["late"]), RewardClip(-5, 15)]))
+    assert {episode["brain"] for episode in episodes} == {"early", "late"}
+    for episode in episodes:
+        assert episode["raw"][1:] == world.log[int(episode["views"][0][0])]["rewards"]
         assert (
-            life["rewards"] == np.clip(np.multiply(life["raw"], 10 if life["brain"] == "late" else 1), -5, 15).tolist()
+            episode["rewards"]
+            == np.clip(np.multiply(episode["raw"], 10 if episode["brain"] == "late" else 1), -5, 15).tolist()
         )
 
 
 @settings(max_examples=25)
 @given(SEEDS, st.integers(1, 4))
-def test_a_stack_holds_the_last_frames_of_its_own_life(seed, frames):
+def test_a_stack_holds_the_last_frames_of_its_own_episode(seed, frames):
     env = wrap(Crowd(seed), [FrameStack(frames)])
-    for life in play(env, 25)[0] + play(env, 25)[0]:
-        number = life["views"][0][-1, 0]
-        for age, view in enumerate(life["views"]):
+    for episode in play(env, 25)[0] + play(env, 25)[0]:
+        number = episode["views"][0][-1, 0]
+        for age, view in enumerate(episode["views"]):
             assert view.tolist() == [[number, max(age - back, 0)] for back in reversed(range(frames))]
 
 
 @settings(max_examples=25)
 @given(SEEDS, st.integers(1, 4), st.booleans())
-def test_a_repeated_action_is_played_and_paid_in_full(seed, times, masked):
+def test_a_repeated_action_is_played_and_rewarded_in_full(seed, times, masked):
     world = Crowd(seed, masked)
-    lives, stats = play(wrap(world, [RewardScale(2), ActionRepeat(times)]))
+    episodes, stats = play(wrap(world, [RewardScale(2), ActionRepeat(times)]))
     assert stats == world.time
-    for life in lives:
-        log, ages = world.log[int(life["views"][0][0])], [int(view[1]) for view in life["views"]]
+    for episode in episodes:
+        log, ages = world.log[int(episode["views"][0][0])], [int(view[1]) for view in episode["views"]]
         for index, (start, end) in enumerate(zip(ages, ages[1:], strict=False)):  # noqa: RUF007
-            assert log["actions"][start:end] == [life["actions"][index]] * (end - start)
-            assert life["rewards"][index + 1] == 2 * life["raw"][index + 1] == 2 * sum(log["rewards"][start:end])
-            may_stop_early = masked or (life["status"] and end == ages[-1])
+            assert log["actions"][start:end] == [episode["actions"][index]] * (end - start)
+            assert episode["rewards"][index + 1] == 2 * episode["raw"][index + 1] == 2 * sum(log["rewards"][start:end])
+            may_stop_early = masked or (episode["status"] and end == ages[-1])
             assert end - start == times or (may_stop_early and end - start < times)
 
 
 @settings(max_examples=25)
 @given(SEEDS, st.integers(1, 5))
-def test_a_time_limit_splits_lives_and_loses_no_reward(seed, limit):
+def test_a_time_limit_splits_episodes_and_loses_no_reward(seed, limit):
     world = Crowd(seed)
-    lives, _ = play(wrap(world, [RewardScale(2), TimeLimit(limit)]))
+    episodes, _ = play(wrap(world, [RewardScale(2), TimeLimit(limit)]))
     paid = defaultdict(list)
-    for life in lives:
-        assert life["rewards"][0] == life["raw"][0] == 0
-        assert len(life["actions"]) == limit if life["status"] == TRUNCATED else len(life["actions"]) <= limit
-        paid[int(life["views"][0][0])] += life["raw"][1:]
+    for episode in episodes:
+        assert episode["rewards"][0] == episode["raw"][0] == 0
+        assert len(episode["actions"]) == limit if episode["status"] == TRUNCATED else len(episode["actions"]) <= limit
+        paid[int(episode["views"][0][0])] += episode["raw"][1:]
     assert dict(paid) == {number: log["rewards"] for number, log in enumerate(world.log)}
 
 
 def test_a_time_limit_restarts_a_gym_environment():
-    lives, _ = play(wrap(open_env("gym:CartPole-v1"), [ActionRepeat(2), TimeLimit(3)]), 12)
-    assert [(life["status"], sum(life["raw"])) for life in lives] == [(TRUNCATED, 6)] * 3
-    assert all(abs(life["views"][0]).max() <= 0.05 for life in lives)
+    episodes, _ = play(wrap(open_env("gym:CartPole-v1"), [ActionRepeat(2), TimeLimit(3)]), 12)
+    assert [(episode["status"], sum(episode["raw"])) for episode in episodes] == [(TRUNCATED, 6)] * 3
+    assert all(abs(episode["views"][0]).max() <= 0.05 for episode in episodes)
 
 
 class Gallery(Env):
@@ -240,7 +243,7 @@ class Blinkers(Wrapper):
         return actions
 
 
-def test_a_users_wrapper_has_its_own_state_in_each_copy():
+def test_a_users_wrapper_has_its_own_state_in_each_instance():
     [wrapper] = make_wrappers(yaml.safe_load(f"- {__name__}:Blinkers: {{keep: 2}}"))
     for _ in range(2):
         env, chosen = wrap(open_env("gym:CartPole-v1"), [wrapper]), np.zeros((1, 1), int)
@@ -310,7 +313,7 @@ def test_unity_notes():
         ("- frame_stack: {frames: 2.5}", "whole number"),
         ("- frame_stack: {brains: 3}", "list of brain names"),
         ("- nowhere:Thing", r"env_wrappers\[0\]: cannot import"),
-        ("- json:JSONDecoder", "subclass of Wrapper"),
+        ("- json:JSONDecoder", "subclass of this trainer's"),
     ],
 )
 def test_mistakes_name_the_config_key(text, message):
@@ -328,7 +331,7 @@ def test_selected_sensors_keep_their_values_and_their_mirror(settings):
 
 
 class Still(Env):
-    """Shows a number and one picture."""
+    """Shows a number and one image."""
 
     def __init__(self, picture, white=255):
         self.sensors = np.float32([[7]]), np.uint8([picture])

@@ -27,7 +27,7 @@ learners = pytest.mark.parametrize("name", LEARNERS)
 
 
 class Point(Env):
-    """Lives of one step, which pay 0.5 for naming the side of a cue, and 0.5 for pushing towards it."""
+    """Episodes of one step, which give 0.5 for naming the side of a cue, and 0.5 for pushing towards it."""
 
     def __init__(self, sides=(-1, 1), teams=1):
         actions = ActionSpec((2,), ((-1.0, 1.0),))

@@ -84,7 +84,7 @@ def test_wrappers_of_the_config_last_into_evaluation():
     learned, length = (curve("results/run", brain["name"], f"Environment/{tag}")[0][1] for tag in tags)
     assert learned == length / 2
     assert brain["spec"]["sensors"][0]["shape"] == (2, 4)
-    assert json.loads(run("evaluate --checkpoint results/run --json").stdout)["mean"] >= 8  # no life is shorter
+    assert json.loads(run("evaluate --checkpoint results/run --json").stdout)["mean"] >= 8  # no episode is shorter
 
 
 def test_solved_score_zero_counts():
@@ -195,7 +195,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves(tmp_path):
         ("train --env gym:CartPol-v1", "CartPole"),
         ("train --env gim:CartPole-v1", "Did you mean 'gym:'"),
         ("train --env python:nowhere:make", "cannot import"),
-        ("train --env editor --num-envs 2", "one copy only"),
+        ("train --env editor --num-envs 2", "only one instance"),
         ("train --agent dqm", "Did you mean 'dqn'"),
         ("train --agent Fsh=dqn", "Did you mean 'Fish'"),
         ("train --agent nowhere:Agent", "trainer_type: cannot import"),

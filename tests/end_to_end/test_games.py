@@ -21,33 +21,33 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("agent", ["dqn", "apex"])  # the second is evaluated greedily as it trains
-def test_scored_lives_are_ordinary_ones_of_the_tally_and_nothing_resets(agent, tmp_path):
-    build, lives = make_build(tmp_path, "continuous"), []
+def test_scored_episodes_are_ordinary_ones_of_the_tally_and_nothing_resets(agent, tmp_path):
+    build, episodes = make_build(tmp_path, "continuous"), []
     config = {"default_settings": SMALL | {"trainer_type": agent}}
     with Trainer(build, config=config, progress=False) as trainer:
         brain_set = trainer.brain_set
         resets = len(read_tally(build)[0].episodes)
         trainer.train(
-            brain_set, n_episodes=40, episode_reward_accumulation_fn=lambda s: lives.extend(s["Slider"]) or 0.0
+            brain_set, n_episodes=40, episode_reward_accumulation_fn=lambda s: episodes.extend(s["Slider"]) or 0.0
         )
         _, mean = trainer.evaluate(brain_set, 3)
-        evaluated = trainer.evaluation.lives["Slider"]
+        evaluated = trainer.evaluation.scores["Slider"]
     (launch,) = read_tally(build)
     tally = np.array(launch.ordinary["Slider"])
-    assert len(lives) >= 8 * 40 and all(np.abs(tally - score).min() < 1e-6 for score in lives)
+    assert len(episodes) >= 8 * 40 and all(np.abs(tally - score).min() < 1e-6 for score in episodes)
     assert evaluated == pytest.approx(tally[-24:], abs=1e-6) and mean == pytest.approx(np.mean(evaluated))
     assert len(launch.episodes) == resets + 2  # as `train` and `evaluate` start
     assert [value for setting, value in launch.engine if setting == "time_scale"] == [20, 1]
 
 
-def test_behaviours_with_their_own_periods_score_a_life_for_each_body_and_play_no_masked_action(tmp_path):
+def test_behaviours_with_their_own_periods_score_an_episode_for_each_agent_and_play_no_masked_action(tmp_path):
     build = make_build(tmp_path)
     with Trainer(build, config={"default_settings": SMALL}, progress=False) as trainer:
         trainer.train(trainer.brain_set, n_episodes=4)
         trainer.evaluate(trainer.brain_set, 3)
     (launch,) = read_tally(build)
     for name, bodies in {"Walker": 8, "Lifter": 6}.items():
-        scores, tally = trainer.evaluation.lives[name], np.array(launch.ordinary[name])
+        scores, tally = trainer.evaluation.scores[name], np.array(launch.ordinary[name])
         assert len(scores) == 3 * bodies and all(np.abs(tally - score).min() < 1e-6 for score in scores)
     assert (launch.masked_actions, launch.missing_actions) == (0, 0)
 
@@ -72,7 +72,7 @@ def test_a_curriculum_leaves_out_the_groups_reward_and_both_are_logged(tmp_path)
     assert not curve("results/Game", "Walker", "Environment/Group Cumulative Reward")
 
 
-def test_flags_reach_every_copy_and_the_games_stats_reach_tensorboard(tmp_path):
+def test_flags_reach_every_instance_and_the_games_stats_reach_tensorboard(tmp_path):
     build = make_build(tmp_path)
     flags = "--num-envs 2 --num-areas 2 --width 320 --height 200 --quality-level 1 --time-scale 7 --no-graphics"
     run(
@@ -139,7 +139,7 @@ def test_a_lesson_for_no_behaviour_is_an_error():
 
 
 @pytest.mark.parametrize("fault", ["crash_after", "hang_after"])
-def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path):
+def test_a_failed_player_is_restarted_and_no_episode_spans_the_gap(fault, tmp_path):
     build = make_build(tmp_path, "continuous", once=True, **{fault: 111})
     result = run(f"train --steps 1000 --timeout-wait {3 if fault == 'hang_after' else 60} --env", build)
     assert "Starting it again (1 of at most 10)" in result.stderr
@@ -148,8 +148,8 @@ def test_a_failed_player_is_restarted_and_no_life_spans_the_gap(fault, tmp_path)
     replay = latest("results/Game")["brains"][0]["agents"][0]["state"]["replay"]
     starts = np.flatnonzero(replay["previous"] == np.arange(len(replay["previous"])))
     lengths = np.diff([*starts, len(replay["previous"])]) - 1
-    assert lengths.max() == 5  # as every whole life has
-    assert (lengths[:-8] < 4).sum() == 8  # a life after a reset has 4
+    assert lengths.max() == 5  # as every whole episode has
+    assert (lengths[:-8] < 4).sum() == 8  # an episode after a reset has 4
 
 
 def test_past_the_restart_limit_the_run_saves_and_fails(tmp_path):

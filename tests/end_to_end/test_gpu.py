@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.test_gpu import needs_card
+from tests.agents.test_gpu import needs_gpu
 from tests.support.player import make_build
 from tests.support.running import QUICK, latest, plain, run
 
-pytestmark = needs_card
+pytestmark = needs_gpu
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ pytestmark = needs_card
         ("camera", "sac"),
     ],
 )
-def test_a_run_moves_between_the_card_and_the_cpu(scene, agent, tmp_path, monkeypatch):
+def test_a_run_moves_between_the_gpu_and_the_cpu(scene, agent, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     env = scene if ":" in scene else make_build(tmp_path, scene)
     start, weights = f"{QUICK} --agent {agent} --set hyperparameters.save_replay_buffer=true", []

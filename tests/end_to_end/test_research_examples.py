@@ -12,7 +12,7 @@ def test_the_fish_memory_is_plotted_and_the_readout_finds_only_what_is_there(exa
     module = example("fish_memory")
     curves = module.main(steps=100, episodes=1)
     assert Path("fish_memory.png").stat().st_size and curves["its eyes now"][0] > 0.99
-    # Four interleaved lives, in which the memory holds what the eyes saw three steps ago.
+    # Four interleaved episodes, in which the memory holds what the eyes saw three steps ago.
     eyes = np.random.default_rng(0).normal(size=(400, 4, 6, 3, 2))
     memory = np.roll(eyes, 3, axis=0).reshape(1600, -1)
     arrays = {"life": np.tile(range(4), 400), "observations/eyes": eyes.reshape(1600, 6, 3, 2), "memory": memory}

@@ -18,7 +18,7 @@ LINEAR |= {"layer_norm": False, "weight_decay": 0, "averaged_updates": 1, "clip_
 
 def scores(trainer, brain_set, episodes):
     trainer.evaluate(brain_set, episodes)
-    return {name: np.mean(lives) for name, lives in trainer.evaluation.lives.items()}
+    return {name: np.mean(lives) for name, lives in trainer.evaluation.scores.items()}
 
 
 def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keywords):

@@ -43,7 +43,7 @@ def miss(trainer_type, memory, seed=0, steps=12_000):
     with Trainer(lambda: Recall(seed), seed, config={"default_settings": section}, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=steps)
         trainer.evaluate(trainer.brain_set, 30)
-        return -np.mean(trainer.evaluation.lives["Archer"])
+        return -np.mean(trainer.evaluation.scores["Archer"])
 
 
 def test_only_recurrent_sac_hits_a_target_that_it_saw_earlier():

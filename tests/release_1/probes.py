@@ -37,7 +37,7 @@ def only_agent(trainer):
 
 
 def fixed_states(spec, seen):
-    """A life of a few steps for each of a few bodies. `seen` has arrays [steps, bodies, ...]."""
+    """An episode of a few steps for each of a few bodies. `seen` has arrays [steps, bodies, ...]."""
     sensors = [seen[f"obs_{index}"] for index in range(len(spec.sensors))]
     masks = seen.get("action_masks", [None] * len(sensors[0]))
     return [States.of(spec, tuple(each[t] for each in sensors), masks=masks[t], age=t) for t in range(len(masks))]

@@ -103,17 +103,17 @@ def test_a_wrapped_replay_gives_the_same_steps():
 def test_it_resumes_and_so_does_what_that_saves(run):
     then, _ = unpack(run)
     rows, updates = probes.logged(run), then["loaded"]["figures"]["updates"]
-    for number, figures in enumerate(then["resumed"], 1):
+    for number, metrics in enumerate(then["resumed"], 1):
         steps = then["steps"] + number * MORE_STEPS
         now = probes.resume(run, steps)
         assert_holds(now["settings"], in_effect(then["loaded"], run)["settings"])
         assert now["figures"]["updates"] > updates
         updates = now["figures"]["updates"]
-        for name in figures.keys() - {"counts"}:  # new lives are played, so their number may differ a little
-            assert now["figures"][name] == pytest.approx(figures[name], rel=0.05), name
+        for name in metrics.keys() - {"counts"}:  # new episodes are played, so their number may differ a little
+            assert now["figures"][name] == pytest.approx(metrics[name], rel=0.05), name
         assert probes.logged(run)[: len(rows)] == rows
         assert probes.logged(run)[-1]["total_steps"] == pytest.approx(steps, abs=32)
-    with probes.load(run) as trainer:  # the grid is still a dark picture
+    with probes.load(run) as trainer:  # the grid is still a dark image
         assert run != "grid" or np.allclose(probes.first_sight(trainer), then["first_sight"])
 
 

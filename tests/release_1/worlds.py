@@ -13,7 +13,10 @@ BODIES = 4
 
 
 class Mixed(Env):
-    """Two masked branches and two continuous actions. The cue is a step old. Every evaluation sees the same lives."""
+    """Two masked branches and two continuous actions.
+
+    The cue is a step old. Every evaluation sees the same episodes.
+    """
 
     sensors = (Sensor("eyes", (4,)), Sensor("body", (2,)))
     actions = ActionSpec((3, 2), ((-1.0, 1.0), (0.0, 3.0)), masked=True)
@@ -53,7 +56,7 @@ class Mixed(Env):
 
 
 class Camera(Mixed):
-    """Pays for naming the bright half of a picture."""
+    """Rewards naming the bright half of an image."""
 
     sensors = (Sensor("view", (2, 8, 10), "camera"), Sensor("body", (2,)))
     actions = ActionSpec((2,))
@@ -70,7 +73,7 @@ class Camera(Mixed):
 
 
 class Grid(gymnasium.Env):
-    """Cells hold 0 to 3, which release 1 takes for a very dark picture. The actions decide what is seen next."""
+    """Cells hold 0 to 3, which release 1 takes for a very dark image. The actions decide what is seen next."""
 
     observation_space = gymnasium.spaces.Box(0, 3, (7, 7, 1), np.uint8)
     action_space = gymnasium.spaces.Discrete(3)

@@ -102,15 +102,15 @@ def test_its_replay_target_and_optimiser_teach_the_same(run):
 def test_it_resumes_and_so_does_what_that_saves(run):
     then, _ = unpack(run)
     rows, settings, updates = logged(run), probes.configuration(run), then["standing"]["updates"]
-    for number, figures in enumerate(then["resumed"][: 2 if run in RESUMED_TWICE else 1], 1):
+    for number, metrics in enumerate(then["resumed"][: 2 if run in RESUMED_TWICE else 1], 1):
         steps = then["steps"] + number * MORE_STEPS
         now = probes.resume(run, steps)
         assert now["updates"] > updates
         updates = now["updates"]
         # New episodes are played, so these may differ a little. Hastened updates need not go on at their pace.
         for name in ("gamma", "learning_rate", "replay_size", *["updates"] * (run != "sac_hastened")):
-            assert now[name] == pytest.approx(figures[name], rel=1e-6 if name == "gamma" else 0.05), name
-        assert now["epsilon"] == pytest.approx(figures["epsilon"], abs=0.05)
+            assert now[name] == pytest.approx(metrics[name], rel=1e-6 if name == "gamma" else 0.05), name
+        assert now["epsilon"] == pytest.approx(metrics["epsilon"], abs=0.05)
         assert logged(run)[: len(rows)] == rows
         assert logged(run)[-1]["total_steps"] == pytest.approx(steps, abs=32)
     kept = {key: settings[key] for key in ("trainer_type", "team_credit")}

@@ -1,4 +1,4 @@
-"""Feeds agents made-up lives, with no environment."""
+"""Feeds agents made-up episodes, with no environment."""
 
 from dataclasses import dataclass, field
 
@@ -38,7 +38,7 @@ def random_states(spec, rng, slots, ages, rewards=None):
 
 
 @dataclass(eq=False)
-class Life:
+class Episode:
     states: list  # one more than the actions
     actions: list = field(default_factory=list)
     rewards: list = field(default_factory=list)
@@ -46,30 +46,30 @@ class Life:
     terminal: bool = False
 
 
-def live(agent, rng, length, terminal, slot=0, life=None):
-    """A generator that makes one step of a random life for each `next`, so that lives can be interleaved."""
-    life = life or Life([])
-    life.states.append(random_states(agent.spec, rng, [slot], [0]))
+def live(agent, rng, length, terminal, slot=0, episode=None):
+    """A generator that makes one step of a random episode for each `next`, so that episodes can be interleaved."""
+    episode = episode or Episode([])
+    episode.states.append(random_states(agent.spec, rng, [slot], [0]))
     for age in range(1, length + 1):
-        state, reward, last = life.states[-1], float(np.float32(rng.normal())), age == length
+        state, reward, last = episode.states[-1], float(np.float32(rng.normal())), age == length
         action = agent.get_action(state).value
-        life.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
-        life.actions.append(action[0])
+        episode.states.append(random_states(agent.spec, rng, [slot], [age], [reward]))
+        episode.actions.append(action[0])
         if hasattr(agent, "q_values"):
-            life.greedy.append(np.array_equal(agent.grid.best(agent.q_values(state)), action))
-        life.rewards.append(reward)
-        life.terminal = last and terminal
-        agent.step(Experience(state, action, [reward], life.states[-1], [last], [last and not terminal]))
-        yield life
+            episode.greedy.append(np.array_equal(agent.grid.best(agent.q_values(state)), action))
+        episode.rewards.append(reward)
+        episode.terminal = last and terminal
+        agent.step(Experience(state, action, [reward], episode.states[-1], [last], [last and not terminal]))
+        yield episode
 
 
 def feed(agent, plan, seed=0, learn=False):
-    """Play the lives of `plan`, a list of (slot, length, terminal). Different slots take turns."""
-    rng, lives, queues = np.random.default_rng(seed), [], {}
+    """Play the episodes of `plan`, a list of (slot, length, terminal). Different slots take turns."""
+    rng, episodes, queues = np.random.default_rng(seed), [], {}
     agent.set_warmup(not learn)
     for slot, length, terminal in plan:
-        lives.append(Life([]))
-        queues.setdefault(slot, []).append(live(agent, rng, length, terminal, slot, lives[-1]))
+        episodes.append(Episode([]))
+        queues.setdefault(slot, []).append(live(agent, rng, length, terminal, slot, episodes[-1]))
     while queues:
         slot = list(queues)[rng.integers(len(queues))]
         if next(queues[slot][0], None) is None:
@@ -77,15 +77,15 @@ def feed(agent, plan, seed=0, learn=False):
             if not queues[slot]:
                 del queues[slot]
     agent.set_warmup(False)
-    return lives
+    return episodes
 
 
-def find(lives, observation):
-    """The life and age of a stored frame, known by its first sensor's random values."""
+def find(episodes, observation):
+    """The episode and age of a stored frame, known by its first sensor's random values."""
     return next(
-        (life, age)
-        for life in lives
-        for age, state in enumerate(life.states)
+        (episode, age)
+        for episode in episodes
+        for age, state in enumerate(episode.states)
         if np.array_equal(state.sensors[0][0], observation)
     )
 

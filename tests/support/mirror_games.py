@@ -41,7 +41,7 @@ class Slide(gymnasium.Env):
 
 
 class Drift(gymnasium.Env):
-    """A life without end, in a wind that is drawn once: symmetric, though no stretch of one life is."""
+    """An episode without end, in a wind that is drawn once: symmetric, though no stretch of one episode is."""
 
     observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(2)
     mirror = {"observations": {0: {"negate": [0, 1]}}, "discrete_actions": {0: {"swap": [[0, 1]]}}}  # noqa: RUF012
@@ -145,8 +145,8 @@ class Rays(gymnasium.Env):
         return np.r_[rays, extras] if self.joined else {"extras": extras, "rays": rays}
 
 
-def slips(mirror, spec):
-    """By description, the mirrors one slip away: an axis, a sign or a swap left out, or one of them too many."""
+def wrong_mirrors(mirror, spec):
+    """By description, the mirrors one mistake away: an axis, a sign or a swap left out, or one of them too many."""
     found = {}
 
     def toggle(section, name, key, item):

@@ -14,7 +14,7 @@ def spec_of(name):
 class Scripted(Env):
     """After each reset it plays `script`: for each tick, {behaviour: [(id, status, mark, reward), ...]}.
 
-    A body observes its row's mark. After the last tick the environment is over.
+    An agent observes its row's mark. After the last tick the environment is over.
     """
 
     def __init__(self, script, late=False):
@@ -47,7 +47,7 @@ class Scripted(Env):
 
 
 def lockstep(ticks=12, **lengths):
-    """By behaviour, the length of each body's lives. Body b is paid b + 1 a step, and sees 10 x the tick + b."""
+    """By behaviour, the length of each agent's episodes. Agent b earns b + 1 a step, and sees 10 x the tick + b."""
     script = []
     for tick in range(ticks + 1):
         script.append({name: [] for name in lengths})

@@ -17,8 +17,8 @@ class Teacher(Agent):
 
     def get_action(self, state):
         ruled = np.reshape(self.rule(np.asarray(state)), (len(state), -1)).astype(self.spec.actions.dtype)
-        slips = self.rng.random((len(state), 1)) < self.noise
-        return Action(np.where(slips, self.get_random_action(state).value, ruled))
+        mistakes = self.rng.random((len(state), 1)) < self.noise
+        return Action(np.where(mistakes, self.get_random_action(state).value, ruled))
 
     def step(self, experience):
         pass

@@ -108,7 +108,7 @@ class Sacrifice(Groups):
 
 
 class Crowd(Groups):
-    """Bodies join, decide, die and time out at random. It keeps its own record of each group's lives in `matches`.
+    """Agents join, decide, die and time out at random. It keeps its own record of each group's episodes in `matches`.
 
     That has an entry for each tick on which a member decided, and for the end: what the team earned since the last,
     how many steps were completed, and each member with the number of its latest row.

@@ -52,7 +52,7 @@ IDLE = {  # it stores, and neither its weights nor its normalisers ever move
 
 
 class Counter(gymnasium.Env):
-    """Shows its process, its first seed and its age. A life lasts 150 steps."""
+    """Shows its process, its first seed and its age. An episode lasts 150 steps."""
 
     observation_space = gymnasium.spaces.Box(0, np.inf, (3,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
@@ -268,7 +268,7 @@ def test_a_behaviour_that_first_appears_on_an_actor_gets_a_brain(stand_in, tmp_p
         assert read_tally(build)[0].told_to_quit  # the trainer's own player made way
         assert trainer.brain_set["Lifter"].agents[0].replay.items > 50
         trainer.evaluate(trainer.brain_set, 1, max_t=20)
-        assert trainer.evaluation.lives["Walker"]
+        assert trainer.evaluation.scores["Walker"]
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
@@ -283,7 +283,7 @@ def test_a_late_brain_that_cannot_act_remotely_is_refused_when_it_appears(stand_
 
 
 class Paid(Env):
-    """Lives of one step, which pay the parameter `pay`."""
+    """Episodes of one step, which give the parameter `pay`."""
 
     def __init__(self):
         self.specs = {"Paid": BrainSpec("Paid", (Sensor("zero", (1,)),), ActionSpec(branches=(2,)))}
@@ -334,7 +334,7 @@ def test_best_holds_the_weights_that_were_evaluated(stand_in, tmp_path, monkeypa
         report = evaluate(self, orders, steps, weights)
         while not report.evaluation:
             report = self.listen()
-        report.evaluation.episodes.scores = [-abs(len(evaluated) - 2)]  # the second is the best
+        report.evaluation.rounds.scores = [-abs(len(evaluated) - 2)]  # the second is the best
         return report
 
     monkeypatch.setattr(worker.Worker, "evaluate", noting)
@@ -460,7 +460,7 @@ def an_actors_frames_and_priorities_equal_a_local_runs():
             replays.append([agent.replay for agent in trainer.brain_set.agents()])
 
     def agree(ours, theirs):
-        count = len(ours)  # a local run goes on to store the ends of its open lives
+        count = len(ours)  # a local run goes on to store the ends of its open episodes
         fields = [
             np.array_equal(ours.frames[key][:count], theirs.frames[key][:count]) for key in ours.frames.dtype.names
         ]
@@ -473,7 +473,7 @@ def an_actors_frames_and_priorities_equal_a_local_runs():
 
 
 def a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run():
-    """One actor on an environment from the working folder, which fails in the middle of its third life."""
+    """One actor on an environment from the working folder, which fails in the middle of its third episode."""
     Path("flaky.py").write_text(
         """
 import os, time
@@ -499,8 +499,8 @@ def make():
     before, after = steps_in(replay)["sensor0"]
     assert "Gave up after 1 restart " in str(error.value) and "has not answered" in str(error.value), error.value
     assert len(set(before[:, 0])) == 2  # processes
-    assert (after - before == [0, 0, 1]).all()  # no lives were joined
-    # The lives that were open count as cut short.
+    assert (after - before == [0, 0, 1]).all()  # no episodes were joined
+    # The episodes that were open count as cut short.
     assert set(replay.frames["sensor0"][replay.frames["terminal"], 2].tolist()) == {150}
     assert Checkpoint(trainer.run_dir).steps > 400
 
@@ -513,9 +513,9 @@ def two_actors_solve_the_two_behaviour_scene():
     assert sorted(launch.seed for launch in launches) == [0, 1009, 2018]
     assert all(launch.told_to_quit and not launch.masked_actions for launch in launches)
     (evaluator,) = (launch for launch in launches if launch.seed == 2018)
-    for name, best in BEST["pair"].items():  # by the player's own tally, with the run's first lives as the control
-        lives = 20 * len(evaluator.episodes[-1][name])  # as many as 20 episodes score
-        assert np.convolve(evaluator.ordinary[name], np.ones(lives) / lives, "valid").max() > best - 0.03
+    for name, best in BEST["pair"].items():  # by the player's own tally, with the run's first episodes as the control
+        episodes = 20 * len(evaluator.episodes[-1][name])  # as many as 20 rounds score
+        assert np.convolve(evaluator.ordinary[name], np.ones(episodes) / episodes, "valid").max() > best - 0.03
         assert figures("results/run", name, "Environment/Cumulative Reward")[0] < best - 0.1
 
 

@@ -112,7 +112,7 @@ def test_a_network_that_has_learned_nothing_is_never_the_clone(monkeypatch):
     assert "60.0%" in run(f"train --demo five.npz {SMALL}").stdout
 
 
-def test_five_lives_open_the_corridor_and_a_resumed_run_finds_them(tmp_path, monkeypatch):
+def test_five_episodes_open_the_corridor_and_a_resumed_run_finds_them(tmp_path, monkeypatch):
     run(f"train {GAME} --steps 1000 --run-id taught --demo five.npz --num-envs 2")
     (tmp_path / "elsewhere").mkdir()
     with monkeypatch.context() as patch:
@@ -152,7 +152,7 @@ def test_inspect_lists_every_file_of_a_folder():
 
 
 def test_inspect_shows_what_a_file_holds():
-    assert "lives: 5, of which 0 cut short" in run("inspect --demo five.npz").stdout
+    assert "episodes: 5, of which 0 cut short" in run("inspect --demo five.npz").stdout
     [found] = json.loads(run("inspect --json --demo .").stdout)["recordings"]
     assert (found["steps"], found["mean_score"], found["choices"]) == (130, 1, [[55, 45, 0, 30]])
 

@@ -42,10 +42,10 @@ def test_samplers_get_their_values_and_a_seed_each():
     assert curriculum.advance({"A": 1.0}) == STAYS
 
 
-def test_a_reward_lesson_needs_enough_lives_above_the_threshold():
+def test_a_reward_lesson_needs_enough_episodes_above_the_threshold():
     curriculum = make(wall=lessons({"threshold": 1, "min_lesson_length": 2, "signal_smoothing": False}))
     results = []
-    for score in (2, 0, 1, 1, 1.5):  # one life, then means of 1, 0.5, 1 and 1.25
+    for score in (2, 0, 1, 1, 1.5):  # one episode, then means of 1, 0.5, 1 and 1.25
         curriculum.record("A", score)
         curriculum.record("Other", 100)
         results.append(curriculum.advance({"A": 0.0}))
@@ -59,7 +59,7 @@ def test_smoothing_approaches_the_mean_with_each_check():
     assert [curriculum.advance({"A": 0.0}) for _ in range(3)] == [STAYS, STAYS, RESETS]  # 0.75, 0.9375, 0.984
 
 
-def test_a_progress_lesson_waits_for_its_behavior_and_its_lives():
+def test_a_progress_lesson_waits_for_its_behavior_and_its_episodes():
     curriculum = make(wall=lessons({"measure": "progress", "threshold": 0.3, "min_lesson_length": 1}))
     assert curriculum.advance({"A": 0.9}) == STAYS
     curriculum.record("A", -5)
@@ -102,14 +102,14 @@ CRITERIA = st.fixed_dictionaries(
 
 @given(
     plans=st.dictionaries(st.sampled_from("xy"), st.lists(CRITERIA, min_size=1, max_size=3), min_size=1),
-    lives=st.lists(st.tuples(st.sampled_from("AB"), st.integers(-2, 3), st.booleans()), min_size=8, max_size=20),
+    episodes=st.lists(st.tuples(st.sampled_from("AB"), st.integers(-2, 3), st.booleans()), min_size=8, max_size=20),
 )
-def test_it_matches_a_naive_twin_also_across_a_resume(plans, lives):
+def test_it_matches_a_naive_twin_also_across_a_resume(plans, episodes):
     parameters = {name: lessons(*plan) for name, plan in plans.items()}
     curriculum = make(**parameters)
     numbers, smoothed, scores = dict.fromkeys(plans, 0), dict.fromkeys(plans, 0.0), {"A": [], "B": []}
-    for count, (behavior, score, resume) in enumerate(lives):
-        progress = count / len(lives)
+    for count, (behavior, score, resume) in enumerate(episodes):
+        progress = count / len(episodes)
         scores[behavior].append(score)
         ended = []
         for name, plan in plans.items():

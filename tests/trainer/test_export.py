@@ -62,8 +62,10 @@ class Unity:
             allowed = np.ones((len(states), *self.shapes["action_masks"]), np.float32)
             feed["action_masks"] = allowed if states.masks is None else allowed * states.masks
         if shape := self.shapes.get("recurrent_in"):
-            lives = zip(states.slots, states.ages, strict=True)
-            feed["recurrent_in"] = np.float32([self.memories[slot] if age else np.zeros(shape) for slot, age in lives])
+            episodes = zip(states.slots, states.ages, strict=True)
+            feed["recurrent_in"] = np.float32(
+                [self.memories[slot] if age else np.zeros(shape) for slot, age in episodes]
+            )
         names = [port.name for port in self.session.get_outputs()]
         self.outputs = dict(zip(names, self.session.run(None, feed), strict=True))
         self.memories.update(zip(states.slots, self.outputs.get("recurrent_out", ()), strict=False))
@@ -94,7 +96,7 @@ def lively(kind, spec, **settings):
     rng = np.random.default_rng(1)
     weights = agent.get_weights()
     for name, values in weights.items():
-        if name.startswith("normalizers") and values.shape == CAMERA.shape:  # a mean image is itself a picture
+        if name.startswith("normalizers") and values.shape == CAMERA.shape:  # a mean image is itself an image
             weights[name] = rng.uniform(0, 0.5, values.shape)
         elif name.startswith("normalizers"):
             weights[name] = rng.uniform(0.5, 3, values.shape)
@@ -111,7 +113,7 @@ def exported(agent, folder):
 
 
 def agreement(agent, path, bodies, prefix="", barracuda=False):
-    """The share of decisions on which model and agent agree, over lives that start on different ticks."""
+    """The share of decisions on which model and agent agree, over episodes that start on different ticks."""
     unity = Unity(path, barracuda)
     rng, ages, same, seen = np.random.default_rng(2), np.zeros(bodies, int), [], set()
     for _ in range(40):
@@ -201,7 +203,7 @@ def test_steps_that_show_nothing_but_zeros_are_remembered_too(tmp_path):
 @pytest.mark.parametrize("opset", [9, 15])
 @pytest.mark.parametrize("spec", SPECS)
 def test_the_graph_avoids_what_unitys_importers_get_wrong(spec, opset):
-    """Barracuda drops a Flatten of pictures, and Sentis 2.1 fails on two nodes that compute the same output."""
+    """Barracuda drops a Flatten of images, and Sentis 2.1 fails on two nodes that compute the same output."""
     graph = unity_model(lively(R2D2Agent, SPECS[spec]).policy, "A", opset).graph
     assert "Flatten" not in {node.op_type for node in graph.node}
     makers = [node for port in graph.output for node in graph.node if port.name in node.output]

@@ -135,7 +135,7 @@ def test_a_player_that_never_moved_has_its_result_and_its_score():
     for accumulation in {}, {"brain_reward_accumulation_fn": lambda rewards: rewards}:
         with Trainer(env, progress=False) as trainer:
             assert trainer.evaluate(players(RandomAgent(), "A"), 2, **accumulation)[1] == 0
-            assert trainer.evaluation.lives == {"A": [-1, 1] * 2}
+            assert trainer.evaluation.scores == {"A": [-1, 1] * 2}
 
 
 def command(*arguments):

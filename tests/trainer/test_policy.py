@@ -32,7 +32,7 @@ WRAPPERS = [
 
 
 class Noise(Env):
-    """One body that sees noise for 12 steps. `log` gets each report that it answered, and the answer."""
+    """One agent that sees noise for 12 steps. `log` gets each report that it answered, and the answer."""
 
     def __init__(self):
         self.specs = {"Body": BrainSpec("Body", SENSORS, ActionSpec((4,), ((-1.0, 1.0),), masked=True))}
@@ -256,7 +256,7 @@ def test_brain_and_slot_choose_the_agent(tmp_path):
             load_policy(file, **keywords)
 
 
-def test_bad_input_is_named_and_leaves_the_life_as_it_was(tmp_path):
+def test_bad_input_is_named_and_leaves_the_episode_as_it_was(tmp_path):
     file = trained(tmp_path, "r2d2", ["frame_stack"])
     policy, twin = load_policy(file), load_policy(file)
     good = {"body": [1, 2, 3], "eye": np.zeros((3, 12, 10), np.uint8), "room": 1}

@@ -26,14 +26,14 @@ def record(tmp_path):
     return record
 
 
-def lives_of(steps, brain):
-    """The rows of each life, once it is checked that just the last of them ends it."""
-    life, ends = steps[f"{brain}/life"], steps[f"{brain}/terminated"] * 1 + steps[f"{brain}/truncated"]
-    lives = [np.flatnonzero(life == number) for number in range(life.max() + 1)]
-    assert all(ends[rows].tolist() == [0] * (len(rows) - 1) + [1] for rows in lives)
+def episodes_of(steps, brain):
+    """The rows of each episode, once it is checked that just the last of them ends it."""
+    episode, ends = steps[f"{brain}/life"], steps[f"{brain}/terminated"] * 1 + steps[f"{brain}/truncated"]
+    episodes = [np.flatnonzero(episode == number) for number in range(episode.max() + 1)]
+    assert all(ends[rows].tolist() == [0] * (len(rows) - 1) + [1] for rows in episodes)
     for key, array in steps.items():
-        assert not key.startswith(brain) or len(array) == (len(lives) if "/last/" in key else len(life))
-    return lives
+        assert not key.startswith(brain) or len(array) == (len(episodes) if "/last/" in key else len(episode))
+    return episodes
 
 
 def test_a_record_holds_the_worked_values(record):
@@ -57,20 +57,20 @@ def test_a_record_holds_the_worked_values(record):
     np.testing.assert_equal(steps, {f"Counter/{key}": np.array(value) for key, value in expected.items()})
 
 
-def test_info_follows_its_row_through_copies_and_wrappers(record):
+def test_info_follows_its_row_through_instances_and_wrappers(record):
     config = RANDOM | {"env_wrappers": [{"action_repeat": {"times": 2}}, {"time_limit": {"max_steps": 2}}]}
     steps, _ = record(lambda: Counter(9), 6, config, {"num_envs": 3})
-    assert len(lives_of(steps, "Counter")) == 6
+    assert len(episodes_of(steps, "Counter")) == 6
     assert_array_equal(steps["Counter/info/t"], steps["Counter/observations/observation"][:, 1] + 2)
 
 
-def test_the_lives_of_the_pond_add_up_to_their_scores_and_show_the_brains_insides(record):
+def test_the_episodes_of_the_pond_add_up_to_their_scores_and_show_the_brains_insides(record):
     config = {"default_settings": {"trainer_type": "r2d2"}, "run_settings": {"mirror": True}}
     steps, trainer = record("builtin:pond", 2, config, {"env_args": ["arenas=2"]}, max_t=15)
     for name, brain in trainer.brain_set:
-        lives, values = lives_of(steps, name), steps[f"{name}/values"]
-        scores = [steps[f"{name}/rewards"][rows].sum() for rows in lives]
-        assert len(lives) == 4 and scores == trainer.evaluation.lives[name]
+        episodes, values = episodes_of(steps, name), steps[f"{name}/values"]
+        scores = [steps[f"{name}/rewards"][rows].sum() for rows in episodes]
+        assert len(episodes) == 4 and scores == trainer.evaluation.scores[name]
         assert_array_equal(values.argmax(axis=1), steps[f"{name}/actions"][:, 0])
         assert steps[f"{name}/memory"].shape == (len(values), brain.agents[0].acting_policy().memory_size)
     assert_array_equal(np.isfinite(steps["Frog/values"]), steps["Frog/masks"])
@@ -81,7 +81,7 @@ def test_a_match_records_the_own_side_with_its_values(record):
     config = {"default_settings": {"trainer_type": "dqn"}}
     steps, trainer = record("builtin:duel", 1, config, {"env_args": ["arenas=2"]}, opponent="random", max_t=20)
     [name] = trainer.brain_set.names()
-    assert set(steps[f"{name}/team"]) == {0, 1} and len(lives_of(steps, name)) >= 4
+    assert set(steps[f"{name}/team"]) == {0, 1} and len(episodes_of(steps, name)) >= 4
     assert 2 * len(steps[f"{name}/life"]) == trainer.evaluation.steps
     assert_array_equal(steps[f"{name}/values"].argmax(axis=1), steps[f"{name}/actions"][:, 0])
 
@@ -110,7 +110,7 @@ def test_pettingzoo_gives_each_agent_its_own_info(record, turns):
             return seen, dict.fromkeys(seen, 0), over, over, {agent: {"seen": seen[agent]} for agent in seen}
 
     steps, _ = record(lambda: pettingzoo.utils.parallel_to_aec(Pair()) if turns else Pair(), 1)
-    assert len(lives_of(steps, "a")) == 2
+    assert len(episodes_of(steps, "a")) == 2
     assert_array_equal(steps["a/info/seen"], steps["a/observations/observation"] + [0, 1])
 
 
@@ -121,7 +121,7 @@ def test_unruly_info_is_reported_and_the_rest_is_kept(record, caplog):
             return *outcome, {"path": [1] * self.t, f"key {self.t}": 1}
 
     steps, _ = record(lambda: Unruly(300), 1)
-    assert sum("/info/" in key for key in steps) == 256 and len(lives_of(steps, "Unruly")) == 1
+    assert sum("/info/" in key for key in steps) == 256 and len(episodes_of(steps, "Unruly")) == 1
     assert_array_equal(steps["Unruly/info/path"][:2], [[1], [np.nan]])
     assert caplog.text.count("changes its shape") == caplog.text.count("over 256 keys") == 1
 
@@ -154,7 +154,7 @@ def test_ctrl_c_keeps_the_steps_so_far(tmp_path):
     with Trainer(Counter, progress=False) as trainer, pytest.raises(KeyboardInterrupt):
         trainer.evaluate(BrainSet([Brain("Counter", [Impatient()])]), 5, record=tmp_path / "steps.npz")
     with np.load(tmp_path / "steps.npz") as steps:
-        assert [len(rows) for rows in lives_of(steps, "Counter")] == [3, 2]
+        assert [len(rows) for rows in episodes_of(steps, "Counter")] == [3, 2]
         assert steps["Counter/last/observations/observation"].tolist() == [[1, 3], [2, 2]]
 
 

@@ -142,7 +142,7 @@ def test_restarts_have_a_rate_limit_once_one_of_its_keys_is_set(count, period, r
     assert load_config(base={"env_settings": keys}).env_settings.restart_rate() == rate
 
 
-def test_each_instance_has_its_own_restarts_for_life_and_for_a_period():
+def test_each_instance_has_its_own_restarts_in_all_and_for_a_period():
     quota = RestartQuota(3, RateLimit(2, 60), iter([0, 10, 59, 59, 61, 500]).__next__)
     quota.spend(0, "Boom."), quota.spend(0, "Boom.")
     with pytest.raises(EnvError, match=r"Gave up after 2 restarts in 60 s .* Boom"):

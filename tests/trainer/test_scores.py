@@ -14,7 +14,7 @@ from tests.trainer.test_report import Page
 from trainer import Trainer
 from trainer.display.messages import closing
 from trainer.report import write_report
-from trainer.scores import figure
+from trainer.scores import format_score
 from trainer.storage.metrics import SCORE, UNFINISHED
 from trainer.training.scoreboard import RecentEpisodes
 
@@ -50,7 +50,7 @@ def test_each_summary_is_the_mean_of_all_episodes_that_ended_since_the_last(tmp_
 def test_the_progress_line_the_table_and_the_report_show_the_same_recent_score(tmp_path, capsys):
     env = Arenas(4, lambda agent, tick: (3, 1) if tick < 400 else (50 + agent, 90 + tick / 128))
     _, text = train(env, tmp_path, 4020, 1000)  # the last summary comes early, and still scores 250 ticks
-    shown = figure(np.mean([score for tick, score in env.log if tick > env.ticks - 250]))
+    shown = format_score(np.mean([score for tick, score in env.log if tick > env.ticks - 250]))
     line = capsys.readouterr().err.splitlines()[-1]
     assert float(shown) > 90 and f"| A {shown} |" in line and "mean" not in line
     assert re.search(rf"\nA +4,020 +1 +{shown}\n", text)

@@ -9,7 +9,7 @@ import pytest
 from agents import DQNAgent, RandomAgent
 from brains import Brain, BrainSet, States
 from brains.loop.acting import Step
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from tests.support.arenas import Replayed
 from tests.support.player import make_build
 from tests.support.running import SMALL, curve, latest, plain
@@ -35,9 +35,9 @@ def league_of(members, **settings):
 
 def finish(league, name, team, final_reward, cut=False, truncated=False):
     league.brains[name].get_actions(replace(States.of(spec_of(name), [[0]]), teams=[team]))
-    step = Step({}, {}, 0, [Life(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward, truncated)], [], [])
+    step = Step({}, {}, 0, [Episode(name, 0, team, True, cut, 1, -5.0, -5.0, 1, final_reward, truncated)], [], [])
     league.sift(step)
-    return step.lives
+    return step.episodes
 
 
 @pytest.mark.parametrize(("final_reward", "change"), [(0.3, 10 / 11), (0, 0.5 - 1 / 11), (-2, -1 / 11)])
@@ -110,7 +110,7 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
     assert sorted(asked) == sorted(taught)  # within a tick, an agent that restarts is asked later
     # A turn is 600 steps, after which its open episodes go on to their end.
     assert set(taught[:600]) == {0} and 600 <= taught.count(1) < 800 and taught[-100:].count(0) > 90
-    assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each life's first frame
+    assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each episode's first frame
 
 
 def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):
@@ -199,7 +199,7 @@ def win_rate(snapshot, opponent):
     with Trainer("builtin:duel", seed=100, env_args=["opposed=true"], progress=False) as trainer:
         for own, other in (("West", "East"), ("East", "West")):
             trainer.evaluate(BrainSet([Brain(own, [snapshot]), Brain(other, [opponent])]), 10)
-            wins += [score > 0 for score in trainer.evaluation.lives[own]]
+            wins += [score > 0 for score in trainer.evaluation.scores[own]]
     return np.mean(wins)
 
 

@@ -108,7 +108,7 @@ def test_resuming_into_other_brains_is_refused_and_loses_nothing():
     run("train --steps 20")
     before = files("results")
     with Trainer(run_id="pond", resume=True) as trainer:
-        with pytest.raises(UserError, match="another kind of agent"):
+        with pytest.raises(UserError, match="another algorithm"):
             trainer.train(echoes("Fish", "Frog"))
         with pytest.raises(UserError, match="lacks: Frog"):
             trainer.train(BrainSet([Brain("Fish", [DQNAgent(trainer.specs["Fish"])])]))
@@ -577,7 +577,7 @@ def test_resume_falls_back_to_the_newest_whole_checkpoint(damage):
     for name in ("step-000000640.ckpt", "best.ckpt"):
         (folder / name).write_bytes(b"")
     said = run("train --resume --steps 800").stderr
-    assert said.count("step-000000480.ckpt. Its replay is lost, and the 160 steps") == 1
+    assert said.count("step-000000480.ckpt. Its replay buffer is lost, and so are the 160 steps") == 1
     assert "Resuming at step 480" in said
     assert latest("results/sides")["run"]["steps"] == 800
 

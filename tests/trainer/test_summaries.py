@@ -24,9 +24,9 @@ def pond(folder):
 def test_it_gets_what_is_logged_to_the_last_summary_and_cannot_change_it(tmp_path):
     got = []
 
-    def on_summary(brain, step, figures):
-        got.append((brain, step, dict(figures)))
-        figures.clear()
+    def on_summary(brain, step, metrics):
+        got.append((brain, step, dict(metrics)))
+        metrics.clear()
 
     with pond(tmp_path) as trainer:
         trainer.train(trainer.brain_set, steps=300, on_summary=on_summary)
@@ -37,7 +37,7 @@ def test_it_gets_what_is_logged_to_the_last_summary_and_cannot_change_it(tmp_pat
 
 def test_a_true_result_stops_the_run_which_is_saved_and_can_go_on(tmp_path):
     with pond(tmp_path) as trainer:
-        trainer.train(trainer.brain_set, steps=3000, on_summary=lambda brain, step, figures: step >= 120)
+        trainer.train(trainer.brain_set, steps=3000, on_summary=lambda brain, step, metrics: step >= 120)
         assert latest(tmp_path / "run")["run"]["steps"] == 180  # the frog made half as many
         trainer.train(trainer.brain_set, steps=120)
         assert latest(tmp_path / "run")["run"]["steps"] == 300
@@ -73,7 +73,7 @@ def test_brains_of_different_speeds_share_their_checkpoints(tmp_path):
 def logged(**settings):
     summaries = []
     with Trainer(Counter, config=CONFIG | {"env_wrappers": [{"log_info": settings}]}, progress=False) as trainer:
-        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, figures: summaries.append(figures))
+        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, metrics: summaries.append(metrics))
     return {tag: value for tag, value in summaries[0].items() if "Info/" in tag}
 
 
@@ -90,6 +90,6 @@ def test_log_info_gives_the_means_of_steps_and_of_endings(caplog):
 def test_info_reaches_the_log_from_remote_actors_though_it_cannot_be_pickled(tmp_path):
     summaries, config = [], {"default_settings": {"trainer_type": "apex"}, "env_wrappers": ["log_info"]}
     with Trainer(Counter, config=config, actors=1, evaluation_episodes=1, progress=False) as trainer:
-        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, figures: summaries.append(figures))
+        trainer.train(trainer.brain_set, steps=60, on_summary=lambda brain, step, metrics: summaries.append(metrics))
         policy = load_policy(trainer.save(tmp_path / "run.ckpt"))
     assert summaries[0]["Final Info/t"] == 3 and policy.act([1, 0]) in (0, 1)

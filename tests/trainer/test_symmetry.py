@@ -14,7 +14,7 @@ from brains.envs.scenes.reach import Reach
 from brains.envs.wrappers.builtin import wrap
 from brains.errors import UserError
 from brains.specs import ActionSpec, BrainSpec, Sensor
-from tests.support.mirror_games import Drift, Rays, Slide, Specks, slips
+from tests.support.mirror_games import Drift, Rays, Slide, Specks, wrong_mirrors
 from tests.support.running import refused, run
 from trainer.symmetry.check import MirrorTests, check_mirror, find_mirror
 from trainer.symmetry.play import _shifts, play_at_random
@@ -62,15 +62,15 @@ def test_a_scenes_mirror_is_confirmed_and_found(arguments):
 
 
 @pytest.mark.parametrize("brain", ["Fish", "Frog"])
-def test_each_slip_in_the_ponds_mirror_is_refuted(brain):
+def test_each_mistake_in_the_ponds_mirror_is_refuted(brain):
     tests, mirror = scene("pond")[brain]
-    wrong = slips(mirror, tests.variables.spec)
+    wrong = wrong_mirrors(mirror, tests.variables.spec)
     assert len(wrong) > 5
-    assert [name for name, slip in wrong.items() if not is_refuted(tests, slip)] == []
+    assert [name for name, mistake in wrong.items() if not is_refuted(tests, mistake)] == []
 
 
 @pytest.mark.parametrize(
-    ("slip", "culprit", "advice"),
+    ("mistake", "culprit", "advice"),
     [
         ({"observations": {"body": {}}}, "body[0]", "observations.body {negate: [0]}"),
         ({"observations": {"body": {"negate": [0, 1]}}}, "body[1]", "observations.body {negate: [0]}"),
@@ -78,26 +78,26 @@ def test_each_slip_in_the_ponds_mirror_is_refuted(brain):
         ({"discrete_actions": {}}, "action branch 0", "discrete_actions.0 {swap: [[1, 2]]}"),
     ],
 )
-def test_a_slip_is_named_with_its_cure(slip, culprit, advice):
+def test_a_mistake_is_named_with_its_cure(mistake, culprit, advice):
     tests, mirror = scene("pond")["Fish"]
-    verdict = tests.check(changed(mirror, **slip))
+    verdict = tests.check(changed(mirror, **mistake))
     assert (verdict.suspects, verdict.advice) == ((culprit,), f"make {advice}")
     assert culprit in str(verdict)
 
 
-def test_rays_and_shuffled_entries_are_found_and_their_slips_refuted():
+def test_rays_and_shuffled_entries_are_found_and_their_mistakes_refuted():
     tests = played(game := Rays(alternating=False, stacks=2, shuffle=3), 10_000)
     assert assert_found(tests, game.mirror).mirror["observations"]["rays"]["block_size"] == 4
-    wrong = slips(game.mirror, tests.variables.spec)
-    assert [name for name, slip in wrong.items() if "rays" in name and not is_refuted(tests, slip)] == []
+    wrong = wrong_mirrors(game.mirror, tests.variables.spec)
+    assert [name for name, mistake in wrong.items() if "rays" in name and not is_refuted(tests, mistake)] == []
 
 
-def test_a_slip_that_makes_the_start_look_lopsided_is_not_excused():
+def test_a_mistake_that_makes_the_start_look_lopsided_is_not_excused():
     tests = played(game := Rays(alternating=False, joined=True, shuffle=2), 10_000)
-    slip = slips(game.mirror, tests.variables.spec)["observations.0.swap [0, 24]"]
-    evidence, coverage = tests.judge(tests.moves(slip))
+    mistake = wrong_mirrors(game.mirror, tests.variables.spec)["observations.0.swap [0, 24]"]
+    evidence, coverage = tests.judge(tests.moves(mistake))
     assert coverage is not None and not evidence.refutes
-    assert tests.check(slip).suspects == ("observation[0]", "observation[24]")
+    assert tests.check(mistake).suspects == ("observation[0]", "observation[24]")
 
 
 def test_a_wide_noisy_eye_must_be_flipped():
@@ -110,7 +110,7 @@ def test_a_wide_noisy_eye_must_be_flipped():
     assert not verdict.parts["observations.0.flip_axes: [1]"]
 
 
-def test_a_life_without_end_raises_no_false_alarm():
+def test_an_episode_without_end_raises_no_false_alarm():
     assert played(Drift(), 4000).check(Mirror(**Drift.mirror)).verdict == "confirmed"
 
 
@@ -179,7 +179,7 @@ def test_what_cannot_be_checked_is_not_passed():
 
 
 @pytest.mark.parametrize("repeats", [1, 4])
-def test_sigmas_are_standard_for_heavy_tails_and_bodies_that_share_an_arena(repeats):
+def test_sigmas_are_standard_for_heavy_tails_and_agents_that_share_an_arena(repeats):
     rng, axes = np.random.default_rng(0), [np.arange(1), np.arange(1), np.arange(1, 201)]
     negate = Permutation(np.arange(201), np.r_[1, -np.ones(200)].astype(np.float32))
     plays = rng.standard_cauchy((200, 96 // repeats, 1, 1, 200)).repeat(repeats, axis=1)

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from brains.errors import UserError
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from brains.specs import ActionSpec, BrainSpec, Sensor
 from brains.steps import States
 from tests.support.running import curve, latest, run
@@ -229,7 +229,7 @@ def test_a_teammate_of_the_teacher_earns_nothing_for_the_pupil():
     teacher = Teacher(Path(write_model()).read_bytes(), SPEC, "model")
 
     def end(slot):
-        return teacher.score(Life("Dials", slot, 0, True, False, 1, 1.0, 1.0, 1, 1.0))
+        return teacher.score(Episode("Dials", slot, 0, True, False, 1, 1.0, 1.0, 1, 1.0))
 
     assert advise(teacher, [0] * 100) == [True] * 100
     assert not any(map(end, range(1, 100)))

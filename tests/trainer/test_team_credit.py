@@ -111,7 +111,7 @@ def test_what_cannot_work_is_refused_if_asked_for_and_else_noted(caplog):
         return agents[0]
 
     losses = {partial(by_loss, cls): "does not sum" for cls in (OwnLoss, WithATermForEachRow, Undeclared)}
-    for make, reason in {**losses, by_arrays: "arrays", by_bodies: "an agent of its own"}.items():
+    for make, reason in {**losses, by_arrays: "arrays", by_bodies: "an Agent object of its own"}.items():
         with pytest.raises(UserError, match=f"team_credit cannot work, as .*{reason}"):
             make(team_credit=True)
         caplog.clear()

@@ -95,7 +95,7 @@ def test_a_task_is_solved_only_on_a_full_window(solved_score, episodes):
     assert trainer.train(brain_set, solved_score, n_episodes=7, sliding_window_size=3).episodes == episodes
 
 
-def test_a_run_says_once_that_most_lives_are_cut(caplog):
+def test_a_run_says_once_that_most_episodes_are_cut(caplog):
     trainer, _, brain_set = scripted(A=[2, 2, 9])
     trainer.train(brain_set, n_episodes=3, max_t=3)
     assert "max_t" not in caplog.text
@@ -156,7 +156,7 @@ def test_evaluate_averages_all_its_episodes_and_teaches_nobody():
 def test_the_interval_is_students(count, quantile):
     scores = np.arange(count, dtype=float)
     expected = quantile * scores.std(ddof=1) / count**0.5
-    assert Evaluation(lives={"A": scores.tolist()}).interval("A") == pytest.approx(expected, rel=0.005)
+    assert Evaluation(scores={"A": scores.tolist()}).interval("A") == pytest.approx(expected, rel=0.005)
 
 
 def test_an_own_loop_on_gymnasium_stores_every_step():
@@ -314,10 +314,10 @@ def test_a_mistake_in_a_script_gets_its_cure(call, words):
         call(trainer)
 
 
-def test_two_brains_cannot_share_an_agent_that_follows_lives():
+def test_two_brains_cannot_share_an_agent_that_follows_episodes():
     trainer, _, _ = scripted(A=[2], B=[2])
     agent = DQNAgent(trainer.specs["A"], **SMALL)
-    with pytest.raises(UserError, match="A and B share one agent"):
+    with pytest.raises(UserError, match="A and B share one Agent object"):
         trainer.warmup(BrainSet([Brain("A", [agent]), Brain("B", [agent])]))
 
 

@@ -30,10 +30,10 @@ def world_of(render):
     return SimpleNamespace(env=env, name="it", env_factory=SimpleNamespace(is_object=True))
 
 
-def film(path, pictures):
-    pictures = list(pictures)
-    with Film(path, world_of(iter(pictures).__next__)) as recording:
-        for _ in pictures:
+def film(path, images):
+    images = list(images)
+    with Film(path, world_of(iter(images).__next__)) as recording:
+        for _ in images:
             recording.shoot()
     return frames(path)
 
@@ -62,15 +62,15 @@ def test_a_unity_camera_is_filmed_and_a_game_without_one_is_refused(tmp_path):
         record(make_build(tmp_path / "b", "continuous"), tmp_path / "blind.gif")
 
 
-def test_small_pictures_grow_sharp_and_in_order(tmp_path):
-    pictures = 255 * np.random.default_rng(0).integers(2, size=(3, 5, 8, 3), dtype=np.uint8)
-    shots = [shot for shot, _ in film(tmp_path / "a.gif", pictures)]
-    np.testing.assert_array_equal(shots, pictures.repeat(30, axis=1).repeat(30, axis=2))
+def test_small_images_grow_sharp_and_in_order(tmp_path):
+    images = 255 * np.random.default_rng(0).integers(2, size=(3, 5, 8, 3), dtype=np.uint8)
+    shots = [shot for shot, _ in film(tmp_path / "a.gif", images)]
+    np.testing.assert_array_equal(shots, images.repeat(30, axis=1).repeat(30, axis=2))
 
 
-def test_large_and_changing_pictures_take_one_bounded_size(tmp_path):
-    pictures = np.zeros((600, 1200, 3), np.uint8), np.full((50, 50), 255, np.uint8), np.full((9, 9, 4), 90, np.uint8)
-    assert [shot.shape for shot, _ in film(tmp_path / "a.gif", pictures)] == [(240, 480, 3)] * 3
+def test_large_and_changing_images_take_one_bounded_size(tmp_path):
+    images = np.zeros((600, 1200, 3), np.uint8), np.full((50, 50), 255, np.uint8), np.full((9, 9, 4), 90, np.uint8)
+    assert [shot.shape for shot, _ in film(tmp_path / "a.gif", images)] == [(240, 480, 3)] * 3
 
 
 def test_a_film_stops_at_its_limit_and_says_so(tmp_path, monkeypatch, caplog):

@@ -14,8 +14,8 @@ from tests.unity.engines.check import ENGINES, run
 from trainer.export.graph import unity_model
 from trainer.models import Model, ModelAgent
 
-PICTURES = Sensor("large", (1, 40, 44), "camera"), Sensor("grid", (4, 5, 5), "camera"), VECTOR, CAMERA
-ALL = SPECS | {"pictures": BrainSpec("A", PICTURES, ActionSpec((3, 2, 4), masked=True))}
+IMAGES = Sensor("large", (1, 40, 44), "camera"), Sensor("grid", (4, 5, 5), "camera"), VECTOR, CAMERA
+ALL = SPECS | {"pictures": BrainSpec("A", IMAGES, ActionSpec((3, 2, 4), masked=True))}
 
 
 def model_file(agent, opset, folder):

@@ -18,20 +18,20 @@ SCENES = ["corridor", "dungeon", "tictactoe", "spawner", "reacher", "chase"]
 
 @pytest.fixture
 def scored(monkeypatch):
-    """The lives that the commands score, as they go by."""
-    lives, tick = [], Loop.tick
+    """The episodes that the commands score, as they go by."""
+    episodes, tick = [], Loop.tick
 
     def watched(*arguments, **keywords):
         step = tick(*arguments, **keywords)
-        lives.extend(life for life in step.lives if life.scored)
+        episodes.extend(episode for episode in step.episodes if episode.scored)
         return step
 
     monkeypatch.setattr(Loop, "tick", watched)
-    return lives
+    return episodes
 
 
 def untallied(lives, tally, ordinary=True):
-    """Those of `lives` that find no line of their own among the game's ordinary lives, or among its others."""
+    """Those of `episodes` that find no line of their own among the game's ordinary episodes, or among its others."""
     lines, resets, left = [], {}, []
     for line in tally:
         if "behavior" in line and line["agent"] != "scripted":
@@ -40,20 +40,20 @@ def untallied(lives, tally, ordinary=True):
             disturbed = line["by"] == "reset" or follows_a_reset or line["note"] in ("stale stack", "mid-match")
             if disturbed != ordinary:  # the game also counts what the empty action after a reset earned
                 lines.append(line | {"score": line["score"] - line["early"] * disturbed})
-    for life in lives:
+    for episode in lives:
         for line in lines:
-            same = (line["behavior"], line["decisions"]) == (life.brain, life.length)
-            if same and abs(line["score"] - life.score) < 1e-4:
+            same = (line["behavior"], line["decisions"]) == (episode.brain, episode.length)
+            if same and abs(line["score"] - episode.score) < 1e-4:
                 lines.remove(line)
                 break
         else:
-            left.append(life)
+            left.append(episode)
     return left
 
 
 @pytest.mark.parametrize("agent", ["dqn", "apex"])  # the second is evaluated greedily as it trains
 @pytest.mark.parametrize("scene", SCENES)
-def test_every_scored_life_is_an_ordinary_line_of_the_tally(scene, agent, game, scored):
+def test_every_scored_episode_is_an_ordinary_line_of_the_tally(scene, agent, game, scored):
     build, tallies = game(scene)
     run(f"train --run-id run --agent {agent} --steps 3000 --num-areas 2 --env", build)
     (tally,) = tallies()
@@ -64,18 +64,18 @@ def test_every_scored_life_is_an_ordinary_line_of_the_tally(scene, agent, game, 
     scored.clear()
     found = json.loads(run("evaluate --checkpoint results/run --episodes 10 --time-scale 100 --json").stdout)
     assert untallied(scored, tallies()[1]) == []
-    (figures,) = found["brains"].values()
-    assert figures["lives"] == len(scored) >= 10
-    assert figures["mean"] == pytest.approx(np.mean([life.score for life in scored]))
+    (metrics,) = found["brains"].values()
+    assert metrics["lives"] == len(scored) >= 10
+    assert metrics["mean"] == pytest.approx(np.mean([episode.score for episode in scored]))
 
 
-def test_a_reset_for_each_episode_scores_lives_that_the_game_does_not_know(game, scored):
+def test_a_reset_for_each_episode_scores_episodes_that_the_game_does_not_know(game, scored):
     build, tallies = game("corridor")
     run("train --steps 1000 --reset-each-episode --env", build)
     (tally,) = tallies()
     assert any(line["note"] == "stale stack" for line in tally if line["reset"] > 3)
     assert untallied(scored, tally, ordinary=False) == []
-    assert untallied(scored, tally)  # not all of them, as short lives have twins of the same length and score
+    assert untallied(scored, tally)  # not all of them, as short episodes have twins of the same length and score
 
 
 def test_the_corridor_is_learned_up_to_its_best_score_and_no_further(game):
@@ -110,20 +110,20 @@ def test_a_teams_return_in_replay_is_the_score_of_its_match(game):
         trainer.train(trainer.brain_set, steps=3000)
         teams = trainer.brain_set["Knight"].agents[0].buffer.sampler.replay
     wins = np.argwhere(teams.frames["terminal"])[-4:]
-    lives = [np.union1d(teams.history(win, 60)[0], win) for win in wins]
+    episodes = [np.union1d(teams.history(win, 60)[0], win) for win in wins]
     (tally,) = tallies()
     ends = [index for index, line in enumerate(tally) if line.get("match") == "door"][-4:]
-    assert len(lives) == 4
-    for life, end in zip(lives, ends, strict=True):
+    assert len(episodes) == 4
+    for episode, end in zip(episodes, ends, strict=True):
         *knights, match = tally[end - 3 : end + 1]
         # A match's first physics steps, at 1/60 each, may come before any decision.
-        assert -1e-4 < teams.frames["reward"][life].sum() - match["score"] < 2 / 60 + 1e-4
-        present = (teams.members[life] >= 0).sum(axis=1)
+        assert -1e-4 < teams.frames["reward"][episode].sum() - match["score"] < 2 / 60 + 1e-4
+        present = (teams.members[episode] >= 0).sum(axis=1)
         assert present.sum() == sum(knight["decisions"] for knight in knights)
         # The door may be reached before the next decision after a knight's death.
         outlived = len({knight["decisions"] + knight["unasked"] for knight in knights}) > 1
         sizes = [3, 2, 0] if outlived else [3, 0]
-        # A knight who comes back to life may decide a step before the others.
+        # A knight who respawns may decide a step before the others.
         assert list(dict.fromkeys(present)) in (sizes, [1, *sizes])
 
 

@@ -70,7 +70,7 @@ def _start(ray: Any, processes: int) -> None:
     if processes * ACTOR_BYTES > (free := psutil.virtual_memory().available):
         raise UserError(
             f"{processes - 1} actors and an evaluator take over {processes * ACTOR_BYTES / 2**30:,.1f} GiB of memory, "
-            f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs for more copies in each."
+            f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs, so that each plays more games."
         )
     with _on_loopback(), _without_api_server():
         try:

@@ -45,7 +45,7 @@ class Home(NamedTuple):
         return cls(str(Path.cwd()), [str(Path(entry).absolute()) for entry in sys.path], modules)
 
     def enter(self, scratch: Path) -> None:
-        """The copies come last, so they serve only on a machine that lacks the originals."""
+        """The copied modules come last, so they serve only on a machine that lacks the originals."""
         with suppress(OSError):
             os.chdir(self.folder)
         for relative, source in self.modules.items():

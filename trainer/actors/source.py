@@ -38,12 +38,12 @@ CALLS_IN_FLIGHT = 2
 
 
 def agent_seed(seed: int, actor: int, brain: str, number: int) -> int:
-    """For an actor's copy of the brain's agent `number`."""
+    """The seed for an actor's copy of the brain's agent `number`."""
     return int(np.random.SeedSequence([seed, actor, zlib.crc32(brain.encode()), number]).generate_state(1)[0])
 
 
 class Actors:
-    """N exploring actors and one greedy evaluator, each with its own copies of the environment."""
+    """N exploring actors and one greedy evaluator, each with its own environment instances."""
 
     evaluates_greedily = True
 
@@ -69,7 +69,7 @@ class Actors:
         self._remotes: list[Remote] = []  # the evaluator is the last
 
         if runner.env_factory.source == "editor":
-            raise UserError("The Editor plays one copy only. Leave out --actors, or make a build.")
+            raise UserError("The Editor plays only one instance of a game. Leave out --actors, or make a build.")
         actors = [self._acting_copy(brain, 0, 0) for brain in run.brain_set.brains()]
         self._ray = import_ray()
         pack(self._job(0, 0), actors)
@@ -118,7 +118,7 @@ class Actors:
             if not (actor := actor_of(agent, seed, rung)):
                 raise UserError(
                     f"Brain {brain.name!r} has a {type(agent).__name__}, which cannot act on --actors. "
-                    "Choose another agent, as with --agent apex, or use --num-envs in place of --actors."
+                    "Choose another algorithm, as with --agent apex, or use --num-envs in place of --actors."
                 )
             if isinstance(agent, ReceivesChunks):
                 self._learners[brain.name, index] = agent
@@ -170,8 +170,8 @@ class Actors:
                     self._learning += time.perf_counter() - start
             outdated = lesson != self._lesson  # an easier lesson's scores must not complete this one
             step.finished = [
-                life._replace(slot=self._slot(remote.number, life.slot), outdated=life.outdated or outdated)
-                for life in step.finished
+                episode._replace(slot=self._slot(remote.number, episode.slot), outdated=episode.outdated or outdated)
+                for episode in step.finished
             ]
             yield step
         if report.running is not None:
@@ -189,7 +189,7 @@ class Actors:
         return running
 
     def _attend(self, remote: Remote, report: Report) -> None:
-        """See to all of a report but its steps."""
+        """Handle all of a report except its steps."""
         for level, note in report.notes:
             if note not in self._notes:  # most would come from every actor
                 self._notes.add(note)
@@ -233,7 +233,7 @@ class Actors:
         self._follow_evaluation(Report())
 
     def _follow_evaluation(self, report: Report) -> None:
-        """One that a crash or a new behaviour cuts short begins again, with the weights that are newest then."""
+        """An evaluation that a crash or a new behaviour cuts short begins again, with the newest weights."""
         evaluator = self._remotes[-1]
         if self._under_way is not None and report.evaluation:
             self._result, self._wanted = replace(report.evaluation, weights=self._under_way), None

@@ -1,4 +1,4 @@
-"""An actor's side: the acting loop on its own copies of the environment. It knows nothing of Ray."""
+"""An actor's side: the acting loop on its own environment instances. It knows nothing of Ray."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ class _NewBehaviour(Exception):
 
 
 class Worker:
-    """Each call returns soon, unless the environment hangs. That is how the learner tells."""
+    """Each call returns soon, unless the environment hangs. That is how the learner notices a hang."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -68,7 +68,7 @@ class Worker:
                     break
             self._steps, report.running = steps, self._play.running()
             report.findings = self._lookout.look()
-        self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of lives that were cut
+        self._deliver(Step({}, {}, 0, [], [], []), report)  # the ends of episodes that were cut
         return report
 
     def evaluate(self, orders: Orders, allowance: Allowance, weights: Weights | None = None) -> Report:
@@ -144,7 +144,7 @@ class Worker:
 
     def _deliver(self, step: Step, report: Report) -> None:
         chunks = [(key, *taken) for key, agent in self._senders.items() if any(taken := agent.take_chunks())]
-        if chunks or step.counts or step.lives or step.finished or step.results or step.stats:
+        if chunks or step.counts or step.episodes or step.finished or step.results or step.stats:
             report.deliveries.append(Delivery(replace(step, experiences={}, infos={}), chunks))
 
     def _note_step(self) -> None:

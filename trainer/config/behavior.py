@@ -66,7 +66,7 @@ class BehaviorSettings(Model):
     max_steps: int | None = Field(
         None,
         ge=1,
-        description="Decisions of its agents that it learns for. By default 500,000, or a built-in scene's.",
+        description="Steps to train, counted over all its agents. By default 500,000, or a built-in scene's.",
     )
     summary_freq: int | None = Field(
         None, ge=1, description="Steps between two points of the training curves. By default automatic."

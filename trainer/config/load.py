@@ -109,7 +109,10 @@ def load_config(
 
 
 def whereabouts(file: ConfigFile | None, sets: Sequence[str], flags: Mapping[str, Any]) -> RunConfig:
-    """Only for a run's folder and environment. Behaviours are unchecked, as a resumed run decides their algorithms."""
+    """A config that only tells a run's folder and environment.
+
+    Behaviours are unchecked, as a resumed run decides their algorithms.
+    """
     draft = _Draft(None)
     if file:
         draft.add_file(file, ())
@@ -243,7 +246,12 @@ def _tidy(tree: Tree, places: Places) -> Tree:
             raise blame(places, [()], ("behaviors", name), "is a setting. Indent it below a behaviour's name.")
         settings = behavior(value, "behaviors", name)
         if behaviors.setdefault(name, settings) != settings:
-            raise blame(places, [()], ("behaviors", name), "its teams share one brain, but differ. Keep one section.")
+            raise blame(
+                places,
+                [()],
+                ("behaviors", name),
+                "its teams share one brain, but their settings differ. Keep one section.",
+            )
     default = behavior(tree.get("default_settings"), "default_settings")
     if version in range(1, FORMAT_VERSION):
         default, behaviors = upgrade_sections(default, behaviors, version)

@@ -46,7 +46,7 @@ _REMARKS = {
     "checkpoint_settings.inference": "a flag of the command that wrote the file",
     "checkpoint_settings.force": "a flag of the command that wrote the file",
     "checkpoint_settings.resume": "a flag of the command that wrote the file",
-    "reward_signals.rnd.strength": "ours scales a normalised error, and is 1 by default",
+    "reward_signals.rnd.strength": "here it scales a normalised error, and is 1 by default",
 }
 # A behaviour's keys in the layout from before mlagents 0.17, which had no `behaviors` section.
 _FLAT = {"trainer", "use_recurrent", "batch_size", "buffer_size", "hidden_units", "max_steps", "time_horizon"}
@@ -135,7 +135,10 @@ def translate(tree: Tree, is_replaced: Callable[[str | None, str], bool]) -> tup
 
 
 def _without_batch_size(tree: Tree, name: str | None, notes: list[str]) -> tuple[Tree, list[str]]:
-    """For a behaviour, or with None all, whose SAC has a memory. Its batch counts steps there, and sequences here."""
+    """Drop the batch size of a behaviour, or with None all, whose SAC has a memory.
+
+    There it counts steps, and here sequences.
+    """
     root = ("default_settings",) if name is None else ("behaviors", name)
     keys = ("hyperparameters", "batch_size")
     if find(merge(tree["default_settings"], find(tree, root)), keys) is None:

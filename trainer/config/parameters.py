@@ -99,7 +99,7 @@ class CompletionCriteria(Model):
         return self
 
     def group_reward_note(self, parameter: str, own: float, score: float) -> str:
-        """For a lesson that goes on although the score is above its threshold."""
+        """The message for a lesson that goes on although the score is above its threshold."""
         return (
             f"Its score of {score:.4g} does not end the lesson of {parameter!r} at threshold {self.threshold:g}. "
             f"As in mlagents-learn, `measure: reward` leaves out the group reward, and its own reward is {own:.4g}. "

@@ -24,7 +24,7 @@ class EnvSettings(Model):
         10, ge=-1, description="How often each environment instance is restarted after a crash. -1 sets no limit."
     )
     restarts_rate_limit_n: int | None = Field(
-        None, ge=-1, description="The same within one period. By default no limit, or 1 if the period is set."
+        None, ge=-1, description="Restarts allowed within one period. By default no limit, or 1 if the period is set."
     )
     restarts_rate_limit_period_s: float | None = Field(None, ge=0, description="That period. By default 60 seconds.")
     reset_each_episode: bool = Field(False, description="For a Unity game that restarts only in `OnEnvironmentReset`.")
@@ -47,7 +47,7 @@ class EnvSettings(Model):
 
 class EngineSettings(Model):
     no_graphics: bool = Field(False, description="Start a build without rendering. Not for a game with cameras.")
-    no_graphics_monitor: bool = Field(False, description="The same, but the first environment instance has a window.")
+    no_graphics_monitor: bool = Field(False, description="Give only the first environment instance a window.")
     time_scale: float | None = Field(
         None, gt=0, le=1e6, description="The game's speed. By default 20 in training and 1 otherwise."
     )
@@ -63,7 +63,7 @@ class CheckpointSettings(Model):
     results_dir: str = Field("results", description="The folder that holds the runs.")
     initialize_from: str | None = Field(None, description="A run or model to start from, in place of untrained brains.")
     resume: bool = Field(False, description="Carry on with the run from its last checkpoint.")
-    fresh_replay: bool = Field(False, description="With `resume`: keep the weights, and drop the stored steps.")
+    fresh_replay: bool = Field(False, description="With `resume`: keep the weights, and empty the replay buffer.")
     force: bool = Field(False, description="Overwrite the run, and start again.")
     inference: bool = Field(False, description="Only play. Nothing is learned, and the run stays as it is.")
     trust: bool = Field(False, description="Run the code and programs that a checkpoint names.")

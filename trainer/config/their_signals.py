@@ -20,7 +20,7 @@ def translate_signals(tree: Tree, is_theirs: Callable[[str | None, Tree], bool])
     `is_theirs` tells by a behaviour's name, None for the defaults, and its merged section whether it is to be read so.
     """
     default, behaviors = tree["default_settings"], {}
-    # Their default_settings come with `extrinsic` unless they list signals, and every behaviour inherits it.
+    # In mlagents-learn, default_settings have `extrinsic` unless they list signals, and every behaviour inherits it.
     inherits_reward = bool(default) and not default.get("reward_signals")
     shared, notes = _meaning(default, False) if is_theirs(None, default) else ({}, [])
     said = [f"default_settings: {note}" for note in notes]

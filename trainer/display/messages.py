@@ -15,7 +15,7 @@ from trainer.config.agents import describe_agent
 from trainer.display.progress import printable
 from trainer.report.diagnosis import diagnose
 from trainer.report.runs import ScoreRange, by_brain
-from trainer.scores import figure
+from trainer.scores import format_score
 from trainer.storage.metrics import read_rows
 from trainer.storage.upgrade import upgrade_rows
 from trainer.training.evaluation import Evaluation
@@ -29,7 +29,7 @@ def command(*words: object) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Names to the left, figures to the right."""
+    """Names are aligned to the left, and numbers to the right."""
     cells = [header, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
@@ -37,9 +37,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def opening(runner: Runner, run: RunState, folder: Path) -> str:
-    copies = f", {runner.pool.count} copies" if runner.pool.count > 1 else ""
+    instances = f", {runner.pool.count} instances" if runner.pool.count > 1 else ""
     start = f"Resuming at step {run.steps:,}" if run.resumed else "Training"
-    lines = [f"{start} in {runner.name}{copies}. The run is in {folder}."]
+    lines = [f"{start} in {runner.name}{instances}. The run is in {folder}."]
     for name, brain in run.brain_set:
         agent = brain.agents[0]
         about = describe_agent(agent)["trainer_type"] + (agent.about() if isinstance(agent, Prepares) else "")
@@ -60,15 +60,19 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
     for stats in run.all_stats():
         name, spec = stats.brain.name, stats.brain.agents[0].spec
         own, (first, last, _, last_greedy, _) = logged.get(name, []), scores[name]
-        rows.append([name, f"{stats.steps:,}", *map(figure, [first, last, *[last_greedy] * greedy])])
+        rows.append([name, f"{stats.steps:,}", *map(format_score, [first, last, *[last_greedy] * greedy])])
         own = upgrade_rows(own, spec) if isinstance(spec, BrainSpec) else own
         findings = [scores[name].caveat, *(diagnose(own, config) if stats.can_learn else [])]
         if stats.export_failed:
             findings.append("The export failed, so any model of it in the folder is an older one.")
         notes += [printable(f"{name}: {finding}") for finding in findings if finding]
-    # A run counts one episode for each agent, which is far fewer than were played. It is shown where it is a limit.
+    # A run counts rounds, of one episode for each agent. They are shown only where they are a limit.
     limits = run.config.run_settings
-    episodes = f", {_count(run.episodes, 'episode')}" if limits.episodes or limits.solved_score is not None else ""
+    episodes = (
+        f", {_count(run.rounds, 'episode')} for each agent"
+        if limits.episodes or limits.solved_score is not None
+        else ""
+    )
     totals = f"{_count(run.steps, 'step')}{episodes} and {_count(run.seconds, 'second')}"
     outcome = "Interrupted and saved" if interrupted else "Solved" if run.solved else "Done"
     commands = [command("evaluate", "--checkpoint", folder), command("report", folder)]
@@ -89,16 +93,22 @@ def closing(run: RunState, folder: Path, interrupted: bool) -> str:
 
 def evaluation_table(evaluation: Evaluation) -> str:
     rows = []
-    for name, figures in evaluation.to_dict()["brains"].items():
-        mean, margin = figures["mean"], evaluation.interval(name)
-        interval = "-" if math.isnan(margin) else f"{figure(mean - margin)} to {figure(mean + margin)}"
+    for name, statistics in evaluation.to_dict()["brains"].items():
+        mean, margin = statistics["mean"], evaluation.interval(name)
+        interval = "-" if math.isnan(margin) else f"{format_score(mean - margin)} to {format_score(mean + margin)}"
         rows.append(
-            [name, figure(mean), interval, *(figure(figures[key]) for key in ("min", "max")), f"{figures['lives']:,}"]
+            [
+                name,
+                format_score(mean),
+                interval,
+                *(format_score(statistics[key]) for key in ("min", "max")),
+                f"{statistics['lives']:,}",
+            ]
         )
     header = ["Brain", "Mean", "95% interval", "Min", "Max", "Episodes"]
-    episodes = _count(len(evaluation.episodes), "episode")
-    each = " for each agent" * any(len(scores) > len(evaluation.episodes) for scores in evaluation.lives.values())
-    text = f"{table(header, rows)}\n\nMean score of {episodes}{each}: {figure(evaluation.mean)}"
+    episodes = _count(len(evaluation.rounds), "episode")
+    each = " for each agent" * any(len(scores) > len(evaluation.rounds) for scores in evaluation.scores.values())
+    text = f"{table(header, rows)}\n\nMean score of {episodes}{each}: {format_score(evaluation.mean)}"
     for name, change in evaluation.action_changes.means().items():
         text += f"\n{printable(name)}'s continuous actions change by {change:.3f} a decision, on a range of -1 to 1."
     if sides := evaluation.to_dict().get("sides"):
@@ -132,8 +142,8 @@ def recordings(found: Sequence[dict[str, Any]]) -> str:
         lines += [f"{spec.name}, in {each['path']} ({each['kind']})"]
         lines += [f"  sensor {index}: {sensor}" for index, sensor in enumerate(spec.sensors)]
         lines += [f"  actions: {spec.actions}", f"  steps: {steps:,}"]
-        lines += [f"  lives: {each['lives']:,}, of which {each['lives'] - each['terminated']:,} cut short"]
-        lines += [f"  mean score: {figure(each['mean_score'])}"]
+        lines += [f"  episodes: {each['lives']:,}, of which {each['lives'] - each['terminated']:,} cut short"]
+        lines += [f"  mean score: {format_score(each['mean_score'])}"]
         for branch, counts in enumerate(each["choices"]):
             shares = (f"{choice} ({count / steps:.0%})" for choice, count in enumerate(counts) if count)
             lines += [f"  branch {branch} plays: {', '.join(shares)}"]

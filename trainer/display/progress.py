@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from trainer.bottleneck import Shares
 from trainer.callbacks import default_end_of_episode_score_display_fn
-from trainer.scores import Scores, figure
+from trainer.scores import Scores, format_score
 from trainer.training.scoreboard import Standing
 
 LINE_SECONDS = 10
@@ -113,7 +113,7 @@ def _standing(name: str, standing: Standing) -> str:
     score, unfinished = standing
     if score is None:
         return f"{name} has no score yet" + f" ({unfinished:,} still playing)" * bool(unfinished)
-    return f"{name} {figure(score)}" + f" ({unfinished:,} still in long episodes)" * bool(unfinished)
+    return f"{name} {format_score(score)}" + f" ({unfinished:,} still in long episodes)" * bool(unfinished)
 
 
 class NoteHandler(logging.Handler):

@@ -47,7 +47,7 @@ def export_brain(
     if not (policy := policy_of(agent)):
         if agent.has_budget:
             log.info(
-                "%r gets no ONNX file: only an agent with a network of ours exports, not %s.",
+                "%r gets no ONNX file: %s has none of this trainer's networks.",
                 brain.name,
                 type(agent).__name__,
             )
@@ -164,7 +164,10 @@ def unity_notes(brain: Brain, wrappers: Sequence[Wrapper]) -> list[str]:
     if policy.unity_note:
         notes.append(f"{name!r} {policy.unity_note}")
     if len(brain.agents) > 1:
-        notes.append(f"{name!r} has an agent for each slot. The exported model plays every body as the first does.")
+        notes.append(
+            f"{name!r} has an Agent object for each slot. The exported model plays every agent as the first object "
+            "does."
+        )
     if not agent.plays_its_policy:
         notes.append(f"{name!r} has its own get_action. The exported model only plays by its network.")
     return notes

@@ -1,4 +1,4 @@
-"""Holds a model to the policy that it was made from, before it is written, and measures what it costs.
+"""Checks a model against the policy that it was made from, before it is written, and measures what it costs.
 
 The model runs in onnxruntime and is fed as Unity feeds it. The policy acts as it does in an evaluation.
 """
@@ -41,7 +41,7 @@ class Steps(NamedTuple):
 
 
 def steps_for(agent: Agent, policy: Policy, replay: Mapping[str, Any] | None = None) -> Steps:
-    """From `replay`, as a checkpoint stores it, or else from the agent's own. Failing both, they are made up."""
+    """Steps to check on: from a checkpoint's `replay`, or else the agent's own. Failing both, they are made up."""
     spec, rng = policy.spec, np.random.default_rng(0)
     length = SEQUENCE if policy.exported_memory_size else 1
     steps = min(STEPS, MOST_NUMBERS // max(sum(sensor.size for sensor in spec.sensors), 1))
@@ -85,7 +85,7 @@ def disagreement(model: Model, policy: Policy, spec: BrainSpec, steps: Steps) ->
 
 
 def is_repeatable(policy: Policy, steps: Steps) -> bool:
-    """A user's layer may add noise even in evaluation. No file can then be held to the policy."""
+    """A user's layer may add noise even in evaluation. No file can then be checked against the policy."""
     with torch.random.fork_rng(devices=[]), eager_mode():
         first, second = (_seen(policy.copy().act(steps.batches[0])) for _ in range(2))
     return np.array_equal(first, second, equal_nan=True)

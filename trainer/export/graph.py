@@ -45,13 +45,13 @@ def unity_model(
     return model
 
 
-def _trace(module: UnityModule, opset: int, bodies: int = 2) -> onnx.ModelProto:
+def _trace(module: UnityModule, opset: int, agents: int = 2) -> onnx.ModelProto:
     file = io.BytesIO()
     with _no_graph_dump(), warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")  # torch would rather use its newer exporter, which cannot write these opsets
         torch.onnx.export(
             module,
-            tuple(torch.zeros(bodies, *shape) for shape in module.inputs.values()),
+            tuple(torch.zeros(agents, *shape) for shape in module.inputs.values()),
             file,  # type: ignore[arg-type]
             input_names=list(module.inputs),
             output_names=list(module.outputs),
@@ -73,7 +73,7 @@ def _no_graph_dump() -> Iterator[None]:
 
 
 def _checked_trace(module: UnityModule, name: str, opset: int) -> onnx.ModelProto:
-    """A user's code may need newer operators, and may turn the number of bodies into a constant."""
+    """A user's code may need newer operators, and may turn the number of agents into a constant."""
     try:
         model = _trace(module, opset)
     except RuntimeError:
@@ -82,9 +82,9 @@ def _checked_trace(module: UnityModule, name: str, opset: int) -> onnx.ModelProt
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(f"The network of {name!r} cannot be written as ONNX. {cause}") from error
-    if _arithmetic(model) != _arithmetic(_trace(module, opset, bodies=3)):
+    if _arithmetic(model) != _arithmetic(_trace(module, opset, agents=3)):
         raise UserError(
-            f"The network of {name!r} would only work for a fixed number of bodies. In its forward, write "
+            f"The network of {name!r} would only work for a fixed number of agents. In its forward, write "
             "x.shape[0] in place of len(x), and loop over no rows. Then run `trainer export`."
         )
     return model
@@ -141,7 +141,10 @@ def _declare(graph: onnx.GraphProto, module: UnityModule, model_opset: int) -> N
 
 
 def _add_twin(graph: onnx.GraphProto, name: str, width: int, opset: int) -> None:
-    """The same actions as `deterministic_`. Sentis 2.1 fails on two outputs that are made alike, but not on a slice."""
+    """Repeat the actions as `deterministic_`.
+
+    Sentis 2.1 fails on two outputs that are made alike, but not on a slice.
+    """
     twin, bounds = f"deterministic_{name}", {"starts": [0], "ends": [width], "axes": [1]}
     if opset < 10:
         graph.node.append(helper.make_node("Slice", [name], [twin], **bounds))  # type: ignore[arg-type]

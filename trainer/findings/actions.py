@@ -19,7 +19,7 @@ from trainer.findings.common import Verdict, critical, numbered, standardised, t
 from trainer.findings.sample import Sample
 
 LEVEL = 0.001  # the chance that one test clears a dead action
-TRIES = 400  # of each side of a contrast, before its lack of effect is worth a word
+TRIES = 400  # of each side of a contrast, before its lack of effect is reported
 HORIZONS = (2, 8, 32)  # decisions over which a lasting effect is summed
 LONGEST_DELAY = 16  # decisions
 MOST_PAIRED = 10  # choices. In a wider branch, each is compared with the first and with its neighbour
@@ -85,7 +85,7 @@ class Effects:
         return treatment if treatment @ treatment >= TRIES else None
 
     def sort(self, asked: list[Contrast]) -> tuple[list[Contrast], list[Contrast]]:
-        """Those that showed no effect, and those that cannot be judged yet."""
+        """The contrasts that showed no effect, and those that cannot be judged yet."""
         if self._sample.is_noise:
             return [], asked
         treatments = {contrast: self._treatment(contrast) for contrast in asked}
@@ -135,7 +135,11 @@ class Effects:
             yield self._unforeseen(standardised(later))
 
     def _has_hidden_effect(self, contrast: Contrast, treatment: np.ndarray) -> bool:
-        """One that stronger actions cover, now or a little later, that only size has, or that the situation decides."""
+        """Looks for subtler effects.
+
+        An effect may be hidden by stronger actions, be delayed, come from the action's size alone, or depend on the
+        situation.
+        """
         is_own = self._owners[self._kept] == contrast.column
         later = _without(standardised(self._results), self._played[:, ~is_own])
         delayed = np.hstack([self._sample.earlier(treatment[:, None], lag) for lag in range(1, LONGEST_DELAY + 1)]).T
@@ -172,7 +176,10 @@ def _moves_one(sums: np.ndarray, squares: np.ndarray) -> bool:
 
 
 def _moves_many(treatment: np.ndarray, outcomes: np.ndarray) -> bool:
-    """Whether the sum of the squared scores is: as a chi-square (Satterthwaite), made normal (Wilson and Hilferty)."""
+    """Whether the sum of the squared scores is too large for chance.
+
+    It is taken as a chi-square (Satterthwaite), and made normal (Wilson and Hilferty).
+    """
     rows = _telling(treatment)
     terms = treatment[rows, None] * outcomes[rows]
     terms /= np.linalg.norm(terms, axis=0) + 1e-20

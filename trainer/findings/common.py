@@ -41,7 +41,7 @@ class Steps(NamedTuple):
 
 
 def tamed(values: np.ndarray) -> np.ndarray:
-    """Without NaN, and small enough to be squared and summed. Games write float.MaxValue for "nothing in sight"."""
+    """The values without NaN, and small enough to square and sum. Games write float.MaxValue for "nothing in sight"."""
     return values if abs(values).max(initial=0) <= HUGE else np.nan_to_num(values).clip(-HUGE, HUGE)
 
 

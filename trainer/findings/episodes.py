@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from trainer.findings.common import Steps, Verdict
 
 USUAL_EPISODE = 1000  # decisions: a Max Step of 5,000 at a Decision Period of 5, as in most of Unity's examples
 LONG_EPISODE = 5000  # the same at a Decision Period of 1
-LONG_SEARCH = 100_000  # steps, after which a reward that is always the same is worth a word
+LONG_SEARCH = 100_000  # steps, after which a reward that is always the same is reported
 
 
 class Episodes:
@@ -31,12 +31,12 @@ class Episodes:
         self.oldest = max(self.oldest, int(steps.ages.max()) + 1)
         self._slots.update(steps.slots.tolist())
 
-    def end(self, life: Life) -> None:
-        if not life.cut:  # by the trainer, and not by the game
+    def end(self, episode: Episode) -> None:
+        if not episode.cut:  # by the trainer, and not by the game
             self.ended += 1
-            self.timed_out += life.truncated
-            self._decisions += life.length
-            self._shortest, self._longest = min(self._shortest, life.length), max(self._longest, life.length)
+            self.timed_out += episode.truncated
+            self._decisions += episode.length
+            self._shortest, self._longest = min(self._shortest, episode.length), max(self._longest, episode.length)
 
     def no_reward(self) -> Verdict:
         steps = f"{self.steps:,} steps"

@@ -34,9 +34,9 @@ class Lookout:
                     self.watchers[name] = Watcher(spec, _may_remember(self._brain_set[name]))
                     self._due[name] = FIRST_LOOK
                 self.watchers[name].add(experience)
-        for life in step.lives:
-            if life.brain in self.watchers:
-                self.watchers[life.brain].episodes.end(life)
+        for episode in step.episodes:
+            if episode.brain in self.watchers:
+                self.watchers[episode.brain].episodes.end(episode)
         if step.over:
             for watcher in self.watchers.values():
                 watcher.episodes.game_ended = True
@@ -62,7 +62,7 @@ class Lookout:
         return news
 
     def announce(self, news: News) -> None:
-        """Its own, or those of a remote actor's lookout."""
+        """Log new findings, which are this lookout's or a remote actor's."""
         for name, kinds in news.items():
             self._unwritten.setdefault(name, {}).update(kinds)
             for kind, messages in kinds.items():

@@ -69,7 +69,7 @@ class Models:
         return self._read[name]
 
     def model_for(self, name: str, behaviours: Collection[str]) -> Model | None:
-        """That which plays one of a game's `behaviours`, if any does."""
+        """The model that plays one of a game's `behaviours`, if any does."""
         if name in self.files:
             return self[name]
         if len(self.files) > 1:
@@ -85,7 +85,7 @@ class Models:
         return {model.origin.spec.name} if model and model.origin else {match[1]} if match else set()
 
     def brains(self, specs: Collection[BrainSpec], seed: int) -> BrainSet:
-        """For those of the behaviours that have a model, and for any that appears later and has one."""
+        """Brains for the behaviours that have a model, and for any that appears later and has one."""
         rng, names = np.random.default_rng(seed), {spec.name for spec in specs}
 
         def brain_for(spec: BrainSpec) -> Brain | None:

@@ -78,7 +78,7 @@ class Model:
             raise UserError(f"{self.path} declares its inputs or its memory only in part. Export it again.")
 
     def _read_constants(self) -> None:
-        """They are outputs, so it decides once, on zeros."""
+        """The constants are outputs of the model, so it is run once, on zeros."""
         shapes = {name: [1 if size is None else size for size in shape] for name, shape in self.graph.inputs.items()}
         feed = {name: np.full(shape, name == "action_masks", np.float32) for name, shape in shapes.items()}
         found = {key: np.ravel(value) for key, value in self.graph.start(None)(self.graph.outputs, feed).items()}
@@ -189,7 +189,7 @@ class Input(NamedTuple):
     barracuda: bool
 
     def values(self, sensors: Sequence[Sensor], arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """As Unity would feed them: float32 [N, ...]."""
+        """The values as Unity would feed them: float32 [N, ...]."""
         sensor, values = sensors[self.indices[0]], arrays[self.indices[0]]
         if len(self.indices) > 1:
             values = np.hstack([arrays[index] for index in self.indices])

@@ -86,13 +86,13 @@ class Graph:
             )
 
     def _checked_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Those of its tensors for one agent, as far as the graph tells. A few bytes can ask for terabytes."""
+        """The shapes of its tensors for one agent, as far as the graph tells. A few bytes can ask for terabytes."""
         single = onnx.ModelProto()
         single.CopyFrom(self._model)
         for dim in (dim for each in single.graph.input for dim in each.type.tensor_type.shape.dim):
             dim.dim_value = dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else 1
         if len(single.graph.node) > MOST_NODES:
-            raise UserError(f"{self.label} has {len(single.graph.node):,} operators, and may have {MOST_NODES:,}.")
+            raise UserError(f"{self.label} has {len(single.graph.node):,} operators, and the limit is {MOST_NODES:,}.")
         try:
             graph = onnx.shape_inference.infer_shapes(single, data_prop=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
@@ -100,12 +100,14 @@ class Graph:
         values = *graph.input, *graph.value_info, *graph.output
         shapes = {each.name: tuple(1 if size is None else size for size in _shape(each)) for each in values}
         if (numbers := sum(map(math.prod, shapes.values()))) > MOST_NUMBERS:
-            raise UserError(f"{self.label} computes {numbers:,} numbers for one decision, and may {MOST_NUMBERS:,}.")
+            raise UserError(
+                f"{self.label} computes {numbers:,} numbers for one decision, and the limit is {MOST_NUMBERS:,}."
+            )
         return shapes | {each.name: tuple(each.dims) for each in graph.initializer}
 
     @property
     def multiply_adds(self) -> int:
-        """Those of its matrix products and convolutions, for one agent."""
+        """The multiply-adds of its matrix products and convolutions, for one agent."""
         total = 0
         for node in self._model.graph.node:
             if node.op_type in ("Gemm", "MatMul", "Conv"):

@@ -12,7 +12,7 @@ from trainer.report.charts import color
 from trainer.report.diagnosis import findings_of, speed_note
 from trainer.report.panels import Key, Panel, main_panels, marks_of, more_panels
 from trainer.report.runs import LoggedRun, ScoreRange, SeedGroup, read_groups
-from trainer.scores import figure
+from trainer.scores import format_score
 from trainer.storage.file_format import SaveError, replacing
 from trainer.storage.run_folder import check_replaceable
 
@@ -84,7 +84,7 @@ def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
     if lines:
         titles = ["First score", "Last score", "Best score", *["Last evaluation"] * greedy]
         table = [
-            [f'<a href="#brain-{number}">{escape(brain)}</a>', *_figures(run, brain, scores[: len(titles)])]
+            [f'<a href="#brain-{number}">{escape(brain)}</a>', *_cells(run, brain, scores[: len(titles)])]
             for number, brain, run, scores in lines
         ]
         yield _table(["Behaviour", "Run", "Steps", "Time", *titles, "Findings"], table)
@@ -103,10 +103,10 @@ def _overview(groups: Sequence[SeedGroup], brains: list[str]) -> Iterator[str]:
             yield f'<p class="note">{f"<b>{escape(run.name)}:</b> " * (len(runs) > 1)}{escape(note)}</p>'
 
 
-def _figures(run: LoggedRun, brain: str, scores: Sequence[float | None]) -> list[str]:
+def _cells(run: LoggedRun, brain: str, scores: Sequence[float | None]) -> list[str]:
     rows = run.rows[brain]
     time, findings = datetime.timedelta(seconds=round(rows[-1]["seconds"])), len(findings_of(rows, run.config))
-    return [escape(run.name), f"{rows[-1]['step']:,}", str(time), *map(figure, scores), str(findings or "none")]
+    return [escape(run.name), f"{rows[-1]['step']:,}", str(time), *map(format_score, scores), str(findings or "none")]
 
 
 def _brain(groups: Sequence[SeedGroup], brain: str, number: int) -> Iterator[str]:

@@ -102,8 +102,8 @@ class ScoreRange(NamedTuple):
         episodes = "episode has" if self.unfinished == 1 else "episodes have"
         if self.last is None:
             return (
-                f"It has no score yet, as {self.unfinished:,} {episodes} not ended. Any that ended early would give "
-                "a false picture alone. Train for more steps."
+                f"It has no score yet, as {self.unfinished:,} {episodes} not ended. The episodes that ended early "
+                "would give a misleading score by themselves. Train for more steps."
             )
         return f"{self.unfinished:,} long {episodes} not ended yet. Its score counts only those that have."
 
@@ -154,7 +154,7 @@ def _read_run(folder: Path, name: str) -> LoggedRun:
     metrics, config = folder / "metrics.jsonl", folder / "configuration.yaml"
     if not metrics.is_file():
         if is_mlagents_run(folder):
-            raise UserError(f"{folder} holds results of mlagents-learn. TensorBoard shows its curves beside ours.")
+            raise UserError(f"{folder} holds results of mlagents-learn. TensorBoard can show its curves.")
         inside, beside, usual = ([*place.glob("*/metrics.jsonl")] for place in (folder, folder.parent, Path("results")))
         runs = ", ".join(sorted(str(path.parent) for path in inside or beside or usual)[:20])
         cure = f"These are: {runs}." if runs else "Give a run's folder, such as results/my-run."

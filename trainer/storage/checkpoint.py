@@ -45,14 +45,14 @@ class Checkpoint:
         except UserError as error:
             raise UserError(f"{self.path}: {error}") from error
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RuntimeError) as error:
-            raise DamagedError(f"{self.path} is damaged, or does not fit these agents ({error!r}).") from error
+            raise DamagedError(f"{self.path} is damaged, or does not fit these algorithms ({error!r}).") from error
 
     def check_trust(self, used: Mapping[str, Any], trusted: bool) -> None:
-        """Before anything is made from it. `used` is the part of its config that will be."""
+        """Call this before anything is made from the checkpoint. `used` is the part of its config that will be used."""
         trust.check(self.path, trust.launches(used, self.brains.values()), trusted)
 
     def interface(self, name: str) -> Interface | None:
-        """How the brain's game puts observations and actions, if that was stored."""
+        """The form of the observations and actions in the brain's game, if that was stored."""
         with self.blamed():
             if not (described := self.brains[name]["interface"]):
                 return None
@@ -83,7 +83,8 @@ def newest_whole(run: Path, replay: bool = False) -> Checkpoint:
     if replay and stored.path.name != "latest.ckpt":
         reached = max((row["total_steps"] for row in read_rows(run / "metrics.jsonl")), default=0)
         log.warning(
-            "The run's latest.ckpt is %s, so it resumes from %s. Its replay is lost, and the %s steps logged since.",
+            "The run's latest.ckpt is %s, so it resumes from %s. Its replay buffer is lost, and so are the %s steps "
+            "logged since.",
             "damaged" if paths[0].name == "latest.ckpt" else "missing",
             stored.path,
             f"{max(reached - stored.steps, 0):,}",

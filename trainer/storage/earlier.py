@@ -12,7 +12,7 @@ _NUMBER = "[0-9]" * 9 + "*"
 
 
 class EarlierCheckpoints:
-    """They are held while it is open whether the game has changed, and then kept or released.
+    """Checkpoints are held until it is known whether the game has changed. Then they are kept or released.
 
     A folder gets its name only once it is whole, so a kill leaves none that lacks a file.
     """

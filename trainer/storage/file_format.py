@@ -101,7 +101,7 @@ def write_checkpoint(path: Path, tree: Mapping[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path, replay: bool = True) -> dict[str, Any]:
-    """The tree. A replay's frames stay in the file until they are used. Without `replay`, none of it is read."""
+    """Read the tree. Stored steps stay in the file until they are used. Without `replay`, they are never read."""
     try:
         with zipfile.ZipFile(path) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
@@ -153,7 +153,7 @@ def _load(archive: zipfile.ZipFile, value: dict[str, Any]) -> Any:
 
 
 def _map_frames(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """uint8 [frames, bytes] as a view of the file, so that a replay that fills the memory can still be loaded."""
+    """uint8 [frames, bytes] as a view of the file, so that a buffer that fills the memory can still be loaded."""
     with archive.open(name) as member:
         np.lib.format.read_magic(member)
         (count, width), _, _ = np.lib.format.read_array_header_1_0(member)

@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from brains.errors import UserError
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from trainer.storage.file_format import SaveError, replacing
 from trainer.storage.run_folder import RunFolder, path_for
 
@@ -46,7 +46,7 @@ class _Row(BaseModel):
 
 
 class Averages:
-    """One brain's figures since its last summary."""
+    """One brain's metrics since its last summary."""
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = defaultdict(float)
@@ -56,20 +56,20 @@ class Averages:
         self._sums[tag] = value if how == "last" else self._sums[tag] + value
         self._counts[tag] = self._counts[tag] + weight if how == "mean" else 1
 
-    def add_episode(self, life: Life) -> None:
-        self.add(SCORE, life.score)
-        self.add("Environment/Learning Reward", life.learning_reward)
-        self.add("Environment/Episode Length", life.length)
-        self.add("Environment/Cut Lives", life.cut)
-        if life.group or life.group_score:
-            self.add(OWN_SCORE, life.own_score)
-            self.add("Environment/Group Cumulative Reward", life.group_score)
+    def add_episode(self, episode: Episode) -> None:
+        self.add(SCORE, episode.score)
+        self.add("Environment/Learning Reward", episode.learning_reward)
+        self.add("Environment/Episode Length", episode.length)
+        self.add("Environment/Cut Lives", episode.cut)
+        if episode.group or episode.group_score:
+            self.add(OWN_SCORE, episode.own_score)
+            self.add("Environment/Group Cumulative Reward", episode.group_score)
 
     def take(self) -> dict[str, float]:
-        figures = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}
+        metrics = {tag: total / self._counts[tag] for tag, total in self._sums.items() if self._counts[tag]}
         self._sums.clear()
         self._counts.clear()
-        return figures
+        return metrics
 
 
 class SideFailures:
@@ -169,7 +169,7 @@ def read_rows(path: Path, strict: bool = False) -> list[dict[str, Any]]:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             if strict and text.strip() and number < len(lines):
-                raise UserError(f"{path}, line {number}: this is not a line of metrics. Mend or delete it.") from error
+                raise UserError(f"{path}, line {number}: this is not a line of metrics. Fix or delete it.") from error
     return rows
 
 

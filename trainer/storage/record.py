@@ -26,7 +26,10 @@ MOST_INFO_KEYS = 256  # of each brain
 
 
 def values_and_memory(extras: Extras | None) -> Extras:
-    """Those that a policy handed over, [N, ...] each. The recurrent state is without its mirrored twin."""
+    """The values and the memory among a policy's extras, [N, ...] each.
+
+    The recurrent state is without its mirrored twin.
+    """
     found = {key: np.asarray(array) for key, array in (extras or {}).items() if key in ("values", "memory")}
     if "memory" in found and found["memory"].ndim == 3:  # [N, views, M]
         found["memory"] = found["memory"][:, 0]
@@ -73,7 +76,7 @@ class Column:
                 file.write(source.read(min(left, BUFFER_BYTES)))
 
 
-class OpenLife(NamedTuple):
+class OpenEpisode(NamedTuple):
     number: int
     step: int  # the row of its newest step
     after: States  # what it saw next is in row `row` of these
@@ -85,27 +88,27 @@ class BrainRecord:
 
     def __init__(self, spec: BrainSpec, folder: Path) -> None:
         self.spec, self._folder = spec, folder
-        self.steps = self.lives = 0
+        self.steps = self.episodes = 0
         self._columns: dict[str, Column] = {}
-        self._open: dict[int, OpenLife] = {}  # by slot
+        self._open: dict[int, OpenEpisode] = {}  # by slot
         self._info_keys: set[str] = set()
         self._reported: set[str] = set()
 
     def add(self, experience: Experience, infos: Sequence[Any]) -> None:
-        state, lives = experience.state, {}
+        state, episodes = experience.state, {}
         for row, (slot, age) in enumerate(zip(state.slots, state.ages, strict=True)):
             if slot in self._open and age == 0:
                 self._cut(slot)
-            number = self._open[slot].number if slot in self._open else self.lives
-            self.lives += number == self.lives
-            lives[slot] = OpenLife(number, self.steps + row, experience.next_state, row)
+            number = self._open[slot].number if slot in self._open else self.episodes
+            self.episodes += number == self.episodes
+            episodes[slot] = OpenEpisode(number, self.steps + row, experience.next_state, row)
         arrays = {
             **self._seen(state),
             "actions": experience.action,
             "rewards": experience.reward,
             "terminated": experience.done & ~experience.truncated,
             "truncated": experience.truncated,
-            "life": np.array([life.number for life in lives.values()], np.int64),
+            "life": np.array([episode.number for episode in episodes.values()], np.int64),
             "slot": np.array(state.slots, np.int64),
             "team": np.array(state.teams, np.int64),
             **{key: array.astype(np.float32) for key, array in values_and_memory(experience.extras).items()},
@@ -120,25 +123,25 @@ class BrainRecord:
                 else:
                     self._report(f"its `info` has over {MOST_INFO_KEYS} keys, and the later ones are left out")
         self.steps += len(state)
-        self._open |= lives
+        self._open |= episodes
         for row in np.flatnonzero(experience.done).tolist():
             self._end(state.slots[row])
 
     def finish(self) -> Iterator[tuple[str, Column, int]]:
-        """Each array's key, column and length. The lives that are still open are cut."""
+        """Each array's key, column and length. The episodes that are still open are cut."""
         for slot in list(self._open):
             self._cut(slot)
         for key, column in self._columns.items():
-            yield f"{self.spec.name}/{key}", column, self.lives if key.startswith("last/") else self.steps
+            yield f"{self.spec.name}/{key}", column, self.episodes if key.startswith("last/") else self.steps
 
     def _cut(self, slot: int) -> None:
         self._put("truncated", self._open[slot].step, np.ones(1, bool))
         self._end(slot)
 
     def _end(self, slot: int) -> None:
-        life = self._open.pop(slot)
-        for key, rows in self._seen(life.after.take([life.row])).items():
-            self._put(f"last/{key}", life.number, rows)
+        episode = self._open.pop(slot)
+        for key, rows in self._seen(episode.after.take([episode.row])).items():
+            self._put(f"last/{key}", episode.number, rows)
 
     def _seen(self, states: States) -> dict[str, np.ndarray]:
         sensors, actions = self.spec.sensors, self.spec.actions

@@ -17,7 +17,7 @@ _TwoCounts = Annotated[list[_Count], Field(min_length=2, max_length=2)]
 
 
 class _Part(BaseModel):
-    """It may have further keys."""
+    """A part of a checkpoint. It may have further keys."""
 
     model_config = ConfigDict(strict=True, arbitrary_types_allowed=True)
 
@@ -89,7 +89,7 @@ class _Tree(_Part):
 
 
 def check_tree(tree: Mapping[str, Any]) -> None:
-    """All but the agents' states."""
+    """Check all but the agents' states."""
     try:
         checked = _Tree.model_validate(tree)
     except ValidationError as error:
@@ -102,7 +102,10 @@ def check_tree(tree: Mapping[str, Any]) -> None:
 
 
 def check_state(stored: Any, fresh: Any, place: str = "state") -> None:
-    """An agent's stored state must be made as that of a new agent is. A part such as replay may be left out."""
+    """An agent's stored state must be made as that of a new agent is.
+
+    A part such as the replay buffer may be left out.
+    """
     if isinstance(fresh, Mapping):
         fits = stored is None or isinstance(stored, Mapping)
         if fits and stored and "bit_generator" not in fresh:  # numpy checks a generator's state

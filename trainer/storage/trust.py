@@ -37,7 +37,10 @@ class Launch(NamedTuple):
 
 
 def launches(config: Mapping[str, Any], brains: Iterable[Mapping[str, Any]] = ()) -> set[Launch]:
-    """Those of a valid config's tree, and of a checkpoint's `brains`. What is part of this trainer does not count."""
+    """The launches in a valid config's tree, and in a checkpoint's `brains`.
+
+    What is part of this trainer does not count.
+    """
     sections = [config.get("default_settings"), *(config.get("behaviors") or {}).values()]
     sections += [agent["section"] for brain in brains for agent in brain["agents"]]
     found = set()

@@ -103,7 +103,7 @@ def _upgrade_agent(agent: Tree, own: Tree, inherited: Tree, stored_spec: Tree | 
 
 
 def _upgrade_hook_state(state: Any) -> None:
-    """In place, and wherever a user's own `state_dict` has put that of `HookAgent`."""
+    """Upgrade a `HookAgent`'s state in place, wherever a user's own `state_dict` has put it."""
     if isinstance(state, dict) and {"rng", "attributes", "settings"} <= state.keys():
         state["attributes"] = {name: _upgrade_attribute(value) for name, value in state["attributes"].items()}
     elif isinstance(state, dict | list | tuple):

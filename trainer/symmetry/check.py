@@ -31,8 +31,8 @@ Part = tuple[tuple[Any, ...], str, list]  # the path of a rule in the `mirror` s
 class MirrorVerdict:
     brain: str
     steps: int
-    suspects: tuple[str, ...] = ()  # sensors, their entries, actions, "reward" or "end of life"
-    advice: str | None = None  # the changes that would mend the mirror
+    suspects: tuple[str, ...] = ()  # sensors, their entries, actions, "reward" or "end of episode"
+    advice: str | None = None  # the changes that would fix the mirror
     coverage: float = 0.0  # the share of mirrored situations that are like ones met in play
     unseen: tuple[str, ...] = ()  # entries that the mirror often gives values which never arose
     undecided: str | None = None  # why nothing can be said
@@ -57,7 +57,11 @@ class MirrorVerdict:
             return [f"{self.brain}: {self.undecided}"]
         if self.suspects:
             more = f" and {len(self.suspects) - 8} more" if len(self.suspects) > 8 else ""
-            cause = f"It fits if you {self.advice}." if self.advice else "The slip is there or in what acts on them."
+            cause = (
+                f"It fits if you {self.advice}."
+                if self.advice
+                else "The mistake is in those, or in the actions that change them."
+            )
             return [
                 f"{self.brain}: the mirror looks WRONG. In {self.steps:,} random steps, the mirrored game did not "
                 f"behave like the real one. Look at: {', '.join(self.suspects[:8])}{more}. {cause}"
@@ -99,13 +103,15 @@ def _too_little(name: str, plays: Mapping[str, Play]) -> MirrorVerdict | None:
     steps, batches = plays[name].steps, sum(batch.stop > batch.start for batch in plays[name].batches)
     if steps >= FEWEST_STEPS and batches >= FEWEST_BATCHES:
         return None
-    lives = int(plays[name].tables["first"].values.sum())
-    reason = f"there is too little data to judge a mirror: {steps:,} steps in {lives} lives. Raise --mirror-steps."
+    episodes = int(plays[name].tables["first"].values.sum())
+    reason = (
+        f"there is too little data to judge a mirror: {steps:,} steps in {episodes} episodes. Raise --mirror-steps."
+    )
     return MirrorVerdict(name, steps, undecided=reason)
 
 
 class MirrorTests:
-    """What one brain's play says about mirrors. A `coverage` of None means that lives start evenly."""
+    """What one brain's play says about mirrors. A `coverage` of None means that episodes start evenly."""
 
     def __init__(self, play: Play) -> None:
         self.play, self.variables, self.moves = play, play.variables, play.variables.permutation
@@ -125,20 +131,20 @@ class MirrorTests:
         if coverage is None and not evidence.refutes:
             return self._passed(mirror, coverage)
 
-        def changes(rival: Mirror) -> np.ndarray:
-            return np.flatnonzero(self.moves(rival).differs(moves)[: self.search.size])
+        def changes(alternative: Mirror) -> np.ndarray:
+            return np.flatnonzero(self.moves(alternative).differs(moves)[: self.search.size])
 
         # If play is even under a mirror that does the same to the actions, a lopsided start is no excuse.
-        rivals = self.search.complete(moves, self.variables.actions)
-        for rival in self.search.candidates[:MOST_CANDIDATES]:
-            if evidence.refutes or not np.isin(changes(rival), self.variables.actions).any():
-                rivals.append(rival)
-        for rival in sorted(rivals, key=lambda rival: len(changes(rival))):
-            if rival.observations and not self._against(self.moves(rival)).refutes:
-                rival = self._pruned(rival, None, keep=list(_parts(mirror, self.variables.spec)))
-                if rival.observations and len(changes(rival)):
-                    advice = _advice(rival, changes(rival), self.variables)
-                    return self._verdict(self.variables.named(changes(rival)), advice, coverage or 0.0)
+        alternatives = self.search.complete(moves, self.variables.actions)
+        for alternative in self.search.candidates[:MOST_CANDIDATES]:
+            if evidence.refutes or not np.isin(changes(alternative), self.variables.actions).any():
+                alternatives.append(alternative)
+        for alternative in sorted(alternatives, key=lambda alternative: len(changes(alternative))):
+            if alternative.observations and not self._against(self.moves(alternative)).refutes:
+                alternative = self._pruned(alternative, None, keep=list(_parts(mirror, self.variables.spec)))
+                if alternative.observations and len(changes(alternative)):
+                    advice = _advice(alternative, changes(alternative), self.variables)
+                    return self._verdict(self.variables.named(changes(alternative)), advice, coverage or 0.0)
         if evidence.refutes:
             return self._verdict(self.variables.named(evidence.suspects), None, coverage or 0.0)
         return self._passed(mirror, coverage)
@@ -173,7 +179,10 @@ class MirrorTests:
         return self._known[key]
 
     def judge(self, moves: Permutation) -> tuple[Evidence, float | None]:
-        """The evidence against a mirror. Where lives start lopsided, it is of the rules alone, and has a coverage."""
+        """The evidence against a mirror.
+
+        Where episodes start lopsided, it is of the rules alone, and has a coverage.
+        """
         evidence = self._against(moves)
         if evidence.refutes and against(self.play, moves, [STARTS]).sigmas > LOPSIDED:
             return against_rules(self.play, moves)
@@ -205,7 +214,10 @@ class MirrorTests:
         return self._against(moves, np.r_[focus, moves.order[focus]]).sigmas > SUPPORTED
 
     def _pruned(self, mirror: Mirror, coverage: float | None, keep: Sequence[Part] = ()) -> Mirror:
-        """Without the parts that have no evidence, if it stands so. A pair of rays stays if another has evidence."""
+        """The mirror without its unsupported parts, unless that refutes it.
+
+        A pair of rays stays if another has evidence.
+        """
         rays = [("observations", name) for name, rule in mirror.observations.items() if rule.block_size > 1]
         idle = [
             part
@@ -247,10 +259,10 @@ def _words(part: Part) -> str:
     return f"{'.'.join(map(str, path))}.{key}: {np.array(items).tolist()}"
 
 
-def _advice(rival: Mirror, changes: np.ndarray, variables: Variables) -> str:
-    """In words, the rival's rules for the variables that it changes."""
+def _advice(alternative: Mirror, changes: np.ndarray, variables: Variables) -> str:
+    """In words, the alternative's rules for the variables that it changes."""
     spec = variables.spec
-    sections = rival.model_dump(exclude_defaults=True)
+    sections = alternative.model_dump(exclude_defaults=True)
     rules = {spec.sensor_index(key, ""): rule for key, rule in sections.get("observations", {}).items()}
     branches = range(len(spec.actions.branches))
     wanted = [(f"discrete_actions.{branch}", sections.get("discrete_actions", {}).get(branch)) for branch in branches]

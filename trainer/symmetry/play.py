@@ -1,8 +1,8 @@
 """Random play, as tables with a row for each step.
 
-Steps of one life are not independent, however far apart, so the unit of evidence is a batch of whole lives. Lives are
-cut short enough to fill all batches. Play comes in rounds that each start with a reset, so that bodies which share an
-arena never link one round to the next.
+Steps of one episode are not independent, however far apart, so the unit of evidence is a batch of whole episodes.
+Episodes are cut short enough to fill all batches. Play comes in rounds that each start with a reset, so that agents
+which share an arena never link one round to the next.
 """
 
 import itertools
@@ -40,7 +40,7 @@ class Table:
 
 
 class Play:
-    """One brain's steps, sorted by batch and life. Masks stand in the columns of their choices."""
+    """One brain's steps, sorted by batch and episode. Masks stand in the columns of their choices."""
 
     def __init__(self, variables: Variables, rounds: list[dict[str, np.ndarray]]) -> None:
         self.variables = variables
@@ -65,7 +65,7 @@ class Play:
             "first": table(np.r_[ONE], ages[:, None] == 0),
             "now": table(np.r_[ONE, seen], ones, now),
             "next": table(np.r_[ONE, seen], ones, data["next_state"]),
-            "past": table(seen, past),  # the life's mean so far
+            "past": table(seen, past),  # the episode's mean so far
             "action": table(np.r_[ONE, variables.actions], data["action"]),
             "payoff": table(np.r_[REWARD, ENDING], payoff),
             "outcome": table(np.r_[ONE, REWARD, ENDING, seen], ones, payoff, data["next_state"] - now),
@@ -118,11 +118,11 @@ class Collector(RandomAgent):
         births = by_slot[np.arange(len(by_slot)) - data["ages"][by_slot]]
         order = by_slot[np.argsort(births, kind="stable")]
         data = {key: column[order] for key, column in data.items()}
-        lives = np.cumsum(data["ages"] == 0) - 1
-        sizes = np.bincount(lives * BATCHES // (lives[-1] + 1), minlength=BATCHES)
+        episodes = np.cumsum(data["ages"] == 0) - 1
+        sizes = np.bincount(episodes * BATCHES // (episodes[-1] + 1), minlength=BATCHES)
         branches, played = self.variables.spec.actions.branches, data["action"]
         one_hots = [played[:, [branch]] == np.arange(size) for branch, size in enumerate(branches)]
-        action = np.hstack([np.ones((len(lives), 1)), *one_hots, played[:, len(branches) :]], dtype=np.float32)
+        action = np.hstack([np.ones((len(episodes), 1)), *one_hots, played[:, len(branches) :]], dtype=np.float32)
         shifts = [np.zeros((BATCHES, action.shape[1], 0))]
         for _, *line in [key for key in data if key[0] == "state"]:
             columns = action, data.pop(("state", *line)), data.pop(("next_state", *line))
@@ -159,8 +159,8 @@ def play_at_random(env: Env, names: Collection[str], steps: int, seed: int) -> d
             collectors[spec.name] = Collector(spec, steps, its_seed)
         return Brain(spec.name, [collectors.get(spec.name) or RandomAgent(spec, seed=its_seed)])
 
-    brain_set, loop = BrainSet(factory=brain_for), Loop(EnvPool(lambda copy, launch: env), seed)
-    rules = Rules(max_t=max(steps // (ROUNDS * BATCHES), 1), end_episode=lambda done: False)
+    brain_set, loop = BrainSet(factory=brain_for), Loop(EnvPool(lambda instance, launch: env), seed)
+    rules = Rules(max_t=max(steps // (ROUNDS * BATCHES), 1), end_round=lambda done: False)
     for _ in range(ROUNDS):
         made: dict[str, int] = defaultdict(int)
         with closing(loop.play(brain_set, rules)) as ticks:

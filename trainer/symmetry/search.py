@@ -104,8 +104,8 @@ class Search:
         views = dict(enumerate(self.variables.views))
         mirror, settled = seed, np.isin(self.identity.order, [0, 1, 2, *given])
         rules: dict[int, Rule] = {}
-        pictures = [index for index, view in views.items() if view.patches and view.sensor.kind != "buffer"]
-        for index in pictures:
+        images = [index for index, view in views.items() if view.patches and view.sensor.kind != "buffer"]
+        for index in images:
             settled[views[index].cells] = settled[self.variables.shifts] = True
             rules[index], mirror = self._best_rule(index, mirror, settled)
         mirror = self._matched(mirror, settled)
@@ -116,11 +116,11 @@ class Search:
             worst = np.maximum(blame, blame[mirror.order]) > blame.max() / 8
             mirror = min(mirror, self._matched(mirror, ~worst), key=lambda each: self._misfit(each).sum())
         settled[:] = True
-        free = {index: self._spelled(view, mirror) for index, view in views.items() if index not in pictures}
+        free = {index: self._spelled(view, mirror) for index, view in views.items() if index not in images}
         for index, view in views.items():
             rule, regular = self._best_rule(index, mirror, settled)
             differing, moved = (each[view.cells].sum() for each in (regular.differs(mirror), regular.moved()))
-            if index in pictures or differing < 0.4 * moved or self._misfit(regular).sum() < self._misfit(mirror).sum():
+            if index in images or differing < 0.4 * moved or self._misfit(regular).sum() < self._misfit(mirror).sum():
                 rules[index], mirror = rule, regular
         mirrors = [self._mirror(free | rules, mirror), self._mirror(rules | free, mirror)]
         return [each for each in mirrors if each.model_dump(exclude_defaults=True)]

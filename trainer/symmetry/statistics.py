@@ -1,9 +1,9 @@
 """Evidence against a mirror, in standard deviations.
 
-If a game is symmetric, each batch of lives is as likely as its mirror image. So for any moment m, such as the sum of
+If a game is symmetric, each batch of episodes is as likely as its mirror image. So for any moment m, such as the sum of
 action x entry x change of an entry, the gap m(batch) - m(mirrored batch) is as often positive as negative. Earlier
 rounds choose how to weigh the gaps of the next, which pools faint evidence and spares a correction for the number of
-moments. The weighted gaps d are then fair coin flips of given sizes, whatever happens within a life, so that
+moments. The weighted gaps d are then fair coin flips of given sizes, whatever happens within an episode, so that
 sum(d) / sqrt(sum(d²)) is close to a standard normal.
 """
 
@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
 
 
 def standardised(table: Table, mirror: Permutation) -> Table:
-    """By the mean and spread of plain and mirrored steps together, so that it commutes with the mirror."""
+    """Standardise by the mean and spread of plain and mirrored steps together, which commutes with the mirror."""
     order, signs = mirror.among(table.variables)
     mean, variance = table.mean_and_variance
     centre = (mean + signs * mean[order]) / 2
@@ -57,7 +57,7 @@ def standardised(table: Table, mirror: Permutation) -> Table:
 def moments(
     play: Play, mirror: Permutation, products: Sequence[tuple[str, ...]] = PRODUCTS, focus: np.ndarray | None = None
 ) -> Iterator[Moments]:
-    """With `focus`, only those that involve these variables."""
+    """The moments of these products. With `focus`, only those that involve these variables."""
     tables = {name: standardised(play.tables[name], mirror) for name in set().union(*products)}
 
     def sums(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> Iterator[np.ndarray]:
@@ -127,7 +127,7 @@ def _sequential_test(moments: Moments, mirror: Permutation) -> Evidence:
     rounds = np.reshape(scores, (-1, BATCHES))
     rounds = np.tanh(rounds / (np.median(abs(rounds), axis=1, keepdims=True) + 1e-30))
     sigmas = _sigmas((rounds * np.arange(len(rounds))[:, None] ** 0.5).ravel())
-    # Bodies that share an arena can fill several batches with the same evidence. Then rounds vary more than batches.
+    # Agents that share an arena can fill several batches with the same evidence. Then rounds vary more than batches.
     between = (round_squares - total**2 / len(rounds)) / (len(rounds) - 1) * len(rounds)
     repeats = np.average(between / (squares - total**2 / count + 1e-2), weights=t**2 + 1e-9) if len(t) else 1
     worst = tested[np.argsort(-abs(t))[:3]]

@@ -38,11 +38,14 @@ class Permutation(NamedTuple):
         return Permutation(np.where(where, other.order, self.order), np.where(where, other.signs, self.signs))
 
     def among(self, variables: np.ndarray) -> "Permutation":
-        """As it acts on a table of these sorted variables, which must include each other's images."""
+        """This permutation as it acts on a table of these sorted variables, which must include each other's images."""
         return Permutation(np.searchsorted(variables, self.order[variables]), self.signs[variables])
 
     def pooled(self, cells: np.ndarray) -> "Permutation":
-        """As it acts on sums, where entry i counts towards `cells[i]`. A cell that it tears apart is left out."""
+        """This permutation as it acts on sums, where entry i counts towards `cells[i]`.
+
+        A cell that it tears apart is left out.
+        """
         first = np.unique(cells, return_index=True)[1]
         order, signs = cells[self.order[first]], self.signs[first]
         torn = cells[(order[cells] != cells[self.order]) | (signs[cells] != self.signs)]
@@ -51,7 +54,7 @@ class Permutation(NamedTuple):
 
 
 class SensorView:
-    """A sensor as a few `cells`, and as how far its picture shifts along each long axis."""
+    """A sensor as a few `cells`, and as how far its image shifts along each long axis."""
 
     def __init__(self, sensor: Sensor, start: int) -> None:
         self.sensor, shape = sensor, sensor.shape
@@ -109,7 +112,7 @@ class Variables:
 
     def __init__(self, spec: BrainSpec) -> None:
         self.spec, actions = spec, spec.actions
-        self.names = ["", "reward", "end of life"]
+        self.names = ["", "reward", "end of episode"]
         self.groups: list[np.ndarray] = []  # within which variables trade places: branches, continuous actions, sensors
         for branch, size in enumerate(actions.branches):
             self._add([f"action branch {branch}"] * size)

@@ -31,5 +31,5 @@ class ActionChanges:
                 self._counts[name] += len(pairs)
 
     def means(self) -> dict[str, float]:
-        """By brain, for those with continuous actions."""
+        """The mean change, by brain, for those with continuous actions."""
         return {name: self._sums[name] / count for name, count in self._counts.items()}

@@ -118,7 +118,7 @@ class Curriculum:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The config may have changed since: a new parameter starts afresh, and a lost lesson gives way to the last."""
+        """If the config has changed, a new parameter starts afresh, and a removed lesson is replaced by the last."""
         for name, lessons in self._lessons.items():
             stored = state["lessons"].get(name, 0)
             self._numbers[name] = min(stored, len(lessons) - 1)

@@ -40,22 +40,22 @@ class _OutOfSteps(Exception):
 
 @dataclass
 class Cuts:
-    """Counts the scored lives, and those of them that max_t cut."""
+    """Counts the scored episodes, and those of them that max_t cut."""
 
-    lives: int = 0
+    episodes: int = 0
     cut: int = 0
     max_t: int = 0
     told: bool = False
 
     def add(self, step: Step) -> None:
-        self.lives += sum(life.scored for life in step.lives)
+        self.episodes += sum(episode.scored for episode in step.episodes)
         for result in step.results:
             if result.hit_max_t:
-                self.cut, self.max_t = self.cut + result.cut_lives, result.t
+                self.cut, self.max_t = self.cut + result.cut_episodes, result.t
 
     def warn(self) -> None:
         """Say once that most are cut."""
-        if self.cut > self.lives / 2 and not self.told:
+        if self.cut > self.episodes / 2 and not self.told:
             log.warning(
                 "Most episodes are cut at max_t = %d, which may hide a final reward. Raise --max-t.", self.max_t
             )
@@ -64,10 +64,10 @@ class Cuts:
 
 @dataclass
 class Evaluation:
-    """The scores of some greedy episodes, and by brain those of their scored lives."""
+    """The scores of some greedy rounds, and by brain the `scores` of the episodes in them."""
 
-    episodes: Scores = field(default_factory=Scores)
-    lives: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    rounds: Scores = field(default_factory=Scores)
+    scores: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     steps: int = 0
     cuts: Cuts = field(default_factory=Cuts)
     action_changes: ActionChanges = field(default_factory=ActionChanges)
@@ -75,11 +75,11 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
-        return float(np.mean(self.episodes.scores))
+        return float(np.mean(self.rounds.scores))
 
     def interval(self, brain: str) -> float:
-        """Half the width of a 95% Student's t interval for the brain's mean, taking its lives as independent."""
-        scores = self.lives[brain]
+        """Half the width of a 95% Student's t interval for the brain's mean, taking its episodes as independent."""
+        scores = self.scores[brain]
         if len(scores) < 2:
             return math.nan
         n = len(scores) - 1  # the quantile by its expansion in 1 / n, which is within 0.5% from n = 3
@@ -87,15 +87,15 @@ class Evaluation:
         return t * float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
 
     def to_dict(self) -> dict[str, Any]:
-        figures: dict[str, Callable[..., Any]] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+        statistics: dict[str, Callable[..., Any]] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
         brains = {
-            name: {key: float(figure(scores)) for key, figure in figures.items()} | {"lives": len(scores)}
-            for name, scores in sorted(self.lives.items())
+            name: {key: float(statistic(scores)) for key, statistic in statistics.items()} | {"lives": len(scores)}
+            for name, scores in sorted(self.scores.items())
         }
         for name, change in self.action_changes.means().items():
             if name in brains:
                 brains[name]["action_change"] = round(change, 3)
-        return {"episodes": len(self.episodes), "mean": self.mean, "brains": brains}
+        return {"episodes": len(self.rounds), "mean": self.mean, "brains": brains}
 
 
 @contextmanager
@@ -154,28 +154,28 @@ def play_greedily(
     loop: Loop,
     brain_set: BrainSet,
     rules: Rules,
-    episodes: int | None,
+    rounds: int | None,
     evaluation: Evaluation,
     on_step: Callable[[Step], None] = lambda step: None,
-    on_episode: Callable[[Result], None] = lambda result: None,
+    on_round: Callable[[Result], None] = lambda result: None,
     again: Callable[[], bool] = lambda: False,
     interlude: bool = False,
 ) -> Evaluation:
-    """Add this many episodes to `evaluation`. `again` and `interlude` are as in `Loop.play`."""
-    loop.hand_over()  # so that open training lives end in their own mode
-    with mode(brain_set, training=False), closing(loop.play(brain_set, rules, episodes, again, interlude)) as steps:
+    """Add this many rounds to `evaluation`. `again` and `interlude` are as in `Loop.play`."""
+    loop.hand_over()  # so that open training episodes end in their own mode
+    with mode(brain_set, training=False), closing(loop.play(brain_set, rules, rounds, again, interlude)) as steps:
         for step in steps:
             step.show(brain_set)
             evaluation.steps += sum(step.counts.values())
-            for life in step.lives:
-                if life.scored:
-                    evaluation.lives[life.brain].append(life.score)
+            for episode in step.episodes:
+                if episode.scored:
+                    evaluation.scores[episode.brain].append(episode.score)
             evaluation.cuts.add(step)
             evaluation.action_changes.add(step)
             on_step(step)
             for result in step.results:
-                evaluation.episodes.add(result.score)
-                on_episode(result)
+                evaluation.rounds.add(result.score)
+                on_round(result)
     return evaluation
 
 
@@ -184,22 +184,22 @@ def evaluate(
     brain_set: BrainSet,
     rules: Rules,
     goal: Goal,
-    episodes: int,
+    rounds: int,
     allowance: Allowance,
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> Evaluation:
-    """Play `episodes` rounds or fewer, on one environment instance, while the training episodes of the others wait.
+    """Play at most this many `rounds`, on one environment instance, while the training episodes of the others wait.
 
-    One that is broken off has no scores, as it would lack just its longest episodes. One that reaches the goal goes on
-    to fill the goal's window, whatever the allowance, since that ends the run.
+    An evaluation that is broken off has no scores, as it would lack just its longest episodes. One that reaches the
+    goal goes on to fill the goal's window, whatever the allowance, since that ends the run.
     """
     evaluation, widest = Evaluation(Scores(goal.window)), 0
-    scores = evaluation.episodes
+    scores = evaluation.rounds
 
     def again() -> bool:
         if goal.is_in_reach(scores):
             return not scores.full
-        return len(scores) < episodes and evaluation.steps < allowance.usual
+        return len(scores) < rounds and evaluation.steps < allowance.usual
 
     def check(step: Step) -> None:
         nonlocal widest

@@ -39,8 +39,8 @@ class Evaluator:
         self._goal = goal
         self._interrupts = interrupts
         self._by_rounds = by_rounds
-        self._ranked = self._before_lesson = self._ended()  # the episodes that have had their chance to be the best
-        self._first_step, self._first_round = run.steps, run.episodes
+        self._ranked = self._before_lesson = self._ended()  # the episodes that were already ranked
+        self._first_step, self._first_round = run.steps, run.rounds
         self._evaluated = run.steps
         self._spent = 0  # steps, on evaluations
         self._cost = 0.0  # the steps that one greedy round is expected to take, once there was an evaluation
@@ -50,7 +50,7 @@ class Evaluator:
     def _greedy(self) -> bool:
         return self._source.evaluates_greedily or any(agent.explores_forever for agent in self._run.brain_set.agents())
 
-    def after_episode(self) -> None:
+    def after_round(self) -> None:
         self._run.solved = self._goal.score is not None and not self._greedy and self._goal.is_met(self._run.scores)
 
     def after_lesson(self) -> None:
@@ -66,7 +66,7 @@ class Evaluator:
         return Counter({stats.brain.name: stats.scoreboard.episodes for stats in run.all_stats()})
 
     def rank_episodes(self, at_least: int = BEST_EPISODES) -> None:
-        """Give the episodes since the last time their chance, if there are that many."""
+        """See whether the episodes since the last ranking set a new best, if there are at least that many."""
         run, ended = self._run, self._ended()
         new, in_lesson = ended - self._ranked, ended - self._before_lesson
         if self._greedy or new.total() < at_least:
@@ -103,14 +103,14 @@ class Evaluator:
     def _is_due(self, budget: Budget) -> bool:
         run = self._run
         horizon = budget.steps or sum(budget.horizon(stats) for stats in run.all_stats())
-        if budget.episodes and run.episodes:
-            horizon = min(horizon, run.steps * budget.episodes / run.episodes)
-        cost = self._cost or (run.steps - self._first_step) / max(run.episodes - self._first_round, 1)
+        if budget.rounds and run.rounds:
+            horizon = min(horizon, run.steps * budget.rounds / run.rounds)
+        cost = self._cost or (run.steps - self._first_step) / max(run.rounds - self._first_round, 1)
         for_the_last = max(cost - LARGEST_SHARE * (horizon - run.steps), 0)
         return run.steps - self._evaluated >= max(horizon / EVALUATIONS, 1) and self._allowed >= cost + for_the_last
 
     def evaluate_last(self) -> None:
-        """Wait for the evaluation that is under way, and give the final weights theirs if it may fit."""
+        """Wait for the evaluation that is under way, and evaluate the final weights if the allowance may suffice."""
         run = self._run
         if self._greedy and not run.solved:
             self._take_in(self._source.take_evaluation(wait=True))
@@ -127,14 +127,14 @@ class Evaluator:
         run = self._run
         if evaluation is None:
             return
-        rounds, outdated, self._under_way, self._outdated = len(evaluation.episodes), self._outdated, False, False
+        rounds, outdated, self._under_way, self._outdated = len(evaluation.rounds), self._outdated, False, False
         self._spent += evaluation.steps
         self._cost = evaluation.steps / rounds if rounds else 2 * evaluation.steps  # it was broken off
         if not rounds or outdated or run.solved:
             return
-        for name, scores in evaluation.lives.items():
+        for name, scores in evaluation.scores.items():
             run.stats_of(name).averages.add(GREEDY_SCORE, sum(scores) / len(scores), "last")
-        run.solved = self._goal.is_met(evaluation.episodes)
+        run.solved = self._goal.is_met(evaluation.rounds)
         if run.solved:  # keep the weights that solved it
             for (name, number), weights in evaluation.weights.items():
                 give_weights(run.brain_set[name].agents[number], weights)

@@ -98,12 +98,12 @@ class Training:
                 self._read_clock()
                 self._rewards.begin()
             run.record(step)
-            if step.lives:
+            if step.episodes:
                 self._cuts.add(step)
             if step.overtaken:
                 continue
             if step.results:
-                self._end_episodes(step)
+                self._end_rounds(step)
             if self._begun and (step.results or run.steps >= next_check):
                 self._evaluator.evaluate_if_due(self.budget, at_boundary=bool(step.results))
                 if not self._attend():
@@ -136,20 +136,20 @@ class Training:
             self.writer.open()
         self._begun = True
 
-    def _end_episodes(self, step: Step) -> None:
+    def _end_rounds(self, step: Step) -> None:
         run = self.run
         # Beside the brains' scores, a mean of rounds is shown only to a user who has a say in it, or waits for it.
         own_display = self.display is not default_end_of_episode_score_display_fn
         shows_rounds = own_display or self.has_own_score or self.goal.score is not None
         for result in step.results:
-            if run.solved or run.episodes >= (self.budget.episodes or math.inf):
+            if run.solved or run.rounds >= (self.budget.rounds or math.inf):
                 break
-            run.episodes += 1
+            run.rounds += 1
             run.scores.add(result.score)
-            self.step_episode_agents(run.brain_set, run.episodes)
+            self.step_episode_agents(run.brain_set, run.rounds)
             if shows_rounds:
-                self.progress.show(self.display, run.episodes, result.score, run.scores)
-            self._evaluator.after_episode()
+                self.progress.show(self.display, run.rounds, result.score, run.scores)
+            self._evaluator.after_round()
         self._cuts.warn()
 
     def _attend(self) -> bool:
@@ -212,7 +212,7 @@ class Training:
     def _is_over(self) -> bool:
         run, budget, learners = self.run, self.budget, self.run.learners()
         spent = bool(learners) and not any(stats.brain.learning for stats in learners)
-        stopped = run.steps >= (budget.steps or math.inf) or run.episodes >= (budget.episodes or math.inf)
+        stopped = run.steps >= (budget.steps or math.inf) or run.rounds >= (budget.rounds or math.inf)
         return run.solved or spent or stopped
 
     def _change_scene(self, shares: dict[str, float]) -> None:
@@ -243,12 +243,12 @@ class Training:
         return int(min(waits))
 
     def _summarize(self, stats: BrainStats) -> None:
-        figures = self.run.summary(stats, self.budget.summary_period(stats)) | self._stopwatch.metrics(stats.brain.name)
+        metrics = self.run.summary(stats, self.budget.summary_period(stats)) | self._stopwatch.metrics(stats.brain.name)
         if self.writer:
-            self.writer.log(stats.brain.name, figures)
+            self.writer.log(stats.brain.name, metrics)
         if callback := self.on_summary:
             self.on_summary = None  # one that raises is not called again while the run is saved
-            if callback(stats.brain.name, stats.steps, {tag: float(value) for tag, value in figures.items()}):
+            if callback(stats.brain.name, stats.steps, {tag: float(value) for tag, value in metrics.items()}):
                 self._told_to_stop = True
             self.on_summary = callback
 

@@ -25,7 +25,7 @@ from trainer.training.evaluation import Evaluation, play_greedily
 from trainer.training.referee import Referee, Side
 
 OUTCOMES = {1: "wins", 0: "draws", -1: "losses"}
-SCOUTED_EPISODES = 20  # of random play, in which a second side must show itself
+SCOUTED_ROUNDS = 20  # of random play, in which a second side must show itself
 
 
 @dataclass
@@ -63,9 +63,9 @@ class SharedBrain(Brain):
         for brain, rows in self._split(experience.state):
             brain.step(experience.take(rows), learn=False)
 
-    def end_lives(self, slots: Sequence[int], copies: int) -> None:
+    def end_lives(self, slots: Sequence[int], instances: int) -> None:
         for brain in (self._own, self._opponent):
-            brain.end_lives(slots, copies)
+            brain.end_lives(slots, instances)
 
     def _split(self, states: States) -> list[tuple[Brain, list[int]]]:
         is_own = np.array([(team, self.name) in self._side for team in states.teams])
@@ -91,12 +91,12 @@ def play_match(
     brain_set: BrainSet,
     opponents: BrainSet,
     rules: Rules,
-    episodes: int,
+    rounds: int,
     match: Match,
     on_step: Callable[[Step], None] = lambda step: None,
-    on_episode: Callable[[Result], None] = lambda result: None,
+    on_round: Callable[[Result], None] = lambda result: None,
 ) -> None:
-    """Add this many greedy episodes on each side to `match`."""
+    """Add this many greedy rounds on each side to `match`."""
     names = [name for name in brain_set.names() if name in loop.specs]
     for name in names:
         if name not in opponents:
@@ -112,19 +112,19 @@ def play_match(
             match.steps += sum(step.counts.values())
             match.cuts.add(step)
             outcomes.update(OUTCOMES[result] for result in referee.results(step))
-            for life in step.lives:
-                if life.scored and (life.team, life.brain) in side:
-                    match.lives[life.brain].append(life.score)
-                    scores.setdefault(life.copy, {}).setdefault(life.brain, []).append(life.score)
+            for episode in step.episodes:
+                if episode.scored and (episode.team, episode.brain) in side:
+                    match.scores[episode.brain].append(episode.score)
+                    scores.setdefault(episode.instance, {}).setdefault(episode.brain, []).append(episode.score)
             on_step(_share_of(side, step))
             for result in step.results:
-                own = {name: np.array(values) for name, values in scores.pop(result.copy, {}).items()}
-                score = as_score(rules.score_episode(own)) if own else 0.0
-                match.episodes.add(score)
-                on_episode(result._replace(score=score))
+                own = {name: np.array(values) for name, values in scores.pop(result.instance, {}).items()}
+                score = as_score(rules.score_round(own)) if own else 0.0
+                match.rounds.add(score)
+                on_round(result._replace(score=score))
 
         players = BrainSet(SharedBrain(brain_set[name], opponents[name], side) for name in names)
-        play_greedily(loop, players, rules, episodes, Evaluation(), count)
+        play_greedily(loop, players, rules, rounds, Evaluation(), count)
 
     sides, one_match = _find_sides(loop, names, rules)
     match.sides = {label: Counter() for label in sides}
@@ -147,9 +147,9 @@ def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> tuple[dict[st
     """The sides by their labels, and whether the whole game ends with a match. Only play shows either."""
     members: Side = set()
     one_match = False
-    with closing(loop.play(_random_players(loop, 0), rules, SCOUTED_EPISODES)) as steps:
+    with closing(loop.play(_random_players(loop, 0), rules, SCOUTED_ROUNDS)) as steps:
         for step in steps:
-            members |= {(life.team, life.brain) for life in step.lives if life.brain in names}
+            members |= {(episode.team, episode.brain) for episode in step.episodes if episode.brain in names}
             one_match |= bool(step.over)
             if step.results and len(members) > 1:
                 break

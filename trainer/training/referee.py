@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from brains.loop.step import Step
 
 Side = set[tuple[int, str]]  # (team, behaviour)
@@ -19,8 +19,8 @@ VERDICT_RATIO = 10  # a win's and a loss's rewards are within this factor, while
 class Entry:
     """One group, or one agent that is in none, in one match."""
 
-    lives: list[Life]
-    last: list[Life]  # of these, the ones that ended the match
+    episodes: list[Episode]
+    last: list[Episode]  # of these, the ones that ended the match
     tick: int
 
     @property
@@ -30,17 +30,18 @@ class Entry:
     @property
     def score(self) -> float:
         """The members' mean own reward, and the group's reward, all of which only the last members have seen."""
-        own = sum(life.own_score for life in self.lives) / len({(life.brain, life.slot) for life in self.lives})
-        return own + sum(life.group_score for life in self.last) / len(self.last)
+        members = {(episode.brain, episode.slot) for episode in self.episodes}
+        own = sum(episode.own_score for episode in self.episodes) / len(members)
+        return own + sum(episode.group_score for episode in self.last) / len(self.last)
 
 
 def compare(ours: Sequence[Entry], theirs: Sequence[Entry]) -> int:
     """1 if our side beat theirs, -1 if it lost, and 0 for a draw. A side that sent nothing has earned nothing."""
-    endings = [[life for entry in side for life in entry.last] for side in (ours, theirs)]
-    if any(life.cut for side in endings for life in side):
+    endings = [[episode for entry in side for episode in entry.last] for side in (ours, theirs)]
+    if any(episode.cut for side in endings for episode in side):
         return 0
-    if not any(life.truncated for side in endings for life in side):
-        one, other = (_mean([life.final_reward for life in side]) for side in endings)
+    if not any(episode.truncated for side in endings for episode in side):
+        one, other = (_mean([episode.final_reward for episode in side]) for side in endings)
         if one * other < 0 and max(abs(one / other), abs(other / one)) <= VERDICT_RATIO:  # the game names the winner
             return 1 if one > 0 else -1
     one, other = (_mean([entry.score for entry in side]) for side in (ours, theirs))
@@ -64,36 +65,36 @@ class Referee:
         self._one_match = one_match
         self._runs_on = runs_on
         self._tick = 0
-        self._open: dict[Key, list[Life]] = defaultdict(list)  # the episodes of each entry's match so far
+        self._open: dict[Key, list[Episode]] = defaultdict(list)  # the episodes of each entry's match so far
         self._ended: dict[tuple[int, int], list[Entry]] = defaultdict(list)  # by instance and side, in this round
 
     def results(self, step: Step) -> Iterator[int]:
         """One for each match of the rounds that have ended: 1 is a win over all other sides, and -1 a loss to any."""
         self._tick += 1
         self._one_match |= bool(step.over)
-        self._note(step.lives)
+        self._note(step.episodes)
         for result in step.results:
             if result.hit_max_t or not self._runs_on:  # the reset cuts the match of a group whose members come back
-                for key in [key for key in self._open if key[0] == result.copy]:
+                for key in [key for key in self._open if key[0] == result.instance]:
                     self._close(key, [self._open[key][-1]._replace(cut=True)])
-            sides = [self._ended.pop((result.copy, side), []) for side in range(self._sides)]
+            sides = [self._ended.pop((result.instance, side), []) for side in range(self._sides)]
             for ours, *others in self._matches(sides):
                 yield min(compare(ours, theirs) for theirs in [side for side in others if side] or [[]])
 
-    def _note(self, lives: Sequence[Life]) -> None:
-        endings: dict[Key, list[Life]] = defaultdict(list)
-        for life in lives:
-            if (side := self._side_of.get((life.team, life.brain))) is not None:
-                who = life.group or (life.brain, life.slot)
-                self._open[life.copy, side, who].append(life)
-                if not life.group_plays_on:
-                    endings[life.copy, side, who].append(life)
+    def _note(self, episodes: Sequence[Episode]) -> None:
+        endings: dict[Key, list[Episode]] = defaultdict(list)
+        for episode in episodes:
+            if (side := self._side_of.get((episode.team, episode.brain))) is not None:
+                who = episode.group or (episode.brain, episode.slot)
+                self._open[episode.instance, side, who].append(episode)
+                if not episode.group_plays_on:
+                    endings[episode.instance, side, who].append(episode)
         for key, last in endings.items():
             self._close(key, last)
 
-    def _close(self, key: Key, last: list[Life]) -> None:
+    def _close(self, key: Key, last: list[Episode]) -> None:
         entry = Entry(self._open.pop(key), last, self._tick)
-        if any(life.scored for life in entry.lives):
+        if any(episode.scored for episode in entry.episodes):
             self._ended[key[:2]].append(entry)
 
     def _matches(self, sides: list[list[Entry]]) -> Iterator[list[list[Entry]]]:

@@ -87,14 +87,14 @@ class RewardWatch:
             self._test(start := starts.pending[0])
             starts.pending = [other for other in starts.pending if other is not start]
         instances = run.config.env_settings.num_envs * max(run.config.run_settings.actors, 1)
-        starts.lesson_settles = run.episodes + SETTLING_ROUNDS * instances
+        starts.lesson_settles = run.rounds + SETTLING_ROUNDS * instances
         self._follow_lesson()
 
     def _follow_lesson(self) -> None:
         run, starts = self._run, self._run.starts
         if starts.lesson_settles:
             starts.lesson_began = {name: self._serials(name) for name in run.brain_set.names()}
-            if run.episodes >= starts.lesson_settles:
+            if run.rounds >= starts.lesson_settles:
                 starts.lesson_settles = 0
 
     def _test(self, start: Start) -> None:
@@ -125,8 +125,8 @@ class RewardWatch:
         starts.pending = [each for each in starts.pending if each not in settled]
         self._start_afresh({start.brain: start.steps}, start.total_steps, is_noticed=True)
         log.warning(
-            "The rewards of %r changed at its step %s: where it got %.3g, it now gets %.3g. It learns only from the "
-            "steps since, and the best checkpoint starts afresh.%s",
+            "The rewards of %r changed at its step %s: steps that gave a reward of %.3g now give %.3g. It learns only "
+            "from the steps since, and the best checkpoint starts afresh.%s",
             *(start.brain, f"{start.steps:,}", before, now, _whereabouts(kept)),
         )
 

@@ -48,7 +48,7 @@ class Saver:
         self._described: tuple[list[Brain], RunConfig] | None = None
 
     def write(self, path: Path) -> dict[str, Any]:
-        """All of it, replay too. Returns the tree that was written."""
+        """Write the whole run, with its replay buffers. Returns the tree that was written."""
         tree = self.tree()
         trust.record(trust.launches(tree["config"], tree["brains"]))
         write_checkpoint(path, tree)
@@ -193,7 +193,7 @@ class RunWriter:
             self._earlier.hold(self._run.steps)
 
     def keep_earlier(self, steps: int | None = None) -> Path | None:
-        """Keep for good what was set aside at `steps`, or else the latest and best checkpoints. Returns their folder.
+        """Keep what was set aside at `steps`, or else the latest and best checkpoints. Returns their folder.
 
         There is none while the folder does not hold this run yet.
         """
@@ -236,7 +236,7 @@ class RunWriter:
                 return
 
     def save_latest(self) -> None:
-        """Only the latest holds replay, and only a failure to write it ends the run."""
+        """Only the latest checkpoint holds the replay buffers, and only a failure to write it ends the run."""
         run, tree = self._run, self._saver.write(self.folder.latest)
         if run.steps:
             with self._failures.survived(self.folder.checkpoints):

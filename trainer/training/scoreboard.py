@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
-from brains.loop.episode import Life
+from brains.loop.episode import Episode
 from trainer.storage.metrics import SCORE, UNFINISHED, Averages
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Scoreboard:
     """The one score of a brain, for its summaries, the progress line and the choice of the best weights."""
 
     def __init__(self) -> None:
-        self._recent: RecentEpisodes[tuple[int, Life]] = RecentEpisodes()  # each with the brain's step at its end
+        self._recent: RecentEpisodes[tuple[int, Episode]] = RecentEpisodes()  # each with the brain's step at its end
         self._logged: float | None = None  # the last summary's score
         self._counted = 0  # the episodes that had ended by then
         self._size = 0  # how many of them it averaged
@@ -68,40 +68,42 @@ class Scoreboard:
     def episodes(self) -> int:
         return self._forgotten + self._recent.count
 
-    def add(self, life: Life, step: int) -> None:
-        self._recent.add((step, life), life.slot, life.length)
+    def add(self, episode: Episode, step: int) -> None:
+        self._recent.add((step, episode), episode.slot, episode.length)
 
     def forget(self, until: int) -> None:
         """The episodes that had ended by this step were of another game, so no later score includes them."""
-        kept = [(step, life) for step, life in self._recent.values if step > until]
+        kept = [(step, episode) for step, episode in self._recent.values if step > until]
         self._forgotten, self._recent = self.episodes - len(kept), RecentEpisodes()
         self._logged, self._counted = None, max(self._counted, self._forgotten)
-        for step, life in kept:
-            self.add(life, step)
+        for step, episode in kept:
+            self.add(episode, step)
 
     def mean(self, episodes: int, running: Mapping[int, int]) -> float | None:
-        """Of at least this many of the latest episodes."""
+        """The mean score of at least this many of the latest episodes."""
         window = self._recent.window(episodes, running)[0]
-        return sum(life.score for _, life in window) / len(window) if window else None
+        return sum(episode.score for _, episode in window) / len(window) if window else None
 
     def standing(self, since: int, running: Mapping[int, int]) -> Standing:
         """The score that a summary would log now, or else that of the last one."""
-        lives, unfinished = self._window(since, running)
-        return Standing(sum(life.score for life in lives) / len(lives) if lives else self._logged, unfinished)
+        episodes, unfinished = self._window(since, running)
+        return Standing(
+            sum(episode.score for episode in episodes) / len(episodes) if episodes else self._logged, unfinished
+        )
 
     def summarize(self, since: int, running: Mapping[int, int]) -> dict[str, float]:
         """The metrics of the episodes that ended after the last score, or after the step `since`."""
-        (lives, unfinished), averages = self._window(since, running), Averages()
-        for life in lives:
-            averages.add_episode(life)
+        (episodes, unfinished), averages = self._window(since, running), Averages()
+        for episode in episodes:
+            averages.add_episode(episode)
         metrics = averages.take()
-        if lives:
-            self._logged, self._counted, self._size = metrics[SCORE], self.episodes, len(lives)
+        if episodes:
+            self._logged, self._counted, self._size = metrics[SCORE], self.episodes, len(episodes)
         return metrics | {UNFINISHED: unfinished}
 
-    def _window(self, since: int, running: Mapping[int, int]) -> tuple[list[Life], int]:
+    def _window(self, since: int, running: Mapping[int, int]) -> tuple[list[Episode], int]:
         if not (new := self.episodes - self._counted):
             return [], self._recent.window(self._size, running)[1]
         lately = sum(1 for _ in itertools.takewhile(lambda entry: entry[0] > since, reversed(self._recent.values)))
         window, unfinished = self._recent.window(max(new, lately), running)
-        return [life for _, life in window], unfinished
+        return [episode for _, episode in window], unfinished

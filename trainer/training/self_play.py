@@ -15,14 +15,14 @@ from agents.base import actor_of, policy_of
 from brains.brain import Brain, BrainSet
 from brains.errors import UserError
 from brains.loop.acting import Step
-from brains.loop.episode import Life, Running
+from brains.loop.episode import Episode, Running
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 from trainer.config import SelfPlaySettings
 
 log = logging.getLogger(__name__)
 
-HANDICAP_STEP = 24  # times that of a rating, as it has to keep up with exploration
+HANDICAP_STEP = 24  # times the step of a rating, as the handicap has to keep up with exploration
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class SelfPlayBrain(Brain):
         frozen = actor_of(brain.agents[0], seed=0)
         if len(brain.agents) > 1 or not (frozen and (frozen_policy := policy_of(frozen))):
             raise UserError(
-                f"Self-play needs {brain.name!r} to have one agent with a network, such as dqn, for all its bodies."
+                f"Self-play needs {brain.name!r} to have one algorithm with a network, such as dqn, for all its agents."
             )
         super().__init__(brain.name, brain.agents)
         self.settings = settings
@@ -93,7 +93,7 @@ class SelfPlayBrain(Brain):
             elif not age:
                 self.learning_slots.pop(slot, None)
 
-    def end_lives(self, slots: Sequence[int], copies: int) -> None:
+    def end_lives(self, slots: Sequence[int], instances: int) -> None:
         self.agents[0].end_lives(slots)
 
 
@@ -152,38 +152,41 @@ class League:
             member.since_save += len(kept)
             self._turn_steps += sum((states.teams[row], name) in self._learning for row in kept)
             step.counts[name] = len(kept)
-        if step.lives or step.finished:
-            self._scored_learned |= {(life.brain, life.slot): self._learns(life) for life in step.lives if life.scored}
-            step.lives = [life for life in step.lives if self._learns(life)]
+        if step.episodes or step.finished:
+            self._scored_learned |= {
+                (episode.brain, episode.slot): self._learns(episode) for episode in step.episodes if episode.scored
+            }
+            step.episodes = [episode for episode in step.episodes if self._learns(episode)]
             step.finished = [  # a scored one may come only with the end of its round, when its slot has moved on
-                life
-                for life in step.finished
-                if (self._scored_learned[life.brain, life.slot] if life.scored else self._learns(life))
+                episode
+                for episode in step.finished
+                if (self._scored_learned[episode.brain, episode.slot] if episode.scored else self._learns(episode))
             ]
-            self._rate_matches(step.lives)
+            self._rate_matches(step.episodes)
 
-    def _learns(self, life: Life) -> bool:
-        if life.brain not in self.brains:
+    def _learns(self, episode: Episode) -> bool:
+        if episode.brain not in self.brains:
             return True
-        if not life.length:  # it never acted, so it was never cast
-            return self.learners(life.brain, [life.team])[0]
-        return life.slot in self.brains[life.brain].learning_slots
+        if not episode.length:  # it never acted, so it was never cast
+            return self.learners(episode.brain, [episode.team])[0]
+        return episode.slot in self.brains[episode.brain].learning_slots
 
     def of_learners(self, running: Running) -> Running:
-        """Without the opponents' episodes."""
+        """The running episodes without the opponents'."""
         for name, member in self.brains.items():
             running[name] = {slot: n for slot, n in running.get(name, {}).items() if slot in member.learning_slots}
         return running
 
-    def _rate_matches(self, lives: Sequence[Life]) -> None:
-        """As mlagents-learn does: a group's match once, when all of the group are done, and no interrupted one."""
+    def _rate_matches(self, episodes: Sequence[Episode]) -> None:
+        """Rate a group's match once, when all its members are done, and no interrupted one, as mlagents-learn does."""
         matches = defaultdict(list)
-        for life in lives:
-            if life.brain in self.brains and not life.group_plays_on:
-                matches[life.brain, life.team, life.copy, life.group or -1 - life.slot].append(life)
+        for episode in episodes:
+            if episode.brain in self.brains and not episode.group_plays_on:
+                match = episode.brain, episode.team, episode.instance, episode.group or -1 - episode.slot
+                matches[match].append(episode)
         for (name, team, *_), last in matches.items():
-            if not any(life.cut or life.truncated for life in last):
-                self._rate(name, team, sum(life.final_reward for life in last))
+            if not any(episode.cut or episode.truncated for episode in last):
+                self._rate(name, team, sum(episode.final_reward for episode in last))
 
     def _rate(self, name: str, team: int, final_reward: float) -> None:
         """Move the ratings by a learner's result, which is the sign of its last reward."""

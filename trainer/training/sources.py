@@ -133,7 +133,7 @@ class LocalPlay:
                 taught = []
 
     def _teach(self, step: Step) -> Step:
-        if step.lives or step.finished or step.results:
+        if step.episodes or step.finished or step.results:
             self._teaching.sift(step)
         if self._league:
             self._league.sift(step)
@@ -178,7 +178,7 @@ class LocalPlay:
             loop, self._brain_set, plan.rules, plan.goal, plan.evaluation_episodes, allowance, lambda _: check()
         )
         pool.meanwhile = meanwhile
-        loop.attach(self._players)  # or the opponents would stay off the field
+        loop.attach(self._players)  # or the self-play opponents would not play again
 
     def take_evaluation(self, wait: bool = False) -> Evaluation | None:
         evaluation, self._result = self._result, None

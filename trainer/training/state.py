@@ -43,7 +43,7 @@ class BrainStats:
 
     @property
     def awaits_its_turn(self) -> bool:
-        """In self-play, until its side learns for the first time."""
+        """True in self-play until its side learns for the first time."""
         return self.settings.self_play is not None and not self.steps
 
     @property
@@ -59,10 +59,10 @@ class BrainStats:
 
 @dataclass(frozen=True)
 class Budget:
-    """Where a run ends, in its totals. With neither, each brain without `max_steps` gets its default."""
+    """The total steps or rounds at which a run ends. With neither, each brain without `max_steps` gets its default."""
 
     steps: int | None = None
-    episodes: int | None = None
+    rounds: int | None = None
     defaults: Mapping[str, int] = field(default_factory=dict)  # by brain, what a built-in scene brings
 
     def default(self, name: str) -> int:
@@ -70,7 +70,7 @@ class Budget:
 
     def limit(self, stats: BrainStats) -> float:
         """The steps after which the brain stops learning."""
-        return stats.max_steps or (math.inf if self.steps or self.episodes else self.default(stats.brain.name))
+        return stats.max_steps or (math.inf if self.steps or self.rounds else self.default(stats.brain.name))
 
     def horizon(self, stats: BrainStats) -> float:
         """The steps that the brain's schedules and intervals are fitted to."""
@@ -85,11 +85,14 @@ class Budget:
 
 
 class RunState:
-    """It lasts as long as a trainer goes on with one set of brains, and through checkpoints."""
+    """A run's counters and scores.
+
+    They last as long as a trainer goes on with one set of brains, and through checkpoints.
+    """
 
     def __init__(self, brain_set: BrainSet, config: RunConfig) -> None:
         self.brain_set = brain_set
-        self.steps = self.episodes = 0
+        self.steps = self.rounds = 0
         self.seconds = 0.0
         self.scores = Scores()
         self.best = -math.inf  # the score of best.ckpt
@@ -116,7 +119,7 @@ class RunState:
         return [self.stats_of(name) for name in self.brain_set.names()]
 
     def learners(self) -> list[BrainStats]:
-        """Those whose budgets the run waits for."""
+        """The brains whose budgets the run waits for."""
         brain_stats = self.all_stats()
         return [stats for stats in brain_stats if stats.can_learn] or brain_stats
 
@@ -127,15 +130,17 @@ class RunState:
             if stats.brain.learning:
                 stats.steps += count
                 self.steps += count
-        for life in step.lives:
-            stats = self.stats_of(life.brain)
+        for episode in step.episodes:
+            stats = self.stats_of(episode.brain)
             if stats.brain.learning:
-                stats.averages.add("Environment/Rewarded Steps", life.rewarded_steps, weight=life.length)
-        for life in step.finished:
-            stats = self.stats_of(life.brain)
-            stats.scoreboard.add(life, stats.steps)
-            if not life.outdated:
-                self.curriculum.record(life.brain, life.own_score, life.group_score, life.slot, life.length)
+                stats.averages.add("Environment/Rewarded Steps", episode.rewarded_steps, weight=episode.length)
+        for episode in step.finished:
+            stats = self.stats_of(episode.brain)
+            stats.scoreboard.add(episode, stats.steps)
+            if not episode.outdated:
+                self.curriculum.record(
+                    episode.brain, episode.own_score, episode.group_score, episode.slot, episode.length
+                )
         for tag, value, how in step.stats:
             for stats in self.all_stats():
                 stats.averages.add(tag, value, how)
@@ -143,7 +148,7 @@ class RunState:
     def progress(self, stats: BrainStats, budget: Budget) -> float:
         """The share of its learning that lies behind the brain, by whichever limit is nearest."""
         own = stats.steps / (stats.max_steps or (math.inf if budget.steps else budget.default(stats.brain.name)))
-        return min(max(own, self.steps / (budget.steps or math.inf), self.episodes / (budget.episodes or math.inf)), 1)
+        return min(max(own, self.steps / (budget.steps or math.inf), self.rounds / (budget.rounds or math.inf)), 1)
 
     def standings(self, budget: Budget) -> dict[str, Standing]:
         """Each brain's score over the steps of one summary."""
@@ -160,23 +165,24 @@ class RunState:
         for agent in stats.brain.agents:
             for tag, value in agent.metrics().items():
                 agents.add(tag, value)
-        figures = stats.scoreboard.summarize(since, self.running.get(stats.brain.name, {}))
-        figures |= stats.averages.take() | agents.take() | self.teaching.metrics(stats.brain)
+        metrics = stats.scoreboard.summarize(since, self.running.get(stats.brain.name, {}))
+        metrics |= stats.averages.take() | agents.take() | self.teaching.metrics(stats.brain)
         for name, value in self.curriculum.parameters().items():
             if self.curriculum.has_lessons(name):
-                figures[LESSON + name] = self.curriculum.lessons()[name]
-            figures[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
+                metrics[LESSON + name] = self.curriculum.lessons()[name]
+            metrics[f"Environment/Parameter/{name}"] = value if isinstance(value, int | float) else value.mean
         if member := self.league.brains.get(stats.brain.name):
-            figures["Self-play/ELO"] = member.current.elo
+            metrics["Self-play/ELO"] = member.current.elo
         steps, seconds = stats.speed_mark
         if self.seconds > seconds:
-            figures["Speed/Steps Per Second"] = (self.steps - steps) / (self.seconds - seconds)
+            metrics["Speed/Steps Per Second"] = (self.steps - steps) / (self.seconds - seconds)
         stats.summarized, stats.speed_mark = stats.steps, (self.steps, self.seconds)
-        return figures
+        return metrics
 
     def state_dict(self) -> dict[str, Any]:
         return {
             **{key: getattr(self, key) for key in _PLAIN},
+            "episodes": self.rounds,
             "scores": np.array(self.scores.scores),
             "ledgers": {
                 name: {"steps": stats.steps, "summarized": stats.summarized} for name, stats in self.brain_stats.items()
@@ -190,6 +196,7 @@ class RunState:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for key in _PLAIN:
             setattr(self, key, state[key])
+        self.rounds = state["episodes"]
         self.scores, self.resumed = Scores(scores=state["scores"]), True
         for name in filter(state["ledgers"].__contains__, self.brain_set.names()):
             stats, stored = self.stats_of(name), state["ledgers"][name]
@@ -201,4 +208,4 @@ class RunState:
         self.teaching.load_state_dict(state["teachers"])
 
 
-_PLAIN = ("steps", "episodes", "seconds", "best", "metric_rows")
+_PLAIN = ("steps", "seconds", "best", "metric_rows")

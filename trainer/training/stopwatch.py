@@ -23,7 +23,7 @@ class Stopwatch:
         self._judged: Times | None = None
 
     def shares(self) -> Shares:
-        """Since training began."""
+        """The shares of time since training began."""
         return self._times().since(self._start)
 
     def metrics(self, brain: str) -> dict[str, float]:
@@ -46,7 +46,7 @@ class Stopwatch:
             log.info("%s", text)
 
     def _config(self) -> dict[str, Any]:
-        """With the settings that the agents learn by."""
+        """The run's config, with the settings that the agents learn by."""
         config = self._run.config.to_dict()
         config["behaviors"] = {
             stats.brain.name: stats.brain.agents[0].config_section() | {"self_play": stats.settings.self_play}

@@ -21,7 +21,7 @@ from agents.base import Advice, Agent
 from brains.brain import Brain, BrainSet
 from brains.changes import SpecChange
 from brains.errors import UserError
-from brains.loop.episode import Life, Running
+from brains.loop.episode import Episode, Running
 from brains.loop.step import Step
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
@@ -107,7 +107,7 @@ class Teacher:
         self.progress = Progress()
         self._held: set[int] = set()  # the slots that it plays, each until an episode of it has been scored
         self._helped: set[int] = set()  # those whose episode is partly its work, and so counts for nobody
-        self._copies: set[int] = set()  # the environment instances in whose running round it has played
+        self._instances: set[int] = set()  # the environment instances in whose running round it has played
         self._steps = self._played = 0  # since the last metrics
         self._next_look = 0
         self._agents: dict[BrainSpec, list[AdaptedModel]] = {}
@@ -115,7 +115,7 @@ class Teacher:
         self.begin_turn()
 
     def begin_turn(self) -> None:
-        """It plays, to find out its score in the game as it is now."""
+        """Let the teacher play, to find out its score in the game as it is now."""
         self.progress.forget_scores()
         self._turn_steps, self._turn_episodes = TURN_STEPS, FEWEST_EPISODES  # that are left
         self._helped |= self._held
@@ -156,9 +156,9 @@ class Teacher:
         return None if best.has_memory else best.get_action(states).value
 
     def _agents_in(self, game: BrainSpec) -> list[AdaptedModel]:
-        """One advises its best action, which is learned from fewer steps than a draw. One plays as in Unity.
+        """Two players: one gives the best action, which is quicker to learn, and one samples as in Unity.
 
-        They are made once they are asked, so that an evaluation needs none.
+        They are made when first needed, so that an evaluation needs none.
         """
         if game not in self._agents:
             model = Model(self.source, self.model)
@@ -166,7 +166,7 @@ class Teacher:
         return self._agents[game]
 
     def _cast(self, states: States) -> np.ndarray:
-        """The rows [N] that it plays. Their teammates share in what it earns."""
+        """The rows [N] that the teacher plays. Their teammates share in what it earns."""
         for slot, age in zip(states.slots, states.ages, strict=True):
             if age >= LONGEST_EPISODE and slot in self._held:
                 self._held.remove(slot)
@@ -175,30 +175,30 @@ class Teacher:
         plays = [slot in self._held for slot in states.slots]
         places = [(slot % states.copies, group) for slot, group in zip(states.slots, states.groups, strict=True)]
         own = {place for place, does in zip(places, plays, strict=True) if does}
-        self._copies.update(copy for copy, _ in own)
+        self._instances.update(instance for instance, _ in own)
         for slot, place, does in zip(states.slots, places, plays, strict=True):
             if place[1] and place in own and not does:
                 self._helped.add(slot)
         return np.array(plays)
 
-    def has_part_in(self, life: Life) -> bool:
-        return life.slot in self._held or life.slot in self._helped
+    def has_part_in(self, episode: Episode) -> bool:
+        return episode.slot in self._held or episode.slot in self._helped
 
-    def score(self, life: Life) -> bool:
+    def score(self, episode: Episode) -> bool:
         """Take note of a whole episode. True if it was the pupil's alone."""
-        is_pupils = not self.has_part_in(life)
-        if is_pupils and not life.outdated:
-            self._scores.add(life.score, life.slot, life.length)
-        elif life.slot not in self._helped and not life.outdated:
-            self.progress.teacher_scores.append(life.score)
-        self._held.discard(life.slot)
-        self._helped.discard(life.slot)
+        is_pupils = not self.has_part_in(episode)
+        if is_pupils and not episode.outdated:
+            self._scores.add(episode.score, episode.slot, episode.length)
+        elif episode.slot not in self._helped and not episode.outdated:
+            self.progress.teacher_scores.append(episode.score)
+        self._held.discard(episode.slot)
+        self._helped.discard(episode.slot)
         return is_pupils
 
-    def played_in(self, copy: int) -> bool:
+    def played_in(self, instance: int) -> bool:
         """Whether it had a part in the round of this environment instance, which has just ended."""
-        did = copy in self._copies
-        self._copies.discard(copy)
+        did = instance in self._instances
+        self._instances.discard(instance)
         return did
 
     def advance(self, steps: int, name: str, running: Callable[[], Running]) -> str | None:
@@ -284,9 +284,11 @@ class Teaching:
     def sift(self, step: Step) -> None:
         """Take the teachers' episodes and rounds out of a step. Their rows stay, to be learned from."""
         for name, teacher in self._teachers().items():
-            step.lives = [life for life in step.lives if not (life.brain == name and teacher.has_part_in(life))]
-            step.finished = [life for life in step.finished if life.brain != name or teacher.score(life)]
-            step.results = [result for result in step.results if not teacher.played_in(result.copy)]
+            step.episodes = [
+                episode for episode in step.episodes if not (episode.brain == name and teacher.has_part_in(episode))
+            ]
+            step.finished = [episode for episode in step.finished if episode.brain != name or teacher.score(episode)]
+            step.results = [result for result in step.results if not teacher.played_in(result.instance)]
 
     def after_lesson(self) -> None:
         """A teacher's score in an easier lesson does not compare."""

@@ -16,7 +16,7 @@ LARGE = 400_000  # multiply-adds for an observation; below that, waking a second
 def fitting_threads(agents: Sequence[Any], threads: int | None, games: int = 0) -> Iterator[None]:
     """Torch gets the cores, less one for each of the `games` that run beside it, but at least half.
 
-    Its threads spin while they wait for work, so they would take a core from a game even between two updates. Numpy
+    Torch's threads spin while they wait for work, so they would take a core from a game even between two updates. Numpy
     only does small work, and two pools that spin at once slow each other.
     """
     before = torch.get_num_threads()

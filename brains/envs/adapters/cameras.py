@@ -1,4 +1,4 @@
-"""Tells which Boxes are pictures, and stores their values as bytes."""
+"""Tells which Boxes are images, and stores their values as bytes."""
 
 import logging
 from typing import Any
@@ -16,11 +16,11 @@ SMALLEST_GRID, LARGEST_GRID = 5, 35  # cells a side: a smaller board needs no co
 LARGEST_CODE = 32  # numbers up to this reach a network as they are, and larger ones are scaled to 0..1
 WATCHED_FRAMES = 1000  # a camera that stays dark for so long is reported
 
-_reporters: "WeakValueDictionary[str, Camera]" = WeakValueDictionary()  # so that one copy speaks for all
+_reporters: "WeakValueDictionary[str, Camera]" = WeakValueDictionary()  # so that only one instance reports
 
 
-def picture_axes(space: spaces.Box, by_dtype: bool = False) -> tuple[int, ...] | None:
-    """The order of axes that puts height and width last, if the Box is a picture. `by_dtype` is release 1's rule."""
+def image_axes(space: spaces.Box, by_dtype: bool = False) -> tuple[int, ...] | None:
+    """The order of axes that puts height and width last, if the Box is an image. `by_dtype` is release 1's rule."""
     shape, is_float = space.shape, space.dtype.kind == "f"
     if len(shape) < 2 or not space.low.size or space.low.min() < 0 or not 0 < space.high.max() <= 255:
         return None
@@ -30,7 +30,7 @@ def picture_axes(space: spaces.Box, by_dtype: bool = False) -> tuple[int, ...] |
         return None if not is_pixels else (0, 1) if len(shape) == 2 else (0, 3, 1, 2) if is_stack else None
 
     first, middle, last = shape
-    # Where two neighbouring sides are equal they are the picture's; otherwise the shorter end is the channels.
+    # Where two neighbouring sides are equal they are the image's; otherwise the shorter end is the channels.
     axes = (2, 0, 1) if first == middle or (middle != last and last <= first) else (0, 1, 2)
     side = min(shape[axes[1]], shape[axes[2]])
     if by_dtype:
@@ -49,7 +49,7 @@ class Camera:
     """
 
     def __init__(self, space: spaces.Box, name: str, brain: str, first: Any = None, by_dtype: bool = False) -> None:
-        axes = picture_axes(space, by_dtype)
+        axes = image_axes(space, by_dtype)
         assert axes is not None
         self.space, self.brain, self.axes = space, brain, axes
         height, width = (space.shape[axis] for axis in axes[-2:])
@@ -77,7 +77,7 @@ class Camera:
     def _check(self, values: np.ndarray) -> None:
         least, most = float(values.min()), float(values.max())
         if np.isnan(most):  # a byte cannot carry it to where other NaNs are found
-            raise UserError(f"The camera {self.sensor.name!r} observed a NaN. Mend the environment that draws it.")
+            raise UserError(f"The camera {self.sensor.name!r} observed a NaN. Fix the environment that draws it.")
         slack = 0.5 / self.factor  # what rounding hides anyway
         if least < self.low - slack or most > self.high + slack:
             self._report(least, most, "What a byte cannot hold is clipped.")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 
 class DmEnv(gymnasium.Env):
-    """It cannot be seeded from outside: a `dm_env` takes its seed when it is made."""
+    """Wraps a `dm_env`. It cannot be seeded from outside, as it takes its seed when it is made."""
 
     def __init__(self, env: Any) -> None:
         self.env = env

@@ -1,4 +1,4 @@
-"""Gymnasium environments: one brain with one body."""
+"""Gymnasium environments: one brain with one agent."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from brains.envs.adapters import slips
+from brains.envs.adapters import mistakes
 from brains.envs.adapters.space_interface import describe_spaces
 from brains.envs.adapters.spaces import Actions, Observations
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, EnvOptions, Rows, Sampler, Tick
@@ -74,8 +74,8 @@ class GymEnv(Env):
         except AttributeError:
             self.ask_mask = None
         self.closed = False
-        # Only a reset shows whether there are masks, and what a picture holds. It is kept to serve as the first.
-        observation, info = slips.reset(env, options.seed, self.name)
+        # Only a reset shows whether there are masks, and what an image holds. It is kept to serve as the first.
+        observation, info = mistakes.reset(env, options.seed, self.name)
         space = getattr(env, "observation_space", None)
         self.observations = Observations(space, self.name, observation, options.pictures_by_dtype)
         self.first: Tick | None = self._tick(observation, info, DECIDES, 0.0)
@@ -87,14 +87,14 @@ class GymEnv(Env):
         if first and not self.parameters.values:
             return first
         self.parameters.apply()
-        observation, info = slips.reset(self.env, self.options.seed if first else None, self.name)
+        observation, info = mistakes.reset(self.env, self.options.seed if first else None, self.name)
         return self._tick(observation, info, DECIDES, 0.0)
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Tick:
         action = self.actions.decode(actions[self.name].tolist()[0])
-        observation, reward, terminated, truncated, info = slips.step(self.env, action, self.name)
+        observation, reward, terminated, truncated, info = mistakes.step(self.env, action, self.name)
         status = status_of(terminated, truncated, self.name)
-        return self._tick(observation, info, status, slips.as_number(reward, "a reward", self.name))
+        return self._tick(observation, info, status, mistakes.as_number(reward, "a reward", self.name))
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.parameters.update(parameters)
@@ -106,7 +106,7 @@ class GymEnv(Env):
         if self.env.render_mode != "rgb_array":
             return None
         try:
-            return as_picture(self.env.render())
+            return as_image(self.env.render())
         except gymnasium.error.DependencyNotInstalled as error:
             raise UserError(f"{self.name} cannot be drawn: {error}") from error
 
@@ -123,12 +123,12 @@ class GymEnv(Env):
 
 
 def status_of(terminated: Any, truncated: Any, name: str) -> int:
-    if terminated is not None and slips.as_number(terminated, "`terminated`", name):
+    if terminated is not None and mistakes.as_number(terminated, "`terminated`", name):
         return TERMINATED
-    return TRUNCATED if truncated is not None and slips.as_number(truncated, "`truncated`", name) else DECIDES
+    return TRUNCATED if truncated is not None and mistakes.as_number(truncated, "`truncated`", name) else DECIDES
 
 
-def as_picture(frame: Any) -> np.ndarray | None:
+def as_image(frame: Any) -> np.ndarray | None:
     """A copy of a rendered frame as uint8. Some environments draw in floats from 0 to 1."""
     if frame is None:
         return None

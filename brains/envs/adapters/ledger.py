@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from brains.envs.adapters import slips
+from brains.envs.adapters import mistakes
 from brains.errors import UserError
 
 ROUNDING = 1e-4  # of the rewards' sizes, as a game may add them up in float32
@@ -35,7 +35,7 @@ class Ledger:
         self._is_kept |= bool(given)
 
     def check(self, agent: Hashable, cumulative: Any) -> None:
-        found = slips.as_number(cumulative, "a reward", self._name)
+        found = mistakes.as_number(cumulative, "a reward", self._name)
         low, high, size = self._sums.get(agent, (0.0, 0.0, 0.0))
         if self._is_kept and (found < low - ROUNDING * size or found > high + ROUNDING * size):
             raise UserError(
@@ -46,5 +46,5 @@ class Ledger:
             )
 
     def _numbers(self, rewards: Mapping[Hashable, Any]) -> dict[Hashable, float]:
-        by_agent = slips.as_dict(rewards, "the rewards by agent", self._name)
-        return {agent: slips.as_number(reward, "a reward", self._name) for agent, reward in by_agent.items()}
+        by_agent = mistakes.as_dict(rewards, "the rewards by agent", self._name)
+        return {agent: mistakes.as_number(reward, "a reward", self._name) for agent, reward in by_agent.items()}

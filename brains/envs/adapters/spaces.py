@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from brains.envs.adapters.cameras import Camera, picture_axes
-from brains.envs.adapters.slips import brief
+from brains.envs.adapters.cameras import Camera, image_axes
+from brains.envs.adapters.mistakes import brief
 from brains.errors import UserError
 from brains.specs import ActionSpec, Sensor
 
@@ -28,7 +28,7 @@ Decode = Callable[[list[float]], Any]  # an action row to what the environment t
 class Observations:
     """One sensor for each leaf of an observation space. A top-level `action_mask` entry is not one, nor is text.
 
-    `first` is the first observation, where there is one. `by_dtype` tells pictures apart as release 1 did.
+    `first` is the first observation, where there is one. `by_dtype` tells images apart as release 1 did.
     """
 
     def __init__(self, space: spaces.Space | None, brain: str, first: Any = None, by_dtype: bool = False) -> None:
@@ -239,7 +239,7 @@ def _sensor(space: spaces.Space, name: str, brain: str, first: Any, by_dtype: bo
         return Sensor(name, (width,), "one_hot" if single else "vector"), one_hot
     if isinstance(space, spaces.MultiBinary) and not by_dtype:
         space = spaces.Box(0, 1, space.shape, np.int8)
-    if isinstance(space, spaces.Box) and picture_axes(space, by_dtype):
+    if isinstance(space, spaces.Box) and image_axes(space, by_dtype):
         camera = Camera(space, name, brain, None if first is None else numbers(first), by_dtype)
         return camera.sensor, lambda observation: camera(numbers(observation))
     if isinstance(space, spaces.Box | spaces.MultiBinary):

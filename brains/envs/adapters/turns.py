@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from brains.envs.adapters import slips
+from brains.envs.adapters import mistakes
 from brains.envs.adapters.ledger import Ledger
 from brains.envs.adapters.zoo import Row, ZooBase
 from brains.envs.base import DECIDES, Tick
@@ -26,11 +26,11 @@ class TurnEnv(ZooBase):
         return self._next_turn()
 
     def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:
-        slips.call_reset(self.env, seed, self.name)
+        mistakes.call_reset(self.env, seed, self.name)
         self._require("agents", "agent_selection", "terminations", "truncations", "infos", "_cumulative_rewards")
         self.ledger = Ledger(self.name, self.env._cumulative_rewards)
         self.playing = dict.fromkeys(self.env.agents)  # those whose ending is still to be reported
-        return {self.env.agent_selection: self.env.last()[0]}, slips.as_dict(self.env.infos, "infos", self.name)
+        return {self.env.agent_selection: self.env.last()[0]}, mistakes.as_dict(self.env.infos, "infos", self.name)
 
     def _first_tick(self, observations: Mapping, infos: Mapping) -> Tick:
         return self._next_turn()

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from brains.envs.adapters import slips
-from brains.envs.adapters.gym import as_picture, status_of
+from brains.envs.adapters import mistakes
+from brains.envs.adapters.gym import as_image, status_of
 from brains.envs.adapters.space_interface import describe_spaces
 from brains.envs.adapters.spaces import MASK, Actions, Observations
 from brains.envs.base import DECIDES, TERMINATED, Env, EnvOptions, Rows, Sampler, Tick
@@ -123,13 +123,15 @@ class ZooBase(Env):
         self.teams: dict[Hashable, int] = {}  # by name stem, or by agent where each is a side
         self.waiting: dict[Hashable, Row] = {}  # the agents whose last decision has no outcome yet
 
-        # Only a reset shows whether there are masks, and what a picture holds. It is kept to serve as the first.
+        # Only a reset shows whether there are masks, and what an image holds. It is kept to serve as the first.
         observations, infos = first = self._reset(options.seed)
         self.first: tuple[Mapping, Mapping] | None = first
-        self.masks_in_infos = any(MASK in slips.as_dict(infos.get(agent), "an info", self.name) for agent in env.agents)
+        self.masks_in_infos = any(
+            MASK in mistakes.as_dict(infos.get(agent), "an info", self.name) for agent in env.agents
+        )
         self.late_specs = not hasattr(env, "possible_agents")
         agents = env.agents if self.late_specs else env.possible_agents
-        # A crowd of like agents that act at once is one team. Two of them, or those that take turns, are rivals.
+        # A crowd of like agents that act at once is one team. Two of them, or those that take turns, are opponents.
         self.each_is_a_side = len(set(map(_stem, agents))) == 1 and (self.takes_turns or len(agents) == 2)
         for agent in agents:
             self._member(agent, observations)
@@ -147,7 +149,7 @@ class ZooBase(Env):
             self.parameters.apply()
             first = self._reset(self.options.seed if first else None)
         self.waiting = {}
-        # Self-play teaches one team for long. If one brain plays all seats, that team must get to know each.
+        # Self-play trains one team for a long time. If one brain plays all seats, rotate them so that it learns each.
         rotates = train_mode and self.each_is_a_side and len(self.kinds) == 1
         self.rotation = self.training_games if rotates else 0
         self.training_games += train_mode
@@ -161,7 +163,7 @@ class ZooBase(Env):
 
     def render(self) -> np.ndarray | None:
         mode = getattr(self.env, "render_mode", None) or getattr(self.env.unwrapped, "render_mode", None)
-        return as_picture(self.env.render()) if mode == "rgb_array" else None
+        return as_image(self.env.render()) if mode == "rgb_array" else None
 
     def close(self) -> None:
         if not self.closed:
@@ -207,7 +209,7 @@ class ZooBase(Env):
         member, before = self._member(agent, {agent: observation}), self.waiting.pop(agent, None)
         if observation is not None:
             sensed = member.kind.observations
-            found = sensed.find_mask(observation, slips.as_dict(info, "an info", self.name))
+            found = sensed.find_mask(observation, mistakes.as_dict(info, "an info", self.name))
             frames, mask = sensed.encode(observation), member.kind.actions.mask(found, status == DECIDES)
         elif before and status != DECIDES:  # some games give the dead no last observation
             frames, mask = before.frames, before.mask
@@ -216,7 +218,7 @@ class ZooBase(Env):
             frames, mask = tuple(np.zeros((1, *sensor.shape), sensor.dtype) for sensor in sensors), None
         else:
             raise UserError(f"{self.name} gave {agent!r} no observation. Return one for each agent that must act.")
-        earned = slips.as_number(reward, "a reward", self.name) if before or status != DECIDES else 0.0
+        earned = mistakes.as_number(reward, "a reward", self.name) if before or status != DECIDES else 0.0
         report = Row(member, status, frames, earned, mask, info)
         if status == DECIDES:
             self.waiting[agent] = report
@@ -239,18 +241,18 @@ class ZooEnv(ZooBase):
         rows = {name: iter(array.tolist()) for name, array in actions.items()}
         kinds = {agent: report.member.kind for agent, report in self.waiting.items()}
         chosen = {agent: kind.actions.decode(next(rows[kind.name])) for agent, kind in kinds.items()}
-        parts = zip(slips.step(self.env, chosen, self.name), PARTS, strict=True)
-        return self._outcome(*(slips.as_dict(part, f"the {what} by agent", self.name) for part, what in parts))
+        parts = zip(mistakes.step(self.env, chosen, self.name), PARTS, strict=True)
+        return self._outcome(*(mistakes.as_dict(part, f"the {what} by agent", self.name) for part, what in parts))
 
     def _reset(self, seed: int | None) -> tuple[Mapping, Mapping]:
-        observations, infos = slips.reset(self.env, seed, self.name)
+        observations, infos = mistakes.reset(self.env, seed, self.name)
         self._require("agents")
         if _hides_turns(self.env):
             raise UserError(
                 f"{self.name} is turn-based, and turn_based_aec_to_parallel would store moves that were never played. "
                 "Pass the AEC environment itself, with its wrappers around that."
             )
-        return slips.as_dict(observations, "the observations by agent", self.name), infos
+        return mistakes.as_dict(observations, "the observations by agent", self.name), infos
 
     def _first_tick(self, observations: Mapping, infos: Mapping) -> Tick:
         return self._outcome(observations, {}, {}, {}, infos)

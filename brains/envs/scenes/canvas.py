@@ -1,4 +1,4 @@
-"""Smooth shapes for the scenes' pictures. A point is a complex number, x + iy, with y upwards."""
+"""Smooth shapes for the scenes' images. A point is a complex number, x + iy, with y upwards."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ NIGHT, SLATE, CREAM, GOLD, CORAL, TEAL = "#16222e", "#34495c", "#f4efe2", "#ffd1
 
 
 class Canvas:
-    """A picture of `width` x `height` pixels with the origin in its middle and x from -`reach` to `reach`."""
+    """An image of `width` x `height` pixels with the origin in its middle and x from -`reach` to `reach`."""
 
     def __init__(self, width: int, height: int, reach: float, colour: str = NIGHT) -> None:
         self.image = Image.new("RGB", (width * OVERSAMPLING, height * OVERSAMPLING), colour)
@@ -32,5 +32,5 @@ class Canvas:
         corners = [(-1, -1), (-1, 1), (1, 1), (1, -1)]
         self.polygon([centre + complex(x * half_width, y * half_height) for x, y in corners], colour)
 
-    def picture(self) -> np.ndarray:  # uint8 [height, width, 3]
+    def to_array(self) -> np.ndarray:  # uint8 [height, width, 3]
         return np.array(self.image.reduce(OVERSAMPLING))

@@ -11,7 +11,7 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 
 MOVES = np.array([0, 0.15, -0.15])  # by action: stay, to the player's left, to its right
 FACING = np.array([[1], [-1]])  # [teams, 1] turns the court so that the team stands at x = -1
-SERVE_SPEED, SPEED_UP, STEEPEST, LIFE = 0.25, 1.1, 1.8, 100
+SERVE_SPEED, SPEED_UP, STEEPEST, EPISODE_STEPS = 0.25, 1.1, 1.8, 100
 
 
 class Duel(Scene):
@@ -63,7 +63,8 @@ class Duel(Scene):
         returned = arrived & ~missed
         self.velocities[returned] = self._strike((-SPEED_UP * speeds[returned]).clip(-1, 1))
         rewards = np.where(missed, FACING * np.where(at_east, 1.0, -1.0), 0.0)  # [teams, arenas]
-        return {name: rewards[teams].ravel() for name, teams in self.sides.items()}, endings(missed, self.ages >= LIFE)
+        status = endings(missed, self.ages >= EPISODE_STEPS)
+        return {name: rewards[teams].ravel() for name, teams in self.sides.items()}, status
 
     def observe(self, name: str) -> View:
         balls, velocities = FACING * self.balls, FACING * self.velocities
@@ -79,7 +80,7 @@ class Duel(Scene):
         canvas.box(-1.08 + 1j * self.paddles[0, 0], 0.04, self.paddle, CORAL)
         canvas.box(1.08 + 1j * self.paddles[1, 0], 0.04, self.paddle, TEAL)
         canvas.disc(self.balls[0], 0.045, CREAM)
-        return canvas.picture()
+        return canvas.to_array()
 
     def _strike(self, speeds: np.ndarray) -> np.ndarray:
         return speeds * (1 + 1j * self.rng.uniform(-STEEPEST, STEEPEST, len(speeds)))

@@ -10,7 +10,7 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 
 
 class CueRecall(Scene):
-    """One of two lamps is lit for one decision. After `delay` dark ones, naming that lamp pays 1.
+    """One of two lamps is lit for one decision. After `delay` dark ones, naming that lamp gives a reward of 1.
 
     Earlier actions change nothing, so the scene cannot hold the cue for an agent without memory.
     """
@@ -49,4 +49,4 @@ class CueRecall(Scene):
         canvas.disc(0.1j, 0.1, TEAL if choose else SLATE)
         canvas.box(-0.35j, 0.8, 0.01, SLATE)
         canvas.disc(1.6 * self.ages[0] / (round(self.delay) + 1) - 0.8 - 0.35j, 0.04, CREAM)
-        return canvas.picture()
+        return canvas.to_array()

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from brains.envs.scenes.pond_picture import paint
+from brains.envs.scenes.pond_painting import paint
 from brains.envs.scenes.scene import Scene, View, endings
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
-LIFE = 100  # ticks
+EPISODE_STEPS = 100  # ticks
 
 PREY, STINGERS = 5, 3
 WORTH = np.array([1.0] * PREY + [-1.0] * STINGERS)  # [drifters]
@@ -69,7 +69,7 @@ class Pond(Scene):
 
     def advance(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         rewards = {"Fish": self._swim(actions["Fish"][:, 0])}
-        # All lives have one length, so the first arena's age is everyone's.
+        # All episodes have one length, so the first arena's age is everyone's.
         if (self.ages[0] - 1) % FROG_PERIOD == 0:
             self.takeoffs, hops = self.frogs, actions["Frog"][:, 0]
             self.frogs = np.where(CAN_HOP[self.frogs, hops], LANDING[self.frogs, hops], self.frogs)
@@ -77,7 +77,7 @@ class Pond(Scene):
             caught = self.frogs == self.flies
             self._release_flies(np.flatnonzero(caught))
             rewards["Frog"] = 1.0 * caught
-        return rewards, endings(False, self.ages >= LIFE)
+        return rewards, endings(False, self.ages >= EPISODE_STEPS)
 
     def observe(self, name: str) -> View:
         if name == "Fish":
@@ -132,7 +132,7 @@ class Pond(Scene):
         return np.stack([channel.reshape(-1, *GAZES.shape) for channel in channels], axis=2, dtype=np.float32)
 
     def _release_flies(self, arenas: np.ndarray) -> None:
-        """Each on any pad but its frog's."""
+        """Put each fly on any pad but its frog's."""
         self.flies[arenas] = (self.frogs[arenas] + self.rng.integers(1, len(PADS), len(arenas))) % len(PADS)
 
 

@@ -8,14 +8,14 @@ from brains.envs.scenes.canvas import CORAL, CREAM, GOLD, SLATE, Canvas
 from brains.envs.scenes.scene import Scene, View, endings
 from brains.specs import ActionSpec, BrainSpec, Sensor
 
-DISTANCE, TOP_SPEED, LIFE = 0.8, 0.2, 20
+DISTANCE, TOP_SPEED, EPISODE_STEPS = 0.8, 0.2, 20
 
 
 class Reach(Scene):
     """A hand starts in the middle of a table that spans -1 to 1, and a target lies 0.8 away in any direction.
 
-    An action is the hand's velocity. Each decision pays 1 on the target, 0 as far from it as the start, and less
-    beyond. Going straight there takes four decisions, so the best score is 0.25 + 0.5 + 0.75 + 17 = 18.5.
+    An action is the hand's velocity. Each decision gives a reward of 1 on the target, 0 as far from it as the start,
+    and less beyond. Going straight there takes four decisions, so the best score is 0.25 + 0.5 + 0.75 + 17 = 18.5.
     """
 
     def __init__(self, seed: int = 0, arenas: int = 8) -> None:
@@ -36,7 +36,7 @@ class Reach(Scene):
         velocities = actions["Hand"] @ [1, 1j]
         hands = self.hands + TOP_SPEED * velocities / np.maximum(abs(velocities), 1)
         self.hands = hands.real.clip(-1, 1) + 1j * hands.imag.clip(-1, 1)
-        return {"Hand": 1 - abs(self.targets - self.hands) / DISTANCE}, endings(False, self.ages >= LIFE)
+        return {"Hand": 1 - abs(self.targets - self.hands) / DISTANCE}, endings(False, self.ages >= EPISODE_STEPS)
 
     def observe(self, name: str) -> View:
         points = (self.targets - self.hands, self.hands)
@@ -48,4 +48,4 @@ class Reach(Scene):
         canvas.disc(0, 0.02, CREAM + "60")
         canvas.disc(self.targets[0], 0.11, GOLD)
         canvas.disc(self.hands[0], 0.07, CORAL)
-        return canvas.picture()
+        return canvas.to_array()

@@ -10,11 +10,11 @@ from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Env, Rows, Sampler,
 from brains.envs.parameters import Parameters
 from brains.errors import UserError
 
-View = tuple[tuple[np.ndarray, ...], np.ndarray | None]  # the sensors and masks of all of a behaviour's bodies
+View = tuple[tuple[np.ndarray, ...], np.ndarray | None]  # the sensors and masks of all of a behaviour's agents
 
 
 class Scene(Env):
-    """Many arenas, stepped as arrays, whose bodies restart themselves."""
+    """Many arenas, stepped as arrays, whose agents restart themselves."""
 
     budgets: dict[str, int]  # by behaviour, the steps in which it is learned
     tunable: Mapping[str, tuple[float, float]] = {}  # the environment parameters, each with its range
@@ -28,17 +28,17 @@ class Scene(Env):
 
     @abstractmethod
     def restart(self, arenas: np.ndarray) -> None:
-        """Lay out the arenas with these indices for a new life."""
+        """Lay out the arenas with these indices for a new episode."""
 
     @abstractmethod
     def advance(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """One tick. Returns the rewards [bodies] of the behaviours that report on it, and the status [arenas]."""
+        """One tick. Returns the rewards [agents] of the behaviours that report on it, and the status [arenas]."""
 
     @abstractmethod
     def observe(self, name: str) -> View:
-        """New arrays. With several bodies an arena, body `b` lives in arena `b % arenas`."""
+        """New arrays. With several agents an arena, agent `b` plays in arena `b % arenas`."""
 
-    def teams(self, name: str) -> np.ndarray | None:  # [bodies]
+    def teams(self, name: str) -> np.ndarray | None:  # [agents]
         return None
 
     def reset(self, train_mode: bool = True) -> Tick:
@@ -52,7 +52,7 @@ class Scene(Env):
         self.ages += 1
         rewards, status = self.advance(actions)
         if not status.any():
-            return Tick({name: self._rows(name, paid) for name, paid in rewards.items()})
+            return Tick({name: self._rows(name, earned) for name, earned in rewards.items()})
         last_views = {name: self.observe(name) for name in rewards}
         self.ages[status != DECIDES] = 0
         self.restart(np.flatnonzero(status))
@@ -68,13 +68,13 @@ class Scene(Env):
     def _rows(self, name: str, rewards: np.ndarray | None = None) -> Rows:
         sensors, masks = self.observe(name)
         count, teams = len(sensors[0]), self.teams(name)
-        paid = [0.0] * count if rewards is None else rewards.tolist()
+        earned = [0.0] * count if rewards is None else rewards.tolist()
         return Rows(
-            list(range(count)), [DECIDES] * count, sensors, paid, masks, None if teams is None else teams.tolist()
+            list(range(count)), [DECIDES] * count, sensors, earned, masks, None if teams is None else teams.tolist()
         )
 
     def _rows_with_endings(self, name: str, rewards: np.ndarray, status: np.ndarray, last_view: View) -> Rows:
-        """The endings, and then a decision of every body."""
+        """The endings, and then a decision of every agent."""
         status = np.resize(status, len(rewards))
         ended = np.flatnonzero(status)
         rows = self._rows(name, np.where(status, 0.0, rewards))

@@ -11,11 +11,11 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 
 DIRECTIONS = {"left": [-1], "right": [1], "both": [-1, 1]}
 MOVES = np.array([0, -1, 1])  # by action: stay, left, right
-NEAREST, FARTHEST, LIFE = 2, 4, 8
+NEAREST, FARTHEST, EPISODE_STEPS = 2, 4, 8
 
 
 class Sides(Scene):
-    """Food lies two to four steps away on one `side` of a line. Reaching it within eight decisions pays 1.
+    """Food lies two to four steps away on one `side` of a line. Reaching it within eight decisions gives a reward of 1.
 
     A pit lies one step to the other side. So the side that is never seen is not just unknown but feared, and a
     network does not go there by luck.
@@ -46,7 +46,7 @@ class Sides(Scene):
         self.moves = MOVES[actions["Forager"][:, 0]]
         self.places += self.moves
         fed = self.places == self.food
-        return {"Forager": 1.0 * fed}, endings(fed | (self.places * self.food < 0), self.ages >= LIFE)
+        return {"Forager": 1.0 * fed}, endings(fed | (self.places * self.food < 0), self.ages >= EPISODE_STEPS)
 
     def observe(self, name: str) -> View:
         offsets = (self.food - self.places)[:, None]
@@ -54,10 +54,10 @@ class Sides(Scene):
         return (eyes.astype(np.float32), self.moves[:, None].astype(np.float32)), None
 
     def render(self) -> np.ndarray:
-        canvas = Canvas(320, 80, reach=LIFE + 1)
-        for place in range(-LIFE, LIFE + 1):
+        canvas = Canvas(320, 80, reach=EPISODE_STEPS + 1)
+        for place in range(-EPISODE_STEPS, EPISODE_STEPS + 1):
             if place != -np.sign(self.food[0]):  # the pit
                 canvas.box(place, 0.45, 0.45, SLATE)
         canvas.disc(self.food[0], 0.25, GOLD)
         canvas.disc(self.places[0], 0.38, CORAL)
-        return canvas.picture()
+        return canvas.to_array()

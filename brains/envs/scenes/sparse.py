@@ -1,4 +1,4 @@
-"""builtin:sparse: a winding corridor that pays next to nothing before its far end."""
+"""builtin:sparse: a winding corridor that gives almost no reward before its far end."""
 
 from collections.abc import Mapping
 
@@ -10,12 +10,12 @@ from brains.specs import ActionSpec, BrainSpec, Sensor
 
 MOVES = np.array([1, 1j, -1, -1j])  # by action: right, up, left, down
 WINDING = [0, 0, 1, 1, 1, 0, 0, 3, 3, 3]  # the way forward, repeated. It turns, so no one action leads there.
-PATIENCE = 4  # decisions in a life for each step of the way: enough to arrive while still exploring
+PATIENCE = 4  # decisions in an episode for each step of the way: enough to arrive while still exploring
 CRUMB = 0.0005  # for being at the start. Without it, noise in the values alone leads far down the corridor.
 
 
 class Sparse(Scene):
-    """The goal is `length` steps away and a life is four times as long. Walking into a wall wastes a decision."""
+    """The goal is `length` steps away and an episode is four times as long. Walking into a wall wastes a decision."""
 
     def __init__(self, seed: int = 0, arenas: int = 8, length: int = 26) -> None:
         super().__init__(seed, arenas)
@@ -46,4 +46,4 @@ class Sparse(Scene):
             canvas.box(place - middle, 0.47, 0.47, SLATE)
         canvas.disc(self.path[-1] - middle, 0.3, GOLD)
         canvas.disc(self.path[self.cells[0]] - middle, 0.36, CORAL)
-        return canvas.picture()
+        return canvas.to_array()

@@ -69,7 +69,7 @@ class Api4Env(LinkedEnv):
             if entry.key not in self._brains or not (agents := entry.value.value[:]):
                 continue
             # A done agent has restarted and wants an action, so its row is an ending and also a first decision. The
-            # observation is that of the new life, which is why not even a time limit may bootstrap from it.
+            # observation is that of the new episode, which is why not even a time limit may bootstrap from it.
             ended = [agent for agent in agents if agent.done]
             deciding = [agent for agent in agents if not (over and agent.done)]
             rows[entry.key] = Rows(

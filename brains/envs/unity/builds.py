@@ -82,6 +82,6 @@ def _builds_in(folder: Path) -> list[Path]:
 
 
 def _best(builds: list[Path]) -> list[Path]:
-    """Those for this system if there are any, and of a 32-bit and a 64-bit one the latter."""
+    """The builds for this system, if there are any. A 64-bit build is preferred to a 32-bit one."""
     builds = [path for path in builds if _SUFFIXES.get(path.suffix, "Linux") == SYSTEM] or builds
     return [path for path in builds if path.suffix != ".x86" or path.with_suffix(".x86_64") not in builds]

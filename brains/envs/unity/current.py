@@ -40,7 +40,7 @@ class _Team:
 
 
 class UnityEnv(LinkedEnv):
-    """It resets once as it opens, since Unity tells of a behaviour only with its first agent."""
+    """A Unity game. It resets once as it opens, since Unity tells of a behaviour only with its first agent."""
 
     late_specs = True
 

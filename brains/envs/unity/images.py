@@ -113,7 +113,7 @@ def _planes(data: bytes) -> np.ndarray:  # uint8 [3 x images, H, W]
         raise ValueError("its data is not a series of whole PNG images of one size") from error
 
 
-def to_picture(frame: np.ndarray, sensor: Sensor) -> np.ndarray:
+def to_rgb(frame: np.ndarray, sensor: Sensor) -> np.ndarray:
     """The newest image of a frame [C, H, W], which may be a stack of colour or grey ones, as RGB bytes [H, W, 3]."""
     planes = frame[-3:] if len(frame) % 3 == 0 else frame[[-1, -1, -1]]
     return np.ascontiguousarray(Sensor("", planes.shape, "camera").convert(planes, sensor).transpose(1, 2, 0))

@@ -118,10 +118,12 @@ class Link:
 
 def _choose_port(editor: bool, options: EnvOptions) -> int | None:
     if editor and options.copy:
-        raise UserError("The Unity Editor runs one copy of a game. Make a build to use several.")
+        raise UserError("The Unity Editor runs only one instance of a game. Make a build to use several.")
     if options.base_port is None:
         return EDITOR_PORT if editor else None
     port = options.base_port + options.copy
     if not 0 < port < 65536:
-        raise UserError(f"There is no port {port}. Choose a --base-port that keeps every copy between 1024 and 65535.")
+        raise UserError(
+            f"There is no port {port}. Choose a --base-port that keeps every instance's port between 1024 and 65535."
+        )
     return port

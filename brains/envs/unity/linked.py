@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from brains.envs.base import DECIDES, Env, EnvOptions, Tick
-from brains.envs.unity.images import to_picture
+from brains.envs.unity.images import to_rgb
 from brains.envs.unity.link import Link
 from brains.errors import UserError
 from brains.specs import BrainSpec
@@ -24,8 +24,8 @@ class LinkedEnv(Env):
         self._options = options
         self._tick = Tick({}, over=True)
         self._cameras: dict[str, int] = {}  # by behaviour, its first camera's index
-        self._watched: tuple[str, int] | None = None  # the behaviour and id of the body that `render` follows
-        self._picture: np.ndarray | None = None
+        self._watched: tuple[str, int] | None = None  # the behaviour and id of the agent that `render` follows
+        self._image: np.ndarray | None = None
 
     @abstractmethod
     def _decode(self, output: Any) -> Tick: ...
@@ -62,14 +62,14 @@ class LinkedEnv(Env):
         return checked
 
     def render(self) -> np.ndarray | None:
-        """What one body's camera saw last. Another body takes over when its life ends."""
+        """What one agent's camera saw last. Another agent takes over when its episode ends."""
         for name, camera in self._cameras.items():
             if rows := self._tick.rows.get(name):
-                for row, (body, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
-                    if self._watched == (name, body) or (self._watched is None and status == DECIDES):
-                        self._picture = to_picture(rows.sensors[camera][row], self.specs[name].sensors[camera])
-                        self._watched = (name, body) if status == DECIDES or body in rows.ids[row + 1 :] else None
-        return self._picture
+                for row, (agent, status) in enumerate(zip(rows.ids, rows.status, strict=True)):
+                    if self._watched == (name, agent) or (self._watched is None and status == DECIDES):
+                        self._image = to_rgb(rows.sensors[camera][row], self.specs[name].sensors[camera])
+                        self._watched = (name, agent) if status == DECIDES or agent in rows.ids[row + 1 :] else None
+        return self._image
 
     def close(self) -> None:
         self._link.close()

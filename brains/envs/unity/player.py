@@ -71,7 +71,7 @@ class Player:
         return self._ended.wait(patience)
 
     def exit_error(self) -> Exception:
-        """How it ended."""
+        """The error that says how the player ended."""
         if not self._exit_status.lstrip("-").isdecimal():
             return UserError(
                 f"The system cannot start {self._program}: {self._exit_status}. "
@@ -98,10 +98,10 @@ class Player:
         self._scratch.cleanup()
 
 
-def _fresh_log(folder: Path, copy: int) -> Path:
+def _fresh_log(folder: Path, instance: int) -> Path:
     """The path of an instance's log. The previous one, which may tell of a crash, is moved aside."""
     folder.mkdir(parents=True, exist_ok=True)
-    log = folder.absolute() / f"Player-{copy}.log"
+    log = folder.absolute() / f"Player-{instance}.log"
     with contextlib.suppress(OSError):
         log.replace(log.with_stem(f"{log.stem}-prev"))
     return log

@@ -12,7 +12,7 @@ ChannelSource = Sequence[Any] | Callable[[int], Sequence[Any]]
 
 
 class ScriptChannels:
-    """Those of one environment instance."""
+    """The script's side channels for one environment instance."""
 
     def __init__(self, channels: Any) -> None:
         if not isinstance(channels, Sequence) or not all(isinstance(each, library.SideChannel) for each in channels):

@@ -208,5 +208,5 @@ def _find(name: Any, place: str) -> Any:
             "Name your own MODULE:CLASS, and Gymnasium's by its class, such as FlattenObservation."
         )
     if not (isinstance(found, type) and issubclass(found, gymnasium.Wrapper)):
-        raise UserError(f"{place}: {name!r} must be a subclass of Wrapper, ours or Gymnasium's.")
+        raise UserError(f"{place}: {name!r} must be a subclass of this trainer's or Gymnasium's Wrapper.")
     return found

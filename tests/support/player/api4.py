@@ -1,4 +1,4 @@
-"""Unity's side of the 2018 protocol. All bodies decide in lockstep, and there are no masks."""
+"""Unity's side of the 2018 protocol. All agents decide in lockstep, and there are no masks."""
 
 from . import pngs
 from .scenes import Floats, Pixels
@@ -73,7 +73,7 @@ def write_rows(game, output):
             rows[body.name] = output.brains.add(key=body.name).value.value
         body.done = body.done or output.global_done
         row = rows[body.name].add(id=body.id, done=body.done, reward=sum(game.collect(body)))
-        if body.done:  # its observation already belongs to its next life
+        if body.done:  # its observation already belongs to its next episode
             body.restart()
         sensors = body.observe()
         row.floats.extend(floats_of(sensors))

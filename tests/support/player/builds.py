@@ -55,9 +55,11 @@ class Launch:
     port: int
     seed: int | None = None
     num_areas: int | None = None
-    episodes: list = field(default_factory=list)  # per reset, {behaviour: {body: [the return of each finished life]}}
-    cut: list = field(default_factory=list)  # per reset, {behaviour: {body: the return so far of its unfinished life}}
-    ordinary: dict = field(default_factory=dict)  # by behaviour, the returns of the lives that no reset disturbed
+    # Per reset, {behaviour: {body: [the return of each finished episode]}}.
+    episodes: list = field(default_factory=list)
+    # Per reset, {behaviour: {body: the return so far of its unfinished episode}}.
+    cut: list = field(default_factory=list)
+    ordinary: dict = field(default_factory=dict)  # by behaviour, the returns of the episodes that no reset disturbed
     masked_actions: int = 0
     missing_actions: int = 0  # decisions that got no action, and played zeros
     engine: list = field(default_factory=list)  # (setting, value), in order; API-4 has ("is_training", flag)
@@ -66,8 +68,8 @@ class Launch:
     told_to_quit: bool = False
 
     def returns(self, behaviour):
-        """Those of all finished lives."""
-        return [value for episode in self.episodes for lives in episode.get(behaviour, {}).values() for value in lives]
+        """Those of all finished episodes."""
+        return [value for reset in self.episodes for own in reset.get(behaviour, {}).values() for value in own]
 
 
 def read_tally(build):

@@ -58,7 +58,7 @@ def serve(game):
 
 
 def write_rows(game, output, announced):
-    """One engine tick. Returns the bodies that decide, by Unity's name for their behaviour."""
+    """One engine tick. Returns the agents that decide, by Unity's name for their behaviour."""
     deciding = {}
     for body in game.bodies:
         decides = game.tick % body.period == body.phase
@@ -146,7 +146,7 @@ def write_grid(knobs, observation, frames):
         observation.float_data.data.extend(itertools.chain(*order))
         return
     observation.compression_type = 1
-    for frame in frames:  # a frame from before the life is one black image, however many a real one takes
+    for frame in frames:  # a frame from before the episode is one black image, however many a real one takes
         pixels = bytes(round(255 * value) for value in frame or [0] * 9)
         observation.compressed_data += pngs.encode(pixels, 3, 3, tags if frame else 1, grey=False)[0]
     if len(frames) > 1:

@@ -32,7 +32,7 @@ class Knobs:
     hang_after: int | None = None  # steps; it then ignores the channel and every signal that it can
     never_connect: bool = False
     nan_after: int | None = None  # steps
-    nan_in: str = "sensor"  # every body's first sensor, or "reward"
+    nan_in: str = "sensor"  # every agent's first sensor, or "reward"
     once: bool = False  # only one launch of this build crashes, quits or hangs
     only_seed: int | None = None  # faults hit only the launch with this seed,
     only_port: int | None = None  # or this port

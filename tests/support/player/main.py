@@ -75,7 +75,7 @@ class Game:
         return answer.unity_input
 
     def preview(self):
-        """Bodies to describe before the seed is known."""
+        """Agents to describe before the seed is known."""
         self.num_areas, self.rng = 1, random.Random(0)
         bodies = SCENES[self.knobs.scene](self)
         for body in bodies:
@@ -100,7 +100,7 @@ class Game:
                 body.disturbed = True
 
     def play_unasked(self, body):
-        """The empty action after a reset. What it earns comes with the body's next row."""
+        """The empty action after a reset. What it earns comes with the agent's next row."""
         if not body.done:
             self.play(body, [0] * len(body.branches), [0.0] * body.continuous, masked=False)
 
@@ -120,7 +120,7 @@ class Game:
             body.done = body.interrupted = True
 
     def collect(self, body):
-        """The own and the group reward since the body's last row. A life is tallied as its ending is sent."""
+        """The own and the group reward since the agent's last row. An episode is tallied as its ending is sent."""
         rewards = body.reward, body.group_reward
         body.total += sum(rewards)
         body.reward = body.group_reward = 0.0

@@ -25,7 +25,7 @@ def read_demo(path, classes):
 
 
 class Replayer(Body):
-    """Plays the recorded lives in turn, round and round. The last one is interrupted where the file ends."""
+    """Plays the recorded episodes in turn, round and round. The last one is interrupted where the file ends."""
 
     def __init__(self, game):
         self.parameters, records = read_demo(game.knobs.demo, game.classes)
@@ -35,8 +35,8 @@ class Replayer(Body):
             records[-1].done = records[-1].max_step_reached = True
             records[-1].reward = 0
         ends = [index + 1 for index, record in enumerate(records) if record.done]
-        lives = [records[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-        self.lives = [life for life in lives if len(life) > 1]
+        episodes = [records[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        self.episodes = [episode for episode in episodes if len(episode) > 1]
         self.turn = 0
         sizes = tuple(self.parameters.vector_action_size_deprecated)
         self.branches, self.continuous = (sizes, 0)
@@ -45,10 +45,10 @@ class Replayer(Body):
 
     @property
     def record(self):
-        return self.life[self.steps]
+        return self.episode[self.steps]
 
     def begin(self):
-        self.life = self.lives[self.turn % len(self.lives)]
+        self.episode = self.episodes[self.turn % len(self.episodes)]
 
     def forbidden(self):
         return self.record.action_mask

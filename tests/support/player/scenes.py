@@ -3,7 +3,7 @@
 import sys
 from collections import namedtuple
 
-# By scene and behaviour, the best possible return of a life.
+# By scene and behaviour, the best possible return of an episode.
 BEST = {
     "pair": {"Walker": 0.9, "Lifter": 1.0},
     "camera": {"Looker": 1.0},
@@ -18,7 +18,8 @@ BEST = {
 
 Floats = namedtuple("Floats", "name values shape properties", defaults=(None, (1,)))
 Pixels = namedtuple("Pixels", "name values")  # bytes in (height, width, channel) order
-Cells = namedtuple("Cells", "name frames")  # oldest first: floats in (row, column, tag) order, or None before the life
+# Oldest first: floats in (row, column, tag) order, or None before the episode.
+Cells = namedtuple("Cells", "name frames")
 
 
 def one_hot(index, size):
@@ -33,7 +34,7 @@ class Body:
     team = 0
     group = 0
     new_id_each_life = False
-    limit = None  # the decisions after which a life is interrupted
+    limit = None  # the decisions after which an episode is interrupted
 
     def __init__(self, game, index, period=1, name=None):
         self.game, self.rng, self.index = game, game.rng, index
@@ -115,7 +116,7 @@ class Matcher(Body):
 
 
 class Lifter(Matcher):
-    """A Matcher that is paid only by group reward, has a new id each life and a sensor of length zero.
+    """A Matcher that earns only group reward, has a new id each episode and a sensor of length zero.
 
     It first appears `late` ticks after launch, and from then on 3 ticks after each reset.
     """
@@ -246,7 +247,7 @@ class Recaller(Body):
 class Duelist(Matcher):
     """Two Matchers on teams 0 and 1 play five rounds. The one with more hits gets +1, the other -1; a draw pays 0.
 
-    The match is a controller's, which takes no note of a reset: the lives after one are the rest of the match.
+    The match is a controller's, which takes no note of a reset: the episodes after one are the rest of the match.
     """
 
     def reset(self):
@@ -266,7 +267,7 @@ class Duelist(Matcher):
 
 
 class Stacker(Matcher):
-    """A Matcher that sees its last two lamps, oldest first. The end of a life clears them, and a reset does not."""
+    """A Matcher that sees its last two lamps, oldest first. The end of an episode clears them, and a reset does not."""
 
     before = None
 

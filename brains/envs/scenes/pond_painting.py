@@ -38,7 +38,7 @@ def paint(
         wing = np.exp(1j * side * (0.3 + 0.4 * (tick % 2)))
         canvas.oval(PAD_SPACING * fly + 0.024 * side * wing, 0.024, 0.012, wing, CREAM)
     canvas.oval(PAD_SPACING * fly, 0.024, 0.014, 1j, NIGHT)
-    return canvas.picture()
+    return canvas.to_array()
 
 
 def _fish(canvas: Canvas, place: complex, heading: complex, spin: float, tick: int) -> None:

@@ -1,4 +1,4 @@
-"""A graphics card: python -m benchmarks.card races our peers on one, and shows from which size it beats the CPU."""
+"""A GPU: python -m benchmarks.gpu races our peers on one, and shows from which size it beats the CPU."""
 
 import time
 from statistics import median
@@ -23,12 +23,12 @@ class Rays(Noise):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.pictures = self.np_random.random((8, 37), np.float32)
-        return self.pictures[0], {}
+        self.images = self.np_random.random((8, 37), np.float32)
+        return self.images[0], {}
 
 
 def against_the_cpu() -> dict:
-    """Steps a second of whole training runs with the defaults, on the card and on one thread, by the size of update."""
+    """Steps a second of whole training runs with the defaults, on the GPU and on one thread, by the size of update."""
     from agents import DQNAgent, R2D2Agent, SACAgent
 
     works = {
@@ -65,14 +65,14 @@ def learns(task: str, agent: str, control: bool, seed: int) -> dict:
 
 def main() -> None:
     for work in ("nature_dqn", "wide_sac"):
-        show(work, need("card", f"large:{work}", device="cuda")["rates"])
+        show(work, need("gpu", f"large:{work}", device="cuda")["rates"])
     for camera in (False, True):
-        row = need("card", "parts:r2d2", **PAPER, calls=20, device="cuda", camera=camera)
+        row = need("gpu", "parts:r2d2", **PAPER, calls=20, device="cuda", camera=camera)
         print(f"| R2D2, camera {camera} | {row['ours']:.0f} | {row['torch']:.0f} | {row['ours'] / row['torch']:.2f} |")
-    for name, rates in need("card", "card:against_the_cpu")["works"].items():
+    for name, rates in need("gpu", "gpu:against_the_cpu")["works"].items():
         print(f"| {name} | {median(rates['cuda'])} | {median(rates['cpu'])} |")
     for task, agent, control in LESSONS:
-        rows = [need("card", "card:learns", task=task, agent=agent, control=control, seed=seed) for seed in range(3)]
+        rows = [need("gpu", "gpu:learns", task=task, agent=agent, control=control, seed=seed) for seed in range(3)]
         print(f"| {task} | {agent}{', the control' * control} | {'; '.join(str(row['score']) for row in rows)} |")
 
 

@@ -1,4 +1,4 @@
-"""What one body observes, in the form that a Gymnasium user expects."""
+"""What one agent observes, in the form that a Gymnasium user expects."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from brains.steps import States
 class State:
     """How observations become the state that `act` gets.
 
-    With `size` 0 it is the newest observation. Otherwise it is the last `size` of a life on a new first axis, oldest
-    first, and the life's first one fills in for those before it.
+    With `size` 0 it is the newest observation. Otherwise it is the last `size` of an episode on a new first axis,
+    oldest first, and the episode's first one fills in for those before it.
     """
 
     def __init__(self, size: int = 0) -> None:
@@ -23,12 +23,12 @@ class State:
         self.size = int(size)
 
     def preprocess(self, observation: Any) -> Any:
-        """Override it to change each observation before it is stacked. All bodies share this object."""
+        """Override it to change each observation before it is stacked. All agents share this object."""
         return observation
 
 
-class Body:
-    """The open life in one slot."""
+class OpenEpisode:
+    """The running episode of one agent in the game, with its latest observations."""
 
     def __init__(self, form: State) -> None:
         self.steps = 0

@@ -1,4 +1,4 @@
-"""Slips in a hand-written environment are put up with, or named with their cure."""
+"""Mistakes in a hand-written environment are put up with, or named with their cure."""
 
 import gymnasium
 import numpy as np
@@ -59,7 +59,7 @@ def play(game):
         zoo(reset=returning({"a_0": SEEN}, None), step=returning({"a_0": SEEN}, {"a_0": 1}, {"a_0": 1}, {}, None)),
     ],
 )
-def test_a_slip_with_one_meaning_is_put_up_with(game):
+def test_a_mistake_with_one_meaning_is_put_up_with(game):
     rows = play(game)
     assert (rows.status, rows.rewards, rows.sensors[0].tolist()) == ([TERMINATED], [1.0], [SEEN.tolist()])
 
@@ -113,7 +113,7 @@ def test_an_error_in_the_users_own_code_keeps_its_traceback(make, method):
 
 
 class Masked(Env):
-    """Body 7 is given no choice in its second branch after one step."""
+    """Agent 7 is given no choice in its second branch after one step."""
 
     def __init__(self, status):
         self.status = status

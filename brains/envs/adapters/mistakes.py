@@ -1,4 +1,4 @@
-"""Checks what a hand-written environment returns, so that a slip gets its cause and cure and not our traceback."""
+"""Checks what a hand-written environment returns, so that a mistake gives a clear message and no traceback of ours."""
 
 import inspect
 import reprlib
