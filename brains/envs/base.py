@@ -82,7 +82,6 @@ class EnvOptions:
     base_port: int | None = None  # None finds a free port
     timeout_wait: float = 60.0
     no_graphics: bool = False
-    no_graphics_monitor: bool = False  # as `no_graphics`, for every instance but the first
     time_scale: float | None = None  # None is 20 in training and 1 otherwise
     width: int | None = None  # None, here and below, is mlagents-learn's value in training and watchable otherwise
     height: int | None = None
@@ -92,6 +91,7 @@ class EnvOptions:
     log_dir: Path | None = field(default=None, compare=False)  # None is a temporary folder
     pictures_by_dtype: bool = False  # Gymnasium's Boxes become sensors as in release 1
     reset_each_episode: bool = False  # also where the game restarts its episodes itself
+    no_graphics_monitor: bool = False  # as `no_graphics`, for every instance but the first
     legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
     side_channels: Sequence[Any] = field(default=(), compare=False)  # by instance, a script's `ScriptChannels`
 
