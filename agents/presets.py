@@ -104,7 +104,7 @@ PRESETS: dict[str, dict[str, Tree]] = {
         "recurrent_sac": _TURNS,
     },
     # On a board, most moves change the outcome little, and noise would hide which is the best.
-    "board": {"dqn": merge(_BOARD, {"hyperparameters": {"advantage_learning": 0.7}}), "apex": _BOARD},
+    "board": {"dqn": merge(_BOARD, {"hyperparameters": {"advantage_learning": 0.7, "double": True}}), "apex": _BOARD},
 }
 
 
