@@ -55,7 +55,7 @@ def infer(config: RunConfig, show: Callable[[str], None]) -> None:
                 play_greedily(session.runner.loop, brain_set, rules, limits.episodes, evaluation, on_step)
         finally:
             played = f"Played {evaluation.steps:,} steps."
-            if len(evaluation.rounds):
+            if len(evaluation.episodes):
                 show(f"{played}\n\n{messages.evaluation_table(evaluation)}")
             else:
                 show(f"{played} That is too few for a score, which needs one episode of each agent.")

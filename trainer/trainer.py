@@ -279,10 +279,12 @@ class Trainer:
                     film.shoot()
                 if progress.is_due:
                     sides = len(evaluation.sides) if isinstance(evaluation, Match) else 1
-                    progress.update(len(evaluation.rounds) / (n_episodes * sides), evaluation.steps, {})
+                    progress.update(len(evaluation.episodes) / (n_episodes * sides), evaluation.steps, {})
 
             def on_round(result: Result) -> None:
-                progress.show(end_of_episode_score_display_fn, len(evaluation.rounds), result.score, evaluation.rounds)
+                progress.show(
+                    end_of_episode_score_display_fn, len(evaluation.episodes), result.score, evaluation.episodes
+                )
 
             loop = self._runner.loop
             if isinstance(evaluation, Match):

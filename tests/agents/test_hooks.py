@@ -423,5 +423,5 @@ def test_the_command_line_trains_resumes_and_evaluates_one(tmp_path, monkeypatch
     assert 0 < first["global_step"] < second["global_step"] <= 2.1 * first["global_step"] and second["gamma"] == 0.5
     assert second["episode"] == 2 * first["episode"]
     run("evaluate --checkpoint results/a --episodes 1")
-    assert "not Mine" in said.stderr
+    assert "Mine has none of" in said.stderr
     del sys.modules["mine"]

@@ -193,7 +193,7 @@ def test_an_evaluation_takes_over_with_no_reset_and_scores_only_its_own_episodes
             scores += [episode.score for episode in step.episodes if episode.scored]
             if tick % 47 == 3:
                 evaluation = evaluate(loop, brain_set, Rules(), Goal(), 4, Allowance(np.inf, np.inf))
-                assert (len(evaluation.rounds), len(evaluation.scores["A"])) == (4, 12)
+                assert (len(evaluation.episodes), len(evaluation.scores["A"])) == (4, 12)
                 assert set(evaluation.scores["A"]) <= {5, 8}
     assert [env.resets for env in envs] == [1, 1]
     assert len(scores) > 50 and set(scores) == {5, 8}

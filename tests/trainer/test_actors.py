@@ -334,7 +334,7 @@ def test_best_holds_the_weights_that_were_evaluated(stand_in, tmp_path, monkeypa
         report = evaluate(self, orders, steps, weights)
         while not report.evaluation:
             report = self.listen()
-        report.evaluation.rounds.scores = [-abs(len(evaluated) - 2)]  # the second is the best
+        report.evaluation.episodes.scores = [-abs(len(evaluated) - 2)]  # the second is the best
         return report
 
     monkeypatch.setattr(worker.Worker, "evaluate", noting)

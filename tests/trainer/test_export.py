@@ -385,7 +385,7 @@ class Idle(HookAgent):
 def test_which_brains_get_a_file(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     assert export_brain(Brain("A", [RandomAgent()]), tmp_path) == [] and not caplog.text
-    assert export_brain(Brain("A", [Idle()]), tmp_path) == [] and "not Idle" in caplog.text
+    assert export_brain(Brain("A", [Idle()]), tmp_path) == [] and "Idle has none of" in caplog.text
     agents = [lively(DQNAgent, SPECS["discrete"]), DQNAgent(SPECS["discrete"], buffer_size=200)]
     [path] = export_brain(Brain("../Fisch/ä", agents), tmp_path / "new")
     assert path.parent == tmp_path / "new" and "the first of the 2 agents" in caplog.text

@@ -106,8 +106,8 @@ def evaluation_table(evaluation: Evaluation) -> str:
             ]
         )
     header = ["Brain", "Mean", "95% interval", "Min", "Max", "Episodes"]
-    episodes = _count(len(evaluation.rounds), "episode")
-    each = " for each agent" * any(len(scores) > len(evaluation.rounds) for scores in evaluation.scores.values())
+    episodes = _count(len(evaluation.episodes), "episode")
+    each = " for each agent" * any(len(scores) > len(evaluation.episodes) for scores in evaluation.scores.values())
     text = f"{table(header, rows)}\n\nMean score of {episodes}{each}: {format_score(evaluation.mean)}"
     for name, change in evaluation.action_changes.means().items():
         text += f"\n{printable(name)}'s continuous actions change by {change:.3f} a decision, on a range of -1 to 1."

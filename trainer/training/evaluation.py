@@ -66,7 +66,7 @@ class Cuts:
 class Evaluation:
     """The scores of some greedy rounds, and by brain the `scores` of the episodes in them."""
 
-    rounds: Scores = field(default_factory=Scores)
+    episodes: Scores = field(default_factory=Scores)  # a score for each round
     scores: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     steps: int = 0
     cuts: Cuts = field(default_factory=Cuts)
@@ -75,7 +75,7 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
-        return float(np.mean(self.rounds.scores))
+        return float(np.mean(self.episodes.scores))
 
     def interval(self, brain: str) -> float:
         """Half the width of a 95% Student's t interval for the brain's mean, taking its episodes as independent."""
@@ -95,7 +95,7 @@ class Evaluation:
         for name, change in self.action_changes.means().items():
             if name in brains:
                 brains[name]["action_change"] = round(change, 3)
-        return {"episodes": len(self.rounds), "mean": self.mean, "brains": brains}
+        return {"episodes": len(self.episodes), "mean": self.mean, "brains": brains}
 
 
 @contextmanager
@@ -174,7 +174,7 @@ def play_greedily(
             evaluation.action_changes.add(step)
             on_step(step)
             for result in step.results:
-                evaluation.rounds.add(result.score)
+                evaluation.episodes.add(result.score)
                 on_round(result)
     return evaluation
 
@@ -194,7 +194,7 @@ def evaluate(
     goal goes on to fill the goal's window, whatever the allowance, since that ends the run.
     """
     evaluation, widest = Evaluation(Scores(goal.window)), 0
-    scores = evaluation.rounds
+    scores = evaluation.episodes
 
     def again() -> bool:
         if goal.is_in_reach(scores):

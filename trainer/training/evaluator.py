@@ -127,14 +127,14 @@ class Evaluator:
         run = self._run
         if evaluation is None:
             return
-        rounds, outdated, self._under_way, self._outdated = len(evaluation.rounds), self._outdated, False, False
+        rounds, outdated, self._under_way, self._outdated = len(evaluation.episodes), self._outdated, False, False
         self._spent += evaluation.steps
         self._cost = evaluation.steps / rounds if rounds else 2 * evaluation.steps  # it was broken off
         if not rounds or outdated or run.solved:
             return
         for name, scores in evaluation.scores.items():
             run.stats_of(name).averages.add(GREEDY_SCORE, sum(scores) / len(scores), "last")
-        run.solved = self._goal.is_met(evaluation.rounds)
+        run.solved = self._goal.is_met(evaluation.episodes)
         if run.solved:  # keep the weights that solved it
             for (name, number), weights in evaluation.weights.items():
                 give_weights(run.brain_set[name].agents[number], weights)

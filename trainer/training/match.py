@@ -120,7 +120,7 @@ def play_match(
             for result in step.results:
                 own = {name: np.array(values) for name, values in scores.pop(result.instance, {}).items()}
                 score = as_score(rules.score_round(own)) if own else 0.0
-                match.rounds.add(score)
+                match.episodes.add(score)
                 on_round(result._replace(score=score))
 
         players = BrainSet(SharedBrain(brain_set[name], opponents[name], side) for name in names)
