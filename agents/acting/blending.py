@@ -11,7 +11,7 @@ from agents.networks.grid import ActionGrid
 from agents.policy import one_hot_of_best
 
 TEMPERATURE = 0.5  # at `action_smoothing: 1`, as a share of the best level's lead over the mean
-TIE = 3e-4  # values that differ by this share of their size are tied, or rounding would choose the action
+TIE = 3e-3  # values that differ by this share of their size are as good as tied: their order is mostly noise
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Blend:
         lead = (advantages * one_hot_of_best(advantages, count)) @ ones  # [N, 1]
         weights = (advantages / (lead.abs() * share + mean.abs() * TIE + 1e-30)).softmax(dim=1)
         # Stretching undoes some of the smoothing, so a setting above 1 gives up the ends of the range for more of it.
-        stretched = _stretched(count, min(share, TEMPERATURE))
+        stretched = _stretched(count, min(share, TEMPERATURE) + TIE)
         offsets = torch.tensor(stretched[:, None] * (high - low) / 2, dtype=torch.float32)  # [L, 1]
         return (weights @ offsets + (high + low) / 2).clamp(low, high)
 
