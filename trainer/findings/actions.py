@@ -47,12 +47,13 @@ class Effects:
         # The choices and continuous actions are numbered as one list. Only those that could be judged get a column.
         columns: dict[int, np.ndarray] = {}
         odds = []  # of each choice in a uniform draw
+        self._masks = masks = _left_to_chance(sample)
         for chosen, span in zip(actions.T[: len(spec.branches)].astype(int), spec.spans, strict=True):
-            allowed = sample.masks[:, span].sum(axis=1).clip(1)
+            allowed = masks[:, span].sum(axis=1).clip(1)
             choices, counts = np.unique(chosen, return_counts=True)
             for choice in choices[counts >= TRIES].tolist():
-                columns[span.start + choice] = chosen == choice
-                odds.append(sample.masks[:, span.start + choice, None] / allowed[:, None])
+                columns[span.start + choice] = (chosen == choice) & masks[:, span.start + choice]
+                odds.append(masks[:, span.start + choice, None] / allowed[:, None])
         for index, (low, high) in enumerate(spec.ranges):
             values = actions[:, len(spec.branches) + index]
             columns[sum(spec.branches) + index] = tamed((2 * values - low - high) / ((high - low) or 1))
@@ -78,7 +79,7 @@ class Effects:
         if not contrast.choices:
             treatment = self._surprise[:, places[0]] * np.float32(3**0.5)  # a uniform draw then counts as one try
         else:
-            allowed = self._sample.masks[:, columns].all(axis=1)
+            allowed = self._masks[:, columns].all(axis=1)
             if self._played[:, places][allowed].sum(axis=0).min() < TRIES:
                 return None
             treatment = (self._surprise[:, places[0]] - self._surprise[:, places[1]]) * allowed
@@ -90,13 +91,21 @@ class Effects:
             return [], asked
         treatments = {contrast: self._treatment(contrast) for contrast in asked}
         left = {contrast: treatment for contrast, treatment in treatments.items() if treatment is not None}
+        families = []
         for outcomes in self._outcomes() if left else ():
-            squares = outcomes**2
-            left = {key: e for key, e in left.items() if not _moves_one(e @ outcomes, e**2 @ squares)}
-            left = {key: e for key, e in left.items() if not _moves_many(e, outcomes)}
-            if not left:
+            families.append(outcomes)
+            treated = np.array(list(left.values()))  # [contrasts, N]
+            scores = zip(left, treated @ outcomes, treated**2 @ outcomes**2, strict=True)
+            if not (left := {key: left[key] for key, sums, squares in scores if not _moves_one(sums, squares)}):
                 break
-        dead = [contrast for contrast, treatment in left.items() if not self._has_hidden_effect(contrast, treatment)]
+        dead: list[Contrast] = []
+        for contrast, e in left.items():
+            # Two choices that are both like a third are reported together anyway, so they need no costly tests.
+            groups = _groups([each.choices for each in dead if each.column == contrast.column])
+            if any(group.issuperset(contrast.choices) for group in groups) or not (
+                any(_moves_many(e, outcomes) for outcomes in families) or self._has_hidden_effect(contrast, e)
+            ):
+                dead.append(contrast)
         return dead, [contrast for contrast, treatment in treatments.items() if treatment is None]
 
     @cached_property
@@ -141,7 +150,7 @@ class Effects:
         situation.
         """
         is_own = self._owners[self._kept] == contrast.column
-        later = _without(standardised(self._results), self._played[:, ~is_own])
+        later = _without(self._situations[-1], self._played[:, ~is_own])
         delayed = np.hstack([self._sample.earlier(treatment[:, None], lag) for lag in range(1, LONGEST_DELAY + 1)]).T
         if _moves_one(delayed @ later, delayed**2 @ later**2):
             return True
@@ -158,6 +167,19 @@ class Effects:
     def _situations(self) -> list[np.ndarray]:
         """[N, D] each, on which an effect may depend: what is seen, what was seen, and what happens meanwhile."""
         return [standardised(part) for part in (self._sample.before, self._sample.past, self._results)]
+
+
+def _left_to_chance(sample: Sample) -> np.ndarray:
+    """The masks [N, sum(branches)] less the brain's own choice, so that only random actions are compared.
+
+    A brain chooses by the situation in ways that no linear fit foretells, which makes a dead choice seem to act.
+    In a branch of two that would leave nothing to compare.
+    """
+    masks = sample.masks.copy()
+    for own, span in zip(sample.steps.chosen.T, sample.spec.spans, strict=False):
+        if span.stop - span.start > 2:
+            masks[:, span] &= own[:, None] != np.arange(span.stop - span.start)
+    return masks
 
 
 def _without(values: np.ndarray, causes: np.ndarray) -> np.ndarray:

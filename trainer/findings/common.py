@@ -22,6 +22,7 @@ class Steps(NamedTuple):
     rewards: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     actions: np.ndarray  # [N, width]
+    chosen: np.ndarray  # [N, width] by the brain, before any random action took its place. NaN in random play
 
     @classmethod
     def of(cls, experiences: Sequence[Experience]) -> "Steps":
@@ -32,12 +33,19 @@ class Steps(NamedTuple):
             tamed(np.concatenate([each.reward for each in experiences])),
             done & ~np.concatenate([each.truncated for each in experiences]),
             np.concatenate([each.action for each in experiences]),
+            np.concatenate([_chosen(each) for each in experiences]),
         )
 
     def by_episode(self) -> tuple[np.ndarray, np.ndarray]:
         """The order [N] that puts each episode's steps together, and where in it each episode starts."""
         order = np.argsort(self.slots, kind="stable")
         return order, np.flatnonzero((np.diff(self.slots[order], prepend=-1) != 0) | (self.ages[order] == 0))
+
+
+def _chosen(experience: Experience) -> np.ndarray:
+    chosen = (experience.extras or {}).get("chosen")
+    is_known = isinstance(chosen, np.ndarray) and chosen.shape == experience.action.shape
+    return np.asarray(chosen) if is_known else np.full(experience.action.shape, np.nan)
 
 
 def tamed(values: np.ndarray) -> np.ndarray:
