@@ -53,6 +53,9 @@ class Inheritance:
         if old.curiosity and self.keeps_curiosity:
             state["curiosity"] = old.curiosity.state_dict()
         new.load_state_dict(state)
+        # The same edit may have changed the rewards. Only the old steps tell how long a large one takes to come.
+        if old.replay.stored:
+            new.buffer.bounds.renew(*old.buffer.stored_rewards())
         self._explore_what_is_new(new)
 
     @property

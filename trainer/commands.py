@@ -52,6 +52,8 @@ from trainer.training.state import RunState
 
 log = logging.getLogger(__name__)
 
+INSPECTED_STEPS = 1500  # at most, in the search for late behaviours: some three seconds of a real game
+
 
 def training_config(
     path: Path | None = None,
@@ -266,7 +268,9 @@ def inspect(
     with closing(Runner(EnvFactory(source, config.env_options(), make_wrappers(config.env_wrappers)))) as runner:
         runner.expect(config.named_behaviors())
         checkup = check_game(runner.loop, seed=config.env_settings.seed) if check else None
-        specs, verdicts = dict(runner.loop.specs if check else runner.specs()), []  # its play has met them all
+        if not check:  # whose play has met all behaviours
+            runner.glance(steps=INSPECTED_STEPS)
+        specs, verdicts = dict(runner.loop.specs), []
         if mirrors_in:
             declared = {name: config.behavior(name).mirror for name in specs}
             mirrors = {name: Mirror.model_validate(mirror) for name, mirror in declared.items() if mirror is not None}

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from agents.base import Pupil, policy_of
+from agents.presets import is_board
 from brains.brain import Brain, BrainSet
 from brains.changes import SpecChange
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from brains.trees import find, merge
+from brains.trees import Tree, find, merge
 from trainer import restore
 from trainer.config import RunConfig
 from trainer.config.behavior import MODELS
@@ -33,16 +34,35 @@ class Pretrained:
         self._sources: dict[Path, Checkpoint | Models] = {}
         self._used: set[Path] = set()
 
-    def defaults(self, name: str, behaviours: Collection[str]) -> dict[str, Any]:
-        """Settings for a new brain, under all that the user wrote: the same algorithm, or one that can follow it."""
-        source = self._source(name)
+    def defaults(self, spec: BrainSpec, behaviours: Collection[str]) -> dict[str, Any]:
+        """Settings for a new brain, under all that the user wrote: the source's own, or ones that can follow it."""
+        name, source = spec.name, self._source(spec.name)
+        written = merge(self._config.default_settings, self._config.behaviors.get(behavior_name(name), {}))
         if isinstance(source, Checkpoint):
             kind = find(source.config, ("behaviors", name, "trainer_type"))
-            return {"trainer_type": kind} if kind in MODELS else {}  # `auto` might choose another
+            return {"trainer_type": kind, **self._shape(source, spec, written)} if kind in MODELS else {}
         model = source and self._model(source, name, behaviours)
-        written = merge(self._config.default_settings, self._config.behaviors.get(behavior_name(name), {}))
         is_free = written.get("trainer_type", "auto") == "auto"
         return {"network_settings": {"memory": {}}} if model and model.memory_size and is_free else {}
+
+    def _shape(self, source: Checkpoint, spec: BrainSpec, written: Tree) -> Tree:
+        """The settings that shape the stored brain's network, less those that the game or the user rules out."""
+        old = source.run_config.behavior(spec.name).spelled_out()
+        if written.get("preset", old.get("preset")) != old.get("preset"):  # which asks for a network of its own
+            return {}
+        network, kind = dict(old["network_settings"]), old["trainer_type"]
+        if written.get("trainer_type", kind) not in ("auto", kind, kind.removeprefix("recurrent_")):
+            network.pop("memory", None)
+        if not is_board(spec):
+            network.pop("board", None)
+        has_own_encoders = find(written, ("network_settings", "encoders")) is not None
+        if has_own_encoders or restore.changed_specs(source, {spec.name: spec}):  # they are keyed by the old sensors
+            del network["encoders"]
+        heads = {key: value for key, value in old["hyperparameters"].items() if key in restore.SHAPING_HYPERPARAMETERS}
+        shape = {"network_settings": network, "hyperparameters": heads}
+        if network.get("encoders"):
+            source.check_trust({"behaviors": {spec.name: shape}}, self._config.checkpoint_settings.trust)
+        return shape
 
     def start(self, brain: Brain, behaviours: Collection[str]) -> None:
         """Give a new brain its first weights, or a teacher."""

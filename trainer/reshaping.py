@@ -118,7 +118,8 @@ def since_checkpoint(stored: Checkpoint, specs: Mapping[str, BrainSpec], trusted
     """A `Reshaping` for each behaviour that is not as the checkpoint's brain learned it."""
     changed = {}
     for spec in restore.changed_specs(stored, specs):
-        former, recipes = restore.former_brain(stored, spec.name, trusted), stored.brains[spec.name]["agents"]
+        former = restore.former_brain(stored, spec.name, trusted, with_replay=True)  # for the rewards that it holds
+        recipes = stored.brains[spec.name]["agents"]
         changed[spec.name] = Reshaping(former, recipes, stored.run_config, spec)
     return changed
 

@@ -21,17 +21,22 @@ from trainer.storage.schema import check_state
 
 log = logging.getLogger(__name__)
 
-_SHAPING = "network_settings.", *(f"hyperparameters.{key}" for key in ("action_bins", "dueling", "previous_reward"))
+SHAPING_HYPERPARAMETERS = "action_bins", "dueling", "previous_reward"
+_SHAPING = "network_settings.", *(f"hyperparameters.{key}" for key in SHAPING_HYPERPARAMETERS)
 
 
-def brains_to_play(stored: Checkpoint, device: str, trusted: bool, only: str | None = None) -> BrainSet:
+def brains_to_play(
+    stored: Checkpoint, device: str, trusted: bool, only: str | None = None, with_replay: bool = False
+) -> BrainSet:
     """Its brains, or `only` one, with their weights and without an environment."""
     config = load_config(base=stored.config, flags={"torch_settings.device": device}, notes=False)
     used = {
         key: value for key, value in stored.config.items() if key in ("default_settings", "behaviors", "env_wrappers")
     }
     stored.check_trust(used, trusted)
-    brain_set = BrainSet(remake_brain(stored, name, config, False) for name in stored.specs if only in (None, name))
+    brain_set = BrainSet(
+        remake_brain(stored, name, config, with_replay) for name in stored.specs if only in (None, name)
+    )
     fill(stored, brain_set)
     return brain_set
 
@@ -70,13 +75,14 @@ def fill(stored: Checkpoint, brain_set: BrainSet) -> None:
         saved["state"] = None  # a replay buffer may be most of the memory
 
 
-def former_brain(stored: Checkpoint, name: str, trusted: bool) -> Brain:
-    """One brain as it was stored, without its replay buffer. The checkpoint stays as it is."""
+def former_brain(stored: Checkpoint, name: str, trusted: bool, with_replay: bool = False) -> Brain:
+    """One brain as it was stored, by default without its replay buffer. The checkpoint stays as it is."""
     part, agents = copy.copy(stored), [dict(each) for each in stored.brains[name]["agents"]]
-    for agent in agents:
+    with_replay = with_replay and not any(agent["own_rescaling"] for agent in agents)  # which cannot be made again
+    for agent in () if with_replay else agents:
         agent["state"] = agent["state"] | {"replay": None} if agent["has_replay"] else agent["state"]
     part.brains = {name: stored.brains[name] | {"agents": agents}}
-    return brains_to_play(part, "cpu", trusted, only=name)[name]
+    return brains_to_play(part, "cpu", trusted, name, with_replay)[name]
 
 
 def changed_specs(stored: Checkpoint, specs: Mapping[str, BrainSpec]) -> list[BrainSpec]:

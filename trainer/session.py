@@ -105,6 +105,9 @@ class Session:
         """
         if not (self.folder and (stored := self._resuming)):
             return source
+        if named := self.config.checkpoint_settings.initialize_from:
+            cure = "To start from that, leave out --resume and give another --run-id."
+            log.warning("--initialize-from %s is ignored, as a resumed run keeps its own weights. %s", named, cure)
         config, source = resuming.resumed_config(stored, self.config, source, needs_env=not self.is_cloning)
         resuming.note_edits(self.folder.configuration, stored, config)
         resuming.note_other_wrappers(stored, wrappers)
@@ -246,7 +249,7 @@ class Session:
     def _new_brain(self, spec: BrainSpec) -> Brain:
         mirrors = self._runner.env.mirrors if self._runner else {}
         behaviours = self._runner.loop.specs if self._runner else ()
-        brain = build.new_brain(spec, self.config, mirrors, self._pretrained.defaults(spec.name, behaviours))
+        brain = build.new_brain(spec, self.config, mirrors, self._pretrained.defaults(spec, behaviours))
         self._pretrained.start(brain, behaviours)
         self._made.add(brain)
         return brain

@@ -210,7 +210,8 @@ class Trainer:
             source = self._source(run, plan, stack)
             threads = self.config.torch_settings.threads
             stack.enter_context(fitting_threads(run.brain_set.agents(), threads, source.games))
-            progress, has_own_score = Progress(self._shows_progress), plan.rules.has_own_score
+            progress = Progress(self._shows_progress, lambda: source.times().clock)
+            has_own_score = plan.rules.has_own_score
             Training(
                 run, source, self.session.writer, budget, plan.goal, *callbacks, progress, on_summary, has_own_score
             ).go()

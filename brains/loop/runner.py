@@ -114,10 +114,10 @@ class Runner:
         self._scout(QUIET_TICKS)
         return Specs(self.loop.specs, lambda name: self._scout(PATIENT_TICKS, [name]).get(name))
 
-    def glance(self, named: Collection[str]) -> None:
-        """Cut the search for behaviours short, for training that gives a late one its brain when it appears."""
+    def glance(self, named: Collection[str] = (), steps: int = GLANCE_STEPS) -> None:
+        """Cut the search for behaviours short at `steps`. Training gives a late one its brain when it appears."""
         if not (named and self.loop.specs.keys() >= set(named)):
-            self._scout(QUIET_TICKS, steps=GLANCE_STEPS)
+            self._scout(QUIET_TICKS, steps=steps)
         self._quiet = max(self._quiet, QUIET_TICKS)
 
     def expect(self, names: Mapping[str, str]) -> None:

@@ -16,6 +16,7 @@ from brains.errors import EditorStopped, UserError
 from tests.support.running import curve, files, run
 from trainer import Trainer, load_policy
 from trainer.display.messages import closing
+from trainer.report.runs import ScoreRange
 from trainer.storage.checkpoint import Checkpoint
 from trainer.storage.metrics import SCORE, read_rows
 
@@ -164,6 +165,7 @@ def soon_noticed(monkeypatch):
 def test_each_version_of_the_game_has_its_own_score_and_best_checkpoint(edited, soon_noticed):
     train(plays(InEditor(stop_after=150), edited), 600, {"summary_freq": 10_000, "hyperparameters": {}})
     assert curve("results/day", "Kart", SCORE) == [(300, 3), (600, -3)]
+    assert ScoreRange.of(read_rows(Path("results/day/metrics.jsonl"))).first == -3
     assert Checkpoint("results/day/checkpoints/before-000000300", best=True).best == 3
 
 
@@ -191,6 +193,66 @@ def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training
     assert "Saved step 12 " in caplog.text and "and exported" not in caplog.text
     assert Checkpoint("results/day").steps == 24 and Checkpoint("results/day").run["seconds"] < 3600
     assert curve("results/day", "Kart", "Speed/Learning")[-1][1] > 1e-5
+
+
+def test_the_progress_line_leaves_out_the_wait_for_play(capsys, monkeypatch):
+    def games():
+        yield InEditor(stop_after=60)
+        monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
+        monkeypatch.setattr(time, "perf_counter", lambda clock=time.perf_counter: clock() + 3600)
+        yield InEditor()
+
+    with Trainer(games().__next__, config={"default_settings": {"trainer_type": "random"}}) as trainer:
+        trainer.train(trainer.brain_set, steps=240)
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("100% 00:") and " 0/s" not in last
+
+
+def test_ctrl_c_after_stop_exports_nothing_again(monkeypatch):
+    def games():
+        yield InEditor(stop_after=6)
+        raise KeyboardInterrupt
+
+    exports = []
+    monkeypatch.setattr("trainer.training.saving.RunWriter.export_models", lambda self: exports.append(self))
+    with pytest.raises(KeyboardInterrupt):
+        train(games().__next__, 600, {"trainer_type": "dqn"})
+    assert len(exports) == 1 and Checkpoint("results/day").steps == 12
+
+
+class Cheap(InEditor):
+    def _tick(self, status):
+        tick = super()._tick(status)
+        tick.rows["Kart"].rewards[:] = [0.01 * (self.age > 0)] * 2
+        return tick
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_rewards_that_shrink_with_an_edit_of_the_sensors_get_a_new_unit(resumes, monkeypatch):
+    monkeypatch.setattr("trainer.training.saving.RunWriter.export_models", lambda self: None)
+    monkeypatch.setattr("agents.replay.bounds.STEPS_TO_AWAIT", (30, 100))
+    if resumes:
+        assert train(InEditor(), 48, {"trainer_type": "dqn"}).unit == 1
+        agent = train(Cheap(edited=True), 60, resume=True)
+    else:
+        agent = train(plays(InEditor(stop_after=24), Cheap(edited=True)), 108, {"trainer_type": "dqn"})
+    assert [agent.unit, agent.buffer.bounds.largest_reward] == pytest.approx([0.01, 0.01])
+
+
+def test_what_the_user_has_not_written_follows_the_source_and_a_resume_says_that_it_has_none(caplog, monkeypatch):
+    def started(**section):
+        with Trainer(Kart(), config={"default_settings": section}, initialize_from="day") as trainer:
+            return trainer.brain_set["Kart"].agents[0]
+
+    old = train(Kart(), 6, {"trainer_type": "r2d2", "hyperparameters": {"dueling": False}, **MEMORY})
+    new = started()
+    assert new.teacher is None and new.settings.network_settings == old.settings.network_settings
+    monkeypatch.setattr("trainer.pretrained.Pretrained.start", lambda *_: None)
+    other = started(trainer_type="sac", network_settings={"num_layers": 1}).settings
+    assert (other.algorithm, other.network_settings.hidden_units, other.network_settings.num_layers) == ("sac", 8, 1)
+    assert "is ignored" not in caplog.text
+    Trainer(Kart(), run_id="day", resume=True, initialize_from="other").close()
+    assert "--initialize-from other is ignored" in caplog.text
 
 
 def test_sensors_that_a_rename_has_swapped_are_not_played_in_each_others_place():

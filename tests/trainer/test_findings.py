@@ -18,13 +18,16 @@ from brains.loop.runner import EnvFactory
 from brains.steps import Experience, States
 from tests.support.mistakes import Endless, Hurried, Rover, Stuck, Unhandled, Unrewarded
 from tests.support.running import run
-from trainer import Trainer
+from tests.support.scripted import Scripted, lockstep
+from trainer import Trainer, commands
 from trainer.actors.messages import Job, Orders
 from trainer.actors.worker import Worker
 from trainer.findings import check_game
-from trainer.findings.common import numbered
+from trainer.findings.actions import Contrast, Effects, contrasts
+from trainer.findings.common import Steps, numbered
 from trainer.findings.lookout import FIRST_LOOK, _may_remember
 from trainer.findings.memory import _association
+from trainer.findings.sample import Sample
 from trainer.findings.watcher import Watcher
 from trainer.report import write_report
 from trainer.training.sources import Plan
@@ -168,6 +171,29 @@ def test_a_choice_that_only_counts_towards_the_final_reward_is_not_dead(matters)
     rewards = np.repeat(hits, 5) * (ages == 4.0)
     verdicts = watched([Sensor("lamp", (1,))], [lamps], ages, actions, rewards, ages == 4)
     assert bool(verdicts["dead_action"]) != matters
+
+
+def test_a_dead_choice_is_named_though_the_brain_takes_it_in_situations_of_its_own():
+    rng, spec = np.random.default_rng(0), BrainSpec("A", (Sensor("x", (1,)),), ActionSpec((3,)))
+    before = rng.normal(size=(8000, 1))
+    chosen = np.select([abs(before) > 1.3, abs(before) < 0.3], [0, 1], 2)
+    actions = np.where(rng.random((8000, 1)) < 0.5, rng.integers(3, size=(8000, 1)), chosen)
+    after = before + (actions == 2) + abs(before) + rng.normal(size=(8000, 1))  # choices 0 and 1 are alike
+    zeros = np.zeros(8000, int)
+
+    def dead(known):
+        steps = Steps(np.arange(8000), zeros, zeros + 1.0, zeros > 0, actions, known)
+        sample = Sample(spec.actions, [(steps, np.ones((8000, 3), bool), before, after)])
+        return Effects(sample).sort(contrasts(spec.actions))[0]
+
+    assert dead(chosen) == [Contrast(0, (0, 1))] and not dead(chosen * np.nan)
+
+
+def test_inspect_plays_few_ticks_of_a_crowded_game(monkeypatch):
+    game = Scripted(lockstep(A=[5] * 100), late=True)
+    monkeypatch.setattr(EnvFactory, "open", lambda *_: game)
+    assert list(commands.inspect({}).specs) == ["A"]
+    assert 1000 < len(game.played) <= commands.INSPECTED_STEPS
 
 
 def test_choices_that_were_seldom_tried_are_not_judged():

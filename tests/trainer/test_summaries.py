@@ -2,15 +2,17 @@
 
 import pytest
 
-from brains import UserError
+from agents import RandomAgent
+from brains import Brain, BrainSet, UserError
 from brains.envs import LogInfo
 from tests.support.informative import Counter
 from tests.support.running import latest
 from tests.support.scripted import Scripted, lockstep
 from tests.trainer.test_actors import stand_in  # noqa: F401
 from trainer import Trainer, load_policy
-from trainer.config import RunConfig
+from trainer.config import RunConfig, load_config
 from trainer.storage.metrics import read_rows
+from trainer.training.state import Budget, RunState
 
 CONFIG = {"default_settings": {"trainer_type": "random", "summary_freq": 60}}
 
@@ -51,6 +53,19 @@ def test_an_error_in_it_reaches_the_caller_once_and_the_run_is_saved(tmp_path):
         with pytest.raises(ZeroDivisionError):
             trainer.train(trainer.brain_set, on_summary=lambda *summary: calls.append(summary) or 1 / 0)
     assert len(calls) == 1 and latest(tmp_path / "run")["run"]["steps"] == 90
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"), [({}, [*range(2000, 20_001, 2000), 30_000]), ({"summary_freq": 15_000}, [15_000, 30_000])]
+)
+def test_the_default_budget_has_more_summaries_at_first(settings, steps):
+    config = load_config(base={"default_settings": settings})
+    run = RunState(BrainSet([Brain("A", [RandomAgent()])]), config)
+    stats, made = run.stats_of("A"), []
+    while stats.steps < 30_000:
+        stats.steps = stats.summarized = stats.steps + Budget().summary_period(stats)
+        made.append(stats.steps)
+    assert made == steps
 
 
 def test_the_config_is_written_once_however_many_behaviours_there_are(tmp_path, monkeypatch):

@@ -58,13 +58,15 @@ def forgiving_terminal() -> Iterator[None]:
 
 
 class Progress:
-    def __init__(self, shown: bool) -> None:
-        self._shown = shown
+    """The time and the speed that it shows go by `clock`, which may stand still while the game does."""
+
+    def __init__(self, shown: bool, clock: Callable[[], float] = time.monotonic) -> None:
+        self._shown, self._clock = shown, clock
         self._bar = None
         if shown and sys.stderr.isatty():
             layout = "{percentage:3.0f}%|{bar:14}| {elapsed}<{remaining}  {desc}"
             self._bar = tqdm(total=1.0, bar_format=layout, dynamic_ncols=True, smoothing=0)
-        self._started = self._last = time.monotonic()
+        self._started, self._last = clock(), time.monotonic()
         self._first: tuple[float, int] | None = None  # the share and steps that a resumed run starts with
         self._status = ""
 
@@ -88,20 +90,21 @@ class Progress:
         lessons: Sequence[str] = (),
         time_shares: Shares | None = None,
     ) -> None:
-        now = self._last = time.monotonic()
+        seconds, self._last = self._clock() - self._started, time.monotonic()
         if self._first is None:
             self._first = share, steps
         if not self._shown or steps == self._first[1]:
             return
-        rate = (steps - self._first[1]) / max(now - self._started, 1e-9)
+        rate = (steps - self._first[1]) / max(seconds, 1e-9)
         parts = [printable(part) for part in [*map(_standing, standings, standings.values()), *lessons]]
         text = " | ".join(
             filter(None, [*parts, f"{steps:,} steps, {rate:,.0f}/s", str(time_shares or ""), self._status])
         )
         if self._bar is None:
-            tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(now - self._started)} | {text}", file=sys.stderr)
+            tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(seconds)} | {text}", file=sys.stderr)
         else:
             self._bar.initial, self._bar.n = self._first[0], min(share, 1)
+            self._bar.start_t = time.time() - seconds
             self._bar.set_description_str(text)
 
     def close(self) -> None:

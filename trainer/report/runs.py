@@ -78,22 +78,22 @@ def game_findings(rows: Sequence[Row]) -> dict[str, list[str]]:
 
 
 class ScoreRange(NamedTuple):
-    """A brain's scores, as both the closing table and the report show them."""
+    """A brain's scores since the game last changed, as the closing table and the report show them."""
 
     first: float | None
     last: float | None
-    best: float | None  # since the game last changed
+    best: float | None
     greedy: float | None  # that of the last greedy evaluation
     unfinished: int  # long episodes that were still running at the last summary
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "ScoreRange":
         recent = since_last_change(rows)
-        scores, comparable, greedy, unfinished = (
+        scores, greedy, unfinished = (
             [value for value in series(own, tag)[1].tolist() if not np.isnan(value)] or [None]
-            for own, tag in ((rows, SCORE), (recent, SCORE), (recent, GREEDY_SCORE), (rows, UNFINISHED))
+            for own, tag in ((recent, SCORE), (recent, GREEDY_SCORE), (rows, UNFINISHED))
         )
-        return cls(scores[0], scores[-1], max(comparable), greedy[-1], int(unfinished[-1] or 0))
+        return cls(scores[0], scores[-1], max(scores), greedy[-1], int(unfinished[-1] or 0))
 
     @property
     def caveat(self) -> str | None:

@@ -63,6 +63,7 @@ class Training:
         self._stopwatch = Stopwatch(self.run, self.source.times)
         self._clock = time.monotonic()
         self._begun = self._told_to_stop = False
+        self._finished_at: int | None = None  # the step that was saved and exported at the last Stop
 
     def go(self) -> None:
         """Train. However that ends, the run is saved, unless it never began or saving is what failed."""
@@ -119,7 +120,8 @@ class Training:
             self._summarize_the_rest()
             self._evaluator.rank_episodes()
             self.writer.finish()
-            done = "Saved" if any(stats.export_failed for stats in self.run.all_stats()) else "Saved and exported"
+            has_failed = any(stats.export_failed for stats in self.run.all_stats())
+            done, self._finished_at = ("Saved", None) if has_failed else ("Saved and exported", self.run.steps)
             log.warning("%s step %s to %s. Ctrl-C ends the run.", done, f"{self.run.steps:,}", self.writer.folder.path)
         self._rewards.expect_start()
         self._interrupts.check()
@@ -264,11 +266,14 @@ class Training:
             return
         self._interrupts.saving = True
         self._read_clock()
+        best = self.run.best
         try:
             self.run.league.warn_if_alone()
             self._summarize_the_rest()
             self._evaluator.rank_episodes(at_least=1)
             self._show_progress()
         finally:
-            if self.writer:
+            if self.writer and self._finished_at != self.run.steps:
                 self.writer.finish()
+            elif self.writer and self.run.best != best:
+                self.writer.save_latest()

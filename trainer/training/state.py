@@ -77,8 +77,13 @@ class Budget:
         return min(stats.max_steps or (self.steps or self.default(stats.brain.name)), self.steps or math.inf)
 
     def summary_period(self, stats: BrainStats) -> int:
-        """By default about fifty summaries, at round numbers."""
-        return stats.settings.summary_freq or int(min(max(self.horizon(stats) // 5000 * 100, 200), 10_000))
+        """By default about fifty summaries, at round numbers.
+
+        A long run may well be stopped early, so its first two periods are each cut in five.
+        """
+        period = int(min(max(self.horizon(stats) // 5000 * 100, 200), 10_000))
+        is_early = period >= 5000 and stats.summarized < 2 * period
+        return stats.settings.summary_freq or (period // 5 if is_early else period)
 
     def checkpoint_interval(self, stats: BrainStats) -> int:
         return stats.settings.checkpoint_interval or int(max(self.horizon(stats) // 5, 1000))
