@@ -14,14 +14,17 @@ from benchmarks.harness import need
 from benchmarks.ours import command, sets
 from benchmarks.scenes import SCENES
 from benchmarks.scenes.check import unity_model
-from benchmarks.scenes.scoring import score
+from benchmarks.scenes.scoring import ARENAS, score
 from trainer.commands import export
 from trainer.storage.metrics import read_rows
 
 SEED = 101
+WIDE = {"network_settings.hidden_units": 256}  # as Unity's model of PushBlock is
 
 
-def _train(folder: Path, scene: str, seed: int, marks: list[int], settings: dict, source: Path | None) -> dict:
+def _train(
+    folder: Path, scene: str, seed: int, marks: list[int], settings: dict, source: Path | None, episodes: int = 100
+) -> dict:
     """A run in `folder` until the last of the `marks`, which are steps and multiples of the first."""
     flags = ["--env", "python:benchmarks.scenes:make", "--env-args", f"scene={scene}", f"seed={seed}"]
     flags = [*(["--initialize-from", source] if source else []), "--steps", marks[-1], "--seed", seed, *flags]
@@ -30,13 +33,14 @@ def _train(folder: Path, scene: str, seed: int, marks: list[int], settings: dict
     command("train", "--results-dir", folder.parent, "--run-id", folder.name, *sets(settings | saving), *flags)
     cpu = time.process_time() - cpu
     checkpoints = {int(path.stem[5:]): path for path in folder.glob("checkpoints/step-*.ckpt")}
-    scores = {}
+    scores, errors = {}, {}
     for mark in marks:
         [model] = export(checkpoints[min(step for step in checkpoints if step >= mark)], folder.parent / "models")
-        scores[mark] = score(scene, model, seed=seed)["score"]
+        scored = score(scene, model, episodes // ARENAS, seed)
+        scores[mark], errors[mark] = scored["score"], scored["error"]
     rows = [row for row in read_rows(folder / "metrics.jsonl") if "Teaching/Imitation" in row["values"]]
     imitation = [[row["step"], row["values"]["Teaching/Imitation"]] for row in rows]
-    return {"scores": scores, "bytes": model.stat().st_size, "cpu": round(cpu, 1), "curve": imitation}
+    return {"scores": scores, "errors": errors, "bytes": model.stat().st_size, "cpu": round(cpu, 1), "curve": imitation}
 
 
 def _described(scene: str, model: Path, seed: int) -> dict:
@@ -51,13 +55,25 @@ def from_model(scene: str, teacher: str | None, marks: list[int], settings: dict
     return row | (_described(scene, model, seed) if model else {})
 
 
-def from_run(scene: str, steps: int, settings: dict, pupils: dict, seed: int) -> dict:
+def from_run(scene: str, steps: int, settings: dict, pupils: dict, seed: int, episodes: int = 100) -> dict:
     """A run with these `settings` teaches `pupils`, each of which is its marks and its settings."""
     with tempfile.TemporaryDirectory() as temporary:
         run = Path(temporary) / "teacher"
-        teacher = _train(run, scene, seed, [steps], settings, None)
-        rows = {name: _train(run.with_name(name), scene, seed + 1, *own, run) for name, own in pupils.items()}
-    return {"teacher_score": teacher["scores"][steps], "teacher_bytes": teacher["bytes"], "taught": rows}
+        teacher = _train(run, scene, seed, [steps], settings, None, episodes)
+        rows = {name: _train(run.with_name(name), scene, seed + 1, *own, run, episodes) for name, own in pupils.items()}
+    scored = {"teacher_score": teacher["scores"][steps], "teacher_error": teacher["errors"][steps]}
+    return scored | {"teacher_bytes": teacher["bytes"], "taught": rows}
+
+
+def shrinking() -> dict:
+    """Two shapes of a tenth of the size. PushBlock's scores are near 5 or -1, so they need many episodes."""
+    marks = [20_000, 40_000]
+    pupils = {
+        "two layers": (marks, {"network_settings.hidden_units": 32}),
+        "three layers": (marks[:1], {"network_settings.hidden_units": 32, "network_settings.num_layers": 3}),
+    }
+    teacher = {"scene": "PushBlock", "steps": 50_000, "settings": WIDE}
+    return need("teachers", "teachers:from_run", **teacher, pupils=pupils, seed=SEED, episodes=1000)
 
 
 def main() -> None:
@@ -66,8 +82,8 @@ def main() -> None:
         "small": ([20_000, 40_000], {"network_settings.hidden_units": 32}),
         "r2d2": ([15_000], {"trainer_type": "r2d2"}),
     }
-    wide = {"network_settings.hidden_units": 256}  # as Unity's model of this scene is
-    need("teachers", "teachers:from_run", scene="PushBlock", steps=50_000, settings=wide, pupils=pupils, seed=SEED)
+    shrinking()
+    need("teachers", "teachers:from_run", scene="PushBlock", steps=50_000, settings=WIDE, pupils=pupils, seed=SEED)
     for marks, settings in pupils.values():
         measure(scene="PushBlock", teacher=None, marks=marks, settings=settings, seed=SEED + 1)
     if "TRAINER_TEST_DATA" in os.environ:
