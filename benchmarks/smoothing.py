@@ -8,12 +8,12 @@ import numpy as np
 from benchmarks.harness import need
 
 EPISODES = 3  # for each agent of the scene
-# The task, the algorithm, its steps of training, and its seeds. The constants of the blend were chosen on 0 and 1.
+# The task, the algorithm, its steps of training, and its seeds. The constants of the blend were chosen on 0 to 3.
 RUNS = [
     ("racer", "sac", 10_000, [0, 1]),
-    ("racer", "dqn", 16_000, [2, 3]),
+    ("racer", "dqn", 16_000, [4, 5]),
     ("3DBall", "sac", 6000, [0, 1]),
-    ("3DBall", "dqn", 16_000, [2, 3]),
+    ("3DBall", "dqn", 16_000, [4, 5]),
     ("racer", "recurrent_sac", 10_000, [0]),
     ("racer", "r2d2", 16_000, [0]),
 ]

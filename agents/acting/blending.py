@@ -11,7 +11,7 @@ from agents.networks.grid import ActionGrid
 from agents.policy import one_hot_of_best
 
 TEMPERATURE = 0.5  # at `action_smoothing: 1`, as a share of the best level's lead over the mean
-TIE = 3e-3  # values that differ by this share of their size are as good as tied: their order is mostly noise
+TIE = 0.01  # values that differ by this share of their size are as good as tied: their order is mostly noise
 
 
 @dataclass(frozen=True)
