@@ -27,9 +27,10 @@ import pytest
 from agents import ApexAgent, RandomAgent
 from agents.acting.exploration import Ladder
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, EnvError, Sensor, UserError
-from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
+from brains.envs.base import DECIDES, TERMINATED, Env, EnvOptions, Rows, Tick
 from brains.envs.wrappers.base import Wrapper
 from brains.loop.rules import default_step_agents_fn
+from brains.loop.runner import EnvFactory
 from tests.support.feeding import whole_frames
 from tests.support.player import BEST, make_build, read_tally
 from tests.support.running import run as command
@@ -124,7 +125,7 @@ def test_a_refusal_names_the_cure_and_keeps_the_old_run(tmp_path, no_start, monk
 
 
 def test_the_editor_is_refused():
-    editor = SimpleNamespace(env_factory=SimpleNamespace(source="editor"))
+    editor = SimpleNamespace(env_factory=EnvFactory("editor", EnvOptions()))
     with pytest.raises(UserError, match="Leave out --actors"):
         source.Actors(editor, None, load_config(), None)
 
