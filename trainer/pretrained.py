@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from agents.base import Pupil, policy_of
-from agents.presets import is_board
 from brains.brain import Brain, BrainSet
 from brains.changes import SpecChange
 from brains.errors import UserError, suggest
 from brains.specs import BrainSpec
-from brains.trees import Tree, find, merge
+from brains.trees import Tree, find, merge, without
 from trainer import restore
 from trainer.config import RunConfig
 from trainer.config.behavior import MODELS
@@ -53,10 +52,9 @@ class Pretrained:
         network, kind = dict(old["network_settings"]), old["trainer_type"]
         if written.get("trainer_type", kind) not in ("auto", kind, kind.removeprefix("recurrent_")):
             network.pop("memory", None)
-        if not is_board(spec):
-            network.pop("board", None)
-        has_own_encoders = find(written, ("network_settings", "encoders")) is not None
-        if has_own_encoders or restore.changed_specs(source, {spec.name: spec}):  # they are keyed by the old sensors
+        if restore.changed_specs(source, {spec.name: spec}):  # these two describe the old game's sensors
+            network = without(network, {"board": None, "encoders": None})
+        elif find(written, ("network_settings", "encoders")) is not None:
             del network["encoders"]
         heads = {key: value for key, value in old["hyperparameters"].items() if key in restore.SHAPING_HYPERPARAMETERS}
         shape = {"network_settings": network, "hyperparameters": heads}
