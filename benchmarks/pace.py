@@ -11,13 +11,14 @@ from benchmarks.scenes.scoring import unity_file
 from benchmarks.scenes.timing import PACE, stretch
 
 SKIP = 2000  # steps, by which the updates have begun
+EARLY_START = "--set", "hyperparameters.buffer_init_steps=1000"  # for many continuous actions, 1.1 waits for 10,000
 # By name: the scene, Unity's config, and the steps to time.
 COSTS = {
     "Crawler's sizes, its PPO config": ("Crawler", "ppo_Crawler.yaml", 1000),
     "Crawler's sizes, its SAC config": ("Crawler", "sac_Crawler.yaml", 2000),
     "GridWorld": ("GridWorld", "ppo_GridWorld.yaml", 1500),
-    "Hallway": ("Hallway", "ppo_Hallway.yaml", 4000),
-    "PushBlock": ("PushBlock", "ppo_PushBlock.yaml", 8000),
+    "Hallway": ("Hallway", "ppo_Hallway.yaml", 16_000),
+    "PushBlock": ("PushBlock", "ppo_PushBlock.yaml", 24_000),
 }
 WAITS = {
     "SAC with Walker's sizes": ("Humanoid", "ppo_Crawler.yaml", 2500),
@@ -36,7 +37,8 @@ def train(config: str | None) -> list:
 def cost(scene: str, config: str, steps: int) -> dict:
     """With the player at full speed. Each version reads the config in its own way, as it would for a user."""
     with versions() as trees:
-        return {name: stretch(train(config), scene, SKIP, steps, tree=tree) for name, tree in trees.items()}
+        command = [*train(config), *EARLY_START]
+        return {name: stretch(command, scene, SKIP, steps, tree=tree) for name, tree in trees.items()}
 
 
 def waits(scene: str, config: str | None, steps: int) -> dict:
