@@ -44,7 +44,7 @@ def clone(session: Session) -> str:
         except KeyboardInterrupt:
             log.info("Interrupted. It is being saved, to go on with: %s", messages.resume_command(folder.path))
             if untaught := [stats.brain.name for stats, _ in lessons if not stats.steps]:
-                log.warning("These have learned nothing yet, so do not use their models: %s.", untaught)
+                log.warning("These have learned nothing yet, so do not use their models: %s.", ", ".join(untaught))
             raise
         finally:
             writer.save_best()

@@ -26,7 +26,7 @@ _MARKS = {
     ".jsonl": rb'\A\{"format_version"',
     ".yaml": rb"(?m)^(\xef\xbb\xbf)?format_version:",
 }
-_NOT_READ = "Its networks do not fit this trainer's algorithms. Train anew with its config, and another --run-id."
+_NOT_READ = "That training cannot be resumed, but its .onnx file works with --initialize-from and `trainer evaluate`."
 _LOCK = ".lock"  # filelock's own. Where there is no flock, a folder is locked for as long as this exists.
 _STARTED = ".started"  # marks a folder in which a run was started
 PRODUCER = "multibrain-trainer"  # in each ONNX file
