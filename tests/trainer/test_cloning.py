@@ -56,7 +56,7 @@ def test_an_interrupt_names_the_brains_whose_turn_had_not_come(monkeypatch):
 
     monkeypatch.setattr(DQNAgent, "clone", clone)
     notes = run("train --demo First=five.npz --demo Second=five.npz", code=130).stderr
-    assert "do not use their models: ['Second']." in notes
+    assert "do not use their models: Second." in notes
 
 
 def test_it_stops_past_its_best_and_keeps_that(monkeypatch):

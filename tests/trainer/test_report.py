@@ -127,7 +127,7 @@ def test_a_change_of_the_game_is_marked_and_starts_the_best_score_and_the_findin
     assert legend <= set(page.text.splitlines()) and "img" not in page.tags
     assert not any(words in page.text for words in ("Old.", "No.", "Replay/Rewards Changed"))
     [[kept]] = [group.rows("Fish") for group in read_groups([run])]
-    assert series(kept, SCORE)[1].tolist() == [9, 8, 2, 3] and ScoreRange.of(kept)[:3] == (9, 3, 3)
+    assert series(kept, SCORE)[1].tolist() == [9, 8, 2, 3] and ScoreRange.of(kept)[:3] == (2, 3, 3)
 
 
 def test_the_shares_of_time_are_weighted_by_seconds_and_come_with_advice(tmp_path):

@@ -104,7 +104,8 @@ class Progress:
             tqdm.write(f"{min(share, 1):4.0%} {tqdm.format_interval(seconds)} | {text}", file=sys.stderr)
         else:
             self._bar.initial, self._bar.n = self._first[0], min(share, 1)
-            self._bar.start_t = time.time() - seconds
+            self._bar.last_print_t = now = time.time()  # tqdm ends its line only if this is past the start
+            self._bar.start_t = now - seconds
             self._bar.set_description_str(text)
 
     def close(self) -> None:
