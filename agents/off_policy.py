@@ -4,7 +4,6 @@ import copy
 import logging
 import math
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,28 +13,30 @@ import numpy as np
 import torch
 
 from agents.acting.actor import Actor
-from agents.acting.exploration import Epsilon, Exploration, Ladder, ladder_epsilon
+from agents.acting.exploration import Epsilon, Exploration, Ladder
 from agents.acting.priorities import Assessor
 from agents.base import Adviser, Agent
 from agents.compile import asks_for_tracing
 from agents.compile.adam import hold_still
-from agents.compile.device import WORTH_A_GPU, choose_device
+from agents.compile.device import choose_device, is_worth_a_gpu
 from agents.compile.nests import copied_to
 from agents.learning import schedules
 from agents.learning.advice import Capped
 from agents.learning.curiosity import Curiosity
-from agents.learning.demonstrations import hold_out
 from agents.learning.imitation import Imitation
 from agents.learning.learner import Learner, Objective
 from agents.learning.limiter import Limiter
 from agents.learning.optimizer import Outcome
+from agents.learning.reward_scale import follow_rewards
 from agents.learning.smoothing import action_change
 from agents.learning.stats import Stats
+from agents.learning.team_credit import TeamCredit, sums_over_members
 from agents.losses import Loss
 from agents.networks.base import Network
 from agents.networks.encoders import by_sensor, references_to
 from agents.policy import Policy
 from agents.replay import reward_check
+from agents.replay.backlog import Backlog
 from agents.replay.bounds import ValueBounds
 from agents.replay.buffer import Buffer
 from agents.replay.excerpts import excerpts
@@ -51,14 +52,13 @@ from agents.replay.writer import Chunk, TrajectoryWriter
 from agents.settings import AgentSettings
 from brains.errors import UserError
 from brains.ram import check_batch, check_network
-from brains.recordings import Trajectory, episodes_for
+from brains.recordings import Trajectory
 from brains.specs import BrainSpec
 from brains.steps import Action, Experience, States
 from brains.trees import Tree
 
 log = logging.getLogger(__name__)
 
-STILL_EARNED = 1 / 4  # of the old return. If a change of rewards leaves less, the schedules restart
 WATCH_PERIOD = 32  # updates between two looks at the values
 
 
@@ -126,15 +126,10 @@ class OffPolicyAgent(Agent):
             rnd = self.settings.reward_signals.rnd
             self.curiosity = Curiosity(spec, rnd, self.gamma, self.device) if rnd else None
         self._sampler = self._make_sampler(sampling_rng)
-        self._connect(self.settings.team_credit, coin)
-
-        self._asked_for_teams = "team_credit" in written.model_fields_set
-        self._awaits_groups = not self._asked_for_teams and spec.grouped is False
-        self._is_prepared = self._postpones = False
-        self._unstored: deque[tuple[list[Chunk], int]] = deque()  # the actor's chunks and steps, while it postpones
-        self._remote_actors = 0
-        if self.buffer.of_teams and spec.grouped is False:
-            log.warning("%r has team credit, but its agents are in no SimpleMultiAgentGroup so far.", spec.name)
+        self.team_credit = TeamCredit(spec, self.settings.team_credit, "team_credit" in written.model_fields_set)
+        self._connect(coin)
+        self._backlog = Backlog()
+        self._is_prepared = False
 
     # What an algorithm chooses.
 
@@ -192,8 +187,9 @@ class OffPolicyAgent(Agent):
         batch_size, trace = self.hyperparameters.batch_size, self.windows.trace
         check_network(sum(each.numel() for each in network.parameters()))
         check_batch(batch_size * (trace + 1), network.activations)
-        self.device = choose_device(device, network.work * batch_size * trace)
-        self.gpu_would_help = self.device.type == "cpu" and network.work * batch_size * trace >= WORTH_A_GPU
+        work = network.work * batch_size * trace
+        self.device = choose_device(device, work)
+        self.gpu_would_help = self.device.type == "cpu" and is_worth_a_gpu(work)
         return network.to(self.device)
 
     def _make_sampler(self, rng: np.random.Generator) -> Sampler:
@@ -225,8 +221,9 @@ class OffPolicyAgent(Agent):
         if not knows_unit and hasattr(self.hyperparameters, "draw_temperature"):
             self._settle({"hyperparameters": {"draw_temperature": 0.0}})
 
-    def _connect(self, of_teams: bool, coin: np.random.Generator) -> None:
+    def _connect(self, coin: np.random.Generator) -> None:
         """Make the buffer and the actor that feeds it. The stored frames stay, and no episode is open."""
+        of_teams = self.team_credit.is_on
         self._settle({"team_credit": of_teams})
         self.buffer = (TeamBuffer if of_teams else Buffer)(self._sampler, self.hyperparameters.batch_size, coin)
         if of_teams and self.layout.recurrent:  # hardly two of its batches have one shape
@@ -278,8 +275,8 @@ class OffPolicyAgent(Agent):
     def step(self, experience: Experience) -> None:
         if not self._is_prepared:
             self.prepare()
-        if self.buffer.of_teams or self._awaits_groups:
-            self._notice_teams(experience.state)
+        if obstacle := self.team_credit.obstacle_in(experience.state):
+            self.forgo_team_credit(obstacle)
         self.actor.step(experience)
         if self.imitation.advised:
             self.imitation.advised.write(experience)
@@ -290,10 +287,8 @@ class OffPolicyAgent(Agent):
         self._take_chunks()
 
     def _take_chunks(self) -> None:
-        if self._postpones:
-            self._unstored.append(self.actor.take_chunks())
-        else:
-            self.receive(*self.actor.take_chunks())
+        if not self._backlog.postpone(delivery := self.actor.take_chunks()):
+            self.receive(*delivery)
 
     def make_actor(self, seed: int, rung: tuple[int, int] | None = None) -> Agent:
         # An opponent learns nothing, so only a remote actor would miss a subclass's `step`.
@@ -304,12 +299,12 @@ class OffPolicyAgent(Agent):
                     f"{type(self).__name__} has its own {name}, which {'a remote actor' if rung else 'an opponent'} "
                     "would not run. Give the class a make_actor that does."
                 )
-        self._remote_actors = rung[1] if rung else 0
+        self.exploration.remote_actors = rung[1] if rung else 0
         exploration = Exploration(Ladder(rung), self.hyperparameters.exploration_persistence)
         return self._make_actor(self.policy.copy(), exploration, np.random.default_rng(seed))
 
     def forget_actors(self) -> None:
-        self._remote_actors = 0
+        self.exploration.remote_actors = 0
 
     # Learning.
 
@@ -329,22 +324,7 @@ class OffPolicyAgent(Agent):
 
     def _follow_rewards(self, has_learned: bool = False) -> None:
         if self.hyperparameters.scale_rewards:
-            bounds = self.buffer.bounds
-            largest, one = self.windows.rescale(np.array([bounds.largest_reward, 1.0]))
-            self.learner.follow_rewards(float(largest / one), has_learned or bounds.is_pretrained)
-            if bounds.can_compare:
-                self._fit_changed_rewards(float(largest / one))
-
-    def _fit_changed_rewards(self, largest: float) -> None:
-        """Rescale the values to the new rewards.
-
-        Restart the schedules if the policy now earns far less, scale aside.
-        """
-        sizes = self.buffer.bounds.compare(*self.buffer.stored_rewards())
-        (earlier, now), unit = self.windows.rescale(np.array(sizes)).tolist(), self.unit
-        self.learner.shrink(largest, now / earlier)
-        if now / self.unit < STILL_EARNED * earlier / unit:
-            self.limiter.rewind()
+            follow_rewards(self.buffer, self.learner, self.limiter, has_learned)
 
     def next_serial(self) -> int:
         return self.replay.written
@@ -359,11 +339,11 @@ class OffPolicyAgent(Agent):
 
     def prepare(self) -> None:
         """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
-        if self.buffer.of_teams and not self._loss_sums_over_members():
+        if self.team_credit.is_on and not sums_over_members(self._loss_of_a_team):
             self.forgo_team_credit(f"the loss of {type(self).__name__} does not sum over a team's members")
         if self.imitation.settings.demo_path and not (self._is_prepared or self.imitation.demonstrations):
             signals = self.settings.reward_signals
-            if episodes := self._recordings(needed=not (signals.extrinsic.strength or signals.rnd)):
+            if episodes := self.imitation.read(self.spec, needed=not (signals.extrinsic.strength or signals.rnd)):
                 self._keep_recordings(episodes)
         self._is_prepared = True
 
@@ -377,12 +357,11 @@ class OffPolicyAgent(Agent):
             self.observe([self.layout.sensors(chunk.frames) for chunk in chunks if chunk.members is None])
         if self.warming_up:
             return
-        collected = self.replay.written - self.replay.first_kept
-        may_learn = self.buffer.items > 0 and collected >= self.hyperparameters.buffer_init_steps
+        may_learn = self.buffer.items > 0 and self.replay.collected >= self.hyperparameters.buffer_init_steps
         self.limiter.count(steps, inserted, may_learn)
         if may_learn:
             self.stats.add_inserted(inserted)
-            if not self._postpones:
+            if not self._backlog.is_open:
                 self._make_updates()
 
     def observe(self, parts: Sequence[tuple[np.ndarray, ...]]) -> None:
@@ -399,10 +378,10 @@ class OffPolicyAgent(Agent):
         if type(self).step is not OffPolicyAgent.step:  # a subclass's may read the networks
             interrupted = _never
         self._make_updates(interrupted)
-        while self._unstored and not interrupted():
-            self.receive(*self._unstored.popleft())
+        for delivery in self._backlog.take(interrupted):
+            self.receive(*delivery)
             self._make_updates(interrupted)
-        self._postpones = postpone
+        self._backlog.is_open = postpone
 
     def _make_updates(self, interrupted: Callable[[], bool] = _never) -> None:
         while self.buffer.items and not interrupted() and self.limiter.take():
@@ -455,64 +434,34 @@ class OffPolicyAgent(Agent):
         rate = self.make_exploration()
         self.exploration.rate = Capped(rate, teacher) if teacher else rate
 
-    def _recordings(self, needed: bool) -> list[Trajectory]:
-        episodes = episodes_for(self.spec, self.imitation.settings.demo_path)
-        if needed and not episodes:
-            raise UserError(f"{self.spec.name!r} has nothing to learn from, as its recordings hold no actions.")
-        return episodes
-
     def _keep_recordings(self, episodes: Sequence[Trajectory]) -> None:
         self.imitation.keep(episodes, self._sampler)
-        for episode in episodes:
-            if not self.buffer.bounds.is_renewed:
-                self.buffer.bounds.see(self.windows.rewards(episode.rewards), episode.terminated)
-            if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
+        if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
+            for episode in episodes:
                 self.observe([episode.sensors])
         self._follow_rewards()
 
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
-        if not self.imitation.settings.demo_path:
-            raise UserError(f"{self.spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
-        taught, held_out = hold_out(self._recordings(needed=True))
+        taught, held_out = self.imitation.split(self.spec)
         self._keep_recordings(taught)
-        passes = self.imitation.clone(
-            held_out, self.policy, lambda view: self.learn(view, None).total, self.buffer.coin
-        )
-        for metrics in passes:
+        learn = partial(self.learn, weights=None)
+        for metrics in self.imitation.clone(held_out, self.policy, learn, self.buffer.coin):
             yield metrics | {"Replay/Updates": self.num_updates}
 
     # Teams.
 
     def forgo_team_credit(self, reason: str) -> None:
         """Team credit cannot work here. If it was asked for, that is an error."""
-        if self.buffer.of_teams and self._asked_for_teams:
-            raise UserError(f"team_credit cannot work, as {reason}. Set it to false.")
-        if self.buffer.of_teams:
-            log.warning("%r learns without team credit, as %s.", self.spec.name, reason)
+        if self.team_credit.is_on:
+            self.team_credit.forgo(reason)
             self.presets.pop("teams", None)
-            self._connect(False, self.buffer.coin)
+            self._connect(self.buffer.coin)
 
-    def _loss_sums_over_members(self) -> bool:
-        """Try the loss on an example batch.
-
-        It declares this in its result, so a subclass that calls `super()` inherits it.
-        """
+    @torch.no_grad()
+    def _loss_of_a_team(self) -> Loss:
         batch = self.with_noise(example_batch(self._sampler, 3), np.random.default_rng(0))
-        try:
-            with torch.no_grad():
-                loss = self.loss(self.network, self.learner.target.network, copied_to(self.device, batch))
-        except (RuntimeError, IndexError):  # it has taken the members' rows for the teams'
-            return False
-        return loss.sums_over_members
-
-    def _notice_teams(self, state: Any) -> None:
-        """Check what only a step can show: whether teams can be told apart, and whether groups formed late."""
-        if not isinstance(state, States):
-            self.forgo_team_credit("its steps come as plain arrays, and only States say which agent is in which team")
-        elif self._awaits_groups and any(state.groups):
-            self._awaits_groups = False
-            log.warning("%r joined groups after its first step. For team credit, set team_credit.", self.spec.name)
+        return self.loss(self.network, self.learner.target.network, copied_to(self.device, batch))
 
     # What a trainer asks.
 
@@ -521,9 +470,7 @@ class OffPolicyAgent(Agent):
 
     def metrics(self) -> dict[str, float]:
         metrics = self.stats.take(None if self.curiosity else self.buffer.bounds.limits)
-        remote = [ladder_epsilon(rung, self._remote_actors) for rung in range(self._remote_actors)]
-        epsilon = 0.0 if self.policy.deterministic else np.mean(remote or self.exploration.rate.epsilon([]))
-        metrics["Policy/Epsilon"] = float(epsilon)
+        metrics["Policy/Epsilon"] = 0.0 if self.policy.deterministic else self.exploration.mean_epsilon()
         metrics |= action_change(self.policy, self.replay, self.layout)
         metrics["Policy/Learning Rate"] = self.learning_rate
         metrics["Replay/Frames"], metrics["Replay/Updates"] = self.replay.stored, self.num_updates
@@ -535,8 +482,8 @@ class OffPolicyAgent(Agent):
         return excerpts(replay or self.replay.state_dict(), self.layout, self.policy.spec, rng, count, length)
 
     def bytes_to_come(self) -> int:
-        replays = [self.replay, *([self.imitation.advised.replay] if self.imitation.advised else [])]
-        return sum(each.nbytes - each.nbytes * len(each) // each.capacity for each in replays)
+        advised = self.imitation.advised
+        return self.replay.unfilled_bytes + (advised.replay.unfilled_bytes if advised else 0)
 
     def about(self) -> str:
         extras = ", mirrored" * bool(self.reflection) + ", curious" * bool(self.curiosity)
@@ -590,7 +537,8 @@ class OffPolicyAgent(Agent):
         super().load_state_dict(state)
         self.learner.load_state_dict(state)
         self._follow_form(state["weights"])
-        self._connect(self.buffer.of_teams if self._asked_for_teams else state["team_credit"], self.buffer.coin)
+        self.team_credit.resume(state["team_credit"])
+        self._connect(self.buffer.coin)
         for part in (self.buffer, self.exploration, self.imitation):
             part.load_state_dict(state)
         self.imitation.load_advice(state["replay"], self._sampler)

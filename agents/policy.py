@@ -122,9 +122,7 @@ class Policy(ABC):
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Load the weights. The network gains or loses layer normalisation and mean images to match them."""
-        if self.network.differs_from(weights):
-            set_weights(copy.deepcopy(self.network).adopt(weights), weights)  # so that a refusal changes nothing
-            self.network.adopt(weights)
+        if self.network.make_ready_for(weights):
             self.compiled.evict()
         set_weights(self.network, weights)
 

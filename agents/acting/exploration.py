@@ -44,6 +44,7 @@ class Exploration:
 
     def __init__(self, rate: Epsilon, persistence: int) -> None:
         self.rate = rate
+        self.remote_actors = 0  # so many play in its place, each on a rung of the ladder
         lengths = np.arange(1.0, persistence + 1)
         self._odds = np.cumsum(lengths**-2)  # [persistence] of the durations up to each
         self._means = np.cumsum(1 / lengths) / self._odds  # [persistence] the mean duration, if each were the longest
@@ -77,6 +78,10 @@ class Exploration:
             if left:
                 self._left[slot], self._held[slot] = left, held
         return True
+
+    def mean_epsilon(self) -> float:
+        remote = [ladder_epsilon(rung, self.remote_actors) for rung in range(self.remote_actors)]
+        return float(np.mean(remote or self.rate.epsilon([])))
 
     def _longest(self, epsilon: float) -> int:
         return max(round(len(self._odds) * min(2 * epsilon, 1)), 1)

@@ -13,10 +13,14 @@ log = logging.getLogger(__name__)
 WORTH_A_GPU = 4e6
 
 
+def is_worth_a_gpu(work: float) -> bool:
+    return work >= WORTH_A_GPU
+
+
 def choose_device(name: str | torch.device, work: float = 0) -> torch.device:
     """`auto` is CUDA where there is a GPU that works and enough `work` for it, and else the CPU."""
     if name == "auto":
-        return _automatic() if work >= WORTH_A_GPU else torch.device("cpu")
+        return _automatic() if is_worth_a_gpu(work) else torch.device("cpu")
     if fault := _fault_of(name):
         raise UserError(
             f"Device {name!r} cannot be used ({fault}). Use auto or cpu, or install a torch that supports it."

@@ -8,12 +8,14 @@ import numpy as np
 
 from agents.base import Advice, Adviser
 from agents.learning.advice import AdvisedSteps
-from agents.learning.demonstrations import Demonstrations, commonest_action, matches
+from agents.learning.demonstrations import Demonstrations, commonest_action, hold_out, matches
+from agents.learning.optimizer import Outcome
 from agents.policy import Policy
 from agents.replay.batch import Recorded
 from agents.replay.sampler import Sampler
 from agents.settings import BehavioralCloning
-from brains.recordings import Trajectory
+from brains.errors import UserError
+from brains.recordings import Trajectory, episodes_for
 from brains.specs import BrainSpec
 from brains.steps import States
 
@@ -34,11 +36,26 @@ class Imitation:
         self.advised: AdvisedSteps | None = None
         self._batch_size = batch_size
 
-    def keep(self, episodes: Sequence[Trajectory], like: Sampler) -> Demonstrations:
-        """Store the recorded episodes. Their batches will be made as the sampler `like` makes them."""
+    def read(self, spec: BrainSpec, needed: bool) -> list[Trajectory]:
+        """The recorded episodes. They are `needed` where there is nothing else to learn from."""
+        episodes = episodes_for(spec, self.settings.demo_path)
+        if needed and not episodes:
+            raise UserError(f"{spec.name!r} has nothing to learn from, as its recordings hold no actions.")
+        return episodes
+
+    def split(self, spec: BrainSpec) -> tuple[list[Trajectory], list[Trajectory]]:
+        """For cloning, the recorded episodes to learn from, and those to test on."""
+        if not self.settings.demo_path:
+            raise UserError(f"{spec.name!r} has no recordings. Give it a behavioral_cloning.demo_path.")
+        return hold_out(self.read(spec, needed=True))
+
+    def keep(self, episodes: Sequence[Trajectory], like: Sampler) -> None:
+        """Store the recorded episodes. Their batches will be made as the sampler `like` makes them, in its bounds."""
         self.demonstrations = Demonstrations(episodes, like.layout, like.windows.period)
         self.sampler = replace(like, replay=self.demonstrations.replay)
-        return self.demonstrations
+        if not like.bounds.is_renewed:  # else their rewards are those of an earlier game
+            for episode in episodes:
+                like.bounds.see(like.windows.rewards(episode.rewards), episode.terminated)
 
     def take_teacher(self, teacher: Adviser | None, like: Sampler) -> None:
         self.teacher, self.advised = teacher, (self.advised or AdvisedSteps(like)) if teacher else None
@@ -87,7 +104,7 @@ class Imitation:
         return self._views(policy, Recorded(own, np.array(weight, np.float32)), coin)
 
     def clone(
-        self, held_out: Sequence[Trajectory], policy: Policy, learn: Callable[[Any], float], coin: np.random.Generator
+        self, held_out: Sequence[Trajectory], policy: Policy, learn: Callable[[Any], Outcome], coin: np.random.Generator
     ) -> Iterator[dict[str, float]]:
         """Calls `learn` on batches of the recordings, without end.
 
@@ -106,7 +123,7 @@ class Imitation:
                 "Cloning/Agreement": float(own.mean()),
                 "Cloning/Standard Error": float((own - commonest).std() / np.sqrt(len(own))),
             }
-            losses = [learn(view) for _ in range(batches) for view in self._views(policy, only_imitation, coin)]
+            losses = [learn(view).total for _ in range(batches) for view in self._views(policy, only_imitation, coin)]
             metrics["Cloning/Loss"] = float(np.mean(losses))
 
     def _views(self, policy: Policy, recorded: Recorded, coin: np.random.Generator) -> list:

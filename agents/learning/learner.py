@@ -1,6 +1,5 @@
 """The learner owns the online network, its normalisers and optimisers, the target network and the averaged weights."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -168,9 +167,7 @@ class Learner:
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """For all three networks. They take on the form that the weights were trained in, such as normalised layers."""
-        if self.network.differs_from(weights):
-            set_weights(copy.deepcopy(self.network).adopt(weights), weights)  # so that a refusal changes nothing
-            self.network.adopt(weights)
+        if self.network.make_ready_for(weights):
             self._start()
         for network in (self.network, self.target.network, self.playing_network):
             set_weights(network, weights)

@@ -1,5 +1,6 @@
 """What every network starts with, and how weights are copied in and out."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -51,8 +52,13 @@ class Network(nn.Module):
             marked["camera_attention"] = f"encoder.parts.{self.encoder.large[0]}.regions" in weights
         return marked | ({"subtract_mean_image": any(means)} if means else {})
 
-    def differs_from(self, weights: Mapping[str, Any]) -> bool:
-        return weights.keys() | {"draw_temperature"} != self.state_dict().keys()
+    def make_ready_for(self, weights: Mapping[str, Any]) -> bool:
+        """`adopt` the weights' form if it is another, and return whether it was. Weights that do not fit raise."""
+        if weights.keys() | {"draw_temperature"} == self.state_dict().keys():
+            return False
+        set_weights(copy.deepcopy(self).adopt(weights), weights)  # so that a refusal changes nothing
+        self.adopt(weights)
+        return True
 
     def adopt(self, weights: Mapping[str, Any]) -> "Network":
         """Change this network's optional layers to those that these weights were trained with."""

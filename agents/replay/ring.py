@@ -74,9 +74,18 @@ class Replay:
         return min(self.written, self.capacity)
 
     @property
+    def unfilled_bytes(self) -> int:
+        return self.nbytes - self.nbytes * len(self) // self.capacity
+
+    @property
+    def collected(self) -> int:
+        """The frames that were written and not forgotten, whether or not they are overwritten by now."""
+        return self.written - self.first_kept
+
+    @property
     def stored(self) -> int:
         """The frames that are neither overwritten nor forgotten."""
-        return min(self.written - self.first_kept, self.capacity)
+        return min(self.collected, self.capacity)
 
     def add(
         self,
