@@ -523,12 +523,11 @@ def two_actors_solve_the_two_behaviour_scene():
 def in_the_users_ray():
     import ray
 
-    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
-    ray.init("local", num_cpus=1, include_dashboard=False)  # fewer than the actors and the evaluator
-    an_actors_frames_and_priorities_equal_a_local_runs()
-    a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run()
-    two_actors_solve_the_two_behaviour_scene()
-    assert ray.is_initialized()
+    with cluster.running_ray(None, 1):  # as a script's own, with fewer CPUs than the actors and the evaluator
+        an_actors_frames_and_priorities_equal_a_local_runs()
+        a_killed_actor_is_restarted_and_a_hung_one_past_the_limit_ends_the_run()
+        two_actors_solve_the_two_behaviour_scene()
+        assert ray.is_initialized()
 
 
 @pytest.mark.timeout(1200)  # three tests' time
