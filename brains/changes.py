@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from brains.errors import UserError
-from brains.specs import BrainSpec, Sensor
+from brains.specs import BrainSpec, Sensor, is_named_rays, stack_size, unstacked_name
 
-_STACKED = re.compile(r"StackingSensor_size([1-9]\d*)_(.*)", re.DOTALL)
 _VECTOR = re.compile(r"VectorSensor_size\d+")  # Unity's name for what CollectObservations writes
 _UNNAMED = re.compile(r"obs_\d+")
-_RAYS = re.compile(r"Ray|RAY|(?<![A-Za-z])ray")
 
 
 class GameChanged(UserError):
@@ -198,14 +196,8 @@ def check_play(known: Mapping[str, BrainSpec], specs: Mapping[str, BrainSpec]) -
         raise GameChanged(f"{causes} Only training can follow such a change.", [each.new for each in changes])
 
 
-def _unstacked(sensor: Sensor) -> tuple[int, str]:
-    """Its Observation Stacks in Unity, and the name that it has without them."""
-    stacked = _STACKED.fullmatch(sensor.name)
-    return (int(stacked[1]), stacked[2]) if stacked else (1, sensor.name)
-
-
 def _lasting_name(sensor: Sensor) -> str:
-    return _VECTOR.sub("VectorSensor", _unstacked(sensor)[1])
+    return _VECTOR.sub("VectorSensor", unstacked_name(sensor.name))
 
 
 def _pair(old: Sequence[Sensor], new: Sequence[Sensor]) -> dict[int, int]:
@@ -234,7 +226,7 @@ def _frames(old: Sensor, new: Sensor, in_unity: bool) -> tuple[Frames, Frames] |
     if old.kind == "buffer":
         return Frames(1, old.shape[1]), Frames(1, new.shape[1])
     before, after = _own_frames(old), _own_frames(new)
-    is_restacked = _lasting_name(old) == _lasting_name(new) and _unstacked(old)[0] != _unstacked(new)[0]
+    is_restacked = _lasting_name(old) == _lasting_name(new) and stack_size(old.name) != stack_size(new.name)
     if old.shape == new.shape and not is_restacked:
         return before, before
     if old.kind == "camera":
@@ -252,7 +244,7 @@ def _frames(old: Sensor, new: Sensor, in_unity: bool) -> tuple[Frames, Frames] |
 
 def _own_frames(sensor: Sensor) -> Frames:
     entries = sensor.shape[0] if sensor.kind == "camera" else sensor.size
-    frames = _unstacked(sensor)[0] * sensor.stack
+    frames = stack_size(sensor.name) * sensor.stack
     return Frames(1, entries) if entries % frames else Frames(frames, entries // frames)
 
 
@@ -261,7 +253,7 @@ def _may_be_rays(sensor: Sensor, before: int, after: int, in_unity: bool) -> boo
 
     A ray sensor has an odd number of rays, each with two entries and one for each tag. One edit changes one of these.
     """
-    if _RAYS.search(sensor.name):
+    if is_named_rays(sensor.name):
         return True
     if not in_unity or sensor.goal or _VECTOR.search(sensor.name):
         return False

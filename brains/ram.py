@@ -15,8 +15,9 @@ def free_bytes() -> int:
     return free
 
 
-def check_memory(needed: int, what: str, cure: str = "Lower hyperparameters.buffer_size.") -> None:
-    if needed > (free := free_bytes()):
+def check_memory(needed: int, what: str, cure: str = "Lower hyperparameters.buffer_size.", here: bool = True) -> None:
+    """What is not needed `here` is for other processes, each of which has a limit of its own."""
+    if needed > (free := free_bytes() if here else psutil.virtual_memory().available):
         raise UserError(
             f"{what} would take {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. {cure}"
         )

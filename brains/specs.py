@@ -1,6 +1,7 @@
 """What a brain senses and what it can do."""
 
 import math
+import re
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -8,6 +9,24 @@ from typing import Any, Literal
 import numpy as np
 
 from brains.errors import UserError, suggest
+
+# Unity sends neither a sensor's class nor its settings, so its name has to tell.
+_STACKED = re.compile(r"StackingSensor_size([1-9]\d{0,3})_(.*)", re.DOTALL)
+_RAYS = re.compile(r"Ray|RAY|(?<![A-Za-z])ray")
+
+
+def stack_size(name: str) -> int:
+    """The Observation Stacks of the Unity sensor with this name."""
+    return int(stacked[1]) if (stacked := _STACKED.fullmatch(name)) else 1
+
+
+def unstacked_name(name: str) -> str:
+    """The name that the sensor has without Observation Stacks."""
+    return stacked[2] if (stacked := _STACKED.fullmatch(name)) else name
+
+
+def is_named_rays(name: str) -> bool:
+    return bool(_RAYS.search(name))
 
 
 @dataclass(frozen=True)

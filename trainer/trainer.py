@@ -35,7 +35,7 @@ from trainer.callbacks import (
 )
 from trainer.config import RunConfig
 from trainer.config.load import configure
-from trainer.display.progress import Progress, forgiving_terminal
+from trainer.display.progress import ProgressBar, forgiving_terminal
 from trainer.findings.checkup import SECONDS, Checkup, check_game
 from trainer.models import Models, holds_models
 from trainer.scores import Scores
@@ -210,7 +210,7 @@ class Trainer:
             source = self._source(run, plan, stack)
             threads = self.config.torch_settings.threads
             stack.enter_context(fitting_threads(run.brain_set.agents(), threads, source.games))
-            progress = Progress(self._shows_progress, lambda: source.times().clock)
+            progress = ProgressBar(self._shows_progress, lambda: source.times().clock)
             has_own_score = plan.rules.has_own_score
             Training(
                 run, source, self.session.writer, budget, plan.goal, *callbacks, progress, on_summary, has_own_score
@@ -261,7 +261,7 @@ class Trainer:
         self.session.admit(brain_set)
         self.evaluation = evaluation = (Evaluation if opponent is None else Match)(Scores(sliding_window_size))
         with ExitStack() as stack:
-            progress = stack.enter_context(closing(Progress(self._shows_progress)))
+            progress = stack.enter_context(closing(ProgressBar(self._shows_progress)))
             stack.enter_context(fitting_threads(brain_set.agents(), self.config.torch_settings.threads))
             seed = self.config.env_settings.seed
             players = stack.enter_context(players_for(brain_set, deterministic, temperature, seed))

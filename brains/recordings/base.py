@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from brains.errors import UserError
+from brains.ram import check_memory
 from brains.specs import BrainSpec
 
 MAX_SIZE = 4096  # of a brain's choices, its continuous actions, and each side of a camera
@@ -149,13 +149,10 @@ def check_size(spec: BrainSpec, frames: int) -> None:
         raise ValueError("a continuous action has no range")
     if any(n < 0 for sensor in spec.sensors for n in sensor.shape):
         raise ValueError("a sensor's size is negative")
-    check_room(frames * (sum(s.size * np.dtype(s.dtype).itemsize for s in spec.sensors) + sum(actions.branches)))
+    frame = sum(sensor.size * np.dtype(sensor.dtype).itemsize for sensor in spec.sensors) + sum(actions.branches)
+    check_fits_in_memory(frames * frame)
 
 
-def check_room(size: int) -> None:
-    """Check that it fits into memory. What is read is held twice: as episodes, and in a replay buffer."""
-    if 2 * size > (free := psutil.virtual_memory().available):
-        raise UserError(
-            f"it would take {2 * size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB is free. "
-            "Use a shorter recording."
-        )
+def check_fits_in_memory(size: int) -> None:
+    """What is read is held twice: as episodes, and in a replay buffer."""
+    check_memory(2 * size, "it", "Use a shorter recording.")

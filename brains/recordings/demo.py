@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 from brains.envs.unity.behaviour import Behaviour, read_spec
 from brains.envs.unity.library import messages
 from brains.errors import UserError
-from brains.recordings.base import MAX_SIZE, EmptyRecording, Recording, Trajectory, check_room, check_size
+from brains.recordings.base import MAX_SIZE, EmptyRecording, Recording, Trajectory, check_fits_in_memory, check_size
 from brains.recordings.pixel_order import as_channels_first, written_order
 from brains.specs import BrainSpec
 
@@ -32,7 +32,7 @@ Record = messages("agent_info_action_pair").AgentInfoActionPairProto
 
 
 def read_demo(path: Path) -> list[Recording]:
-    check_room(path.stat().st_size)
+    check_fits_in_memory(path.stat().st_size)
     data = memoryview(path.read_bytes())
     header, start = _message(Header, data, 0)[0], PARAMETERS_AT
     parameters, start = _message(Parameters, data, start)

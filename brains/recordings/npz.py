@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from brains.errors import UserError
-from brains.recordings.base import EmptyRecording, Recording, Trajectory, check_room, check_size
+from brains.recordings.base import EmptyRecording, Recording, Trajectory, check_fits_in_memory, check_size
 from brains.specs import BrainSpec, Sensor
 
 FORMAT_VERSION = 1
@@ -18,7 +18,7 @@ A_THIRD = 85  # of a byte
 
 def read_npz(path: Path) -> list[Recording]:
     with path.open("rb") as stream, np.load(stream, allow_pickle=False) as file:
-        check_room(sum(member.file_size for member in file.zip.infolist()))
+        check_fits_in_memory(sum(member.file_size for member in file.zip.infolist()))
         if not {"format_version", "specs"} <= set(file):
             raise UserError("it is an archive, but none that `trainer evaluate --record` wrote.")
         if (version := file["format_version"].item()) != FORMAT_VERSION:

@@ -174,20 +174,21 @@ def test_a_teacher_finds_its_score_anew_after_the_rewards_have_changed(by_hand, 
     monkeypatch.setattr("trainer.training.teaching.TURN_STEPS", 30)
     train(Kart(), 6, {"trainer_type": "dqn"})
     wider = {"network_settings": {"hidden_units": 9}, "hyperparameters": {}}
-    assert set(train(Kart(), 300, wider, run_id="wider", initialize_from="day").teacher.progress.teacher_scores) == {3}
+    assert set(train(Kart(), 300, wider, run_id="wider", initialize_from="day").teacher.mastery.teacher_scores) == {3}
     agent = train(Fined(), 300, run_id="wider", resume=True, fresh_replay=by_hand)
-    assert set(agent.teacher.progress.teacher_scores) == {-3}
+    assert set(agent.teacher.mastery.teacher_scores) == {-3}
+
+
+def an_hour_apart(monkeypatch, stop_after):
+    yield InEditor(stop_after=stop_after)
+    monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
+    monkeypatch.setattr(time, "perf_counter", lambda clock=time.perf_counter: clock() + 3600)
+    yield InEditor()
 
 
 def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training(caplog, monkeypatch):
-    def games():
-        yield InEditor(stop_after=6)
-        monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
-        monkeypatch.setattr(time, "perf_counter", lambda clock=time.perf_counter: clock() + 3600)
-        yield InEditor()
-
     monkeypatch.setattr("trainer.export.checking.disagreement", lambda *_: "its outputs differ")
-    with Trainer(games().__next__, run_id="day", progress=False) as trainer:
+    with Trainer(an_hour_apart(monkeypatch, 6).__next__, run_id="day", progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=24)
         assert "The export failed" in closing(trainer.session.run, trainer.run_dir, interrupted=False)
     assert "Saved step 12 " in caplog.text and "and exported" not in caplog.text
@@ -196,13 +197,8 @@ def test_a_failed_export_is_not_called_done_and_the_wait_for_play_is_no_training
 
 
 def test_the_progress_line_leaves_out_the_wait_for_play(capsys, monkeypatch):
-    def games():
-        yield InEditor(stop_after=60)
-        monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: clock() + 3600)
-        monkeypatch.setattr(time, "perf_counter", lambda clock=time.perf_counter: clock() + 3600)
-        yield InEditor()
-
-    with Trainer(games().__next__, config={"default_settings": {"trainer_type": "random"}}) as trainer:
+    games = an_hour_apart(monkeypatch, 60)
+    with Trainer(games.__next__, config={"default_settings": {"trainer_type": "random"}}) as trainer:
         trainer.train(trainer.brain_set, steps=240)
     last = capsys.readouterr().err.splitlines()[-1]
     assert last.startswith("100% 00:") and " 0/s" not in last

@@ -230,7 +230,7 @@ NO_REWARD = {"Environment/Rewarded Steps": 0.0}
     [
         ([], "got no steps"),
         (rows(), "got no steps"),
-        (changed(NO_REWARD, NO_REWARD), "No reward was ever seen in 2,000 steps"),
+        (changed(NO_REWARD, NO_REWARD), "No reward came in 2,000 steps"),
         (changed({"Replay/Updates": 0}), "never updated"),
         (changed(*q_values(1, 50, 400)), "diverging: they average 400, while its rewards allow at most 100"),
         (changed(*q_values(-400)), "diverging"),

@@ -19,7 +19,7 @@ from tests.support.team_games import Sacrifice
 from trainer import Trainer
 from trainer.storage.metrics import SCORE
 from trainer.training import teaching
-from trainer.training.teaching import PATIENCE, TRACE, Progress, Teacher
+from trainer.training.teaching import PATIENCE, TRACE, Mastery, Teacher
 
 LENGTH = 10
 
@@ -141,7 +141,7 @@ def test_a_resume_goes_on_without_the_teachers_file():
         [agent] = trainer.brain_set.agents()
         stored = before["brains"][0]["agents"][0]["state"]["replay"]["advised"]["written"]
         assert agent.imitation.advised.replay.written == stored > 100
-        assert agent.teacher.progress.teacher_scores == before["run"]["teachers"]["Dials"]["scores"] != []
+        assert agent.teacher.mastery.teacher_scores == before["run"]["teachers"]["Dials"]["scores"] != []
         trainer.train(trainer.brain_set, steps=50)
         assert agent.imitation.advised.replay.written > stored
     assert curve("results/x", "Dials", "Teaching/Teacher Share")[-1] == (200, 0)
@@ -163,7 +163,7 @@ def test_a_run_is_copied_where_it_fits_and_teaches_a_team_where_not():
         trainer.train(trainer.brain_set, steps=150)
         [agent] = trainer.brain_set.agents()
     assert agent.buffer.of_teams
-    assert agent.teacher.progress.teacher_scores
+    assert agent.teacher.mastery.teacher_scores
     assert agent.learner.updates > 2 * (150 - 60) / 8
 
 
@@ -179,7 +179,7 @@ def test_a_results_folder_of_mlagents_learn_teaches_a_game_that_has_changed(capl
     write_model("results/ppo/Dials/Dials-90.onnx", -np.eye(3))
     write_model("results/ppo/Dials/Dials-500.onnx")
     agent, _ = taught(Dials(choices=4), "ppo", 120)
-    assert np.mean(agent.teacher.progress.teacher_scores) > 9
+    assert np.mean(agent.teacher.mastery.teacher_scores) > 9
     assert "had 3 choices and has 4" in caplog.text
 
 
@@ -202,7 +202,7 @@ def test_inference_plays_the_model_itself():
 
 
 def test_imitation_fades_returns_and_gives_up():
-    progress = Progress()
+    progress = Mastery()
     progress.teacher_scores = [9, 11] * 8  # with the pupil's, a standard error of 0.365
     stages = []
     for mean in [9.6, *[9.7] * 4, 10.7, 10.8, 10, 9.6, 9.6, 9.6]:
@@ -235,7 +235,7 @@ def test_a_teammate_of_the_teacher_earns_nothing_for_the_pupil():
     assert not any(map(end, range(1, 100)))
     assert advise(teacher, [1, 0, 0], groups=[1, 1, 2]) == [True, False, False]
     assert [end(slot) for slot in range(3)] == [False, False, True]
-    assert len(teacher.progress.teacher_scores) == 100
+    assert len(teacher.mastery.teacher_scores) == 100
 
 
 def test_an_episode_without_end_is_taken_over_and_teaching_ends():

@@ -16,6 +16,7 @@ import grpc
 import psutil
 
 from brains.errors import EnvError, UserError
+from brains.ram import check_memory
 
 PROBE_SECONDS = 5
 ACTOR_BYTES = 200 * 2**20  # less than Python, torch and Ray take in each actor, before any environment
@@ -67,11 +68,8 @@ def _keeping_sigterm() -> Iterator[None]:
 
 
 def _start(ray: Any, processes: int) -> None:
-    if processes * ACTOR_BYTES > (free := psutil.virtual_memory().available):
-        raise UserError(
-            f"{processes - 1} actors and an evaluator take over {processes * ACTOR_BYTES / 2**30:,.1f} GiB of memory, "
-            f"and {free / 2**30:,.1f} GiB is free. Lower --actors, and raise --num-envs, so that each plays more games."
-        )
+    cure = "Lower --actors, and raise --num-envs, so that each plays more games."
+    check_memory(processes * ACTOR_BYTES, f"{processes - 1} actors and an evaluator", cure, here=False)
     with _on_loopback(), _without_api_server():
         try:
             # On a machine with a TPU, Ray would ask Google's metadata server about it.

@@ -54,10 +54,8 @@ class Worker:
         """Explore for a while. The running episodes go on from one call to the next."""
         with self._reporting() as report:
             self._obey(orders, weights)
-            steps, self._steps = (
-                self._steps or self._play.steps(on_stop=lambda: None),
-                None,
-            )  # an exception finishes the generator
+            steps = self._steps or self._play.steps(on_stop=lambda: None)
+            self._steps = None  # until it is known to be alive, as an exception finishes the generator
             end, count = time.monotonic() + REPORT_SECONDS, 0
             for step in steps:
                 if not self._job.env_factory.options.copy:

@@ -183,10 +183,8 @@ def _behavior(section: Tree, trainer_type: Any, is_record: bool, left_out: set[s
             _ON_POLICY | _OFF_POLICY | _TUNED | (set() if trainer_type == THEIR_SAC else _REPLAY)
         )
         foreign[("network_settings",)] = _NETWORK | (set() if trainer_type == THEIR_SAC else _SIZED_FOR_PPO)
-    elif ":" in str(trainer_type):
-        foreign = defaultdict(
-            set, {keys: _IN_BEHAVIOR[keys] for keys in [(), ("behavioral_cloning",)]}
-        )  # a user's class may take any setting
+    elif ":" in str(trainer_type):  # a user's class may take any setting
+        foreign = defaultdict(set, {keys: _IN_BEHAVIOR[keys] for keys in [(), ("behavioral_cloning",)]})
     if is_record:
         foreign[()] = foreign[()] | {"init_path"} | ({"deterministic"} if section.get("deterministic") else set())
     # Their strength scales a raw summed error, whose size depends on the game, so no factor converts it. 0 stays off.

@@ -69,10 +69,8 @@ class RunConfig(Model):
         inherited, own = self.default_settings, {} if name is None else self.behaviors.get(name, {})
         scene = to_jsonable_python(dict(defaults))
         left_out: dict[Keys, str] = {}
-        if is_custom(merge(inherited, own).get("trainer_type")):
-            scene = without(
-                scene, dict.fromkeys(set(AGENT_SECTIONS) - {"mirror"})
-            )  # those were tuned for our algorithms
+        if is_custom(merge(inherited, own).get("trainer_type")):  # a scene's settings are for our algorithms
+            scene = without(scene, dict.fromkeys(set(AGENT_SECTIONS) - {"mirror"}))
         elif is_custom(inherited.get("trainer_type")):
             left_out = dict.fromkeys(free_form_keys(inherited), str(inherited["trainer_type"]))
             for keys in left_out:

@@ -57,7 +57,7 @@ def forgiving_terminal() -> Iterator[None]:
         yield
 
 
-class Progress:
+class ProgressBar:
     """The time and the speed that it shows go by `clock`, which may stand still while the game does."""
 
     def __init__(self, shown: bool, clock: Callable[[], float] = time.monotonic) -> None:

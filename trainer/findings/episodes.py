@@ -11,6 +11,15 @@ from trainer.findings.common import Steps, Verdict
 USUAL_EPISODE = 1000  # decisions: a Max Step of 5,000 at a Decision Period of 5, as in most of Unity's examples
 LONG_EPISODE = 5000  # the same at a Decision Period of 1
 LONG_SEARCH = 100_000  # steps, after which a reward that is always the same is reported
+RARE_REWARD_CURE = "try a reward for getting closer, an easier first lesson, or curiosity (reward_signals.rnd)."
+
+
+def no_reward_message(steps: int) -> str:
+    return (
+        f"No reward came in {steps:,} steps, so there is nothing to learn from yet. Check that the game calls "
+        "AddReward or SetReward, and that the collision or trigger which leads there fires. If the reward is only hard "
+        f"to reach, {RARE_REWARD_CURE}"
+    )
 
 
 class Episodes:
@@ -39,24 +48,19 @@ class Episodes:
             self._shortest, self._longest = min(self._shortest, episode.length), max(self._longest, episode.length)
 
     def no_reward(self) -> Verdict:
-        steps = f"{self.steps:,} steps"
-        cure = "try a reward for getting closer, an easier first lesson, or curiosity (reward_signals.rnd)."
         if self.rewarded:
             is_flat = self.rewarded == self.steps and math.isclose(self.lowest, self.highest, rel_tol=1e-4)
             if not is_flat or self.ended > self.timed_out or self.steps < LONG_SEARCH:
                 return []
             return [
-                f"Each of {steps} gave the same reward, {self.highest:.3g}, and only the time limit ended episodes. "
-                f"So no action was better than another. Check that the goal calls AddReward. If it does, {cure}"
+                f"Each of {self.steps:,} steps gave the same reward, {self.highest:.3g}, and only the time limit ended "
+                "episodes. So no action was better than another. Check that the goal calls AddReward. If it does, "
+                f"{RARE_REWARD_CURE}"
             ]
         # A reward may come only at the end, so the agents must have had the time to get there.
         if self.ended < len(self._slots) and self.oldest <= USUAL_EPISODE:
             return None
-        return [
-            f"No reward came in {steps}, so there is nothing to learn from yet. Check that the game calls AddReward or "
-            "SetReward, and that the collision or trigger which leads there fires. If the reward is only hard to "
-            f"reach, {cure}"
-        ]
+        return [no_reward_message(self.steps)]
 
     def never_ends(self, patient: bool) -> Verdict:
         if self.ended or self.game_ended:

@@ -1,10 +1,8 @@
 """A sensor's values as a few numbers that the tests can work on."""
 
-import re
-
 import numpy as np
 
-from brains.specs import Sensor
+from brains.specs import Sensor, is_named_rays, stack_size
 from trainer.findings.common import tamed
 
 PATCHES = 8  # along each side of an image
@@ -16,10 +14,9 @@ class View:
     def __init__(self, sensor: Sensor, values: np.ndarray, width: int) -> None:
         self.sensor = sensor
         self._width = width  # the most numbers that stand for one observation
-        stacked = re.match(r"StackingSensor_size(\d+)_", sensor.name)
         is_flat = sensor.kind == "vector" and len(sensor.shape) == 1
-        stack = int(stacked[1]) if stacked and is_flat else 1
-        self.stack = stack if stack and sensor.size % stack == 0 else 1
+        stack = stack_size(sensor.name) if is_flat else 1
+        self.stack = stack if sensor.size % stack == 0 else 1
         self.size = sensor.size // self.stack  # of one frame
         self.rays, self.tags = _ray_layout(sensor.name, self.newest(values)) if is_flat else (0, 0)
 
@@ -68,7 +65,7 @@ def _patches(images: np.ndarray) -> np.ndarray:  # [N, channels, height, width] 
 
 def _ray_layout(name: str, frames: np.ndarray) -> tuple[int, int]:
     """The numbers of rays and of tags, if the frames [N, size] are a Ray Perception Sensor's. Else zeros."""
-    size, is_named = frames.shape[1], re.search(r"Ray|(?<![A-Za-z])ray", name)
+    size, is_named = frames.shape[1], is_named_rays(name)
     for rays in range(1 if is_named else 3, size // 2 + 1, 2):  # one ahead, and as many on each side
         if size % rays:
             continue

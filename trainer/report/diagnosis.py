@@ -8,6 +8,7 @@ import numpy as np
 from brains.trees import Tree, find
 from trainer.bottleneck import Shares, advice
 from trainer.config.parameters import Lessons
+from trainer.findings.episodes import no_reward_message
 from trainer.report.runs import LoggedRun, Row, action_shares, game_findings, series, since_last_change
 from trainer.storage.metrics import LESSON, OWN_SCORE, SCORE
 
@@ -83,11 +84,7 @@ def _group_reward_lessons(rows: Sequence[Row], brain: str, config: Tree) -> Iter
 def _no_reward(rows: Sequence[Row], steps: int) -> Iterator[str]:
     shares = series(rows, "Environment/Rewarded Steps")[1]
     if len(shares) and not shares.any() and "no_reward" not in game_findings(rows):  # as in a very short run
-        yield (
-            f"No reward was ever seen in {steps:,} steps, so there was nothing to learn from. Check that the game "
-            "calls AddReward or SetReward. If the reward is only hard to reach, try more steps, a reward for getting "
-            "closer, an easier first lesson, or curiosity (reward_signals.rnd)."
-        )
+        yield no_reward_message(steps)
 
 
 def _no_update(rows: Sequence[Row]) -> Iterator[str]:
@@ -152,7 +149,7 @@ def _one_action(rows: Sequence[Row]) -> Iterator[str]:
         yield (
             f"It uses one action only{extent}, apart from exploring: {', '.join(which)}. Unless that is the best "
             "play, check that a better action earns a higher reward, and that the agent observes what it needs to "
-            "choose. If so, let it try random actions for longer (exploration_steps)."
+            "choose. If so, let it try random actions for longer (hyperparameters.exploration_half_life)."
         )
 
 

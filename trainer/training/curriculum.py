@@ -124,7 +124,7 @@ class Curriculum:
             self._numbers[name] = min(stored, len(lessons) - 1)
             self._smoothed[name] = state["smoothed"].get(name, 0.0)
             if stored >= len(lessons):
-                log.warning("Parameter %r was in lesson %d, which is gone. It goes on in its last.", name, stored)
+                log.warning("Parameter %r was in lesson %d, which is gone. It goes on in its last.", name, stored + 1)
         self._forget_scores()
         for behavior, scores in state["scores"].items():
             for own, group in zip(scores, state["group_scores"][behavior], strict=True):

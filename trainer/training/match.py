@@ -22,7 +22,7 @@ from trainer.models import Models, holds_models
 from trainer.restore import brains_to_play
 from trainer.storage.checkpoint import Checkpoint
 from trainer.training.evaluation import Evaluation, play_greedily
-from trainer.training.referee import Referee, Side
+from trainer.training.referee import Referee, Side, sides_of
 
 OUTCOMES = {1: "wins", 0: "draws", -1: "losses"}
 SCOUTED_ROUNDS = 20  # of random play, in which a second side must show itself
@@ -153,21 +153,14 @@ def _find_sides(loop: Loop, names: Sequence[str], rules: Rules) -> tuple[dict[st
             one_match |= bool(step.over)
             if step.results and len(members) > 1:
                 break
-    return _sides_of(members), one_match
-
-
-def _sides_of(members: Side) -> dict[str, Side]:
-    """A side is a team or, where all are of one team, a behaviour."""
-    teams = sorted({team for team, _ in members})
-    if len(teams) > 1:
-        sides = [{member for member in members if member[0] == team} for team in teams]
-        return {
-            f"{', '.join(sorted(name for _, name in side))} (team {team})": side
-            for team, side in zip(teams, sides, strict=True)
-        }
-    if len(members) < 2:
+    if len(sides := sides_of(members)) < 2:
         raise UserError("An opponent needs a game with two sides: two teams, or two behaviours. This one has one.")
-    return {name: {(team, name)} for team, name in sorted(members)}
+    has_teams = len({team for team, _ in members}) > 1
+    return {_label(side, has_teams): side for side in sides}, one_match
+
+
+def _label(side: Side, has_teams: bool) -> str:
+    return ", ".join(sorted(name for _, name in side)) + f" (team {min(side)[0]})" * has_teams
 
 
 def _random_players(loop: Loop, seed: int) -> BrainSet:

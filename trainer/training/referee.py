@@ -1,4 +1,4 @@
-"""Finds who won each match, by comparing its sides."""
+"""The sides of a game, and who won each match between them."""
 
 import math
 from collections import defaultdict
@@ -13,6 +13,12 @@ from brains.loop.step import Step
 Side = set[tuple[int, str]]  # (team, behaviour)
 Key = tuple[int, int, Hashable]  # an entry's instance, side, and group or slot
 VERDICT_RATIO = 10  # a win's and a loss's rewards are within this factor, while a step's cost is far below a prize
+
+
+def sides_of(members: Side) -> list[Side]:
+    """A side is a team or, where all are of one team, a behaviour."""
+    by = 0 if len({team for team, _ in members}) > 1 else 1
+    return [{each for each in members if each[by] == key} for key in sorted({each[by] for each in members})]
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from brains.loop.episode import Episode, Running
 from brains.specs import BrainSpec
 from brains.steps import Action, States
 from trainer.config import SelfPlaySettings
+from trainer.training.referee import Side, sides_of
 
 log = logging.getLogger(__name__)
 
@@ -98,14 +99,14 @@ class SelfPlayBrain(Brain):
 
 
 class League:
-    """A side is a team or, where all are of one team, a behaviour."""
+    """Gives the sides their turns to learn, and rates them."""
 
     def __init__(self, settings: Callable[[str], SelfPlaySettings | None], seed: int) -> None:
         self.brains: dict[str, SelfPlayBrain] = {}
         self._settings = settings
         self._rng = np.random.default_rng(seed)
-        self._members: set[tuple[int, str]] = set()  # (team, behaviour)
-        self._learning: set[tuple[int, str]] = set()
+        self._members: Side = set()
+        self._learning: Side = set()
         self._turn = self._turn_steps = 0
         self._scored_learned: dict[tuple[str, int], bool] = {}  # by brain and slot, of its latest scored episode
         self._stored: dict[str, Any] = {}  # by name, a checkpoint's state until that brain appears
@@ -124,10 +125,6 @@ class League:
 
         return BrainSet(factory=stand_in)
 
-    def _sides(self) -> list[set[tuple[int, str]]]:
-        by = 0 if len({team for team, _ in self._members}) > 1 else 1
-        return [{m for m in self._members if m[by] == key} for key in sorted({m[by] for m in self._members})]
-
     def learners(self, name: str, teams: Sequence[int]) -> list[bool]:
         """Whether each of these teams of the behaviour is on the side whose turn it is."""
         if not self._members >= (members := {(team, name) for team in teams}):
@@ -139,7 +136,7 @@ class League:
         return [(team, name) in self._learning for team in teams]
 
     def _choose_side(self) -> None:
-        sides = self._sides()
+        sides = sides_of(self._members)
         self._learning = sides[self._turn % len(sides)]
 
     def sift(self, step: Step) -> None:
@@ -190,7 +187,7 @@ class League:
 
     def _rate(self, name: str, team: int, final_reward: float) -> None:
         """Move the ratings by a learner's result, which is the sign of its last reward."""
-        others = sorted({other for side in self._sides() if (team, name) not in side for _, other in side})
+        others = sorted({other for side in sides_of(self._members) if (team, name) not in side for _, other in side})
         if not others:
             return
         member, opponents = self.brains[name], [self.brains[other].opponent for other in others]
@@ -225,7 +222,7 @@ class League:
         return True
 
     def warn_if_alone(self) -> None:
-        if len(self._sides()) == 1:
+        if len(sides_of(self._members)) == 1:
             log.warning(
                 "Self-play found no opponent. Give the sides different team ids, or `self_play` to both brains."
             )

@@ -41,7 +41,7 @@ SETBACK = 2  # stages, for a pupil that is behind
 PATIENCE = 15  # comparisons. A pupil that gains nothing from so many to the next so many has learned what it can
 
 
-class Progress:
+class Mastery:
     """How far a pupil has come, by its scores and its teacher's."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class Teacher:
 
     def __init__(self, model: bytes, spec: BrainSpec, source: str) -> None:
         self.model, self.spec, self.source = model, spec, source
-        self.progress = Progress()
+        self.mastery = Mastery()
         self._held: set[int] = set()  # the slots that it plays, each until an episode of it has been scored
         self._helped: set[int] = set()  # those whose episode is partly its work, and so counts for nobody
         self._instances: set[int] = set()  # the environment instances in whose running round it has played
@@ -116,7 +116,7 @@ class Teacher:
 
     def begin_turn(self) -> None:
         """Let the teacher play, to find out its score in the game as it is now."""
-        self.progress.forget_scores()
+        self.mastery.forget_scores()
         self._turn_steps, self._turn_episodes = TURN_STEPS, FEWEST_EPISODES  # that are left
         self._helped |= self._held
         self._held, self._gave_up = set(), False
@@ -125,15 +125,15 @@ class Teacher:
 
     @property
     def imitation(self) -> float:
-        return STAGES[self.progress.stage]
+        return STAGES[self.mastery.stage]
 
     @property
     def leads(self) -> bool:
-        return self.progress.stage < TRACE
+        return self.mastery.stage < TRACE
 
     @property
     def is_passed(self) -> bool:
-        return self.progress.stage == len(STAGES)
+        return self.mastery.stage == len(STAGES)
 
     def advise(self, states: States) -> Advice:
         if self._turn_steps > 0 or self._turn_episodes > 0:
@@ -190,7 +190,7 @@ class Teacher:
         if is_pupils and not episode.outdated:
             self._scores.add(episode.score, episode.slot, episode.length)
         elif episode.slot not in self._helped and not episode.outdated:
-            self.progress.teacher_scores.append(episode.score)
+            self.mastery.teacher_scores.append(episode.score)
         self._held.discard(episode.slot)
         self._helped.discard(episode.slot)
         return is_pupils
@@ -205,23 +205,23 @@ class Teacher:
         """Compare the scores, if that is due. When ordinary learning first takes over, returns the reason."""
         if steps < self._next_look:
             return None
-        self._next_look, progress, open_episodes = steps + LOOK_STEPS, self.progress, running().get(name, {})
+        self._next_look, mastery, open_episodes = steps + LOOK_STEPS, self.mastery, running().get(name, {})
         if self._held & open_episodes.keys():  # a mean without them would favour short episodes
             return None
         new = self._scores.count - self._compared
         scores = self._scores.window(max(new, FEWEST_EPISODES), open_episodes)[0]
-        if progress.teacher_scores and len(scores) >= FEWEST_EPISODES:
-            progress.compare(scores, are_new := new >= FEWEST_EPISODES)
+        if mastery.teacher_scores and len(scores) >= FEWEST_EPISODES:
+            mastery.compare(scores, are_new := new >= FEWEST_EPISODES)
             self._compared += new * are_new
         elif self._gave_up and self.leads:
-            progress.stage += 1
-        if self.leads or progress.has_caught_up:
+            mastery.stage += 1
+        if self.leads or mastery.has_caught_up:
             return None
-        progress.has_caught_up = True
-        if not (scores and progress.teacher_scores):
+        mastery.has_caught_up = True
+        if not (scores and mastery.teacher_scores):
             return "its episodes are too long to compare"
-        ours, theirs = fmean(scores), fmean(progress.teacher_scores)
-        has_stalled = progress.plateau < math.inf and ours < theirs
+        ours, theirs = fmean(scores), fmean(mastery.teacher_scores)
+        has_stalled = mastery.plateau < math.inf and ours < theirs
         return f"it scores {ours:.4g} and its teacher {theirs:.4g}" + ", and imitation adds no more" * has_stalled
 
     def metrics(self) -> dict[str, float]:
@@ -229,35 +229,35 @@ class Teacher:
         if self._steps:
             metrics["Teaching/Teacher Share"] = self._played / self._steps
         if self._knows_its_score:
-            metrics["Teaching/Teacher Score"] = fmean(self.progress.teacher_scores)
+            metrics["Teaching/Teacher Score"] = fmean(self.mastery.teacher_scores)
         self._steps = self._played = 0
         return metrics
 
     @property
     def _knows_its_score(self) -> bool:
-        return bool(self.progress.teacher_scores) and not self._held and max(self._turn_steps, self._turn_episodes) <= 0
+        return bool(self.mastery.teacher_scores) and not self._held and max(self._turn_steps, self._turn_episodes) <= 0
 
     def state_dict(self) -> dict[str, Any]:
         """A turn that is under way begins again, as its open episodes are lost."""
-        progress = self.progress
+        mastery = self.mastery
         return {
             "model": np.frombuffer(self.model, np.uint8),
             "spec": self.spec.to_dict(),
             "source": self.source,
-            "stage": progress.stage,
-            "plateau": progress.plateau,
-            "has_caught_up": progress.has_caught_up,
-            "scores": progress.teacher_scores if self._knows_its_score else [],
+            "stage": mastery.stage,
+            "plateau": mastery.plateau,
+            "has_caught_up": mastery.has_caught_up,
+            "scores": mastery.teacher_scores if self._knows_its_score else [],
         }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Teacher":
         teacher = cls(state["model"].tobytes(), BrainSpec.from_dict(state["spec"]), str(state["source"]))
-        progress = teacher.progress
-        progress.stage, progress.plateau = range(len(STAGES)).index(state["stage"]), float(state["plateau"])
-        progress.has_caught_up = bool(state["has_caught_up"])
+        mastery = teacher.mastery
+        mastery.stage, mastery.plateau = range(len(STAGES)).index(state["stage"]), float(state["plateau"])
+        mastery.has_caught_up = bool(state["has_caught_up"])
         if state["scores"]:
-            progress.teacher_scores = [float(score) for score in state["scores"]]
+            mastery.teacher_scores = [float(score) for score in state["scores"]]
             teacher._turn_steps = teacher._turn_episodes = 0
         return teacher
 
@@ -314,7 +314,7 @@ class Teaching:
         """No teacher runs on remote actors, so one that only stands by has to leave."""
         teachers = self._teachers()
         for name, teacher in teachers.items():
-            if not teacher.progress.has_caught_up:
+            if not teacher.mastery.has_caught_up:
                 raise UserError(
                     f"{teacher.source} teaches {name!r}, and a teacher does not run on remote actors. "
                     "Use --num-envs in place of --actors until teaching has ended, and then --resume with --actors."

@@ -11,7 +11,7 @@ import numpy as np
 from brains.envs.base import DECIDES, TERMINATED, TRUNCATED, Rows
 from brains.envs.unity import images
 from brains.errors import UserError
-from brains.specs import ActionSpec, BrainSpec, Sensor
+from brains.specs import ActionSpec, BrainSpec, Sensor, stack_size
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class Behaviour:
     def _from_pngs(self, sensor: Sensor, observation: Any) -> np.ndarray:
         if sensor.name not in self._decoders:
             averages = self._legacy_images or images.is_named_camera(observation.name)
-            stack = images.stack_size(observation.name)
+            stack = stack_size(observation.name)
             self._decoders[sensor.name] = images.PngDecoder(sensor.shape[0], averages, stack)
         try:
             frame = self._decoders[sensor.name].decode(

@@ -11,20 +11,13 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from brains.specs import Sensor
+from brains.specs import Sensor, stack_size, unstacked_name
 
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 # Unity appends these to the names of its own grids and Match-3 boards, whatever the user has typed before them.
 _ONE_HOT_ENDINGS = ("-OneHot", " (cells)", " (special)")
 _DEFAULT_CAMERA_NAMES = ("CameraSensor", "RenderTextureSensor")
-_STACKED = re.compile(r"^StackingSensor_size([1-9]\d{0,3})_")
-
-
-def stack_size(name: str) -> int:
-    """The Observation Stacks of the sensor with this name."""
-    match = _STACKED.match(name)
-    return int(match[1]) if match else 1
 
 
 def is_named_camera(name: str) -> bool:
@@ -37,7 +30,7 @@ def is_named_grid(name: str) -> bool:
 
 def fits_in_bytes(name: str) -> bool:
     """Whether it is one of Unity's own sensors. Any other may hold counts or distances, unless it is a PNG."""
-    return name.endswith(_ONE_HOT_ENDINGS) or _STACKED.sub("", name) in _DEFAULT_CAMERA_NAMES
+    return name.endswith(_ONE_HOT_ENDINGS) or unstacked_name(name) in _DEFAULT_CAMERA_NAMES
 
 
 def has_one_tag(name: str, channels: int) -> bool:
