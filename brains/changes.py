@@ -80,6 +80,16 @@ class SpecChange:
         return self.keeps_sensors and self.old.actions == self.new.actions
 
     @property
+    def keeps_steps(self) -> bool:
+        """Whether the old game's steps are surely steps of the new one.
+
+        A sensor with a new name may be another sensor of the same size. Weights can adapt to that, but stored steps
+        would go on teaching the old meaning.
+        """
+        pairs = [(self.old.sensors[before], self.new.sensors[after]) for before, after in self.pairs.items()]
+        return self.is_none and not any(_is_renamed(*pair) for pair in pairs)
+
+    @property
     def keeps_a_sensor(self) -> bool:
         return any(each.before.width and each.after.width for each in self.matches)
 
@@ -191,9 +201,14 @@ class SpecChange:
 def check_play(known: Mapping[str, BrainSpec], specs: Mapping[str, BrainSpec]) -> None:
     """Raises `GameChanged` if a new Play's behaviours are not the `known` ones."""
     changes = [SpecChange(known[name], spec) for name, spec in specs.items() if name in known]
-    if changes := [change for change in changes if not change.is_none]:
+    if changes := [change for change in changes if not change.keeps_steps]:
         causes = " ".join(f"Behaviour {each.new.name!r} has changed in this Play: {each}." for each in changes)
         raise GameChanged(f"{causes} Only training can follow such a change.", [each.new for each in changes])
+
+
+def _is_renamed(old: Sensor, new: Sensor) -> bool:
+    has_names = not (_UNNAMED.fullmatch(old.name) or _UNNAMED.fullmatch(new.name))
+    return has_names and bool(new.size) and _lasting_name(old) != _lasting_name(new)
 
 
 def _lasting_name(sensor: Sensor) -> str:
@@ -275,6 +290,8 @@ def _kept(old: Sensor, new: Sensor, match: Match) -> str:
     before, after = match.before, match.after
     words = ("channel", "channels") if new.kind == "camera" else ("entry", "entries")
     parts = [_resized(before.width, after.width, *words) or "kept"]
+    if _is_renamed(old, new):
+        parts.append("it is taken for the old sensor under a new name")
     if before.frames != after.frames:
         fate = "the older frames are new" if after.frames > before.frames else "the older frames are removed"
         parts.append(f"it stacked {before.frames} and stacks {after.frames}, so {fate}")

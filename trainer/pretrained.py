@@ -52,7 +52,8 @@ class Pretrained:
         network, kind = dict(old["network_settings"]), old["trainer_type"]
         if written.get("trainer_type", kind) not in ("auto", kind, kind.removeprefix("recurrent_")):
             network.pop("memory", None)
-        if restore.changed_specs(source, {spec.name: spec}):  # these two describe the old game's sensors
+        [change] = restore.changes_since(source, {spec.name: spec})
+        if not change.is_none:  # these two describe the old game's sensors
             network = without(network, {"board": None, "encoders": None})
         elif find(written, ("network_settings", "encoders")) is not None:
             del network["encoders"]

@@ -89,11 +89,16 @@ class Reshaping:
 
     def carry_on(self, agents: list[Agent], run: RunState) -> None:
         """These agents take over what was learned, and the brain in the run. A refusal changes nothing."""
+        pairs = list(zip(self._former, agents, strict=True))
         try:
-            pairs = zip(self._former, agents, strict=True)
             heirs = [Inheritance(old, new) for old, new in pairs if old.has_budget]
         except Mismatch:
-            raise UserError(self._refusal()) from None
+            if not self._change.is_none:
+                raise UserError(self._refusal()) from None
+            heirs = []  # only names have changed, so a user's own algorithm can take its whole state
+            for old, new in pairs:
+                new.load_state_dict(old.state_dict())
+            log.warning("The game has changed for %r, whose algorithm goes on as it is: %s.", self.name, self._change)
         for heir in heirs:
             heir.carry_on()
         brain = run.brain_set[self.name]
@@ -104,7 +109,7 @@ class Reshaping:
         stats.forget_scores(stats.steps)
         if heirs:
             _convert_snapshots(run.league, self.name, heirs[0])
-            notes = [*dict.fromkeys(self._notes), *heirs[0].notes(), "replay buffer: emptied, as its steps do not fit"]
+            notes = [*dict.fromkeys(self._notes), *heirs[0].notes(), "replay buffer: emptied"]
             restore.list_changes(f"The game has changed for {self.name!r}", heirs[0], notes)
 
     def _refusal(self) -> str:
@@ -117,7 +122,7 @@ class Reshaping:
 def since_checkpoint(stored: Checkpoint, specs: Mapping[str, BrainSpec], trusted: bool) -> dict[str, Reshaping]:
     """A `Reshaping` for each behaviour that is not as the checkpoint's brain learned it."""
     changed = {}
-    for spec in restore.changed_specs(stored, specs):
+    for spec in [change.new for change in restore.changes_since(stored, specs) if not change.keeps_steps]:
         former = restore.former_brain(stored, spec.name, trusted, with_replay=True)  # for the rewards that it holds
         recipes = stored.brains[spec.name]["agents"]
         changed[spec.name] = Reshaping(former, recipes, stored.run_config, spec)

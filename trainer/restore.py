@@ -85,10 +85,10 @@ def former_brain(stored: Checkpoint, name: str, trusted: bool, with_replay: bool
     return brains_to_play(part, "cpu", trusted, name, with_replay)[name]
 
 
-def changed_specs(stored: Checkpoint, specs: Mapping[str, BrainSpec]) -> list[BrainSpec]:
-    """The specs whose sensors or actions are not the ones that the checkpoint's brain learned."""
+def changes_since(stored: Checkpoint, specs: Mapping[str, BrainSpec]) -> list[SpecChange]:
+    """For each spec, how it differs from the one that the checkpoint's brain learned."""
     with stored.blamed():
-        return [spec for name, spec in specs.items() if not _change(stored, name, spec).is_none]
+        return [_change(stored, name, spec) for name, spec in specs.items()]
 
 
 def can_copy(stored: Checkpoint, brain: Brain, trusted: bool = False) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from brains.changes import SpecChange
 from brains.errors import UserError
 from brains.ram import check_memory
 from brains.specs import BrainSpec
@@ -118,7 +119,7 @@ class Recording:
                     raise UserError(f"it plays {choice:g} in branch {branch}, whose choices are 0 to {size - 1}.")
 
     def check_fits(self, spec: BrainSpec) -> None:
-        """Raises unless it has the sensors and actions of `spec`. Their names do not matter."""
+        """Raises unless it has the sensors and actions of `spec`. Their names matter only if they show a swap."""
         theirs, ours = _parts(self.spec), _parts(spec)
         for kind in ours:
             for index, (recorded, wanted) in enumerate(zip_longest(theirs[kind], ours[kind], fillvalue=("missing",))):
@@ -128,6 +129,12 @@ class Recording:
                         f"and {wanted[0]} in the behaviour. Record again with the game as it is now. "
                         "Note that env_wrappers are not applied to recordings."
                     )
+        if SpecChange(self.spec, spec).mix_up:
+            recorded_names, names = (", ".join(repr(s.name) for s in each.sensors) for each in (self.spec, spec))
+            raise UserError(
+                f"{self.path} does not fit {spec.name!r}: it has the sensors {recorded_names}, where the game has "
+                f"{names} in their places. Unity orders sensors by name. Restore the names, or record again."
+            )
 
 
 def _parts(spec: BrainSpec) -> dict[str, list[tuple]]:

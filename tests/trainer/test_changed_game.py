@@ -13,6 +13,7 @@ from agents.compile import eager_mode
 from brains import ActionSpec, Brain, BrainSet, BrainSpec, Sensor
 from brains.envs.base import DECIDES, TERMINATED, Env, Rows, Tick
 from brains.errors import EditorStopped, UserError
+from brains.recordings import episodes_for
 from tests.support.running import curve, files, run
 from trainer import Trainer, load_policy
 from trainer.display.messages import closing
@@ -251,12 +252,56 @@ def test_what_the_user_has_not_written_follows_the_source_and_a_resume_says_that
     assert "--initialize-from other is ignored" in caplog.text
 
 
-def test_sensors_that_a_rename_has_swapped_are_not_played_in_each_others_place():
-    def kart(*names):
-        game = Kart()
-        game.specs = {"Kart": BrainSpec("Kart", tuple(Sensor(name, (2,)) for name in names), ActionSpec((2,)))}
-        return game
+def kart(*names, **more):
+    game = Kart(**more)
+    game.specs = {"Kart": BrainSpec("Kart", tuple(Sensor(name, (2,)) for name in names), ActionSpec((2,)))}
+    return game
 
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_sensor_that_may_be_another_keeps_the_weights_and_not_the_steps(resumes, caplog, monkeypatch):
+    monkeypatch.setattr("trainer.training.saving.RunWriter.export_models", lambda self: None)
+    if resumes:
+        old = train(kart("Goal", "Speed"), 60, {"trainer_type": "dqn"})
+        with Trainer.load("results/day", kart("Fuel", "Speed"), progress=False) as trainer:
+            new, seen = trainer.brain_set["Kart"].agents[0], (np.ones((1, 2)),) * 2
+            assert new.q_values(seen) == pytest.approx(old.q_values(seen), abs=1e-5)
+            trainer.train(trainer.brain_set, steps=6)
+    else:
+        new = train(plays(kart("Goal", "Speed", stop_after=30), kart("Fuel", "Speed")), 66, {"trainer_type": "dqn"})
+    assert new.num_updates and len(new.replay) == 8 and kept_spec().sensors[0].name == "Goal"
+    assert len(train(kart("Fuel", "Speed"), 6, resume=True).replay) == 16
+    assert caplog.text.count("'Fuel' (was 'Goal'): kept, and it is taken for the old sensor") == 1
+
+
+class Tally(RandomAgent):
+    has_budget, steps = True, 0
+
+    def step(self, experience):
+        self.steps += len(experience.reward)
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def test_an_algorithm_without_our_networks_outlasts_a_rename(caplog):
+    with Trainer(plays(kart("Goal", stop_after=6), kart("Aim")), progress=False) as trainer:
+        trainer.train(brain_set := BrainSet([Brain("Kart", [Tally(trainer.specs["Kart"])])]), steps=24)
+    assert brain_set["Kart"].agents[0].steps == 24 and "'Aim' (was 'Goal')" in caplog.text
+
+
+def test_recordings_whose_sensors_a_rename_has_swapped_are_refused():
+    with Trainer(kart("Goal", "Speed"), progress=False) as trainer:
+        trainer.evaluate(trainer.brain_set, 2, record="drive.npz")
+    assert episodes_for(kart("Aim", "Speed").specs["Kart"], ["drive.npz"])
+    with pytest.raises(UserError, match="'Goal', 'Speed', where the game has 'Speed', 'Target'"):
+        episodes_for(kart("Speed", "Target").specs["Kart"], ["drive.npz"])
+
+
+def test_sensors_that_a_rename_has_swapped_are_not_played_in_each_others_place():
     train(kart("Goal", "Speed"), 6, {"trainer_type": "dqn"})
     for path in ("results/day", "results/day/Kart.onnx"):
         Trainer.load(path, kart("Aim", "Speed"), learning=False).close()
