@@ -48,7 +48,7 @@ FLAGS: dict[str, list[tuple[str, str, Any, str]]] = {
         ("--num-envs", "num_envs", int, "How many instances of the game to run. [1]"),
         ("--num-areas", "num_areas", int, "Training areas in each instance, for a Training Area Replicator."),
         ("--base-port", "base_port", int, "The first instance's port. [a free one; 5004 for the Editor]"),
-        ("--timeout-wait", "timeout_wait", float, "Seconds to wait for the game to connect or answer. [60]"),
+        ("--timeout-wait", "timeout_wait", float, "Seconds to wait for the game. [60; no limit for the Editor]"),
         (
             "--max-lifetime-restarts",
             "max_lifetime_restarts",

@@ -12,6 +12,7 @@ from brains.specs import BrainSpec
 
 # What a row says of its agent: it waits for an action, its episode has terminated, or that met a time limit.
 DECIDES, TERMINATED, TRUNCATED = 0, 1, 2
+TIMEOUT = 60.0  # seconds
 EDITOR_PORT = 5004
 
 
@@ -80,7 +81,7 @@ class EnvOptions:
     env_args: tuple[str, ...] = ()  # a player's extra arguments; KEY=VALUE keywords for other kinds
     num_areas: int | None = None
     base_port: int | None = None  # None finds a free port
-    timeout_wait: float = 60.0
+    timeout_wait: float | None = None  # None is `TIMEOUT`, except that the Editor's Play may take any time
     no_graphics: bool = False
     time_scale: float | None = None  # None is 20 in training and 1 otherwise
     width: int | None = None  # None, here and below, is mlagents-learn's value in training and watchable otherwise
@@ -94,6 +95,11 @@ class EnvOptions:
     no_graphics_monitor: bool = False  # as `no_graphics`, for every instance but the first
     legacy_unity_images: bool = False  # Unity's images are read as in releases 1.0 and 1.1
     side_channels: Sequence[Any] = field(default=(), compare=False)  # by instance, a script's `ScriptChannels`
+
+    @property
+    def timeout(self) -> float:
+        """The seconds in which a game is expected to connect or answer."""
+        return self.timeout_wait or TIMEOUT
 
 
 class Env(ABC):

@@ -57,7 +57,7 @@ class EnvFactory:
                 raise UserError(
                     f"The environment cannot be copied ({error}). Pass a function that makes it."
                 ) from error
-        timeout = math.inf if launch and source == "editor" else self.options.timeout_wait  # its user is editing
+        timeout = None if launch and source == "editor" else self.options.timeout_wait  # its user is editing
         env = open_env(source, replace(self.options, seed=seed, copy=number, timeout_wait=timeout))
         try:
             return wrap(env, self.wrappers)

@@ -61,17 +61,17 @@ def test_stop_saves_and_exports_and_the_next_play_carries_on_in_an_edited_game(t
     assert len(Checkpoint(tmp_path / "day").specs["Slider"].actions.ranges) == 3
 
 
-def test_a_later_play_and_a_pause_may_take_any_time_and_a_crash_is_a_stop(tmp_path, caplog):
+@pytest.mark.parametrize(("launch", "limit"), [(0, None), (1, 0.1)], ids=["first", "later"])
+def test_play_and_a_pause_may_take_any_time_and_a_crash_is_a_stop(launch, limit, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("brains.envs.base.TIMEOUT", 0.1)
     build, port = make_build(tmp_path, "continuous", sleep=0.05), free_port()
-    factory = EnvFactory("editor", EnvOptions(base_port=port, timeout_wait=0.1))
+    factory = EnvFactory("editor", EnvOptions(base_port=port, timeout_wait=limit))
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(factory.open, 0, launch=1)
-        eventually(lambda: "Press Play" in caplog.text)
-        time.sleep(0.3)
+        waiting = pool.submit(factory.open, 0, launch)
+        eventually(lambda: "Still waiting for Play" in caplog.text)
         editor = play(build, port)
         try:
             with closing(waiting.result()) as env:
-                env._link._timeout = 0.1  # as in a first Play
                 editor.suspend()
                 stepping = pool.submit(env.step, ACTIONS)
                 eventually(lambda: "is paused" in caplog.text)

@@ -41,7 +41,7 @@ class Remote:
         self.calls: deque[tuple[Any, int]] = deque()  # each with the lesson that it was sent in
         self._ray = import_ray()
         # Longer than its own wait for a player, which explains itself better.
-        self._patience = 2 * job.env_factory.options.timeout_wait + 5
+        self._patience = 2 * job.env_factory.options.timeout + 5
         self._started = False
         self._silence, self._looked = 0.0, time.monotonic()
         self._host = self._ray.remote(num_cpus=CPU_SHARE, scheduling_strategy="SPREAD")(Host).remote(home)

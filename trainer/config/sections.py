@@ -18,7 +18,12 @@ class EnvSettings(Model):
     num_areas: int | None = Field(
         None, ge=1, lt=2**31, description="Training areas in each instance, for a Training Area Replicator."
     )
-    timeout_wait: float = Field(60.0, gt=0, le=1e6, description="Seconds to wait for the game to connect or answer.")
+    timeout_wait: float | None = Field(
+        None,
+        gt=0,
+        le=1e6,
+        description="Seconds to wait for the game to connect or answer. By default 60, and no limit for the Editor.",
+    )
     seed: int = Field(0, ge=-1, lt=2**31, description="The seed of all random numbers. -1 counts as 0.")
     max_lifetime_restarts: int = Field(
         10, ge=-1, description="How often each environment instance is restarted after a crash. -1 sets no limit."

@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 
 # Waits are made of short naps: Windows delivers Ctrl-C only between them, and a laptop's sleep counts as one.
 _NAP = 0.1
+_PAUSED = (
+    "The Unity Editor is paused, or no agent requests decisions. An agent needs the Behavior Type 'Default' and a "
+    "Decision Requester. Waiting for it."
+)
+_NO_PLAY = "Still waiting for Play, in a scene with an agent. If the Editor is playing already, press Stop first."
 
 
 class Link:
@@ -30,7 +35,8 @@ class Link:
         is_headless = options.no_graphics or "-nographics" in map(str.lower, options.env_args)
         self.renders = program is None or not is_headless  # no flag reaches the Editor
         self.our_turn = False
-        self._timeout = options.timeout_wait
+        self._timeout = options.timeout
+        self._awaits_any_play = program is None and options.timeout_wait is None  # opening a project may take minutes
         self._closed = threading.Lock()  # taken once, by whoever closes first
         self._failure: Exception | None = None
         self._player: Player | None = None
@@ -56,10 +62,10 @@ class Link:
             raise self._failure
         may_pause = self._player is None and bool(self.method)
         for naps in itertools.count():
-            if (naps - 1) * _NAP < self._timeout <= naps * _NAP and may_pause:
-                log.warning("%s is paused, or no agent requests decisions. Waiting for it.", self.name)
-            elif self._timeout <= naps * _NAP and not may_pause:
-                break
+            if (naps - 1) * _NAP < self._timeout <= naps * _NAP:
+                if not (may_pause or self._awaits_any_play):
+                    break
+                log.warning("%s", _PAUSED if may_pause else _NO_PLAY)
             try:
                 call = self._server.calls.get(timeout=_NAP)
             except Empty:
