@@ -5,14 +5,13 @@ from typing import Any
 
 from agents.settings import DEFAULT_MAX_STEPS
 from brains.specs import BrainSpec
-from trainer.config.behavior import MODELS
+from trainer.config.load import load_config
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import dump
 
 
 def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> str:
     """Commented YAML with a section for each behaviour. Until it is edited, it changes no default."""
-    agent: Any = MODELS["dqn"]()
     lines = [
         "# Train with: trainer train THIS_FILE" + ("" if env else " --env ENV"),
         "# Remove a # to change a setting. Add --print-config to see them all.",
@@ -20,6 +19,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
         "behaviors:",
     ]
     for name, spec in {behavior_name(name): spec for name, spec in specs.items()}.items():
+        agent: Any = load_config().behavior(name, spec=spec).agent  # of the algorithm that `auto` chooses
         described = "".join(character if character.isprintable() else " " for character in str(spec))
         lines += [
             f"  {_quoted(name)}:",
@@ -35,7 +35,7 @@ def starter_config(specs: Mapping[str, BrainSpec], env: str | None = None) -> st
             f"      # num_layers: {agent.network_settings.num_layers}",
             "    reward_signals:",
             "      # extrinsic: {gamma: 0.99}  # higher looks further ahead",
-            "      # rnd: {strength: 0.1}  # curiosity, for rare rewards",
+            "      # rnd: {}  # curiosity, for rare rewards",
         ]
     return "\n".join(lines) + "\n"
 
