@@ -4,7 +4,7 @@ A formula of our own belongs here only if `python -m benchmarks kernels` shows t
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ SMALL = 2**14  # entries of a result, past which torch's vector loops and thread
 CACHED = 2**17  # floats that stay in a core's own cache
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
-_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "reciprocal": np.reciprocal}
+_UFUNCS |= {"exp": np.exp, "log": np.log, "tanh": np.tanh, "reciprocal": np.reciprocal, "sqrt": np.sqrt}
 _POWERS = {0.5: np.sqrt, 1: np.positive, 2: np.square}  # np.power is far slower than torch
 
 
@@ -46,7 +46,7 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     if operator._schema.is_mutable:
         return [call]
     if isinstance(result, Tensor) and (writing := _overload_with_out(operator)):
-        return [partial(writing._op, *arguments, **keywords, out=result)]
+        return [partial(writing._op, *arguments, **keywords, **{writing._schema.arguments[-1].name: result})]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     if name == "mkldnn_rnn_layer":  # the mode decides whether it leaves a workspace for its backward pass
@@ -56,10 +56,10 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
 
 @cache
 def _overload_with_out(operator: Any) -> Any:
-    """The operator's twin that writes into `out`, if it has one. That saves making a large result and copying it."""
+    """The operator's twin that writes into a given tensor, if it has one. That saves making a result and copying it."""
 
     def signature(overload: Any) -> list[tuple[str, str]]:
-        return [(each.name, str(each.type)) for each in overload._schema.arguments]
+        return [("out" if each.is_out else each.name, str(each.type)) for each in overload._schema.arguments]
 
     wanted, packet = [*signature(operator), ("out", "Tensor")], operator.overloadpacket
     overloads = [getattr(packet, name) for name in packet.overloads()]
@@ -73,8 +73,8 @@ def _copy_results(call: Callable[[], Any], results: Any) -> None:
 
 
 def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndarray, epsilon: float) -> Steps:
-    average, offset = np.full((x.shape[1], 1), 1 / x.shape[1], x.dtype), np.full_like(scale, epsilon)
-    squares, power = np.empty_like(out), np.full_like(scale, -0.5)
+    average, offset = np.full((x.shape[1], 1), 1 / x.shape[1], x.dtype), np.full_like(scale, epsilon * x.shape[1])
+    width = np.full_like(scale, x.shape[1])
 
     def by_rows(small: np.ufunc, large: Callable, rows: np.ndarray, column: np.ndarray) -> Callable[[], Any]:
         if x.size <= SMALL:
@@ -83,8 +83,8 @@ def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndar
 
     return [
         *(partial(x.dot, average, mean), by_rows(np.subtract, torch.sub, x, mean)),
-        *(partial(np.square, out, squares), partial(squares.dot, average, scale)),
-        *(partial(np.add, scale, offset, scale), partial(np.power, scale, power, scale)),
+        *(partial(np.matmul, out[:, None], out[:, :, None], scale[:, None]), partial(np.add, scale, offset, scale)),
+        *(partial(np.divide, width, scale, scale), partial(np.sqrt, scale, scale)),
         by_rows(np.multiply, torch.mul, out, scale),
     ]
 
@@ -109,9 +109,15 @@ def _on_bytes(out: Tensor, x: Tensor, divisor: Any = None) -> Steps | None:
     return None
 
 
+@lru_cache(256, typed=True)
+def _filled(shape: tuple[int, ...], number: float, dtype: np.dtype) -> np.ndarray:
+    """All steps share it, so that it takes the cache's room only once."""
+    return np.full(shape, number, dtype)
+
+
 def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
     def full(number: Any) -> Any:  # numpy is several times quicker against an array than against a number
-        return number if isinstance(number, np.ndarray) else np.full_like(out, number, given[0].dtype)
+        return number if isinstance(number, np.ndarray) else _filled(out.shape, number, given[0].dtype)
 
     floats = out.dtype.kind == "f" and isinstance(given[0], np.ndarray) and given[0].dtype == out.dtype
     call: list[Any] = [name, *given]
@@ -137,6 +143,12 @@ def _in_numpy(name: str, given: list, out: np.ndarray) -> Steps | None:
             return [partial(x.dot, weight, out), partial(np.add, out, bias[None] if bias.ndim == 1 else bias, out)]
         case "relu" | "relu_", x:
             return [partial(np.maximum, x, full(0), out=out)]
+        case "gather", x, 1, index if x.ndim == 2 and x.flags.c_contiguous and len(index) == len(x):
+            places, starts = np.empty_like(index), np.arange(len(x))[:, None] * x.shape[1]
+            return [partial(np.add, index, starts, places), partial(x.take, places, None, out)]
+        case "slice_backward", gradient, _, axis, *span:
+            part = out.swapaxes(0, axis)[slice(*span)].swapaxes(0, axis)
+            return [partial(out.fill, 0), partial(part.__setitem__, ..., gradient)]
         case "clamp", x, low, high if floats and low is not None and high is not None:
             return [partial(np.maximum, x, full(low), out=out), partial(np.minimum, out, full(high), out=out)]
         case "argmax", x, int() as axis, *_ if x.ndim:

@@ -1,7 +1,7 @@
 """What a CUDA graph is to a GPU, for the CPU: a function's operators, with the memory that each reads and writes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from agents.compile.kernels import kernel
 from agents.compile.nests import leaves, map_tensors
+from agents.compile.planning import Call, bytes_made, planned
 
 MAX_BYTES = 2**27  # held by all traces of one function. Larger work is bound by its maths anyway.
 _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
@@ -18,13 +19,6 @@ _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
 
 class Untraceable(Exception):
     """A function cannot be repeated from a recording. The message is the reason, worded to follow "as"."""
-
-
-class Call(NamedTuple):
-    operator: Any
-    arguments: list
-    keywords: dict[str, Any]
-    result: Any
 
 
 class Trace(TorchDispatchMode):
@@ -56,10 +50,11 @@ class Trace(TorchDispatchMode):
             self.nbytes += 0 if operator._schema.is_mutable else _bytes_of(result)
         return result
 
-    def close(self) -> None:
-        """Turn the calls into the steps that repeat them."""
-        self.steps = [step for call in self.calls for step in kernel(*call)]
-        self.calls = []
+    def close(self, results: list[Tensor]) -> None:
+        """Turn the calls into the steps that write these `results` again."""
+        calls, self.calls = planned(self.calls, results), []
+        self.steps = [step for c in calls for step in kernel(c.operator, c.arguments, c.keywords, c.result)]
+        self.nbytes = bytes_made(calls)
 
     @np.errstate(all="ignore")  # torch divides by zero without a word
     def play(self, counted: bool = True) -> None:
@@ -77,7 +72,7 @@ def trace_on_cpu(function: Callable[..., Any], tensors: tuple) -> tuple[Trace, l
         results = leaves(function(*tensors))
     if exits.found or trace.obstacle:
         raise Untraceable(trace.obstacle or "it takes values out of torch")
-    trace.close()
+    trace.close(results)
     inputs, outputs = ([each.detach().numpy() for each in side] for side in (leaves(tensors), results))
     return trace, inputs, outputs
 

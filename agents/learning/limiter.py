@@ -13,6 +13,7 @@ class Limiter:
         self.steps = 0
         self.pending = 0.0  # batches
         self._settings = settings
+        self._samples_per_insert = getattr(settings, "samples_per_insert", None)  # pydantic is slow to say it has none
         self._budget = max_steps or DEFAULT_MAX_STEPS
         self._reported: float | None = None  # the spent share of the budget, once a trainer has told it
         self._furthest = 0.0
@@ -45,8 +46,8 @@ class Limiter:
         """`steps` were made, and gave the replay buffer `inserted` items."""
         settings = self._settings
         self.steps += steps
-        if may_learn and (ratio := getattr(settings, "samples_per_insert", None)):
-            self.pending += inserted * ratio / settings.batch_size
+        if may_learn and self._samples_per_insert:
+            self.pending += inserted * self._samples_per_insert / settings.batch_size
         elif may_learn:
             self.pending += steps / settings.steps_per_update
 

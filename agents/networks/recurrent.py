@@ -52,18 +52,22 @@ class RecurrentNetwork(Network):
         return embedded, torch.cat([embedded, a_tm1, r_t][: 2 + self.previous_reward], dim=1)
 
     def forward(self, sensors: Sequence[Tensor], a_tm1: Tensor, r_t: Tensor, state: Tensor) -> tuple[Any, Tensor]:
-        """One step, for acting and for the exported model: its `read_out` and the next state.
+        """One step, for acting and for the exported model: its `read_out` and the next state."""
+        embedded, inputs = self.inputs(sensors, a_tm1, r_t)
+        hidden, cell = self._step(inputs, state)
+        return self.read_out(hidden, embedded), torch.cat([hidden, cell], dim=1)
+
+    def _step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The LSTM's next output and cell.
 
         It is written gate by gate, as Unity's engines do not all have an LSTM that takes a state from outside.
         """
-        (embedded, inputs), width = self.inputs(sensors, a_tm1, r_t), self.width
         from_input, from_hidden, input_bias, hidden_bias = self.lstm.all_weights[0]
-        linear = nn.functional.linear
+        linear, width = nn.functional.linear, self.width
         gates = linear(inputs, from_input, input_bias) + linear(state[:, :width], from_hidden, hidden_bias)
         write, keep, new, read = (gates[:, gate * width : (gate + 1) * width] for gate in range(4))
         cell = keep.sigmoid() * state[:, width : 2 * width] + write.sigmoid() * new.tanh()
-        hidden = read.sigmoid() * cell.tanh()
-        return self.read_out(hidden, embedded), torch.cat([hidden, cell], dim=1)
+        return read.sigmoid() * cell.tanh(), cell
 
     def unroll(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """inputs [T, B, I] -> outputs [T, B, M / 2] and the state after them."""
@@ -74,7 +78,7 @@ class RecurrentNetwork(Network):
         """The state [N, M] after one step on these observations, from no memory and no previous action."""
         zeros, count = self.embed.bias.new_zeros, len(sensors[0])
         inputs = self.inputs(sensors, zeros(count, self.action_width), zeros(count, 1))[1]
-        return self.unroll(inputs[None], zeros(count, 2 * self.width))[1]
+        return torch.cat(self._step(inputs, zeros(count, 2 * self.width)), dim=1)
 
 
 class RecurrentQNetwork(RecurrentNetwork):

@@ -36,6 +36,9 @@ FUNCTIONS = {
     "a type that numpy lacks": lambda x: functional.layer_norm(x.bfloat16() * 2, (5,)).float(),
     "repeats": lambda x: (x * 2).exp() + (x * 2).exp()[:1] + (x * 2).mul_(3) + (x * 3).exp() + (x.t() * 2).exp().t(),
     "constants": lambda x: x * (torch.arange(5) * 2.0) + (torch.arange(5) * 2.0).add_(x[0]) + WEIGHT[0] * 2,
+    "a repeat after a change": lambda x: (y := x * 1).sum(0) * 2 + y.add_(1).sum(0) * 3 + x,
+    "a result that is read later": lambda x: ((y := x.detach() + 1).exp() + y) * (y + y.flip(0)) * x,
+    "a row that meets its matrix": lambda x: x * ((y := x.detach() + 1) - y[:1]) * (x.detach() * 2)[1:2].exp(),
     "an infinite slope behind a closed gate": lambda x: x.relu().sqrt(),
     "softplus": lambda x: (
         functional.softplus(x * 100) / 100 + functional.softplus(x, 2) + functional.softplus(x, 1, 0.5)
@@ -89,6 +92,18 @@ def test_a_numpy_array_is_read_as_it_stands_and_left_alone():
         weights[:] = value
         assert traced(np.float32([1, 2]))[0].tolist() == [value, 2 * value] and weights.tolist() == [value] * 2
     assert traced.recordings
+
+
+def test_a_trace_leaves_out_repeats_constants_and_unused_results_and_reuses_memory():
+    def function(x):
+        x.cos()
+        return (x.sin().sin().sin() + x.sin()) * torch.arange(1000.0).sqrt()
+
+    traced, x = compile(function, CPU), np.linspace(0, 1, 1000, dtype=np.float32)
+    traced(x * 0)
+    assert traced(x)[0] == pytest.approx(function(torch.tensor(x)).numpy())
+    [(trace, _, _)] = traced.recordings.values()
+    assert (len(trace.steps), trace.nbytes) == (5, 3 * x.nbytes)
 
 
 def test_a_second_derivative_is_right():
