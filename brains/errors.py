@@ -1,6 +1,9 @@
 """The errors whose message is meant for the user, and helpers that word them."""
 
 import difflib
+import os
+import shlex
+import subprocess
 from collections.abc import Iterable
 
 
@@ -14,6 +17,11 @@ class EnvError(RuntimeError):
 
 class EditorStopped(EnvError):
     """The Unity Editor has left Play mode. That is no crash: its user will press Play again."""
+
+
+def pasteable(words: Iterable[str]) -> str:
+    """The words as this system's shell reads them. Windows' cmd knows no single quotes."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

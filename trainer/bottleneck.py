@@ -1,10 +1,10 @@
 """Whether the game or the learning sets a run's speed, and what would help."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from brains.envs.opening import is_build
+from brains.errors import pasteable
 
 GAME_SHARE = "Speed/Waiting For Game"
 LEARNING_SHARE = "Speed/Learning"
@@ -108,4 +108,4 @@ def _fewer_updates(config: Mapping[str, Any]) -> str:
         if hyper.get(key):
             place = f"{name}." * (len(behaviors) > 1)
             flags += ["--set", f"{place}hyperparameters.{key}={factor * hyper[key]:g}"]
-    return shlex.join(flags)
+    return pasteable(flags)

@@ -4,6 +4,7 @@ import logging
 import shlex
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,3 +146,10 @@ def test_the_advised_flags_halve_each_behaviours_updates():
     config = load_config(base={"behaviors": behaviors}, sets=flags[1::2])
     assert config.behavior("Red Team").agent.hyperparameters.steps_per_update == 1
     assert config.behavior("Blue").agent.hyperparameters.samples_per_insert == 4
+
+
+@pytest.mark.parametrize(("system", "quote"), [("nt", '"'), ("posix", "'")])
+def test_advice_quotes_a_name_with_a_space_as_the_systems_shell_does(system, quote, monkeypatch):
+    monkeypatch.setattr("brains.errors.os", SimpleNamespace(name=system))
+    config = {"behaviors": {name: {"hyperparameters": {"steps_per_update": 4}} for name in ("Fish", "My Frog")}}
+    assert advice(Shares(0, 0.9), config).endswith(f"--set {quote}My Frog.hyperparameters.steps_per_update=8{quote}")

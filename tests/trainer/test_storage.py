@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tracemalloc
 import unicodedata
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,8 +29,9 @@ from tests.support.player import make_build
 from tests.support.running import QUICK, SMALL, board, curve, files, latest, plain, refused, run
 from tests.support.scripted import Echo, Scripted, echoes, lockstep
 from trainer import Trainer, default_step_agents_fn
+from trainer.storage.earlier import EarlierCheckpoints
 from trainer.storage.file_format import read_checkpoint, replacing, write_checkpoint
-from trainer.storage.run_folder import file_name, new_run_id
+from trainer.storage.run_folder import RunFolder, file_name, new_run_id
 
 IDLE = {"buffer_init_steps": 10**6, "hidden_units": 8}
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, limits, or the removal of an open file")
@@ -223,17 +225,64 @@ def test_loading_holds_replay_once_and_notices_damage_in_it():
         read_checkpoint(Path("bad.ckpt"))
 
 
+def refusing(method, name, times):
+    """A method of Path that fails so many times on files with this name, as on Windows while they are open."""
+    refusals = iter(range(times))
+
+    def call(path, *arguments, **keywords):
+        if path.name.startswith(name) and path.exists() and next(refusals, None) is not None:
+            raise PermissionError(13, "Access is denied")
+        return method(path, *arguments, **keywords)
+
+    return call
+
+
+@pytest.fixture
+def earlier():
+    """Those of a run whose latest checkpoint holds "old"."""
+    with closing(RunFolder(Path(), "run", resume=False, force=False)) as folder:
+        folder.checkpoints.mkdir()
+        folder.latest.write_text("old")
+        yield EarlierCheckpoints(folder)
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_on_windows_checkpoints_are_set_aside_while_a_scanner_reads_them(earlier, held, monkeypatch):
+    monkeypatch.setattr("trainer.storage.file_format.WINDOWS", True)
+    if held:
+        earlier.hold(5)
+    for method in ("rename", "replace"):
+        monkeypatch.setattr(Path, method, refusing(getattr(Path, method), ".held", 1))
+    assert (earlier.keep(5) / "latest.ckpt").read_text() == "old"
+
+
+def test_a_new_run_leaves_the_zip_that_a_user_made_of_earlier_checkpoints(earlier):
+    kept = earlier.keep(5)
+    kept.with_suffix(".zip").touch()
+    earlier.clear()
+    assert kept.with_suffix(".zip").exists() and not kept.exists()
+
+
+@pytest.mark.parametrize("flag", ["--record locked/steps.npz", "--video locked/film.gif"])
+def test_on_windows_a_folder_that_may_not_be_written_is_refused_at_once(flag, monkeypatch):
+    def refuse(path, *_):
+        tries.append(path)
+        assert len(tries) < 10
+        raise PermissionError(13, "Access is denied")
+
+    def guarded(call):
+        return lambda path, *more, **keywords: (refuse if "locked" in str(path) else call)(path, *more, **keywords)
+
+    run("train --steps 20 --agent random")
+    Path("locked").mkdir()
+    tries = []
+    monkeypatch.setattr(os, "open", guarded(os.open))
+    monkeypatch.setattr(Path, "touch", guarded(Path.touch))
+    monkeypatch.setattr("tempfile._os", SimpleNamespace(**vars(os) | {"name": "nt", "mkdir": guarded(os.mkdir)}))
+    assert "Choose another folder" in refused(f"evaluate --checkpoint results/pond {flag}")
+
+
 def test_on_windows_a_save_outlasts_a_reader(monkeypatch):
-    def refusing(method, name, times):
-        refusals = iter(range(times))
-
-        def call(path, *arguments, **keywords):
-            if path.name.startswith(name) and path.exists() and next(refusals, None) is not None:
-                raise PermissionError(13, "Access is denied")
-            return method(path, *arguments, **keywords)
-
-        return call
-
     run("train --steps 20 --set keep_checkpoints=1")
     monkeypatch.setattr("trainer.storage.file_format.WINDOWS", True)
     monkeypatch.setattr(Path, "replace", refusing(Path.replace, "latest", 3))

@@ -1,14 +1,12 @@
 """What the command line says at the start and end of its work."""
 
 import math
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from agents.base import Prepares
+from brains.errors import pasteable
 from brains.loop.runner import Runner
 from brains.specs import BrainSpec
 from trainer.config.agents import describe_agent
@@ -24,8 +22,7 @@ from trainer.training.state import RunState
 
 def command(*words: object) -> str:
     """A `trainer` command that can be pasted into this system's shell."""
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["trainer", *map(str, words)])
+    return pasteable(["trainer", *map(str, words)])
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -1,7 +1,6 @@
 """Records what an environment draws as a GIF."""
 
 import logging
-import tempfile
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from PIL import Image
 
 from brains.errors import UserError
 from brains.loop.runner import Runner
-from trainer.storage.file_format import replacing
+from trainer.storage.file_format import check_writable, replacing
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +39,7 @@ class Film:
 
     def __enter__(self) -> "Film":
         try:  # find out now, and not after the episodes
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path.parent).close()
+            check_writable(self.path)
         except OSError as error:
             raise UserError(f"Cannot write {self.path}: {error.strerror}. Choose another folder.") from error
         return self

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from trainer.storage.file_format import cannot_write, replacing
+from trainer.storage.file_format import cannot_write, rename, replacing
 from trainer.storage.run_folder import RunFolder
 
 _NUMBER = "[0-9]" * 9 + "*"
@@ -32,7 +32,7 @@ class EarlierCheckpoints:
             partial.mkdir(parents=True)
             for file in filter(Path.is_file, (self._folder.latest, self._folder.best)):
                 _duplicate(file, partial / file.name)
-            partial.rename(held)
+            rename(partial, held)
         except OSError as error:
             raise cannot_write(held, error) from error
 
@@ -47,9 +47,10 @@ class EarlierCheckpoints:
             return last
         self.hold(steps)
         try:
-            return self._held(steps).rename(free)
+            rename(self._held(steps), free)
         except OSError as error:
             raise cannot_write(free, error) from error
+        return free
 
     def release(self, needed: Collection[int]) -> None:
         """Remove all that are held, but for those of these steps."""
@@ -59,7 +60,7 @@ class EarlierCheckpoints:
     def clear(self) -> None:
         """A new run takes the folder. What a user has put beside the checkpoints stays."""
         self.release(())
-        for folder in self._folder.checkpoints.glob(f"before-{_NUMBER}/"):
+        for folder in filter(Path.is_dir, self._folder.checkpoints.glob(f"before-{_NUMBER}")):
             for file in (self._folder.latest, self._folder.best):
                 (folder / file.name).unlink(missing_ok=True)
             if not any(folder.iterdir()):

@@ -38,7 +38,7 @@ class DamagedError(UserError):
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
-    partial = path.with_name(path.name + ".partial")
+    partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -46,15 +46,29 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            _rename(partial, path)
+            rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from error
 
 
-def _rename(partial: Path, path: Path) -> None:
-    """Windows refuses while the old file is open, as it is to an evaluation or a virus scanner."""
+def check_writable(path: Path) -> None:
+    """Makes the folder of `path`, or raises the OSError that writing there would.
+
+    On Windows, tempfile would try two billion names in a folder that the user may not write to.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _partial(path).touch()
+    _partial(path).unlink()
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(path.name + ".partial")
+
+
+def rename(partial: Path, path: Path) -> None:
+    """Windows refuses while the old file, or one in a renamed folder, is open to a reader or a virus scanner."""
     deadline = time.monotonic() + READER_SECONDS
     while WINDOWS and time.monotonic() < deadline:
         with suppress(PermissionError):

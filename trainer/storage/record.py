@@ -16,7 +16,7 @@ from brains.errors import UserError
 from brains.loop.acting import Step
 from brains.specs import BrainSpec
 from brains.steps import Experience, Extras, States
-from trainer.storage.file_format import replacing
+from trainer.storage.file_format import check_writable, replacing
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ class Record:
             raise UserError(f"{self.path} is no record of this trainer, which never replaces such a file. Move it.")
         self._brains: dict[str, BrainRecord] = {}
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            check_writable(self.path)
             self._folder = tempfile.TemporaryDirectory(".partial", f"{self.path.name}.", self.path.parent)
         except OSError as error:
             raise UserError(f"Cannot write {self.path}: {error.strerror}. Choose another folder.") from error
