@@ -207,8 +207,10 @@ def check_play(known: Mapping[str, BrainSpec], specs: Mapping[str, BrainSpec]) -
 
 
 def _is_renamed(old: Sensor, new: Sensor) -> bool:
+    """The agents of a behaviour may name a sensor differently, and any of them may be the first to report."""
     has_names = not (_UNNAMED.fullmatch(old.name) or _UNNAMED.fullmatch(new.name))
-    return has_names and bool(new.size) and _lasting_name(old) != _lasting_name(new)
+    may_differ = has_names and bool(new.size) and old.name not in new.aliases
+    return may_differ and _lasting_name(old) != _lasting_name(new)
 
 
 def _lasting_name(sensor: Sensor) -> str:

@@ -48,6 +48,7 @@ class Sensor:
     gain: float = 1.0  # what a network sees where the game has 1. Up to 1.1, it was a third in a grid with one tag
     blind: bool = field(default=False, compare=False)  # a camera in a game that was started without rendering
     goal: bool = field(default=False, compare=False)  # a vector that says what the agent is to do now
+    aliases: tuple[str, ...] = field(default=(), compare=False)  # its names in the behaviour's other agents
 
     @cached_property
     def size(self) -> int:
@@ -141,7 +142,7 @@ class BrainSpec:
     def to_dict(self) -> dict[str, Any]:
         data = asdict(self)
         for sensor in data["sensors"]:
-            del sensor["blind"]  # it holds for one launch
+            del sensor["blind"], sensor["aliases"]  # they hold for one launch
         return data
 
     @classmethod

@@ -5,12 +5,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from brains.changes import SpecChange
 from brains.envs import EnvOptions, FrameStack, Grey, Resize, open_env
-from brains.envs.unity.behaviour import Behaviour, read_spec
+from brains.envs.unity.behaviour import Behaviour, read_spec, with_aliases
 from brains.envs.unity.library import messages
 from brains.envs.wrappers.builtin import wrap
 from brains.errors import UserError
-from brains.specs import Sensor
+from brains.specs import BrainSpec, Sensor
 from tests.support.player import make_build, pngs
 
 Agent = messages("agent_info").AgentInfoProto
@@ -55,6 +56,16 @@ def test_a_grid_with_one_tag_gives_1(name):
 def test_a_grey_camera_gives_the_average_even_of_pure_red():
     assert seen(agent("CameraSensor", 1, png(255, 0, 0))) == [[1 / 3]]
     assert seen(agent("Eye", 1, png(0, 102, 51)), agent("Eye", 1, png(255, 0, 0))) == [[0.2], [1 / 3]]
+
+
+def test_it_is_no_rename_if_another_agent_of_the_behaviour_reports_first():
+    def spec(*names):
+        agents = [agent(name, 3, png(0, 0, 0)) for name in names]
+        return with_aliases(read_spec("B", Parameters(), agents[0]), agents)
+
+    stored = BrainSpec.from_dict(spec("CameraSensor", "RenderTextureSensor").to_dict())
+    assert SpecChange(stored, spec("RenderTextureSensor", "CameraSensor")).keeps_steps
+    assert not SpecChange(stored, spec("RenderTextureSensor", "Map")).keeps_steps
 
 
 def test_uncompressed_values_are_kept_as_they_are(caplog):

@@ -47,6 +47,15 @@ def read_spec(name: str, parameters: Any, agent: Any, legacy_images: bool = Fals
     return BrainSpec(name, tuple(sensors), ActionSpec(tuple(branches), ((-1.0, 1.0),) * continuous, bool(branches)))
 
 
+def with_aliases(spec: BrainSpec, agents: Sequence[Any]) -> BrainSpec:
+    """The spec with the names that these agents give to each of its sensors."""
+    sensors = []
+    for index, sensor in enumerate(spec.sensors):
+        names = {agent.observations[index].name for agent in agents if index < len(agent.observations)}
+        sensors.append(replace(sensor, aliases=tuple(sorted(names - {sensor.name}))))
+    return replace(spec, sensors=tuple(sensors))
+
+
 def _image_sensor(image: Sensor, observation: Any, legacy: bool) -> Sensor:
     if legacy:
         is_dimmed = observation.compression_type and images.has_one_tag(observation.name, image.shape[0])

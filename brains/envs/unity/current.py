@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from brains.envs.base import EnvOptions, Sampler, Tick
-from brains.envs.unity.behaviour import Behaviour, read_spec
+from brains.envs.unity.behaviour import Behaviour, read_spec, with_aliases
 from brains.envs.unity.channels import SideChannels
 from brains.envs.unity.library import PACKAGE_VERSION, Message
 from brains.envs.unity.link import Link
@@ -37,6 +37,11 @@ class _Team:
 
     name: str
     number: int
+
+    @classmethod
+    def of(cls, key: str) -> "_Team":
+        match = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)
+        return cls(match[1], int(match[2])) if match else cls(key, 0)
 
 
 class UnityEnv(LinkedEnv):
@@ -101,7 +106,7 @@ class UnityEnv(LinkedEnv):
         self._waiting = {}
         for key in sorted(infos):  # a map's own order differs from run to run
             if agents := infos[key].value[:]:
-                team = self._teams.get(key) or self._meet(key, agents)
+                team = self._teams.get(key) or self._meet(key, infos)
                 found.setdefault(team.name, []).extend([(agent, team.number) for agent in agents])
                 if deciding := sum([not agent.done for agent in agents]):
                     self._waiting.setdefault(team.name, []).append((key, deciding))
@@ -111,13 +116,14 @@ class UnityEnv(LinkedEnv):
             rows[name] = self._behaviours[name].rows([agent for agent, _ in pairs], [team for _, team in pairs])
         return Tick(rows, stats=self._channels.read_stats(output.rl_output.side_channel) or None)
 
-    def _meet(self, key: str, agents: list[Any]) -> _Team:
-        match = re.fullmatch(r"(.*)\?team=(-?\d+)", key, re.DOTALL)
-        team = _Team(match[1], int(match[2])) if match else _Team(key, 0)
+    def _meet(self, key: str, infos: Any) -> _Team:
+        team, agents = _Team.of(key), infos[key].value[:]
         legacy_images, version = self._options.legacy_unity_images, self._package_version
         spec = read_spec(team.name, self._announced[key], agents[0], legacy_images)
         spec = replace(spec, grouped=any(agent.group_id for agent in agents), ml_agents=version or None)
         if team.name not in self.specs:
+            teams = [infos[other].value for other in infos if _Team.of(other).name == team.name]
+            spec = with_aliases(spec, [agent for members in teams for agent in members])
             behaviour = self._behaviours[team.name] = Behaviour(spec, version, legacy_images)
             self._add_spec(spec if self._link.renders else behaviour.without_rendering(agents))
         elif not spec.fits(self.specs[team.name]):

@@ -129,9 +129,7 @@ class FrameStack(Wrapper):
     def _stacked(self, sensor: Sensor) -> Sensor:
         if sensor.kind == "camera":
             return replace(sensor, shape=(self.frames * sensor.shape[0], *sensor.shape[1:]), stack=self.frames)
-        return (
-            sensor if sensor.kind == "buffer" else Sensor(sensor.name, (self.frames, *sensor.shape), goal=sensor.goal)
-        )
+        return sensor if sensor.kind == "buffer" else replace(sensor, shape=(self.frames, *sensor.shape), kind="vector")
 
     def _change_in_play(self) -> str | None:
         return f"stacks the last {self.frames} observations"
