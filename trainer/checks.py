@@ -31,7 +31,8 @@ def check_brains(brain_set: BrainSet, runner: Runner) -> None:
 
 def check_environment(stored: Checkpoint, runner: Runner) -> None:
     """The environment must have the checkpoint's behaviours, with images of the type and scale of training."""
-    runner.expect(dict.fromkeys(stored.names(), str(stored.path)))
+    advice = "If you changed the Behavior Name, start a new run, with --initialize-from and the old .onnx file."
+    runner.expect(dict.fromkeys(stored.names(), str(stored.path)), advice * runner.env.late_specs)
     if runner.env_factory.options.legacy_unity_images:
         return
     cure = "Give the sensor the name and the compression that it had in training."

@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -185,6 +185,7 @@ class Session:
                 checks.check_order(stored, self._runner)
         specs = self._runner.loop.specs if self._runner and learning else {}
         changed = reshaping.since_checkpoint(stored, specs, self.config.checkpoint_settings.trust)
+        is_made_here = brain_set is None
         if brain_set is None:
             reshaped = self._reshaped(changed)
             brains = [
@@ -200,6 +201,8 @@ class Session:
         restore.fill(stored, BrainSet(brain for name, brain in brain_set if name not in changed))
         for agent in () if learning else brain_set.agents():
             agent.set_mode("eval")
+        if is_made_here and not learning:
+            brain_set = _as_they_appear(brain_set, self.runner.loop.specs)
         run = self._start(brain_set, carries_on=is_own)
         restore_run(stored, run, generators=learning)
         if self.is_cloning and run.rounds:
@@ -252,7 +255,17 @@ class Session:
         brain = build.new_brain(spec, self.config, mirrors, self._pretrained.defaults(spec, behaviours))
         self._pretrained.start(brain, behaviours)
         self._made.add(brain)
+        if self.run and self.run.steps:
+            self._note_late(spec, self.run.brain_set)
         return brain
+
+    def _note_late(self, spec: BrainSpec, others: BrainSet) -> None:
+        note = f"Behaviour {spec.name!r} has appeared, and gets a new brain."
+        alike = [name for name, brain in others if spec.fits(brain.agents[0].spec)]
+        if alike and self.folder:
+            model = self.folder.model(alike[0])
+            note += f" If it is {alike[0]!r} renamed, press Ctrl-C and start a new run with --initialize-from {model}."
+        log.info("%s", note)
 
     def _initialize(self, brain_set: BrainSet) -> None:
         for brain in brain_set.brains():
@@ -309,6 +322,14 @@ class Session:
 
     def close(self) -> None:
         self._resources.close()
+
+
+def _as_they_appear(brain_set: BrainSet, present: Collection[str]) -> BrainSet:
+    """An evaluation waits for each of its brains. So those whose behaviour may be gone join only once it appears."""
+    absent = {name: brain for name, brain in brain_set if name not in present}
+    if not absent:
+        return brain_set
+    return BrainSet((brain for name, brain in brain_set if name in present), lambda spec: absent.get(spec.name))
 
 
 def _for_wrappers(config: RunConfig, wrappers: Sequence[Wrapper] | None) -> RunConfig:

@@ -100,6 +100,7 @@ class Runner:
         self.pool = EnvPool(env_factory.open, env_factory.count, restarts, env_factory.restart_rate)
         self.loop = Loop(self.pool, env_factory.options.seed)
         self._quiet = 0  # the longest that random play has gone on without a new behaviour
+        self._missed: set[str] = set()  # the expected behaviours that were reported as absent
 
     @property
     def env(self) -> Env:
@@ -120,16 +121,18 @@ class Runner:
             self._scout(QUIET_TICKS, steps=steps)
         self._quiet = max(self._quiet, QUIET_TICKS)
 
-    def expect(self, names: Mapping[str, str]) -> None:
-        """Check behaviours that the user named, each with the place that does."""
+    def expect(self, names: Mapping[str, str], advice: str = "") -> None:
+        """Check behaviours that the user named, each with the place that does. `advice` ends the error, if any."""
         known = self._scout(PATIENT_TICKS, names) if names else {}
         for name in sorted(names.keys() - known.keys()):
             if not self.env.late_specs or known.keys() - names.keys():
                 cure = suggest(name, known)
                 if self.name == DEFAULT_ENV:  # mlagents-learn takes no --env to mean the Editor
                     cure += f" This is {DEFAULT_ENV}, the default. For your game, give --env BUILD or --env editor."
-                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {cure}")
-            log.warning("Behaviour %r has not appeared in random play. It is taught if it does later.", name)
+                raise UserError(f"{names[name]}: the environment has no behaviour {name!r}. {cure} {advice}".strip())
+            if name not in self._missed:
+                self._missed.add(name)
+                log.warning("Behaviour %r has not appeared in random play. Its brain plays if it does later.", name)
 
     def _scout(self, patience: int, wanted: Collection[str] = (), steps: float = math.inf) -> Mapping[str, BrainSpec]:
         """Unity describes a behaviour with its first agent, so play randomly until the wanted or all seem there."""

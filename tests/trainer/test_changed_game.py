@@ -1,6 +1,7 @@
 """A game gets other sensors and actions: between two Plays, before a resume, and before --initialize-from."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -307,6 +308,36 @@ def test_sensors_that_a_rename_has_swapped_are_not_played_in_each_others_place()
         Trainer.load(path, kart("Aim", "Speed"), learning=False).close()
         with pytest.raises(UserError, match="'Goal', 'Speed', where the game has 'Speed', 'Target'"):
             Trainer.load(path, kart("Speed", "Target"), learning=False)
+
+
+class Renamed(Kart):
+    late_specs = runs_on = True
+
+    def __init__(self, name="Car", **more):
+        super().__init__(**more)
+        self.name, self.specs = name, {name: replace(self.specs["Kart"], name=name)}
+
+    def _tick(self, status):
+        """Each ending is followed by the next episode's first decision."""
+        statuses, self.age = [status] * (status != DECIDES) + [DECIDES], self.age % 3
+        count = len(statuses)
+        return Tick({self.name: Rows([0] * count, statuses, (np.zeros((count, 2), np.float32),), [1.0] * count)})
+
+
+def test_a_behaviour_that_was_renamed_is_told_the_way_and_holds_up_no_evaluation(caplog, monkeypatch):
+    monkeypatch.setattr("trainer.training.saving.RunWriter.export_models", lambda self: None)
+    monkeypatch.setattr("brains.loop.runner.PATIENT_TICKS", 5)
+    caplog.set_level("INFO")
+    train(Renamed("Kart"), 6, {"trainer_type": "dqn"}, run_id="old")
+    with pytest.raises(UserError, match=r"no behaviour 'Kart'.*Behavior Name.*--initialize-from"):
+        train(Renamed(), 6, run_id="old", resume=True)
+    train(plays(Renamed("Kart", stop_after=120), Renamed()), 60, {"trainer_type": "dqn"})
+    assert "If it is 'Kart' renamed" in caplog.text
+    with Trainer.load("results/day", Renamed(), learning=False, progress=False) as trainer:
+        trainer.evaluate(trainer.brain_set, 2)
+        assert trainer.evaluation.steps < 12 and list(trainer.evaluation.scores) == ["Car"]
+        assert trainer.brain_set.claim(Kart().specs["Kart"]).agents[0].limiter.steps
+    assert caplog.text.count("has not appeared") == 1
 
 
 class Halved(torch.nn.Module):
