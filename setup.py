@@ -1,4 +1,4 @@
-"""The metadata episodes in pyproject.toml."""
+"""The metadata is in pyproject.toml."""
 
 from setuptools import setup
 

@@ -143,7 +143,8 @@ def _check_fit(made_for: BrainSpec, spec: BrainSpec) -> None:
     if not made_for.fits(spec):
         raise UserError(
             f"Brain {spec.name!r} does not fit this environment. It was made for {made_for}, "
-            f"but the behaviour has {spec}. Use the environment and wrappers that it was made for."
+            f"but the behaviour has {spec}. Use the environment and wrappers that it was made for. If you have edited "
+            "the game, first let the brain adapt, with `trainer train --resume`."
         )
 
 

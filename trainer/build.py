@@ -11,8 +11,10 @@ from brains.errors import UserError
 from brains.loop.runner import Runner
 from brains.recordings import read_recordings, recordings_for
 from brains.specs import BrainSpec
-from trainer.config import RunConfig
+from brains.trees import dotted, merge
+from trainer.config import RunConfig, load_config
 from trainer.config.agents import agent_class, make_agent
+from trainer.config.parameters import behavior_name
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,24 @@ def new_brain(spec: BrainSpec, config: RunConfig, mirrors: Mapping[str, Any], de
     settings = config.behavior(spec.name, {**_scene_mirror(spec.name, config, mirrors), **defaults}, spec)
     if settings.agent:
         _require_a_signal(spec.name, settings.agent)
+        _note_choice(spec, config, defaults)
     return Brain(spec.name, [make_agent(spec, settings, config.env_settings.seed, config.torch_settings.device)])
+
+
+def _note_choice(spec: BrainSpec, config: RunConfig, defaults: Mapping[str, Any]) -> None:
+    """What `auto` has done about settings that suit one algorithm only. Before the game is seen, that is not known."""
+    name = behavior_name(spec.name)
+    written = merge(merge(defaults, config.default_settings), config.behaviors.get(name, {}))
+    if written.get("trainer_type") not in (None, "auto"):
+        return
+    settings, left_out = config.resolve(name, defaults, spec)
+    for keys in sorted(left_out.keys() - config.resolve(name)[1].keys()):
+        log.warning(
+            "%s is left out for %s (%s): only %s uses it.", dotted(keys), name, settings.trainer_type, left_out[keys]
+        )
+    usual = load_config().behavior(name, {"network_settings": settings.network_settings}, spec).trainer_type
+    if usual != settings.trainer_type:
+        log.warning("%r gets %s, as it has a setting that %s does not use.", name, settings.trainer_type, usual)
 
 
 def _scene_mirror(name: str, config: RunConfig, mirrors: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from brains.specs import BrainSpec
 from brains.trees import find
 from trainer.cloning import clone
 from trainer.config import RunConfig, load_config, starter_config
+from trainer.config.flags import split_set
 from trainer.config.load import ConfigFile, whereabouts
 from trainer.config.parameters import behavior_name
 from trainer.config.reader import read
@@ -63,6 +64,8 @@ def training_config(
     demos: Sequence[str] = (),
 ) -> RunConfig:
     """The file and the flags as one config with a run id. A `Session` lays it over that of a resumed run."""
+    for text in sets:  # first, as a value after a space has been taken for the config's path
+        split_set(text)
     file = ConfigFile.read(path) if path else None
     flags = {**flags, **implied_flags(file, sets, flags, demos)}
     where = whereabouts(file, sets, flags)
@@ -218,6 +221,8 @@ def export(
     temperature: float = 1.0,
 ) -> list[Path]:
     """Write a checkpoint's brains as ONNX files. No environment is started."""
+    if output.suffix.lower() == ".onnx" and not output.is_dir():
+        raise UserError(f"--output names a folder, such as {output.parent}. Each model gets its behaviour's name.")
     stored = Checkpoint(checkpoint, best)
     brain_set, paths = brains_to_play(stored, "cpu", trust), []
     for name in brain_set.names():

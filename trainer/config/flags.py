@@ -48,13 +48,19 @@ def demo_overrides(demos: Sequence[str]) -> list[Override]:
     return list(found.values())
 
 
+def split_set(text: str) -> tuple[str, str]:
+    """The key and the value of one `--set`, both as text."""
+    key, equals, value = re.sub(r"^([^=]*)\?team=\d+(?=\.)", r"\1", text).partition("=")
+    if not equals or not key.strip() or not value.strip():
+        cure = "write KEY=VALUE, such as `--set hyperparameters.n_step=5`. `null` unsets a key."
+        raise UserError(f"--set {text}: {cure}")
+    return key.strip(), value
+
+
 def set_overrides(sets: Sequence[str], behaviors: Collection[str]) -> Iterator[Override]:
     for text in sets:
-        flag = f"--set {text}"
-        key, equals, value = re.sub(r"^([^=]*)\?team=\d+(?=\.)", r"\1", text).partition("=")
-        if not equals or not key.strip() or not value.strip():
-            raise UserError(f"{flag}: write KEY=VALUE, such as `--set hyperparameters.n_step=5`. `null` unsets a key.")
-        keys = _locate(key.strip(), behaviors, flag)
+        flag, (key, value) = f"--set {text}", split_set(text)
+        keys = _locate(key, behaviors, flag)
         as_text = keys[-1] in TEXT_KEYS and "hyperparameters" not in keys
         yield Override(keys, parse(value, flag, as_text)[0], flag)
 

@@ -239,6 +239,8 @@ def _tidy(tree: Tree, places: Places) -> Tree:
             return settings | {"trainer_type": kind.lower()}
         return dict(settings)
 
+    for key in (key for key in tree if key in BehaviorSettings.model_fields):
+        raise blame(places, [()], (key,), "is a behaviour's setting. Indent it below `default_settings:`.")
     behaviors: Tree = {}
     for written_name, value in section(tree.get("behaviors"), "behaviors").items():
         name = behavior_name(written_name)

@@ -136,6 +136,10 @@ def read(path: Path) -> tuple[Tree, dict[Keys, int]]:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
+        if path == Path("editor"):
+            raise UserError("editor is an environment, and no config. Put --env before it.") from error
+        if (Path("results") / path / "configuration.yaml").is_file():
+            raise UserError(f"{path} is the id of a run, and no config. Put --run-id before it.") from error
         nearby = {other.name for other in path.parent.glob("*.y*ml")} - {path.name}
         hint = f"{suggest(path.name, nearby)} " if nearby else ""
         raise UserError(

@@ -11,6 +11,7 @@ SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
 
 _SUFFIXES = {".x86_64": "Linux", ".x86": "Linux", ".exe": "Windows", ".app": "macOS"}
 _MAGIC = {b"\x7fELF": "Linux", b"MZ": "Windows", b"\xcf\xfa\xed\xfe": "macOS", b"\xca\xfe\xba\xbe": "macOS"}
+_USE_THE_EDITOR = "Open it in Unity, and use --env editor."
 _OTHER_FORMS = "--env also takes editor, builtin:NAME, gym:ID, pettingzoo:MODULE and python:MODULE:FACTORY."
 
 
@@ -43,6 +44,8 @@ def is_unity_player(program: Path) -> bool:
 
 
 def _locate(path: Path) -> Path:
+    if path.suffix == ".unity":
+        raise UserError(f"{path} is a scene, and no build. {_USE_THE_EDITOR}")
     if path.is_file():
         return path
     if (bundle := path / "Contents" / "MacOS").is_dir():
@@ -52,6 +55,8 @@ def _locate(path: Path) -> Path:
         found = _best(beside + _builds_in(path))
     if len(found) > 1:
         raise UserError(f"{path} stands for several builds. Name one of: {', '.join(map(str, found))}.")
+    if not found and (path / "ProjectSettings").is_dir():
+        raise UserError(f"{path} is a Unity project, and no build. {_USE_THE_EDITOR}")
     if not found:
         place = "in" if path.is_dir() else "at"
         raise UserError(f"There is no Unity build {place} {path}. {_hint(path)}{_OTHER_FORMS}")
