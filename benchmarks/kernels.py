@@ -1,4 +1,4 @@
-"""What the trace and each special kernel save of a default run's CPU time. A kernel stays only if it saves a tenth.
+"""What the trace and each special kernel save of a run's CPU time. A kernel stays only if it saves a tenth.
 
 One run is cut into short stretches, and the variants take turns at them, each with traces of its own.
 python -m benchmarks.kernels [RUN ...] measures only those runs.
@@ -29,7 +29,9 @@ RUNS = {  # the environment, the algorithm, and the steps of a stretch
     "memory": ("builtin:memory", "r2d2", 192),
     "camera": ("gym:Catch-v0", "dqn", 16),
     "Connect Four": ("pettingzoo:classic/connect_four-v3", "dqn", 32),
+    "wide SAC": ("gym:Pendulum-v1", "sac", 16),
 }
+SETTINGS = {"wide SAC": {"hyperparameters": {"batch_size": 256}, "network_settings": {"hidden_units": 256}}}
 WARM_UP = 1200  # steps, after which every algorithm learns
 UNTIMED_ROUNDS = 3  # in which the traces are recorded, and are checked most often
 ROUNDS = 24
@@ -48,6 +50,7 @@ VARIANTS: dict[str, Callable[[], AbstractContextManager]] = {
     "no numpy": lambda: patch.object(kernels, "_in_numpy", lambda *_: None),
     "no layer norm": lambda: patch.object(kernels, "_layer_norm", layer_norm_by_torch),
     "no bytes": lambda: patch.object(kernels, "_on_bytes", lambda *_: None),
+    "no oneDNN": lambda: patch.object(kernels, "_large_product", lambda *_: None),
 }
 
 
@@ -93,8 +96,9 @@ def measure(run: str, variants: dict = VARIANTS, rounds: int = ROUNDS) -> dict:
     env, algorithm, stretch = RUNS[run]
     turns = Turns(variants, UNTIMED_ROUNDS + rounds)
     steps = WARM_UP + stretch * (len(variants) * (UNTIMED_ROUNDS + rounds) + 3)
-    config = {"default_settings": {"trainer_type": algorithm, "summary_freq": stretch, "max_steps": steps}}
-    with Trainer(env, 0, config=config | {"torch_settings": {"device": "cpu"}}, progress=False) as trainer:
+    settings = {"trainer_type": algorithm, "summary_freq": stretch, "max_steps": steps, **SETTINGS.get(run, {})}
+    config = {"default_settings": settings, "torch_settings": {"device": "cpu"}}
+    with Trainer(env, 0, config=config, progress=False) as trainer:
         trainer.train(trainer.brain_set, steps=steps, on_summary=turns.on_summary)
     timed = {name: seconds[UNTIMED_ROUNDS:] for name, seconds in turns.seconds.items()}
     return {"microseconds": {name: [round(each / stretch * 1e6) for each in timed[name]] for name in timed}}

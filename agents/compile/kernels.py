@@ -1,6 +1,6 @@
 """How a recorded operator is repeated: by numpy, whose calls cost a tenth of torch's, or else by torch itself.
 
-A formula of our own belongs here only if `python -m benchmarks kernels` shows that it saves a tenth of a default run.
+A formula of our own belongs here only if `python -m benchmarks kernels` shows that it saves a tenth of some run.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,8 @@ from agents.compile.nests import map_tensors
 Steps = list[Callable[[], Any]]
 
 SMALL = 2**14  # entries of a result, past which torch's vector loops and threads make up for its overhead
+SMALL_PRODUCT = 2**21  # multiply-adds, past which a product of matrices repays the 15 us of calling oneDNN
+THIN = 8  # rows or columns, up to which a product is bound by memory
 CACHED = 2**17  # floats that stay in a core's own cache
 
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs}
@@ -31,6 +33,9 @@ def kernel(operator: Any, arguments: list, keywords: dict[str, Any], result: Any
     is_plain = torch.bfloat16 not in types and not keywords.keys() & {"alpha", "beta", "rounding_mode", "out"}
     on_bytes = is_plain and name in ("clone", "div") and arguments[0].dtype == torch.uint8
     if on_bytes and (steps := _on_bytes(result, *arguments)):
+        return steps
+    is_product = is_plain and name in ("mm", "addmm") and types == {torch.float32}
+    if is_product and (steps := _large_product(result, *reversed(arguments))):
         return steps
     if is_plain and isinstance(result, Tensor) and 0 < result.numel() <= SMALL:
         given = [each.numpy() if isinstance(each, Tensor) else each for each in arguments]
@@ -70,6 +75,19 @@ def _copy_results(call: Callable[[], Any], results: Any) -> None:
     for old, new in zip(results, call(), strict=True):
         if old is not None:
             old.copy_(new)
+
+
+def _large_product(out: Tensor, weight: Tensor, x: Tensor, bias: Tensor | None = None) -> Steps | None:
+    """Torch multiplies matrices with MKL, which leaves AMD's AVX-512 unused. Its oneDNN is twice as quick there."""
+    has_onednn = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    if not (has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512"):
+        return None
+    is_large = len(x) * weight.numel() > SMALL_PRODUCT and min(len(x), *weight.shape) > THIN
+    is_dense = weight.is_contiguous() or weight.T.is_contiguous()
+    if not (is_large and is_dense and (bias is None or (bias.shape == weight.shape[1:] and bias.is_contiguous()))):
+        return None
+    product = partial(torch.ops.mkldnn._linear_pointwise.default._op, x, weight.T, bias, "none", [], "")
+    return [lambda: out.copy_(product())]
 
 
 def _layer_norm(x: np.ndarray, out: np.ndarray, mean: np.ndarray, scale: np.ndarray, epsilon: float) -> Steps:

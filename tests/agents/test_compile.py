@@ -267,6 +267,24 @@ def test_a_trace_repeats_convolutions_that_are_partly_frozen(frozen, count):
     assert_repeated(lambda x: layers(x.permute(0, 3, 1, 2)), learned, inputs)
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, weight: torch.addmm(weight[0], x, weight),
+        lambda x, weight: torch.addmm(weight[:, 0], x.T, weight.T),
+        lambda x, weight: torch.addmm(weight, x, weight) + torch.addmm(weight[:1], x, weight, alpha=2),
+        lambda x, weight: x[:, ::2] @ weight[::2] + x[:, 1:] @ weight[1:] + x[:1].expand_as(x) @ weight,
+        lambda x, weight: x.double() @ weight.double(),
+    ],
+    ids=["a layer", "transposed", "other sums", "parts", "doubles"],
+)
+def test_a_trace_repeats_large_products(product, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    rng = np.random.default_rng(0)
+    weight = torch.tensor(rng.normal(size=(170, 170)) / 13, dtype=torch.float32, requires_grad=True)
+    assert_repeated(lambda x: product(x, weight), [weight], rng.normal(size=(4, 170, 170)).astype(np.float32))
+
+
 def test_a_trace_repeats_a_normalisation_over_both_axes():
     inputs = np.random.default_rng(0).normal(3, 2, size=(4, 10, 16)).astype(np.float32)
     assert_repeated(lambda x: functional.layer_norm(x, (10, 16)), [], inputs)
