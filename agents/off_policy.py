@@ -20,17 +20,17 @@ from agents.compile import asks_for_tracing
 from agents.compile.adam import hold_still
 from agents.compile.device import choose_device, is_worth_a_gpu
 from agents.compile.nests import copied_to
-from agents.learning import schedules
 from agents.learning.advice import Capped
 from agents.learning.curiosity import Curiosity
 from agents.learning.imitation import Imitation
+from agents.learning.insertion import Insertion
 from agents.learning.learner import Learner, Objective
 from agents.learning.limiter import Limiter
 from agents.learning.optimizer import Outcome
-from agents.learning.reward_scale import follow_rewards
 from agents.learning.smoothing import action_change
 from agents.learning.stats import Stats
 from agents.learning.team_credit import TeamCredit, sums_over_members
+from agents.learning.updates import Updates
 from agents.losses import Loss
 from agents.networks.base import Network
 from agents.networks.encoders import by_sensor, references_to
@@ -58,8 +58,6 @@ from brains.steps import Action, Experience, States
 from brains.trees import Tree
 
 log = logging.getLogger(__name__)
-
-WATCH_PERIOD = 32  # updates between two looks at the values
 
 
 def _never() -> bool:
@@ -230,7 +228,7 @@ class OffPolicyAgent(Agent):
             self.learner.stop_tracing()
         explorer = None if self.policy.memory_size else copy.copy(self.policy)
         self.actor = self._make_actor(self.policy, self.exploration, self.rng, explorer)
-        self._point_policies()
+        self._point_parts()
 
     def _make_actor(
         self, policy: Policy, exploration: Exploration, rng: np.random.Generator, explorer: Policy | None = None
@@ -240,12 +238,13 @@ class OffPolicyAgent(Agent):
         writer = TrajectoryWriter(self.layout, period, assess.lookahead, assess)
         return Actor(policy, exploration, TeamWriter(writer, period) if of_teams else writer, rng, explorer)
 
-    def _point_policies(self) -> None:
-        """Explore with the online network, whose own mistakes then get corrected.
-
-        Evaluate with the averaged weights. A recurrent policy has only one state, so it uses the averaged weights for
-        both.
-        """
+    def _point_parts(self) -> None:
+        """Give the parts the current settings, buffer and networks."""
+        shared = self.hyperparameters, self.buffer, self.learner, self.limiter, self.stats
+        self.insertion = Insertion(*shared, self.curiosity)
+        self.updates = Updates(*shared, self.imitation, self.policy)
+        # The online network explores, so that its own mistakes get corrected, and the averaged weights are evaluated.
+        # A recurrent policy has only one state, so it uses the averaged weights for both.
         self.actor.explorer.play_with(self.network)
         self.policy.play_with(self.learner.playing_network)
 
@@ -322,10 +321,6 @@ class OffPolicyAgent(Agent):
         """The size of a large reward as the network sees it, or 1 without `scale_rewards`."""
         return self.learner.unit
 
-    def _follow_rewards(self, has_learned: bool = False) -> None:
-        if self.hyperparameters.scale_rewards:
-            follow_rewards(self.buffer, self.learner, self.limiter, has_learned)
-
     def next_serial(self) -> int:
         return self.replay.written
 
@@ -335,7 +330,7 @@ class OffPolicyAgent(Agent):
 
     def forget_steps(self, before: int) -> None:
         self.buffer.forget(before)
-        self._follow_rewards()
+        self.insertion.follow_rewards()
 
     def prepare(self) -> None:
         """Training is about to start, so this is the time to refuse recordings or teams that do not fit."""
@@ -349,79 +344,30 @@ class OffPolicyAgent(Agent):
 
     def receive(self, chunks: Sequence[Chunk], steps: int, source: Hashable = None) -> None:
         """Store the chunks of one actor, and make the updates that are due for its `steps`."""
-        inserted = 0
-        if chunks:
-            inserted = self.buffer.add(chunks, source)
-            self._follow_rewards()
-            self.stats.add_chunks(chunks, source, self.buffer.of_teams)
-            self.observe([self.layout.sensors(chunk.frames) for chunk in chunks if chunk.members is None])
-        if self.warming_up:
-            return
-        may_learn = self.buffer.items > 0 and self.replay.collected >= self.hyperparameters.buffer_init_steps
-        self.limiter.count(steps, inserted, may_learn)
-        if may_learn:
-            self.stats.add_inserted(inserted)
-            if not self._backlog.is_open:
-                self._make_updates()
+        inserted = self.insertion.store(chunks, source)
+        if not self.warming_up and self.insertion.count(steps, inserted) and not self._backlog.is_open:
+            self.updates.make_pending(self.learn, _never)
 
     def observe(self, parts: Sequence[tuple[np.ndarray, ...]]) -> None:
         """Show some observations to the normalisers. Each part has an array [K, *shape] for each sensor."""
-        if parts and (self.curiosity or self.network.normalizers):
-            sensors = tuple(map(np.concatenate, zip(*parts, strict=True)))
-            if self.curiosity:
-                self.curiosity.observe(sensors)
-            # Without the mirrored ones, the statistics would know one side only.
-            self.network.observe(self.reflection.with_mirrored(sensors) if self.reflection else sensors)
+        self.insertion.observe(parts)
 
     def catch_up(self, postpone: bool = False, interrupted: Callable[[], bool] = _never) -> None:
         """Store the waiting steps and make their updates, in the same order whenever it is `interrupted`."""
         if type(self).step is not OffPolicyAgent.step:  # a subclass's may read the networks
             interrupted = _never
-        self._make_updates(interrupted)
+        self.updates.make_pending(self.learn, interrupted)
         for delivery in self._backlog.take(interrupted):
             self.receive(*delivery)
-            self._make_updates(interrupted)
+            self.updates.make_pending(self.learn, interrupted)
         self._backlog.is_open = postpone
 
-    def _make_updates(self, interrupted: Callable[[], bool] = _never) -> None:
-        while self.buffer.items and not interrupted() and self.limiter.take():
-            self.learn_from_replay()
-            # A recorded episode tells nothing of its team's return, or of rewards that have changed since.
-            rewards_count = not (self.buffer.of_teams or self.buffer.bounds.is_renewed)
-            for view in self.imitation.rehearsal(self.policy, self.limiter.steps, rewards_count, self.buffer.coin):
-                self.learn(view, None)
-
     def learn_from_replay(self, alone: bool = False) -> Outcome:
-        """Learn from the buffer's next batch: with a mirror, from both its views, in random order."""
-        weights, views = self.buffer.next_batch(self.importance_exponent, alone)
-        if len(views) == 1:
-            outcome = self.learn(views[0], weights)
-            self.buffer.prioritize(outcome.errors)
-        else:
-            outcomes = {view: self.learn(views[view], weights) for view in self.buffer.coin.permutation(2).tolist()}
-            outcome = outcomes[0]
-            self.buffer.prioritize(np.maximum(outcome.errors, outcomes[1].errors))
-        self.stats.add_loss(outcome.total, len(outcome.errors))
-        if outcome.values is not None and (self.num_updates - 1) % WATCH_PERIOD < len(views):
-            self.stats.add_value(value := float(outcome.values.mean()))
-            self.buffer.bounds.check(value, self.spec.name)
-        return outcome
+        return self.updates.from_replay(self.learn, alone)
 
     def learn(self, batch: Any, weights: np.ndarray | None) -> Outcome:
         """One update."""
-        batch = self.with_noise(batch, self._sampler.rng)
-        return self.learner.update(batch, weights, self.learning_rate, self._draw_ahead)
-
-    def _draw_ahead(self) -> None:
-        self.buffer.draw_ahead(self.importance_exponent)
-
-    @property
-    def learning_rate(self) -> float:
-        return schedules.learning_rate(self.hyperparameters, self.limiter.progress)
-
-    @property
-    def importance_exponent(self) -> float:
-        return schedules.importance_exponent(self.hyperparameters, self.limiter.progress)
+        return self.updates.step(self.with_noise(batch, self._sampler.rng), weights)
 
     # A teacher, and recordings.
 
@@ -436,10 +382,7 @@ class OffPolicyAgent(Agent):
 
     def _keep_recordings(self, episodes: Sequence[Trajectory]) -> None:
         self.imitation.keep(episodes, self._sampler)
-        if not self.num_updates:  # else it has seen them, or its weights count on the statistics that it has
-            for episode in episodes:
-                self.observe([episode.sensors])
-        self._follow_rewards()
+        self.insertion.see_recordings(episodes)
 
     def clone(self) -> Iterator[dict[str, float]]:
         """Learn from its recordings alone, without end. Gives metrics at the start, and then now and again."""
@@ -472,7 +415,7 @@ class OffPolicyAgent(Agent):
         metrics = self.stats.take(None if self.curiosity else self.buffer.bounds.limits)
         metrics["Policy/Epsilon"] = 0.0 if self.policy.deterministic else self.exploration.mean_epsilon()
         metrics |= action_change(self.policy, self.replay, self.layout)
-        metrics["Policy/Learning Rate"] = self.learning_rate
+        metrics["Policy/Learning Rate"] = self.updates.learning_rate
         metrics["Replay/Frames"], metrics["Replay/Updates"] = self.replay.stored, self.num_updates
         if self.curiosity and "Losses/Value Loss" in metrics:
             metrics["Losses/RND Loss"], metrics["Policy/RND Bonus"] = self.curiosity.loss, self.curiosity.mean_bonus
@@ -518,7 +461,7 @@ class OffPolicyAgent(Agent):
         changes = {key: on for key, on in self.network.settings_of(weights).items() if on != getattr(own, key)}
         self._settle({"network_settings": changes})
         self._settle_scaling()
-        self._point_policies()
+        self._point_parts()
         return changes
 
     def state_dict(self) -> dict[str, Any]:
@@ -543,6 +486,6 @@ class OffPolicyAgent(Agent):
             part.load_state_dict(state)
         self.imitation.load_advice(state["replay"], self._sampler)
         self.limiter.load_state_dict(state["limiter"])
-        self._follow_rewards(has_learned=self.num_updates > 0)  # it may have done so without `scale_rewards`
+        self.insertion.follow_rewards(has_learned=self.num_updates > 0)  # it may have done so without `scale_rewards`
         if self.curiosity and state["curiosity"]:
             self.curiosity.load_state_dict(state["curiosity"])

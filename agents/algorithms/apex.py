@@ -86,7 +86,8 @@ class ApexAgent(DQNAgent):
 
     def sample(self) -> dict[str, Any]:
         """A batch from the agent's own replay buffer, with the `indices` that `update_priorities` takes."""
-        items, weights, (batch, *_) = self._sampler.sample(self.hyperparameters.batch_size, self.importance_exponent)
+        beta = self.updates.importance_exponent
+        items, weights, (batch, *_) = self._sampler.sample(self.hyperparameters.batch_size, beta)
         last = self.replay.window(items, self.hyperparameters.n_step)[0][-1]
         return {
             "indices": self.replay.serials(items),

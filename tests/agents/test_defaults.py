@@ -149,9 +149,9 @@ def test_ten_calls_follow_the_schedules_of_one_and_a_longer_budget_throws_nothin
 
             def note(*_):
                 seen[agent.limiter.steps] = (
-                    agent.learning_rate,
+                    agent.updates.learning_rate,
                     agent.limiter.epsilon([]),
-                    1 - agent.importance_exponent,
+                    1 - agent.updates.importance_exponent,
                 )
 
             for _ in range(calls):

@@ -188,7 +188,7 @@ def test_exploration_starts_again_if_the_policy_earns_no_more_and_not_for_anothe
         frames = np.zeros(600, agent.layout.dtype)
         frames["reward"], agent.limiter.steps = reward, 100_000
         agent.buffer.add([Chunk(0, 0, True, frames, np.arange(1, 600), None, None)], None)
-        agent._follow_rewards()
+        agent.insertion.follow_rewards()
     assert (agent.limiter.epsilon([]) > 0.5) == explores and agent.unit == pytest.approx(abs(now))
 
 

@@ -99,7 +99,7 @@ def test_what_was_learned_without_the_scaling_keeps_its_meaning(algorithm, take)
     new = type(old)(old.spec)
     new.load_state_dict(old.state_dict()) if take == "state" else new.set_weights(old.get_weights())
     new.buffer.bounds.see(np.float32([100]))
-    new._follow_rewards()
+    new.insertion.follow_rewards()
     states = States.of(old.spec, np.float32([[0.25, 0], [-1, 0.5]]))
     assert new.unit == 100
     if algorithm == "dqn":

@@ -92,7 +92,7 @@ def find(episodes, observation):
 
 def sample(agent, count):
     """Some items' rows, their importance weights, and their batch."""
-    items, weights, views = agent.buffer.sampler.sample(count, agent.importance_exponent)
+    items, weights, views = agent.buffer.sampler.sample(count, agent.updates.importance_exponent)
     return items, weights, views[0]
 
 

@@ -72,12 +72,12 @@ def test_endings_are_answered_before_the_updates_are_done():
         elif agent.num_updates:
             left.append(agent.limiter.pending)
 
-    def learn(learn=agent.learn_from_replay):
+    def learn(*batch, learn=agent.learn):
         updating.set()
         time.sleep(0.004)
-        return learn()
+        return learn(*batch)
 
-    agent.learn_from_replay = learn
+    agent.learn = learn
     with Trainer(Remote(work), progress=False) as trainer:
         trainer.train(brain_set, steps=150)
     assert max(left) >= 1
