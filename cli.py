@@ -178,6 +178,7 @@ def main(debug: bool) -> None:
     \b
     Examples:
       trainer train                                 the built-in pond, in a minute or so
+      trainer train --env editor                    your game, once you press Play
       trainer train --env builds/Soccer.x86_64      every behaviour of a build
       trainer evaluate --checkpoint results/pond
       trainer report results/pond
@@ -221,6 +222,7 @@ def train(
 
     \b
     Examples:
+      trainer train --env editor --run-id ball
       trainer train --env builds/Soccer.x86_64 --run-id soccer --num-envs 4
       trainer train config.yaml --run-id kart
       trainer train --env gym:CartPole-v1 --steps 100000 --set hyperparameters.n_step=5
@@ -269,7 +271,9 @@ def evaluate(
     temperature: float,
     **flags: Any,
 ) -> None:
-    """Score a checkpoint as its exported model plays, in the environment that it was trained in.
+    """Score a run or a model.
+
+    A run plays as its exported model does, in the environment that it was trained in.
 
     \b
     Examples:
@@ -305,7 +309,7 @@ def inspect(
     demos: tuple[str],
     **flags: Any,
 ) -> None:
-    """List an environment's behaviours, with their sensors and actions.
+    """List a game's sensors and actions, or check it for mistakes.
 
     \b
     Examples:
@@ -370,7 +374,9 @@ def export(
     help="The page to write. [report.html, inside a single run]",
 )
 def report(runs: tuple[Path, ...], output: Path | None) -> None:
-    """Write one HTML page with the curves of some runs, and what looks wrong with them.
+    """Write a page with the curves of some runs.
+
+    The page is one HTML file, which also says what looks wrong with them.
 
     \b
     Examples:

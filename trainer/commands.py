@@ -195,9 +195,12 @@ def evaluate(
     check_temperature(temperature)
     config = load_config(flags=flags)
     with Trainer.load(checkpoint, best=best, learning=False, config=config, render=video is not None) as trainer:
+        runner = trainer.session.runner
         if not holds_models(checkpoint):
             file, steps = find_checkpoint(checkpoint, best), trainer.session.run_of().steps
-            log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", trainer.session.runner.name)
+            log.info("Evaluating %s, from step %s, in %s.", file, f"{steps:,}", runner.name)
+        if runner.pool.external and not trainer.config.engine_settings.time_scale:
+            log.info("The game runs at normal speed. For a quicker result, add --time-scale 20, or lower --episodes.")
         trainer.evaluate(
             trainer.brain_set,
             episodes,

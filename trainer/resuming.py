@@ -53,6 +53,9 @@ def resumed_config(
         named = {argument.partition("=")[0] for argument in replaced}
         if lost := [each for each in before.env_settings.env_args if each.partition("=")[0] not in named]:
             log.warning("--env-args replaces all that %s stored, so these are left out: %s.", stored.path, lost)
+    if source == "editor" != before.env_settings.env_path:  # it plays one instance, on a port of its own
+        environment = without(environment, {"base_port": None, "num_envs": None})
+        base = without(base, {"run_settings": {"actors": None, "ray_address": None}})
     if not learning:  # a game is watched alone, in its window, at its normal speed
         environment = {key: value for key, value in environment.items() if key not in ("base_port", "num_envs")}
         base = {key: value for key, value in base.items() if key not in ("engine_settings", "torch_settings")}

@@ -101,7 +101,7 @@ class ValueBounds:
         slack = (high - low) / 2 + max(self.largest_reward, 1)
         if self.are_known and not (low - slack <= value <= high + slack or self._has_warned):
             self._has_warned = True
-            cure = "a lower learning_rate, or `normalize: true`" if self._clips else "`clip_targets: true`"
+            cure = "a lower learning_rate" if self._clips else "`clip_targets: true`"
             log.warning(
                 "The values of %r are running away: they average %.3g, and its rewards allow %.3g to %.3g. "
                 "Stop the run, and start or resume it with %s.",

@@ -118,7 +118,9 @@ def stack(layers: Sequence[Curve], marks: Marks) -> str:
     svg = io.StringIO()
     with _axes(svg) as axes:
         aligned = [align(layer.seeds) for layer in layers]
-        steps = np.append(0, aligned[0][0])  # the first summary covers the steps before it
+        # The first summary covers the steps before it, back to the change of the game that brought the action.
+        start = max((step for step, _ in marks.lines if step < aligned[0][0][0]), default=0)
+        steps = np.append(start, aligned[0][0])
         shares = np.array([np.nanmean(values, axis=0) for _, values in aligned])  # [layers, N]
         axes.stackplot(steps, np.hstack([shares[:, :1], shares]), colors=[layer.color for layer in layers])
         marks.draw(axes)

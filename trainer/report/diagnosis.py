@@ -97,10 +97,7 @@ def _no_update(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _diverging(rows: Sequence[Row]) -> Iterator[str]:
-    cure = (
-        "Check that no observation or reward is huge. Then start a new run with a lower learning_rate, a longer "
-        "target_update_period or a lower gamma."
-    )
+    cure = "Check that no observation or reward is huge. Then start a new run with a lower learning_rate or gamma."
     q, loss = (series(rows, tag)[1] for tag in ("Policy/Q Value", "Losses/Value Loss"))
     if np.isnan([*q[-1:], *loss[-1:]]).any():
         yield f"Learning broke down: its expected rewards (Q-values) or its loss are no longer finite. {cure}"

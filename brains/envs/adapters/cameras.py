@@ -10,7 +10,7 @@ from gymnasium import spaces
 from brains.errors import UserError
 from brains.specs import Sensor
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 SMALLEST_GRID, LARGEST_GRID = 5, 35  # cells a side: a smaller board needs no convolutions, a larger one is a photograph
 LARGEST_CODE = 32  # numbers up to this reach a network as they are, and larger ones are scaled to 0..1
@@ -98,7 +98,7 @@ class Camera:
     def _report(self, least: float, most: float, effect: str) -> None:
         declared = f"The sensor {self.sensor.name!r} of {self.brain!r} is declared as {self.low:g} to {self.high:g}"
         if not self.reported and _reporters.setdefault(declared, self) is self:
-            logger.warning(
+            log.warning(
                 "%s (%s), but shows %g to %g. %s Give its Box the true bounds and dtype, or scale the values.",
                 *(declared, self.space.dtype, least, most, effect),
             )

@@ -16,7 +16,7 @@ from brains.envs.adapters.mistakes import brief
 from brains.errors import UserError
 from brains.specs import ActionSpec, Sensor
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MASK = "action_mask"
 MOST_CHOICES = 1000  # in one entry of an integer Box of actions
@@ -41,7 +41,7 @@ class Observations:
         if 0 < len(texts) < len(leaves):
             for path in texts:
                 del leaves[path]
-                logger.warning("%r observes text in %r, which is left out.", brain, _name(path))
+                log.warning("%r observes text in %r, which is left out.", brain, _name(path))
         parts = [
             _sensor(leaf, _name(path), brain, None if first is None else self._at(path, first), by_dtype)
             for path, leaf in leaves.items()
@@ -98,7 +98,7 @@ class Actions:
                 mask[start : start + size] = True
                 if decides and not self.met_dead_end:
                     self.met_dead_end = True
-                    logger.warning(
+                    log.warning(
                         "%r must act, but its mask forbids every choice of branch %d, so all are allowed. "
                         "A mask is 1 where a choice is allowed. End the episode there, or add a choice to pass.",
                         *(self.brain, branch),
@@ -167,7 +167,7 @@ class Actions:
         low = np.where(no_low, np.where(no_high, -1, high - 2), low)
         high = np.where(no_high, low + 2, high)
         if (no_low | no_high).any():
-            logger.warning(
+            log.warning(
                 "%r has unbounded continuous actions, which are played from %s to %s. "
                 "Give its Box finite bounds to choose the range.",
                 *(self.brain, low.tolist(), high.tolist()),

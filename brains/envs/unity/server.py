@@ -11,6 +11,7 @@ from typing import Any
 
 import grpc
 
+from brains.envs.base import EDITOR_PORT
 from brains.envs.unity.library import Message
 from brains.envs.unity.protocols import MESSAGE_BY_METHOD, QUIT
 from brains.errors import UserError
@@ -39,10 +40,10 @@ class Server:
         self._worker.shutdown()
         if port is None:
             raise UserError("Cannot listen on 127.0.0.1. Check that the loopback interface is up and not firewalled.")
-        raise UserError(
-            f"Port {port} is busy or reserved; another trainer may be running. End that one or choose another "
-            "--base-port. With a build, leave the flag out and a free port is found."
-        )
+        cure = "End that one or choose another --base-port. With a build, leave the flag out and a free port is found."
+        if port == EDITOR_PORT:
+            cure = "Only one command at a time can talk to the Editor, so end that one with Ctrl-C."
+        raise UserError(f"Port {port} is busy or reserved; another trainer may be running. {cure}")
 
     def _listen(self, port: int) -> None:
         # Players dial localhost, which may be either address. Plain sockets go first, as gRPC fails noisily.

@@ -17,7 +17,7 @@ from brains.errors import UserError, suggest
 from brains.imports import reference_to
 from brains.specs import BrainSpec
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Wrapper(KeepsArguments):
@@ -147,7 +147,7 @@ class Wrapped(Env):
 
     def close(self) -> None:
         if self.unmet and self.specs:  # only now is it certain that the brain was not just late
-            logger.warning("%s", self._unmet_message())
+            log.warning("%s", self._unmet_message())
             self.unmet = set()
         self.env.close()
 

@@ -8,7 +8,7 @@ from brains.envs.info import numeric_entries
 from brains.envs.wrappers.base import Wrapped, Wrapper
 from brains.errors import UserError, suggest
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class LogInfo(Wrapper):
@@ -51,8 +51,8 @@ class InfoLogged(Wrapped):
     def close(self) -> None:
         if self.met_ending:  # some entries come only then
             for key in sorted((self.keys or set()) - self.seen):
-                logger.warning("log_info: no `info` had a single number %r. %s", key, suggest(key, self.seen))
+                log.warning("log_info: no `info` had a single number %r. %s", key, suggest(key, self.seen))
             if self.keys is None and not self.seen:
-                logger.warning("log_info: no `info` had a number. Only Gymnasium and PettingZoo return one.")
+                log.warning("log_info: no `info` had a number. Only Gymnasium and PettingZoo return one.")
             self.met_ending = False
         super().close()
