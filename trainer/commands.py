@@ -13,7 +13,7 @@ import yaml
 from agents.settings import Mirror
 from brains.envs.opening import env_path, is_build, scene_defaults
 from brains.envs.wrappers.builtin import make_wrappers
-from brains.errors import UserError
+from brains.errors import EditorStopped, UserError
 from brains.loop.runner import DEFAULT_ENV, EnvFactory, Runner
 from brains.recordings import describe_recordings
 from brains.specs import BrainSpec
@@ -275,7 +275,10 @@ def inspect(
     source = config.env_settings.env_path or DEFAULT_ENV
     with closing(Runner(EnvFactory(source, config.env_options(), make_wrappers(config.env_wrappers)))) as runner:
         runner.expect(config.named_behaviors())
-        checkup = check_game(runner.loop, seed=config.env_settings.seed) if check else None
+        try:
+            checkup = check_game(runner.loop, seed=config.env_settings.seed) if check else None
+        except EditorStopped as error:
+            raise UserError(f"{error} Run the check again, and let the game play until the findings come.") from error
         if not check:  # whose play has met all behaviours
             runner.glance(steps=INSPECTED_STEPS)
         specs, verdicts = dict(runner.loop.specs), []

@@ -9,7 +9,7 @@ import yaml
 
 from brains import ActionSpec, BrainSpec, Sensor
 from brains.envs.unity import server
-from brains.errors import UserError
+from brains.errors import EditorStopped, UserError
 from tests.support.player import make_build
 from tests.support.running import refused, run
 from trainer.build import new_brain
@@ -79,3 +79,8 @@ def test_the_chart_of_an_added_action_begins_where_it_was_added(changed_at, star
     with mock.patch("matplotlib.axes.Axes.stackplot") as drawn:
         charts.stack([layer], charts.Marks([(changed_at, "black")]))
     assert drawn.call_args.args[0].tolist() == [start, 600, 800]
+
+
+def test_a_stop_during_the_check_says_what_to_do():
+    with mock.patch("brains.envs.scenes.scene.Scene.step", side_effect=EditorStopped("It left Play mode.")):
+        assert "It left Play mode. Run the check again" in refused("inspect --check")
