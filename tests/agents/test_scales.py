@@ -135,9 +135,9 @@ def test_rare_readings_stay_apart():
 
 def test_weights_that_were_trained_with_a_clip_keep_it():
     agent, far = DQNAgent(SPEC, **SMALL), np.float32([[6, 0], [9, 0]])
-    assert np.ptp(agent.q_values(far), axis=0).all()
+    assert np.ptp(agent.q_values(far), axis=0).max() > 1e-4
     agent.set_weights({name: each for name, each in agent.get_weights().items() if "squashes" not in name})
-    assert not np.ptp(agent.q_values(far), axis=0).any()
+    assert np.ptp(agent.q_values(far), axis=0).max() < 1e-6  # some BLAS round the rows of a batch differently
 
 
 def test_the_draw_temperature_by_worked_values():

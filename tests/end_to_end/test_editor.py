@@ -14,7 +14,7 @@ from brains.envs.base import EnvOptions
 from brains.errors import EditorStopped
 from brains.loop.runner import EnvFactory
 from tests.brains.test_unity_player import ACTIONS, eventually, free_port
-from tests.support.player import make_build
+from tests.support.player import make_build, read_tally
 from trainer.storage.checkpoint import Checkpoint
 
 
@@ -72,13 +72,14 @@ def test_play_and_a_pause_may_take_any_time_and_a_crash_is_a_stop(launch, limit,
         editor = play(build, port)
         try:
             with closing(waiting.result()) as env:
-                editor.suspend()
+                game = psutil.Process(read_tally(build)[0].pid)  # on Windows, `editor` is only the shell around it
+                game.suspend()
                 stepping = pool.submit(env.step, ACTIONS)
                 eventually(lambda: "is paused" in caplog.text)
-                editor.resume()
+                game.resume()
                 assert stepping.result().rows
 
-                editor.kill(), editor.wait()
+                game.kill(), editor.wait()
                 stepping, editor = pool.submit(env.step, ACTIONS), play(build, port)
                 with pytest.raises(EditorStopped):
                     stepping.result()

@@ -60,7 +60,7 @@ def checkpoints(folder):
 
 
 def folders_in(folder):
-    return [path.relative_to(folder) for path in (folder / "checkpoints").glob("*/")]
+    return [path.relative_to(folder) for path in (folder / "checkpoints").iterdir() if path.is_dir()]
 
 
 def rewards_learned_from(trainer, brain):
