@@ -24,7 +24,7 @@ def learn(flags: list, seed: int = 0, episodes: int = 0, evaluate: list | None =
     """`trainer train FLAGS`, timed without the imports, then greedy play of its final checkpoint."""
     import onnx  # noqa: F401
 
-    import trainer  # noqa: F401
+    cli._import_packages()  # as the command does, which keeps them from the garbage collector
 
     with tempfile.TemporaryDirectory() as folder:
         if player:

@@ -1,6 +1,8 @@
-"""python -m benchmarks.pace [cost] [waits]: a step's cost beside release 1.1, and how long a real game would wait.
+"""python -m benchmarks.pace [cost] [waits] [spare]: how the trainer keeps pace with a game.
 
-Both run over the wire on two cores, and want them to themselves. TRAINER_TEST_DATA names the folder of Unity's configs.
+`cost` is a step's cost beside release 1.1, and `waits` is how long a real game would wait. Both run over the wire on
+two cores, and want them to themselves. `spare` spends the time that such a game leaves on more updates.
+TRAINER_TEST_DATA names the folder of Unity's configs.
 """
 
 import sys
@@ -8,6 +10,7 @@ import sys
 from benchmarks.harness import TRAINER, need, versions
 from benchmarks.scenes.player import PLAYABLE
 from benchmarks.scenes.scoring import unity_file
+from benchmarks.scenes.suite import SEEDS, outcome
 from benchmarks.scenes.timing import PACE, stretch
 
 SKIP = 2000  # steps, by which the updates have begun
@@ -28,6 +31,8 @@ WAITS = {
     "A 40x40x5 grid sensor": ("Grid", None, 2500),
     "Soccer's teams": ("Soccer", "poca_SoccerTwos.yaml", 2500),
 }
+# By scene: the default steps_per_update, one that still keeps the pace, and the most steps to race.
+SPARE = {"PushBlock": (4, 1, 100_000)}
 
 
 def train(config: str | None) -> list:
@@ -63,7 +68,18 @@ def show_waits() -> None:
     print(*lines, sep="\n")
 
 
-TABLES = {"cost": show_costs, "waits": show_waits}
+def show_spare() -> None:
+    lines = ["| Scene | Steps for each update | Steps to the mark, by seed |", "|---" * 3 + "|"]
+    for scene, (*periods, steps) in SPARE.items():
+        for period in periods:
+            flags = ["--set", f"hyperparameters.steps_per_update={period}"]
+            race = {"scene": scene, "flags": flags, "steps": steps, "wire": False, "busy": True}
+            rows = [need("pace", "scenes.race:race", seed=seed, **race) for seed in SEEDS]
+            lines.append(f"| {scene} | {period} | {'; '.join(map(outcome, rows))} |")
+    print(*lines, sep="\n")
+
+
+TABLES = {"cost": show_costs, "waits": show_waits, "spare": show_spare}
 
 
 def main(parts: tuple[str, ...] = tuple(TABLES)) -> None:
