@@ -129,7 +129,8 @@ def test_a_base_port_is_offset_by_the_instance_refused_while_busy_and_free_after
 
 def test_the_server_listens_on_loopback_only():
     server = Server(None)
-    sockets = [item for item in psutil.Process().net_connections() if item.laddr.port == server.port]
+    owner = psutil if sys.platform == "win32" else psutil.Process()  # Wine does not say whose a socket is
+    sockets = [item for item in owner.net_connections() if item.laddr.port == server.port]
     server.stop()
     hosts = {item.laddr.ip.removeprefix("::ffff:") for item in sockets if item.status == psutil.CONN_LISTEN}
     assert hosts == ({"127.0.0.1", "::1"} if has_ipv6() else {"127.0.0.1"})

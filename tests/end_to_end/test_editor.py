@@ -19,7 +19,7 @@ from trainer.storage.checkpoint import Checkpoint
 
 
 def play(build, port):
-    return psutil.Popen([build, "--mlagents-port", str(port)])
+    return subprocess.Popen([build, "--mlagents-port", str(port)])
 
 
 def stop_twice_then_interrupt(folder, press_play_and_stop, *more):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from brains.errors import UserError, suggest
 from trainer.storage.upgrade import is_model_of_1_0
@@ -165,7 +165,7 @@ def _is_free(folder: Path) -> bool:
         return False
 
 
-def _lock_of(folder: Path) -> FileLock:
+def _lock_of(folder: Path) -> BaseFileLock:
     """flock leaves an empty file behind, which travels with a copy of the run. On a file system without flock, filelock
     would take that file for a lock that is held, so it is removed. A lock that is held there names its process.
     """
@@ -178,8 +178,12 @@ def _lock_of(folder: Path) -> FileLock:
                 is_empty = not opened.read(1)
                 fcntl.flock(opened, fcntl.LOCK_UN)  # it holds none, so this only asks whether there is flock
         except OSError as error:
-            if error.errno == errno.ENOSYS and is_empty:
-                file.unlink(missing_ok=True)
+            if error.errno == errno.ENOSYS:
+                if is_empty:
+                    file.unlink(missing_ok=True)
+                # Left to fall back by itself, filelock 3.32 deletes the lock that another trainer holds.
+                # Its first try only clears the lock of a trainer that was killed, hence the wait.
+                return SoftFileLock(file, timeout=0.5, thread_local=False)
     return FileLock(file, timeout=0, thread_local=False)
 
 
