@@ -44,16 +44,15 @@ def greedy_value(q_select: Tensor, q_value: Tensor, mask: Tensor | None, spans: 
     return over_branches(q_value.gather(1, best_columns(q_select, mask, spans)))
 
 
-def towards_best(q: Tensor, mask: Tensor | None, spans: Sequence[slice], alpha: float) -> Tensor:
-    """q + alpha (max_a q_d(a) - q) [N, A], with no gradient through the gap.
+def towards_best(q: Tensor, mask: Tensor | None, spans: Sequence[slice], alpha: float, most: float) -> Tensor:
+    """q + min(alpha (max_a q_d(a) - q), most) [N, A], with no gradient through the gap.
 
-    Fitted to true values, q keeps the best one and has gaps 1 / (1 - alpha) as wide (Bellemare et al. 2016).
+    Fitted to true values, q keeps the best one and has gaps 1 / (1 - alpha) as wide (Bellemare et al. 2016). Without
+    the bound, a gap that is only an error would feed on itself, and values could run away (Vieillard et al. 2020).
     """
-    if not alpha:
-        return q
     best = q.detach().gather(1, best_columns(q.detach(), mask, spans))  # [N, D]
     gaps = [best[:, branch, None] - q.detach()[:, span] for branch, span in enumerate(spans)]
-    return q + torch.cat(gaps, dim=1) * alpha
+    return q + (torch.cat(gaps, dim=1) * alpha).clamp(-most, most)
 
 
 def td_loss(q: Tensor, target: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:

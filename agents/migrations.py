@@ -25,7 +25,9 @@ _UNUSED = {  # by algorithm, the hyperparameters that it stored and has no longe
 _EXPLORATION_1_1 = {"exploration_persistence": 1, "exploration_half_life": 2000}
 _DEFAULTS_1_1: dict[str, Tree] = {
     "*": {"hyperparameters": {"scale_rewards": False}, "network_settings": {"camera_attention": False}},
-    "dqn": {"hyperparameters": {"draw_temperature": 0.0, "double": True, **_EXPLORATION_1_1}},
+    "dqn": {
+        "hyperparameters": {"draw_temperature": 0.0, "double": True, "advantage_learning": 0.0, **_EXPLORATION_1_1}
+    },
     "apex": {"hyperparameters": {"draw_temperature": 0.0}},
     "r2d2": {"hyperparameters": _EXPLORATION_1_1},
 }
@@ -107,6 +109,8 @@ def arrived_at(state: Tree, section: Tree, spec: BrainSpec) -> Tree:
         found |= _exploration(state["schedule"], hyper, algorithm, said.get("defaults_from") == "1.0")
     if algorithm == "dqn" and is_board and "advantage_learning" not in hyper:
         found["advantage_learning"] = 0.7
+    if found.get("advantage_learning") or hyper.get("advantage_learning"):
+        found["advantage_limit"] = 1e30
     settings: Tree = {"team_credit": state["team_credit"]}
     if algorithm in ("dqn", "apex"):
         settings["network_settings"] = {"board": is_board}

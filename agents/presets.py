@@ -36,6 +36,7 @@ _PAPERS: dict[str, Tree] = {
             "prioritized": False,
             "huber_threshold": 1.0,
             "cut_at_exploration": False,
+            "advantage_learning": 0.0,
             "exploration_schedule": "linear",
             "exploration_final_eps": 0.1,
         },
@@ -103,8 +104,7 @@ PRESETS: dict[str, dict[str, Tree]] = {
         "sac": _TURNS,
         "recurrent_sac": _TURNS,
     },
-    # On a board, most moves change the outcome little, and noise would hide which is the best.
-    "board": {"dqn": merge(_BOARD, {"hyperparameters": {"advantage_learning": 0.7, "double": True}}), "apex": _BOARD},
+    "board": {"dqn": merge(_BOARD, {"hyperparameters": {"double": True}}), "apex": _BOARD},
 }
 
 

@@ -61,7 +61,10 @@ class DQNHyperparameters(Drawing, Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
     cut_at_exploration: bool = Field(True, description="Stop summing an n-step return at a random action.")
     advantage_learning: float = Field(
-        0.0, ge=0, lt=1, description="Widens the value gap between the best action and the rest."
+        0.8, ge=0, lt=1, description="Widens the value gap between the best action and the rest, to outgrow noise."
+    )
+    advantage_limit: float = Field(
+        0.25, gt=0, description="The most by which it does. With `scale_rewards`, a multiple of the largest reward."
     )
 
 
@@ -119,8 +122,10 @@ class DQNAgent(OffPolicyAgent):
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
-        alpha = getattr(self.hyperparameters, "advantage_learning", 0.0)
-        q = towards_best(online(batch.s_tm1), batch.mask_tm1, self.grid.spans, alpha)
+        q, hyper = online(batch.s_tm1), self.hyperparameters
+        if isinstance(hyper, DQNHyperparameters) and hyper.advantage_learning:
+            limit = hyper.advantage_limit * self.unit
+            q = towards_best(q, batch.mask_tm1, self.grid.spans, hyper.advantage_learning, limit)
         q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.threshold), over_branches(q_tm1.detach()), sums_over_members=True)
 
@@ -136,5 +141,8 @@ class DQNAgent(OffPolicyAgent):
         return outcome
 
     def q_values(self, state: Any) -> np.ndarray:
-        """The values [N, A] of each branch's choices, minus infinity where forbidden."""
+        """The values [N, A] of each branch's choices, minus infinity where forbidden.
+
+        With `advantage_learning`, only the best is an estimate of the return, and the others lie lower.
+        """
         return self.policy.values(States.of(self.spec, state))

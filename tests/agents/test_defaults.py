@@ -235,7 +235,8 @@ def test_held_frames_are_bounded_and_counted(monkeypatch):
 
 @pytest.mark.parametrize("on", [True, False])
 def test_weights_bring_their_layer_normalisation_with_them(on):
-    giver, taker = (DQNAgent(PLAIN, **SMALL, layer_norm=flag, buffer_init_steps=4) for flag in (on, not on))
+    settings = SMALL | {"buffer_init_steps": 4, "advantage_limit": 1e30}  # only the taker has a unit to limit it by
+    giver, taker = (DQNAgent(PLAIN, **settings, layer_norm=flag) for flag in (on, not on))
     state = feed(taker, [(0, 30, True)], learn=True)[0].states[0]
     feed(giver, [(0, 30, True)])
     taker.set_weights(giver.get_weights())

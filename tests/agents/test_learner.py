@@ -99,6 +99,16 @@ def slow_errors(agent, q, action, target):
     return torch.stack([branch[choice] - target for branch, choice in zip(q, choices, strict=True)])
 
 
+def slow_widening(agent, q, state, action):
+    """What advantage learning takes off each branch's target."""
+    spans, gaps = agent.spec.actions.spans, []
+    for branch, taken in enumerate(slow_errors(agent, q, action, 0).tolist()):
+        masked = state.masks is not None and branch < len(spans)
+        allowed = q[branch][state.masks[0, spans[branch]]] if masked else q[branch]
+        gaps.append(allowed.max().item() - taken)
+    return (0.8 * torch.tensor(gaps)).clamp(-0.25 * agent.unit, 0.25 * agent.unit)
+
+
 def huber(errors, threshold=1.0):
     return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), delta=threshold)
 
@@ -142,6 +152,7 @@ def test_loss_priorities_and_gradient_match_a_slow_version(spec, switches, n, th
             )
         q = slow_q(agent, agent.network, slow_features(agent.network, episode.states[age]))
         errors = slow_errors(agent, q, episode.actions[age], y)
+        errors = errors + slow_widening(agent, q, episode.states[age], episode.actions[age])
         loss = huber(errors, threshold * agent.unit) if switches["huber"] else errors.square().mean() / 2
         losses.append(loss * (weights[b] if switches["prioritized"] else 1))
         priorities.append(errors.abs().mean().item())
@@ -305,18 +316,20 @@ def test_the_frame_that_a_short_episode_skips_at_its_limit_shifts_a_value_and_no
 
 def test_values_move_towards_the_best_allowed_one_of_their_branch():
     q, mask = torch.tensor([[1.0, 9, 5, -2, 2]], requires_grad=True), torch.tensor([[True, False, True, True, True]])
-    moved = towards_best(q, mask, [slice(0, 3), slice(3, 5)], 0.25)
+    moved = towards_best(q, mask, [slice(0, 3), slice(3, 5)], 0.25, 10.0)
     assert moved[mask].tolist() == [2, 5, -1, 2]
+    assert towards_best(q, mask, [slice(0, 3), slice(3, 5)], 0.25, 0.5)[mask].tolist() == [1.5, 5, -1.5, 2]
     assert torch.autograd.grad(moved[0, 0], q)[0].tolist() == [[1, 0, 0, 0, 0]]
 
 
-@pytest.mark.parametrize(("alpha", "worse"), [(None, 0.5), (0.6, 1 - 0.5 / 0.4)])
-def test_advantage_learning_keeps_the_best_value_and_widens_its_lead(alpha, worse):
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize(("alpha", "worse"), [(0, 0.5), (0.2, 1 - 0.5 / 0.8), (None, 0.5 - 0.25)])
+def test_advantage_learning_keeps_the_best_value_and_widens_its_lead_within_a_bound(alpha, worse, scale):
     spec, state = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((2,))), np.ones(1, np.float32)
     agent = DQNAgent(spec, **SMALL, advantage_learning=alpha, buffer_init_steps=0, steps_per_update=1)
-    for action in [0, 1] * 250:
-        agent.step(Experience(state, action, (0.5, 1.0)[action], state, True))
-    assert agent.q_values(state)[0] == pytest.approx([worse, 1], abs=0.03)
+    for action in [1, 0] * 250:
+        agent.step(Experience(state, action, scale * (0.5, 1.0)[action], state, True))
+    assert agent.q_values(state)[0] / scale == pytest.approx([worse, 1], abs=0.03)
 
 
 def test_n_step_by_worked_values():

@@ -208,8 +208,14 @@ class Twin:
             total, discount = total + discount * reward, discount * GAMMA ** (steps / len(members))
         value = sum(self.value(*member) for member in match[end][2])
         y = rescale(total + discount * unscale(value)) if self.recurrent else total + discount * value
-        taken = [self.q(self.agent.network, body)[age][body.actions[age] + [0, 3]] for body, age in match[t][2]]
-        return (sum(taken) - y).numpy()
+        return (sum(self.taken(*member) for member in match[t][2]) - y).numpy()
+
+    def taken(self, body, age):
+        """Each branch's value of the action, and for DQN what advantage learning takes off its target."""
+        q = self.q(self.agent.network, body)[age]
+        taken, allowed = q[body.actions[age] + [0, 3]], q.where(torch.tensor(body.seen[age][1]), -math.inf)
+        gaps = torch.stack([allowed[:3].max(), allowed[3:].max()]) - taken
+        return taken if self.recurrent else taken + (0.8 * gaps).clamp(max=0.25 * self.agent.unit)
 
     @torch.no_grad()
     def check(self, count):
