@@ -57,6 +57,7 @@ _PAPERS: dict[str, Tree] = {
             "batch_size": 64,
             "target_update_period": 2500,
             "burn_in": 40,
+            "advantage_learning": 0.0,
             "previous_reward": True,
             "leftover_memory": 0.0,
         },

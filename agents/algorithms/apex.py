@@ -21,6 +21,7 @@ BATCH_KEYS = ("states", "actions", "rewards", "terminals", "next_states", "impor
 
 class ApexHyperparameters(Drawing, Distributed, QHyperparameters):
     learning_rate: float = like(QHyperparameters, "learning_rate", 1e-3)
+    advantage_learning: float = like(QHyperparameters, "advantage_learning", 0.0)
     target_update_samples: int | None = Field(
         None, ge=1, description="Samples between two updates of the target network. By default period x batch size."
     )

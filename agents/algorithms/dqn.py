@@ -37,6 +37,12 @@ class QHyperparameters(Hyperparameters):
         gt=0,
         description="Larger TD errors are clipped. With `scale_rewards`, a multiple of the largest reward.",
     )
+    advantage_learning: float = Field(
+        0.8, ge=0, lt=1, description="Widens the value gap between the best action and the rest, to outgrow noise."
+    )
+    advantage_limit: float = Field(
+        0.25, gt=0, description="The most by which it does. With `scale_rewards`, a multiple of the largest reward."
+    )
     action_bins: int = Field(7, ge=2, le=1024, description="Evenly spaced values for each continuous action.")
 
 
@@ -60,12 +66,6 @@ class QNetworkSettings(NetworkSettings):
 class DQNHyperparameters(Drawing, Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
     cut_at_exploration: bool = Field(True, description="Stop summing an n-step return at a random action.")
-    advantage_learning: float = Field(
-        0.8, ge=0, lt=1, description="Widens the value gap between the best action and the rest, to outgrow noise."
-    )
-    advantage_limit: float = Field(
-        0.25, gt=0, description="The most by which it does. With `scale_rewards`, a multiple of the largest reward."
-    )
 
 
 class DQNSettings(AgentSettings):
@@ -122,12 +122,13 @@ class DQNAgent(OffPolicyAgent):
                 online(batch.s_t) if self.hyperparameters.double else q_t, q_t, batch.mask_t, self.grid.spans
             )
             y = batch.r_t + batch.discount_t * batch.clip(over_members(v_t, batch.members_t))
-        q, hyper = online(batch.s_tm1), self.hyperparameters
-        if isinstance(hyper, DQNHyperparameters) and hyper.advantage_learning:
-            limit = hyper.advantage_limit * self.unit
-            q = towards_best(q, batch.mask_tm1, self.grid.spans, hyper.advantage_learning, limit)
+        q = self._with_advantage_learning(online(batch.s_tm1), batch.mask_tm1)
         q_tm1 = over_members(q.gather(1, batch.a_tm1), batch.members_tm1)  # [B, D]
         return Loss(*td_loss(q_tm1, y, self.threshold), over_branches(q_tm1.detach()), sums_over_members=True)
+
+    def _with_advantage_learning(self, q: Tensor, mask: Tensor | None) -> Tensor:
+        alpha, limit = self.hyperparameters.advantage_learning, self.hyperparameters.advantage_limit
+        return towards_best(q, mask, self.grid.spans, alpha, limit * self.unit) if alpha else q
 
     def imitation_loss(self, online: Network, batch: Batch) -> Tensor:
         return cross_entropy(online(batch.s_tm1) / self.unit, batch.a_tm1, self.grid.spans, IMITATION_TEMPERATURE)

@@ -102,6 +102,7 @@ class R2D2Agent(RecurrentAgent, DQNAgent):
             v_t = greedy_value(q_t if self.hyperparameters.double else target_q_t, target_q_t, mask_t, self.grid.spans)
             v_t = windows.unscale(over_members(v_t, batch.members_t).view(steps, count))
             y = windows.rescale(batch.r_t + batch.discount_t * Batch.clip(batch, v_t)).flatten()
+        q = self._with_advantage_learning(q, None if batch.mask_tm1 is None else batch.mask_tm1.flatten(0, 1))
         q_tm1 = over_members(q.gather(1, batch.a_tm1.flatten(0, 1)), batch.members_tm1)
         losses, errors = td_loss(q_tm1, y, self.threshold)
         values = windows.unscale(q_tm1[:count].detach().mean(1))

@@ -17,6 +17,7 @@ from tests.agents.test_learner import (
     slow_features,
     slow_q,
     slow_value,
+    slow_widening,
 )
 from tests.support.feeding import (
     PLAIN,
@@ -119,6 +120,7 @@ def test_loss_priorities_and_gradient_match_a_loop_by_loop_version(spec, n, burn
                     agent, episodes, back(slow_value(agent, online[end], target[end], episode.states[end]))
                 )
             errors = slow_errors(agent, online[age], episode.actions[age], forward(y))
+            errors = errors + slow_widening(agent, online[age], episode.states[age], episode.actions[age])
             losses.append(huber(errors, agent.unit) * weights[b])
             sizes.append(errors.abs().mean().item())
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
@@ -200,7 +202,8 @@ def test_a_replayed_twin_state_is_the_state_of_the_mirrored_episode():
 
 
 def test_first_priorities_are_those_that_the_learner_would_give():
-    agent = R2D2Agent(PLAIN, **SHORT, priority_exponent=1.0, n_step=2, leftover_memory=0, scale_rewards=False)
+    plain = {"leftover_memory": 0, "scale_rewards": False, "advantage_learning": 0}
+    agent = R2D2Agent(PLAIN, **SHORT, **plain, priority_exponent=1.0, n_step=2)
     unsettle(agent)
     agent.learner.target.sync()
     feed(agent, [(0, 90, True), (1, 5, True)])

@@ -211,11 +211,11 @@ class Twin:
         return (sum(self.taken(*member) for member in match[t][2]) - y).numpy()
 
     def taken(self, body, age):
-        """Each branch's value of the action, and for DQN what advantage learning takes off its target."""
+        """Each branch's value of the action, and what advantage learning takes off its target."""
         q = self.q(self.agent.network, body)[age]
         taken, allowed = q[body.actions[age] + [0, 3]], q.where(torch.tensor(body.seen[age][1]), -math.inf)
         gaps = torch.stack([allowed[:3].max(), allowed[3:].max()]) - taken
-        return taken if self.recurrent else taken + (0.8 * gaps).clamp(max=0.25 * self.agent.unit)
+        return taken + (0.8 * gaps).clamp(max=0.25 * self.agent.unit)
 
     @torch.no_grad()
     def check(self, count):
