@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 _home = tempfile.TemporaryDirectory()  # for the records of what runs import and start
 os.environ["MULTIBRAIN_TRAINER_HOME"] = _home.name
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime themselves
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling the scenes takes longer than the tests' few steps
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,11 +1,9 @@
-import os
 import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # compiling takes longer than these few steps
 pytest.importorskip("numba")
 
 from agents import Mirror

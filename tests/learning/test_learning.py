@@ -13,7 +13,13 @@ from trainer import Trainer
 from trainer.export import export_brain
 
 LINEAR = dict.fromkeys(["learning_rate_schedule", "importance_schedule", "exploration_schedule"], "linear")
-LINEAR |= {"layer_norm": False, "weight_decay": 0, "averaged_updates": 1, "clip_targets": False}
+LINEAR |= {
+    "layer_norm": False,
+    "weight_decay": 0,
+    "averaged_updates": 1,
+    "clip_targets": False,
+    "advantage_learning": 0,
+}
 
 
 def scores(trainer, brain_set, episodes):
