@@ -36,6 +36,7 @@ class R2D2Hyperparameters(SequenceHyperparameters, Distributed, Scheduled, QHype
     target_update_period: int = like(QHyperparameters, "target_update_period", 25)
     n_step: int = like(QHyperparameters, "n_step", 5)
     huber: bool = like(QHyperparameters, "huber", False)
+    advantage_limit: float = like(QHyperparameters, "advantage_limit", 0.1)
     priority_exponent: Fraction = like(QHyperparameters, "priority_exponent", 0.9)
     importance_exponent: Fraction = like(QHyperparameters, "importance_exponent", 0.6)
     previous_reward: bool = Field(False, description="Feed the previous reward to the LSTM. Unity cannot do so.")

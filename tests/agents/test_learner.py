@@ -106,7 +106,8 @@ def slow_widening(agent, q, state, action):
         masked = state.masks is not None and branch < len(spans)
         allowed = q[branch][state.masks[0, spans[branch]]] if masked else q[branch]
         gaps.append(allowed.max().item() - taken)
-    return (0.8 * torch.tensor(gaps)).clamp(-0.25 * agent.unit, 0.25 * agent.unit)
+    limit = agent.hyperparameters.advantage_limit * agent.unit
+    return (0.8 * torch.tensor(gaps)).clamp(-limit, limit)
 
 
 def huber(errors, threshold=1.0):

@@ -215,7 +215,7 @@ class Twin:
         q = self.q(self.agent.network, body)[age]
         taken, allowed = q[body.actions[age] + [0, 3]], q.where(torch.tensor(body.seen[age][1]), -math.inf)
         gaps = torch.stack([allowed[:3].max(), allowed[3:].max()]) - taken
-        return taken + (0.8 * gaps).clamp(max=0.25 * self.agent.unit)
+        return taken + (0.8 * gaps).clamp(max=(0.1 if self.recurrent else 0.25) * self.agent.unit)
 
     @torch.no_grad()
     def check(self, count):
