@@ -12,7 +12,7 @@ TASKS = {  # the environment, the steps, the config, and the episodes that are s
     "Ant-v5": ("gym:Ant-v5", 100_000, "locomotion.yaml", 20),
     "simple_spread_v4": ("pettingzoo:mpe2.simple_spread_v4", 90_000, "simple_spread.yaml", 100),
 }
-SEEDS = (101,)
+SEEDS = 101, 102, 103
 
 
 def score(task: str, tuned: bool, seed: int) -> dict:
