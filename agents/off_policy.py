@@ -263,10 +263,15 @@ class OffPolicyAgent(Agent):
         self.actor.explorer.follow_edits()
         self.policy.follow_edits()
 
+    @property
+    def _all_tied(self) -> bool:
+        """Whether it knows that no action is better than another."""
+        return False
+
     def get_action(self, state: States) -> Action:
         self.actor.training = self.training
         states = self.policy.states_of(state)
-        return self.actor.get_action(states, self.imitation.advise(states) if self.training else None)
+        return self.actor.get_action(states, self.imitation.advise(states) if self.training else None, self._all_tied)
 
     def get_random_action(self, state: States) -> Action:
         return self.actor.get_random_action(self.policy.states_of(state))

@@ -143,7 +143,7 @@ def duration(seconds: float, _: object) -> str:
 
 
 def draw(results: dict[str, dict], path: Path) -> None:
-    columns = min(len(results), 4)
+    columns = math.ceil(len(results) / math.ceil(len(results) / 4))
     rows = math.ceil(len(results) / columns)
     figure = Figure(figsize=(max(2.7 * columns, 6.5), 2.3 * rows + 0.7), layout="constrained")
     longest = max(entry.seconds for paces in results.values() for entry in paces[PACE].values())

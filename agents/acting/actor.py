@@ -40,15 +40,18 @@ class Actor(Agent):
     def acting_policy(self) -> Policy:
         return self.policy
 
-    def get_action(self, state: States, advice: Advice | None = None) -> Action:
+    def get_action(self, state: States, advice: Advice | None = None, all_tied: bool = False) -> Action:
+        """With `all_tied`, every action is as good as any other, and the network's order is only noise."""
         if not self.training:
             return self.policy.play(state, self._play_generator)
         rng = self._generator
         explores = not self.policy.deterministic
         action = self.explorer.act(state, rng if explores else None)
+        draw = partial(self.policy.random_actions, state, rng)
+        if all_tied and explores:
+            advice = Advice(actions=draw(), plays=np.ones(len(state), bool))
         if advice:
             action = _as_advised(action, advice)
-        draw = partial(self.policy.random_actions, state, rng)
         if (explores and self.exploration.overrule(action.value, state, draw, rng)) or advice:
             self.policy.played(state.slots, action.value)
         self._chunks += self._writer.decide(state, action)
@@ -80,6 +83,6 @@ class Actor(Agent):
 
 
 def _as_advised(action: Action, advice: Advice) -> Action:
-    """An action that the teacher plays is marked as `chosen`, because it is not an exploratory action."""
+    """An advised action that is played is marked as `chosen`, because it is not an exploratory action."""
     chosen = np.where(advice.plays[:, None], advice.actions, action.value).astype(action.value.dtype)
     return Action(chosen.copy(), (action.extras or {}) | {"chosen": chosen})

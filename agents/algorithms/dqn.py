@@ -96,6 +96,12 @@ class DQNAgent(OffPolicyAgent):
     def threshold(self) -> float | None:
         return self.hyperparameters.huber_threshold * self.unit if self.hyperparameters.huber else None
 
+    @property
+    def _all_tied(self) -> bool:
+        """Values that are all 0 but for noise would repeat one useless choice, where chance might find a reward."""
+        is_taught = self.buffer.bounds.is_pretrained or self.imitation.demonstrations or self.teacher
+        return self.learner.has_learned_only_zeros and not is_taught
+
     def make_network(self) -> Network:
         spec, settings = self.spec, self.settings.network_settings
         board = getattr(settings, "board", False)

@@ -71,6 +71,10 @@ class Learner:
     def unit(self) -> float:
         return self._unit or 1.0
 
+    @property
+    def has_learned_only_zeros(self) -> bool:
+        return self._unit is None and self._settings.scale_rewards and self.updates > 0
+
     def _set_unit(self, unit: float | None, convert: bool) -> None:
         self._unit = unit
         for optimizer, objective in zip(self.optimizers, self._objectives, strict=True):

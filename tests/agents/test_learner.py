@@ -288,7 +288,8 @@ def test_a_long_episode_bootstraps_its_time_limit_from_its_whole_memory():
 def test_the_frame_that_a_short_episode_skips_at_its_limit_shifts_a_value_and_no_choice(skips, monkeypatch):
     """Each step pays the cue of the frame before, and 1 more for naming it. The control keeps its whole memory."""
     spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((2,))), np.random.default_rng(0)
-    agent = R2D2Agent(spec, **SMALL | {"hidden_units": 32}, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
+    true_leads = SMALL | {"hidden_units": 32, "advantage_learning": 0}
+    agent = R2D2Agent(spec, **true_leads, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
                       learning_rate=0.02, steps_per_update=3, target_update_period=8, buffer_init_steps=0,
                       max_steps=2000, learning_rate_schedule="linear", exploration_schedule="constant",
                       leftover_memory=0)  # fmt: skip

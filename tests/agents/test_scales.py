@@ -6,13 +6,13 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from agents import DQNAgent
+from agents import DQNAgent, R2D2Agent
 from agents.learning.temperature import fitting_temperature
 from agents.losses import Loss
 from agents.networks.mlp import GAIN_PACE
 from agents.networks.normalizer import Normalizer
 from brains.specs import ActionSpec, BrainSpec, Sensor
-from brains.steps import States
+from brains.steps import Experience, States
 from trainer import Trainer
 
 SPEC = BrainSpec("Brain", (Sensor("view", (2,)),), ActionSpec((3,)))
@@ -144,3 +144,19 @@ def test_the_draw_temperature_by_worked_values():
     q, errors = torch.tensor([[1.0, 0.0, -20.0]] * 3), np.array([1.0, 2.0, 9.0])
     assert fitting_temperature(0.2, errors, q, None) == pytest.approx(0.4)
     assert fitting_temperature(0.2, errors, q, q > -20) == pytest.approx(0.15 * 0.5)  # a forbidden choice is no rival
+
+
+@pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])
+@pytest.mark.parametrize("reward", [0.0, 1e-4])
+def test_ties_are_broken_at_random_until_a_reward_tells_the_actions_apart(cls, reward):
+    spec, chosen = BrainSpec("One", (Sensor("x", (1,)),), ActionSpec((4,))), []
+    never = {"exploration_schedule": "constant", "exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}
+    agent = cls(spec, seed=0, **SMALL, **never)
+    state, after = (States.of(spec, np.float32([1]), age=age) for age in (0, 1))
+    for step in range(1000):
+        chosen.append(int(agent.get_action(state).value.item()))
+        played = step % 4 if step < 400 else chosen[-1]
+        agent.step(Experience(state, played, reward * (played == 2), after, True))
+    shares = np.bincount(chosen[600:], minlength=4) / 400
+    assert shares == pytest.approx([0, 0, 1, 0] if reward else [0.25] * 4, abs=0.1)
+    assert reward or np.mean(np.diff(chosen[600:]) != 0) == pytest.approx(0.75, abs=0.1)  # noise would drift slowly
