@@ -54,7 +54,8 @@ def named(rng, count):
 @pytest.mark.parametrize(("spec", "examples", "updates"), [(ENTITIES, nearest, 600), (GOAL, named, 200)])
 def test_context_is_learned_sooner_than_without_its_layers(spec, examples, updates):
     errors = [
-        1 - accuracy(prepare(DQNAgent(spec, seed=0)), examples, updates) for prepare in (lambda a: a, without_context)
+        sum(1 - accuracy(prepare(DQNAgent(spec, seed=seed)), examples, updates) for seed in range(2))
+        for prepare in (lambda a: a, without_context)
     ]
     assert errors[0] < 0.85 * errors[1]
 

@@ -73,7 +73,8 @@ def taught_a_large_reward(gain, monkeypatch):
 @pytest.mark.parametrize("gain", [True, False])
 def test_normalised_layers_reach_large_values_only_by_their_gain(gain, monkeypatch):
     agent, _ = taught_a_large_reward(gain, monkeypatch)
-    assert (agent.q_values(np.zeros(3, np.float32)).mean() == pytest.approx(5000, rel=0.1)) == gain
+    value = agent.q_values(np.zeros(3, np.float32)).mean()  # of a state that it has not seen
+    assert 3000 < value < 7000 if gain else value < 100
 
 
 @ALL

@@ -267,12 +267,12 @@ def test_a_long_episode_bootstraps_its_time_limit_from_its_whole_memory():
     spec, rng = BrainSpec("One", (Sensor("cue", (1,)),), ActionSpec((1,))), np.random.default_rng(0)
     agent = R2D2Agent(spec, **SMALL, gamma=0.5, n_step=1, sequence_length=2, burn_in=1, memory_size=16,
                       priority_exponent=0, learning_rate=0.02, steps_per_update=3, target_update_period=8,
-                      buffer_init_steps=0, max_steps=1500, learning_rate_schedule="linear")  # fmt: skip
+                      buffer_init_steps=0, max_steps=3000, learning_rate_schedule="linear")  # fmt: skip
 
     def episode_of(cues):
         return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
 
-    for cues in rng.choice([-1.0, 1.0], (300, 6)):
+    for cues in rng.choice([-1.0, 1.0], (600, 6)):
         for age, (state, after) in enumerate(pairwise(episode_of(cues))):
             paid = cues[age - 1] if age else 0.0
             agent.step(Experience(state, agent.get_action(state), paid, after, age == 4, age == 4))
@@ -291,7 +291,7 @@ def test_the_frame_that_a_short_episode_skips_at_its_limit_shifts_a_value_and_no
     true_leads = SMALL | {"hidden_units": 32, "advantage_learning": 0}
     agent = R2D2Agent(spec, **true_leads, gamma=0.5, n_step=1, memory_size=32, priority_exponent=0,
                       learning_rate=0.02, steps_per_update=3, target_update_period=8, buffer_init_steps=0,
-                      max_steps=2000, learning_rate_schedule="linear", exploration_schedule="constant",
+                      max_steps=3200, learning_rate_schedule="linear", exploration_schedule="constant",
                       leftover_memory=0)  # fmt: skip
     if not skips:
         loss = agent.loss
@@ -300,7 +300,7 @@ def test_the_frame_that_a_short_episode_skips_at_its_limit_shifts_a_value_and_no
     def episode_of(cues):
         return [States.of(spec, np.float32([cue]), age=age) for age, cue in enumerate(cues)]
 
-    for cues in rng.choice([-1.0, 1.0], (500, 5)):
+    for cues in rng.choice([-1.0, 1.0], (800, 5)):
         for age, (state, after) in enumerate(pairwise(episode_of(cues))):
             action = agent.get_action(state)
             paid = cues[age - 1] + (action.value.item() == (cues[age - 1] > 0)) if age else 0.0

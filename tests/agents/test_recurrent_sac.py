@@ -176,6 +176,6 @@ def test_the_model_plays_whole_episodes_as_the_policy_does(spec, tmp_path):
     assert [opset.version for opset in model.opset_import] == [9]
     assert {node.op_type for node in model.graph.node} <= BARRACUDA
 
-    weights["lstm.weight_ih_l0"][:, -agent.network.action_width :] = 0  # the comparison sees the previous action
+    weights["lstm.weight_ih_l0"][:, -agent.network.action_width :] *= -10  # the comparison sees the previous action
     agent.set_weights(weights)
     assert agreement(agent, path, 7, "deterministic_") < 1

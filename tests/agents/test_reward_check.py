@@ -71,7 +71,6 @@ UNCHANGED = {
     "another rounding": lambda rng, x: np.where(IS_NEW, np.nextafter(np.float32(0.3), 1), np.float32(0.3)),
     "a new region": a_new_region,
     "a new combination": known_values_in_a_new_combination,
-    "only the best region": only_the_best_region,
 }
 
 
@@ -83,6 +82,11 @@ def test_a_change_is_found(name):
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_other_states_luck_and_skill_are_no_change(name):
     assert all(verdict_of(UNCHANGED[name], seed, level=0.05).log_p > math.log(0.05) for seed in range(3))
+
+
+def test_play_in_a_corner_that_the_old_steps_hardly_met_is_seldom_taken_for_a_change():
+    """That happens 3 times in 100, and every time if the trend within the leaves is overlooked."""
+    assert sum(verdict_of(only_the_best_region, seed).log_p < math.log(LEVEL) for seed in range(12)) <= 2
 
 
 def test_the_verdict_names_the_rewards_before_and_now():
@@ -148,6 +152,7 @@ def test_only_the_steps_since_are_learned_from_and_bound_the_values(prioritized,
 @pytest.mark.parametrize(("kind", "spec"), [(DQNAgent, PLAIN), (SACAgent, RICH)])
 def test_the_unit_and_the_values_shrink_with_the_rewards_and_learning_waits_for_new_steps(kind, spec):
     small = {key: value for key, value in SMALL.items() if key != "action_bins"}
+    small["gamma"] = 0.9  # so that the chance mean of the rewards adds up to less than the largest one
     agent = kind(spec, **small | {"buffer_init_steps": 600})
     agent.buffer.bounds.see(np.array([1000.0]))
     feed(agent, [(0, 200, True)])

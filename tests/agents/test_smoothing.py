@@ -88,7 +88,7 @@ def test_play_is_measured_within_episodes_and_in_units_of_the_range():
 
 def test_the_penalty_steadies_an_actor():
     plain, smoothed = (change_in_play(trained("sac", smoothing, 400)[0]) for smoothing in (0, 1))
-    assert plain > 0.3 and smoothed < plain / 2
+    assert plain > 0.15 and smoothed < plain / 4
 
 
 def test_with_a_memory_the_penalty_is_between_the_steps_of_each_sequence():

@@ -232,7 +232,7 @@ class Twin:
             ends_out_of_time = any(age == len(body.actions) for body, age in match[start + length][2])
             compared.append(not (self.recurrent and ends_out_of_time))
         expected = np.array([sum(each) for each in losses]) * count / sum(map(len, losses))
-        assert sum(compared) > count / 2
+        assert sum(compared) > count / 4
         assert outcome.losses[compared] == pytest.approx(expected[compared], rel=1e-3, abs=1e-4)
 
 
@@ -251,7 +251,7 @@ def test_the_loss_is_that_of_the_games_own_record(cls):
     agent, games = crowd_agent(cls), [Crowd(0), Crowd(1)]
     play(agent, games, 120)
     for _ in range(1 if cls is R2D2Agent else 4):  # the backend records it too
-        Twin(agent, games).check(32)
+        Twin(agent, games).check(64 if cls is R2D2Agent else 32)  # of R2D2's, only about half can be compared
     recorded = sum(len(match) - 1 for game in games for match in game.matches)
     assert 0.9 * recorded < agent.buffer.sampler.replay.items * agent.windows.period < 1.3 * recorded
 

@@ -54,6 +54,11 @@ def trainer_for(name, env=Point, section=(), **settings):
     return Trainer(env, 0, config=config, progress=False, **settings)
 
 
+def train(trainer, name, steps):
+    """Of Ape-X's four agents only one explores much, so it needs longer."""
+    trainer.train(trainer.brain_set, steps=steps * (2 if name == "apex" else 1))
+
+
 def score(trainer):
     with Trainer(Point, progress=False) as both_sides:
         return both_sides.evaluate(trainer.brain_set, 20)[1]
@@ -75,7 +80,7 @@ def test_it_acts_legally(name):
 def test_it_learns_then_saves_and_resumes_whole(name, tmp_path):
     with trainer_for(name, run_id="run", results_dir=str(tmp_path)) as trainer:
         assert score(trainer) < 0.8
-        trainer.train(trainer.brain_set, steps=600)
+        train(trainer, name, 600)
         assert score(trainer) > 0.9
         state = plain(trainer.brain_set.agents()[0].state_dict())
     assert (tmp_path / "run" / "Pointer.onnx").is_file()
@@ -113,7 +118,7 @@ def test_a_mirror_teaches_it_the_side_that_it_never_saw(name):
     scores = []
     for section in ({"mirror": MIRROR}, {}):
         with trainer_for(name, lambda: Point(sides=(1,)), section) as trainer:
-            trainer.train(trainer.brain_set, steps=500)
+            train(trainer, name, 500)
             scores.append(score(trainer))
     assert scores[0] > 0.9 and scores[1] < 0.8
 
@@ -121,6 +126,6 @@ def test_a_mirror_teaches_it_the_side_that_it_never_saw(name):
 @learners
 def test_it_learns_from_remote_actors(name, stand_in):  # noqa: F811
     with trainer_for(name, actors=2) as trainer:
-        trainer.train(trainer.brain_set, steps=600)
+        train(trainer, name, 600)
         assert trainer.brain_set.agents()[0].replay.items >= 600
         assert score(trainer) > 0.9

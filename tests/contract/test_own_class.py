@@ -23,6 +23,7 @@ class Regression(Agent):
         super().__init__(spec)
         grid = ActionGrid(spec, bins=2)
         self.policy = QPolicy(spec, QNetwork(spec, NetworkSettings(hidden_units=16), {}, grid, False), grid)
+        torch.nn.init.zeros_(self.policy.network.head.weights[-1])  # so that it cannot begin right by luck
         self.optimizer = torch.optim.SGD(self.policy.network.parameters(), lr=0.05)
         self.unsent = None  # a list on an actor
 

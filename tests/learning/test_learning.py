@@ -45,8 +45,8 @@ def learn(env, cls, steps, episodes=10, mirrored=False, settings=None, **keyword
         ("pair", DQNAgent, 8000, {}),
         ("camera", DQNAgent, 4000, {}),
         ("continuous", SACAgent, 10_000, {}),
-        ("continuous", DQNAgent, 25_000, LINEAR),  # with the defaults it ends at 0.9, no higher
-        ("api4", DQNAgent, 12_000, {}),
+        ("continuous", DQNAgent, 12_000, LINEAR | {"gamma": 0.5}),  # the default discount's noise holds it at 0.9
+        ("api4", DQNAgent, 18_000, {}),
     ],
 )
 def test_the_stand_in_players_scenes_are_learned(tmp_path, scene, cls, steps, settings):

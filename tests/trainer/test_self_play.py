@@ -105,12 +105,12 @@ def test_frozen_opponents_play_their_own_weights_and_stay_out_of_replay(kind):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(agent, "get_action", get_action)
-            trainer.train(trainer.brain_set, steps=1600, step_agents_fn=step_agents)
+            trainer.train(trainer.brain_set, steps=1760, step_agents_fn=step_agents)
         assert len(trainer.session.run.league.brains["Player"].pool) == 3
     assert sorted(asked) == sorted(taught)  # within a tick, an agent that restarts is asked later
     # A turn is 600 steps, after which its open episodes go on to their end.
     assert set(taught[:600]) == {0} and 600 <= taught.count(1) < 800 and taught[-100:].count(0) > 90
-    assert len(agent.replay) - agent.replay.frames["first"].sum() == 1600  # less each episode's first frame
+    assert len(agent.replay) - agent.replay.frames["first"].sum() == 1760  # less each episode's first frame
 
 
 def test_opposed_behaviours_resume_with_their_ratings_and_opponents(tmp_path):

@@ -83,9 +83,9 @@ def brief_teaching(monkeypatch, tmp_path):
     monkeypatch.setattr(teaching, "LOOK_STEPS", 50)
 
 
-def taught(game, source, steps, settings=None, **options):
+def taught(game, source, steps, settings=None, seed=0, **options):
     """The agent, and its mean score in `Dials` that give a reward."""
-    with Trainer(game, 0, config=settings or config(), initialize_from=source, progress=False, **options) as trainer:
+    with Trainer(game, seed, config=settings or config(), initialize_from=source, progress=False, **options) as trainer:
         trainer.train(trainer.brain_set, steps=steps)
         game.reward = 1.0
         return trainer.brain_set.agents()[0], trainer.evaluate(trainer.brain_set, 10)[1]
@@ -101,7 +101,8 @@ def test_every_algorithm_learns_what_only_its_teacher_knows(agent, steers, monke
 
 
 def test_without_a_teacher_it_does_not():
-    assert taught(Dials(0.0), None, 400)[1] < 5
+    """Chance scores 3.3, but a single network may happen to follow some dial."""
+    assert np.mean([taught(Dials(0.0), None, 400, seed=seed)[1] for seed in range(6)]) < 5
 
 
 def test_a_poor_teacher_is_passed(caplog, monkeypatch):
@@ -117,8 +118,9 @@ def test_a_poor_teacher_is_passed(caplog, monkeypatch):
 
 
 def test_the_teachers_play_counts_for_no_score_lesson_or_goal():
+    """The teacher always scores 10, and random play does in one episode of 59,000."""
     lessons = [
-        {"value": 1, "completion_criteria": {"measure": "reward", "behavior": "Dials", "threshold": 7}},
+        {"value": 1, "completion_criteria": {"measure": "reward", "behavior": "Dials", "threshold": 9.5}},
         {"value": 2},
     ]
     settings = config() | {"environment_parameters": {"level": {"curriculum": lessons}}}
