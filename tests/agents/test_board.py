@@ -41,14 +41,14 @@ def test_values_match_a_cell_by_cell_version(moves):
 def test_what_is_rewarded_on_the_left_is_found_on_the_right(is_board):
     """Only the column with the player's own disc pays. It is taught the left half; the usual network is the control."""
     spec, rng = board(10, width=10), np.random.default_rng(0)
-    agent = DQNAgent(spec, board=is_board, seed=0, batch_size=16, buffer_init_steps=50, buffer_size=1300)
+    agent = DQNAgent(spec, board=is_board, seed=0, batch_size=16, buffer_init_steps=50, buffer_size=2500)
 
     def position(columns):
         planes, (own, other) = np.zeros((2, 5, 10), np.uint8), rng.choice(columns, 2, replace=False)
         planes[0, rng.integers(5), own] = planes[1, rng.integers(5), other] = 1
         return States.of(spec, planes), own
 
-    for _ in range(600):
+    for _ in range(1200):
         state, own = position(range(5))
         action = agent.get_action(state)
         agent.step(Experience(state, action, float(action.value.item() == own), state, True))
