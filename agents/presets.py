@@ -91,12 +91,8 @@ _BOARD: Tree = {"network_settings": {"board": True}, "hyperparameters": {"batch_
 # By name, and then by algorithm. "*" is any algorithm.
 PRESETS: dict[str, dict[str, Tree]] = {
     "paper": {algorithm: merge(_UNADORNED, own) for algorithm, own in _PAPERS.items()},
-    # With images, half the batch and one pass fewer learn a little less from a step, and more in a second.
-    "camera": {
-        "dqn": {"hyperparameters": {"batch_size": 32, "double": False}},
-        "apex": {"hyperparameters": {"batch_size": 32}},
-        "sac": {"hyperparameters": {"batch_size": 32}},
-    },
+    # With images, half the batch learns a little less from a step, and more in a second.
+    "camera": {algorithm: {"hyperparameters": {"batch_size": 32}} for algorithm in ("dqn", "apex", "sac")},
     "teams": {"*": {"team_credit": True}},
     "turns": {
         "dqn": merge(_TURNS, _BEST_MOVES),
@@ -105,7 +101,7 @@ PRESETS: dict[str, dict[str, Tree]] = {
         "sac": _TURNS,
         "recurrent_sac": _TURNS,
     },
-    "board": {"dqn": merge(_BOARD, {"hyperparameters": {"double": True}}), "apex": _BOARD},
+    "board": {"dqn": _BOARD, "apex": _BOARD},
 }
 
 
