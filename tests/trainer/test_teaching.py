@@ -108,6 +108,7 @@ def test_without_a_teacher_it_does_not():
 def test_a_poor_teacher_is_passed(caplog, monkeypatch):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(teaching, "STAGES", teaching.STAGES[: TRACE + 4])
+    monkeypatch.setattr(teaching, "PATIENCE", 2)  # for a teacher whose drawn actions beat its best ones
     agent, score = taught(
         Dials(), write_model(weights=-np.eye(3)), 1500, config(reward_signals={"extrinsic": {"gamma": 0}})
     )
@@ -217,6 +218,14 @@ def test_imitation_fades_returns_and_gives_up():
     while not progress.stage:
         progress.compare([5.0] * 5, are_new=True)
     assert progress.plateau == 5
+
+
+def test_a_lucky_comparison_now_and_then_does_not_keep_the_teacher():
+    progress = Mastery()
+    progress.teacher_scores = [1.0] * 5
+    for look in range(5 * PATIENCE):
+        progress.compare([1.0] * 5 if look % 5 == 0 else [0.0, 0, 0, 0, 1], are_new=True)
+    assert progress.plateau == pytest.approx(0.2) and progress.stage >= TRACE
 
 
 SPEC = BrainSpec("Dials", (Sensor("obs_0", (3,), "vector"),), ActionSpec((3,)))

@@ -52,7 +52,7 @@ class Mastery:
     def forget_scores(self) -> None:
         self.teacher_scores: list[float] = []
         self.plateau = math.inf  # the most that is asked of a pupil that cannot reach its teacher
-        self._behind: list[float] = []  # its score at each comparison since it last left the first stage
+        self._behind: list[float] = []  # its scores that fell short at the first stage, since it last caught up
 
     def compare(self, scores: Sequence[float], are_new: bool) -> None:
         """The pupil is as good if it trails by less than the standard error of the difference.
@@ -64,7 +64,8 @@ class Mastery:
         if score + error >= min(theirs, self.plateau):
             is_ahead = self.stage > TRACE or score > theirs + CLEAR_LEAD * error
             self.stage += self.stage < TRACE or (are_new and is_ahead)
-            self._behind = []
+            if self.stage >= TRACE:  # no sooner, or a lucky comparison now and then would keep the teacher for ever
+                self._behind = []
         elif are_new and self.stage:
             self.stage = max(min(self.stage, TRACE + 1) - SETBACK, 0)
         elif are_new:
