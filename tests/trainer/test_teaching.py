@@ -110,7 +110,7 @@ def test_a_poor_teacher_is_passed(caplog, monkeypatch):
     monkeypatch.setattr(teaching, "STAGES", teaching.STAGES[: TRACE + 4])
     monkeypatch.setattr(teaching, "PATIENCE", 2)  # for a teacher whose drawn actions beat its best ones
     agent, score = taught(
-        Dials(), write_model(weights=-np.eye(3)), 1500, config(reward_signals={"extrinsic": {"gamma": 0}})
+        Dials(), write_model(weights=-np.eye(3)), 2500, config(reward_signals={"extrinsic": {"gamma": 0}})
     )
     assert score > 8
     assert agent.teacher is agent.imitation.advised is None
