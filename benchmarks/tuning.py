@@ -10,6 +10,9 @@ from benchmarks.harness import ROOT, need
 TASKS = {  # the environment, the steps, the config, and the episodes that are scored
     "Humanoid-v5": ("gym:Humanoid-v5", 100_000, "locomotion.yaml", 20),
     "Ant-v5": ("gym:Ant-v5", 100_000, "locomotion.yaml", 20),
+    "Hopper-v5": ("gym:Hopper-v5", 100_000, "runner.yaml", 20),
+    "HalfCheetah-v5": ("gym:HalfCheetah-v5", 100_000, "runner.yaml", 20),
+    "MountainCarContinuous-v0": ("gym:MountainCarContinuous-v0", 50_000, "mountaincar_continuous.yaml", 100),
     "simple_spread_v4": ("pettingzoo:mpe2.simple_spread_v4", 90_000, "simple_spread.yaml", 100),
 }
 SEEDS = 101, 102, 103
