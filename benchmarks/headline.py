@@ -1,13 +1,15 @@
 """python -m benchmarks.headline [SCENE ...]: seconds from the command to the mark, beside mlagents-learn.
 
-A short race of ours is run whole. A long one, and each of the peer's, is worked out from its stored steps to the mark
-and from a stretch of training that is timed now. It wants two cores to itself, and draws docs/img/race.png.
+A short race of ours is run whole on each seed, and the median counts. A long one, and each of the peer's, is worked out
+from its stored steps to the mark and from a stretch of training that is timed now. It wants two cores to itself, and
+draws docs/img/race.png.
 """
 
 import math
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -17,6 +19,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from benchmarks.harness import PEER, ROOT, TRAINER, load, need
 from benchmarks.scenes import SCENES
 from benchmarks.scenes.race import unity_behavior, write_config
+from benchmarks.scenes.suite import SEEDS
 from benchmarks.scenes.timing import PACE, stretch
 
 SKIP, STEPS = 2000, 2000  # learned from: before a timed stretch, and at least in it
@@ -85,6 +88,10 @@ class Entry:
         points = [(point["steps"] * teams, point["score"]) for point in race["curve"] if point["steps"] <= end]
         return cls([(seconds_for(steps, timing), score) for steps, score in points], end < math.inf)
 
+    @classmethod
+    def of_whole(cls, race: dict) -> "Entry":
+        return cls([(point["wall"], point["score"]) for point in race["curve"]], race["end"] == "mark", whole=True)
+
     @property
     def seconds(self) -> float:
         return self.curve[-1][0]
@@ -93,13 +100,18 @@ class Entry:
         return f"{'' if self.reached else 'Over '}{self.seconds:,.0f}{'' if self.whole else '*'}"
 
 
+def middle(entries: list[Entry]) -> Entry:
+    """The median, where a race that ended short of the mark is slower than any that reached it."""
+    return sorted(entries, key=lambda entry: (not entry.reached, entry.seconds))[len(entries) // 2]
+
+
 def ours(race: dict, pace: float | None) -> Entry:
     scene = race["scene"]
     entry = Entry.worked_out(race, need("headline", "headline:timed", scene=scene, trainer="ours", pace=pace))
     if not entry.reached or entry.seconds > SHORT:
         return entry
-    row = need("headline", "scenes.race:race", scene=scene, seed=race["seed"], pace=pace, cores=2, cap=SHORT / 10)
-    return Entry([(point["wall"], point["score"]) for point in row["curve"]], row["end"] == "mark", whole=True)
+    run = partial(need, "headline", "scenes.race:race", scene=scene, pace=pace, cores=2, cap=SHORT / 10)
+    return middle([Entry.of_whole(run(seed=seed)) for seed in SEEDS])
 
 
 def entries(scene: str) -> dict[float | None, dict[str, Entry]] | None:

@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("numba")
 
 from agents import Mirror
-from benchmarks.headline import Entry, held_to, lead
+from benchmarks.headline import Entry, held_to, lead, middle
 from benchmarks.scenes import SCENES, make, push_block
 from benchmarks.scenes.check import PlusOnly, unity_policy
 from benchmarks.scenes.env import SceneEnv
@@ -136,3 +136,9 @@ def test_a_race_is_worked_out_from_its_stored_steps_and_a_timed_stretch():
     assert (paced.seconds, str(capped)) == (pytest.approx(30.5), "Over 48*")
     assert lead([{"ours": paced, "mlagents-learn": capped}]) == "Over 1.6"
     assert lead([{"ours": capped, "mlagents-learn": paced}]) == "Unknown"
+
+
+def test_a_race_that_missed_the_mark_counts_as_the_slowest():
+    quick, slow, missed = Entry([(5, 1.0)], True), Entry([(90, 1.0)], True), Entry([(2, 0.0)], False)
+    assert middle([slow, missed, quick]) is slow
+    assert not middle([missed, quick, missed]).reached
