@@ -25,7 +25,7 @@ _UNUSED = {  # by algorithm, the hyperparameters that it stored and has no longe
 _Q_LEARNING_1_1 = {"exploration_persistence": 1, "exploration_half_life": 2000, "advantage_learning": 0.0}
 _DEFAULTS_1_1: dict[str, Tree] = {
     "*": {"hyperparameters": {"scale_rewards": False}, "network_settings": {"camera_attention": False}},
-    "dqn": {"hyperparameters": {"draw_temperature": 0.0, **_Q_LEARNING_1_1}},
+    "dqn": {"hyperparameters": {"draw_temperature": 0.0, "tie_tolerance": 0.0, **_Q_LEARNING_1_1}},
     "apex": {"hyperparameters": {"draw_temperature": 0.0}},
     "r2d2": {"hyperparameters": _Q_LEARNING_1_1},
 }

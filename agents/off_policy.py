@@ -15,7 +15,7 @@ import torch
 from agents.acting.actor import Actor
 from agents.acting.exploration import Epsilon, Exploration, Ladder
 from agents.acting.priorities import Assessor
-from agents.base import Adviser, Agent
+from agents.base import Advice, Adviser, Agent
 from agents.compile import asks_for_tracing
 from agents.compile.adam import hold_still
 from agents.compile.device import choose_device, is_worth_a_gpu
@@ -263,15 +263,14 @@ class OffPolicyAgent(Agent):
         self.actor.explorer.follow_edits()
         self.policy.follow_edits()
 
-    @property
-    def _all_tied(self) -> bool:
-        """Whether it knows that no action is better than another."""
-        return False
+    def _break_ties(self, states: States, own: Action) -> Advice | None:
+        """Actions to train with, which it knows to be as good as its `own`."""
+        return None
 
     def get_action(self, state: States) -> Action:
         self.actor.training = self.training
         states = self.policy.states_of(state)
-        return self.actor.get_action(states, self.imitation.advise(states) if self.training else None, self._all_tied)
+        return self.actor.get_action(states, self.imitation.advise(states) if self.training else None, self._break_ties)
 
     def get_random_action(self, state: States) -> Action:
         return self.actor.get_random_action(self.policy.states_of(state))

@@ -36,6 +36,7 @@ _PAPERS: dict[str, Tree] = {
             "prioritized": False,
             "huber_threshold": 1.0,
             "cut_at_exploration": False,
+            "tie_tolerance": 0.0,
             "advantage_learning": 0.0,
             "exploration_schedule": "linear",
             "exploration_final_eps": 0.1,

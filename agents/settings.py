@@ -94,7 +94,7 @@ class Scheduled(Model):
         "decay", description="`decay` falls with the steps made, `linear` over a tenth of the budget."
     )
     exploration_half_life: float = Field(
-        5000, gt=0, description="With `decay`, the steps until exploration has halved."
+        2000, gt=0, description="With `decay`, the steps until exploration has halved."
     )
     exploration_initial_eps: Fraction = Field(1.0, description="The chance of a random action at the start.")
     exploration_final_eps: Fraction = Field(0.02, description="The chance of a random action at the end.")

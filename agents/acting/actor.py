@@ -1,6 +1,6 @@
 """A policy that explores and records its steps. On its own it serves as a remote actor or an opponent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,8 @@ from agents.policy import Policy
 from agents.replay.team_writer import TeamWriter
 from agents.replay.writer import Chunk, TrajectoryWriter
 from brains.steps import Action, Experience, States
+
+TieBreak = Callable[[States, Action], Advice | None]  # actions to play that are as good as the policy's own
 
 
 class Actor(Agent):
@@ -40,19 +42,18 @@ class Actor(Agent):
     def acting_policy(self) -> Policy:
         return self.policy
 
-    def get_action(self, state: States, advice: Advice | None = None, all_tied: bool = False) -> Action:
-        """With `all_tied`, every action is as good as any other, and the network's order is only noise."""
+    def get_action(self, state: States, advice: Advice | None = None, break_ties: TieBreak | None = None) -> Action:
         if not self.training:
             return self.policy.play(state, self._play_generator)
         rng = self._generator
         explores = not self.policy.deterministic
         action = self.explorer.act(state, rng if explores else None)
         draw = partial(self.policy.random_actions, state, rng)
-        if all_tied and explores:
-            advice = Advice(actions=draw(), plays=np.ones(len(state), bool))
+        if as_good := explores and break_ties and break_ties(state, action):
+            action = _as_advised(action, as_good)
         if advice:
             action = _as_advised(action, advice)
-        if (explores and self.exploration.overrule(action.value, state, draw, rng)) or advice:
+        if (explores and self.exploration.overrule(action.value, state, draw, rng)) or advice or as_good:
             self.policy.played(state.slots, action.value)
         self._chunks += self._writer.decide(state, action)
         return action

@@ -34,20 +34,53 @@ class Ladder:
         return np.array([self._by_slot[slot] for slot in slots or self._by_slot])
 
 
-class Exploration:
-    """Epsilon-greedy, with a random action held for n steps at a chance that falls as 1 / n^2 (Dabney et al. 2021).
+class Durations:
+    """Of n steps, up to `longest`, at a chance that falls as 1 / n^2 (Dabney et al. 2021).
 
-    Held actions take an agent far from its start, while a new random action on each step only makes it jitter.
-    `persistence` is the largest n. Once epsilon is below a half, the largest n falls with it, because a long run of
+    What is held so takes an agent far from its start, while something new on each step only makes it jitter.
+    """
+
+    def __init__(self, longest: int) -> None:
+        self.longest = longest
+        lengths = np.arange(1.0, longest + 1)
+        self._odds = np.cumsum(lengths**-2)  # [longest] of the durations up to each
+        self._means = np.cumsum(1 / lengths) / self._odds  # [longest] the mean duration, if each were the longest
+
+    def mean(self, longest: int) -> float:
+        return self._means.item(longest - 1)
+
+    def draw(self, rng: np.random.Generator, longest: int) -> int:
+        return 1 + int(self._odds.searchsorted(rng.random() * self._odds[longest - 1]))
+
+
+class Leanings:
+    """For each slot, the random action that it leans towards. Each lasts one of the `Durations`, within an episode."""
+
+    def __init__(self, persistence: int) -> None:
+        self._durations = Durations(persistence)
+        self._held: dict[int, tuple[range, np.ndarray]] = {}  # by slot: the ages at which it lasts, and it [width]
+
+    def of(self, state: States, draw: Callable[[], np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """[N, width]. New ones come from `draw`."""
+        fresh = None
+        for row, (slot, age) in enumerate(zip(state.slots, state.ages, strict=True)):
+            if not (age and slot in self._held and age in self._held[slot][0]):
+                fresh = draw() if fresh is None else fresh
+                self._held[slot] = range(age, age + self._durations.draw(rng, self._durations.longest)), fresh[row]
+        return np.array([self._held[slot][1] for slot in state.slots])
+
+
+class Exploration:
+    """Epsilon-greedy, with a random action held for one of the `Durations`.
+
+    `persistence` is the longest. Once epsilon is below a half, the longest falls with it, because a long run of
     random actions would ruin a good episode.
     """
 
     def __init__(self, rate: Epsilon, persistence: int) -> None:
         self.rate = rate
         self.remote_actors = 0  # so many play in its place, each on a rung of the ladder
-        lengths = np.arange(1.0, persistence + 1)
-        self._odds = np.cumsum(lengths**-2)  # [persistence] of the durations up to each
-        self._means = np.cumsum(1 / lengths) / self._odds  # [persistence] the mean duration, if each were the longest
+        self._durations = Durations(persistence)
         self._left: dict[int, int] = {}  # by slot, the random steps that are still to come
         self._held: dict[int, np.ndarray] = {}  # by slot, the action [width]
 
@@ -58,7 +91,7 @@ class Exploration:
         epsilon = self.rate.epsilon(state.slots)
         longest = self._longest(epsilon.max() if isinstance(epsilon, np.ndarray) else epsilon)
         # Random stretches start at this rate so that, overall, a share epsilon of the steps is random.
-        chance = epsilon / (epsilon + self._means.item(longest - 1) * (1 - epsilon))
+        chance = epsilon / (epsilon + self._durations.mean(longest) * (1 - epsilon))
         numbers = rng.random(len(state.slots))
         starts = (
             [each < chance for each in numbers.tolist()] if isinstance(chance, float) else (numbers < chance).tolist()
@@ -74,7 +107,7 @@ class Exploration:
                 fresh = draw() if fresh is None else fresh
                 held = fresh[row]
             actions[row] = held
-            left = left - 1 if left else int(self._odds.searchsorted(rng.random() * self._odds[longest - 1]))
+            left = (left or self._durations.draw(rng, longest)) - 1
             if left:
                 self._left[slot], self._held[slot] = left, held
         return True
@@ -84,7 +117,7 @@ class Exploration:
         return float(np.mean(remote or self.rate.epsilon([])))
 
     def _longest(self, epsilon: float) -> int:
-        return max(round(len(self._odds) * min(2 * epsilon, 1)), 1)
+        return max(round(self._durations.longest * min(2 * epsilon, 1)), 1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"holds": dict(self._left)}

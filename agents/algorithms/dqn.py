@@ -1,6 +1,6 @@
 """Deep Q-learning, on which Ape-X and R2D2 build."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,9 @@ from pydantic import Field
 from torch import Tensor
 
 from agents.acting.blending import Blend
+from agents.acting.exploration import Leanings
 from agents.acting.policies import QPolicy
+from agents.base import Advice
 from agents.learning import temperature
 from agents.learning.optimizer import Outcome
 from agents.losses import Loss, cross_entropy, greedy_value, over_branches, over_members, td_loss, towards_best
@@ -20,9 +22,9 @@ from agents.networks.q import QNetwork
 from agents.off_policy import OffPolicyAgent
 from agents.presets import is_board
 from agents.replay.batch import Batch
-from agents.settings import AgentSettings, Hyperparameters, Model, NetworkSettings, Scheduled, like
+from agents.settings import AgentSettings, Fraction, Hyperparameters, Model, NetworkSettings, Scheduled, like
 from brains.errors import UserError
-from brains.steps import States
+from brains.steps import Action, States
 
 IMITATION_TEMPERATURE = 0.1  # a recorded action is pushed to lead by a few of these
 
@@ -53,7 +55,7 @@ class Drawing(Model):
     """
 
     draw_temperature: float = Field(
-        0.2, ge=0, description="How randomly a trained brain picks among nearly equal choices. At 0 it takes the best."
+        0.4, ge=0, description="How randomly a trained brain picks among nearly equal choices. At 0 it takes the best."
     )
 
 
@@ -65,6 +67,9 @@ class QNetworkSettings(NetworkSettings):
 
 class DQNHyperparameters(Drawing, Scheduled, QHyperparameters):
     huber_threshold: float = like(QHyperparameters, "huber_threshold", 10.0)
+    tie_tolerance: Fraction = Field(
+        0.01, description="Training roams among actions whose values are this close. It needs `scale_rewards`."
+    )
     cut_at_exploration: bool = Field(True, description="Stop summing an n-step return at a random action.")
 
 
@@ -96,11 +101,26 @@ class DQNAgent(OffPolicyAgent):
     def threshold(self) -> float | None:
         return self.hyperparameters.huber_threshold * self.unit if self.hyperparameters.huber else None
 
-    @property
-    def _all_tied(self) -> bool:
-        """Values that are all 0 but for noise would repeat one useless choice, where chance might find a reward."""
+    @cached_property
+    def _leanings(self) -> Leanings:
+        return Leanings(self.hyperparameters.exploration_persistence)
+
+    def _break_ties(self, states: States, own: Action) -> Advice | None:
+        """Values that differ only by noise would repeat one useless choice, where roaming might find a reward."""
+        draw, everyone = partial(self.policy.random_actions, states, self.rng), np.ones(len(states), bool)
         is_taught = self.buffer.bounds.is_pretrained or self.imitation.demonstrations or self.teacher
-        return self.learner.has_learned_only_zeros and not is_taught
+        if self.learner.has_learned_only_zeros and not is_taught:
+            return Advice(actions=draw(), plays=everyone)
+        if not (self._tie_tolerance and self.hyperparameters.scale_rewards and own.extras and "values" in own.extras):
+            return None
+        leanings, rows = self._leanings.of(states, draw, self.rng), np.arange(len(states))[:, None]
+        best, other = (own.extras["values"][rows, self.grid.columns(each)] for each in (own.value, leanings))  # [N, D]
+        is_tied = best - other <= self._tie_tolerance * np.maximum(np.abs(best), self.unit)
+        return Advice(actions=np.where(is_tied, leanings, own.value), plays=everyone)
+
+    @cached_property
+    def _tie_tolerance(self) -> float:
+        return getattr(self.hyperparameters, "tie_tolerance", 0.0)  # pydantic is slow to say that it has none
 
     def make_network(self) -> Network:
         spec, settings = self.spec, self.settings.network_settings

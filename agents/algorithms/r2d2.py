@@ -35,6 +35,7 @@ class R2D2Hyperparameters(SequenceHyperparameters, Distributed, Scheduled, QHype
     steps_per_update: float = like(QHyperparameters, "steps_per_update", 16.0)
     target_update_period: int = like(QHyperparameters, "target_update_period", 25)
     n_step: int = like(QHyperparameters, "n_step", 5)
+    exploration_half_life: float = like(Scheduled, "exploration_half_life", 5000)
     huber: bool = like(QHyperparameters, "huber", False)
     advantage_limit: float = like(QHyperparameters, "advantage_limit", 0.1)
     priority_exponent: Fraction = like(QHyperparameters, "priority_exponent", 0.9)

@@ -36,7 +36,6 @@ class SACHyperparameters(Scheduled, Hyperparameters):
         1.0, ge=0, le=4, description="Without priorities, favours new steps: at 1, half are from the newest quarter."
     )
     max_grad_norm: float = like(Hyperparameters, "max_grad_norm", 1000.0)
-    exploration_half_life: float = like(Scheduled, "exploration_half_life", 2000)
     exploration_final_eps: Fraction = like(Scheduled, "exploration_final_eps", 0.0)
     exploration_persistence: int = like(Hyperparameters, "exploration_persistence", 16)
     init_entcoef: float = Field(

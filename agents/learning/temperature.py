@@ -13,7 +13,7 @@ from agents.compile.nests import copied_to
 from agents.networks.base import Network
 from agents.replay.batch import Batch
 
-MOST_OF_LEAD = 0.15  # a choice that trails by the usual lead is then drawn once in 800 times, or less
+MOST_OF_LEAD = 0.2  # a choice that trails by the usual lead is then drawn once in 150 times, or less
 PERIOD = 31  # updates between two looks at the errors: a prime, as batches of several kinds take turns
 MEMORY = 256  # updates over which they are averaged
 

@@ -143,7 +143,7 @@ def test_weights_that_were_trained_with_a_clip_keep_it():
 def test_the_draw_temperature_by_worked_values():
     q, errors = torch.tensor([[1.0, 0.0, -20.0]] * 3), np.array([1.0, 2.0, 9.0])
     assert fitting_temperature(0.2, errors, q, None) == pytest.approx(0.4)
-    assert fitting_temperature(0.2, errors, q, q > -20) == pytest.approx(0.15 * 0.5)  # a forbidden choice is no rival
+    assert fitting_temperature(0.2, errors, q, q > -20) == pytest.approx(0.2 * 0.5)  # a forbidden choice is no rival
 
 
 @pytest.mark.parametrize("cls", [DQNAgent, R2D2Agent])

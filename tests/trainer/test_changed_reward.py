@@ -173,10 +173,10 @@ class Play(Kart):
 
 def test_a_new_play_is_tested_as_a_resume_is(tmp_path):
     plays = iter([Play(60), Play(40), Play(99, scale=-3)])
-    trainer = start(tmp_path / "run", lambda: next(plays), FIRST + 640)
+    trainer = start(tmp_path / "run", lambda: next(plays), FIRST + 1200)
     assert curve(tmp_path / "run", "Kart", REWARDS_CHANGED) == [(FIRST, 1)]
     assert Checkpoint(tmp_path / "run" / KEPT).steps == FIRST
-    assert trainer.session.run.brain_set["Kart"].agents[0].replay.items == 640
+    assert trainer.session.run.brain_set["Kart"].agents[0].replay.items == 1200
 
 
 @pytest.mark.parametrize("step", [FIRST - 100, FIRST + 100])

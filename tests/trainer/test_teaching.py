@@ -114,7 +114,9 @@ def test_a_poor_teacher_is_passed(caplog, monkeypatch):
     )
     assert score > 8
     assert agent.teacher is agent.imitation.advised is None
-    assert agent.metrics()["Policy/Epsilon"] > 0.5  # ordinary exploration
+    assert agent.metrics()["Policy/Epsilon"] == pytest.approx(
+        0.02 + 0.98 / (1 + 1.25**2), abs=0.01
+    )  # ordinary exploration
     assert [sum(words in line for line in caplog.messages) for words in ("teaches", "ends at", "behind")] == [1, 1, 1]
 
 
